@@ -1,0 +1,23 @@
+"""Kernel classifiers for large data.
+
+The public names are `kernmill.load` and those exported by `kernmill.sklearn` and `kernmill.spark`.
+Every other module is private and may change.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kernmill.io.serving import Predictor
+
+__version__ = "0.1.0"
+__all__ = ["load"]
+
+
+def load(path: str | os.PathLike[str]) -> Predictor:
+    """Open a stored model for `predict(X)` and `decision_function(X)`, with no JVM."""
+    from kernmill.io.serving import Predictor
+
+    return Predictor._open(os.fspath(path))

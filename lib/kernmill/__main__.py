@@ -1,0 +1,5 @@
+import sys
+
+from kernmill.cli import main
+
+sys.exit(main())

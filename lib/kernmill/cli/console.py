@@ -1,0 +1,64 @@
+"""Progress on standard error: bars on a terminal, plain lines elsewhere."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kernmill.core.progress import Advance, Listener
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class PlainLines(Listener):
+    def note(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[Advance]:
+        started = printed = time.monotonic()
+
+        def advance(done: int, total: int) -> None:
+            nonlocal printed
+            if time.monotonic() - printed > _SECONDS_BETWEEN_LINES:
+                printed = time.monotonic()
+                self.note(f"{title}: {done} of {total}")
+
+        yield advance
+        self.note(f"{title}: done in {time.monotonic() - started:.2f} s")
+
+
+class Bars(PlainLines):
+    draws_bars = True
+
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        self._bars: Any = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[Advance]:
+        self._bars.start()
+        task = self._bars.add_task(title, total=None)
+        with super().step(title):
+            try:
+                yield lambda done, total: self._bars.update(task, completed=done, total=total)
+            finally:
+                self._bars.remove_task(task)
+                if not self._bars.tasks:
+                    self._bars.stop()
+
+
+def listener_for(quiet: bool) -> Listener:
+    return Listener() if quiet else Bars() if sys.stderr.isatty() else PlainLines()
+
+
+def print_facts(facts: dict[str, Any]) -> None:
+    width = max(map(len, facts), default=0)
+    for name, value in facts.items():
+        text = "undefined" if value is None else f"{value:.4f}" if isinstance(value, float) else value
+        print(f"{name:<{width}}  {text}")

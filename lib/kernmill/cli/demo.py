@@ -1,0 +1,57 @@
+"""kernmill demo: both learners on local-mode Spark, on data that needs no download."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import dump_svmlight_file, load_digits
+
+from kernmill.cli.entry import main
+from kernmill.cli.run import Run
+from kernmill.core.errors import InputError
+from kernmill.core.matrix import Array
+from kernmill.core.synthetic import sphere
+
+_MARKER = ".kernmill-demo"
+
+
+def _write_split(folder: Path, name: str, X: Array, y: Array, training_rows: int) -> None:
+    for part, rows in (("train", slice(training_rows)), ("test", slice(training_rows, None))):
+        dump_svmlight_file(X[rows], y[rows], f"{folder}/{name}-{part}.svm", zero_based=False, multilabel=y.ndim == 2)
+
+
+def _write_data(folder: Path) -> None:
+    """The digits are those of Alpaydin and Kaynak, as scikit-learn ships them."""
+    X, digit = load_digits(return_X_y=True)
+    _write_split(folder, "digits", X, digit, 1300)
+    properties = np.stack([digit % 2 == 0, np.isin(digit, [2, 3, 5, 7]), digit > 4], axis=1)
+    _write_split(folder, "digit-sets", X, properties.astype(int), 1300)
+    _write_split(folder, "sphere", *sphere(40_000, 10), 30_000)
+
+
+def demo(run: Run) -> None:
+    folder = Path(run.job.output or "demo-output")
+    if folder.exists() and any(folder.iterdir()) and not (folder / _MARKER).exists():
+        raise InputError(f"{folder} holds files that the demo did not write. Choose another --output.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
+    _write_data(folder)
+    master = run.options.master or "local[2]"
+    run.options = replace(run.options, master=master)
+    print(f"Starting {run.engine.name} on {master}")
+    for title, data, options in (
+        ("Two noisy spheres: the mean of 50 small SVMs", "sphere", "--method kmdr --C 1 --gamma 1"),
+        ("The same, with smart sampling", "sphere", "--method ss-kmdr --C 1 --gamma 1"),
+        ("Handwritten digits, ten classes", "digits", "--method ss-kmdr --C 10 --gamma 0.001"),
+        ("The digits' label sets (0 even, 1 prime, 2 above four): SML", "digit-sets", "--method sml"),
+    ):
+        name = f"{folder}/{data}-{options.split()[1]}"
+        arguments = ["train", f"{folder}/{data}-train.svm", "--test", f"{folder}/{data}-test.svm", *options.split()]
+        arguments += ["--model", name, "--report", f"{name}.json", "--master", master, "--quiet"]
+        print(f"\n{title}\n$ kernmill {shlex.join(arguments)}", flush=True)
+        if main(arguments):
+            raise RuntimeError("a step of the demo failed")
+    print(f"\nThe data, models and reports are in {folder}")

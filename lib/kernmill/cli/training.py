@@ -1,0 +1,70 @@
+"""kernmill train."""
+
+from __future__ import annotations
+
+from kernmill.cli.console import print_facts
+from kernmill.cli.requirements import Requirement, enforce
+from kernmill.cli.run import Run
+from kernmill.cli.scoring import measure, read_for, record
+from kernmill.core.blocks import Block
+from kernmill.core.errors import InputError
+from kernmill.core.model import Model
+from kernmill.core.params import SvmParams
+from kernmill.core.partitions import Partitions
+from kernmill.io.dataset import Dataset, read_dataset
+from kernmill.io.model_store import refuse_foreign, save_model
+from kernmill.sml.fit import fit_sml
+from kernmill.svm.fit import fit_svm
+
+
+def read_training(run: Run) -> Dataset:
+    if "method" in run.settings.given:
+        run.settings.learner(run.reading.task == "multilabel")  # a wrong option should not wait for the data
+    with run.timed("read"):
+        data = read_dataset(run.engine, run.job.data, run.reading)
+    run.report |= {"rows": data.rows - data.bad_rows, "features": data.schema.features, "bad_rows": data.bad_rows}
+    return data
+
+
+def fit(run: Run, data: Dataset, blocks: Partitions[Block]) -> Model:
+    """The model that the settings ask for, on some of the data's blocks."""
+    params = run.settings.learner(data.multilabel)
+    with run.timed("fit"):
+        if isinstance(params, SvmParams):
+            model: Model = fit_svm(blocks, params)
+        else:
+            model = fit_sml(blocks, params, data.multilabel, range(data.declared_labels))
+    model.params |= {"task": "multilabel" if data.multilabel else "single", "index_base": data.schema.index_base}
+    return model
+
+
+def train(run: Run) -> None:
+    job, requirements = run.job, list(map(Requirement.parse, run.job.require))
+    if requirements and not job.test:
+        raise InputError("--require needs data to measure on. Add --test.")
+    run.protect([job.data, job.test], [job.model])
+    folder = run.locate(job.model)
+    refuse_foreign(folder)
+    data = read_training(run)
+    schema = data.schema
+    test = read_for(run, job.test, schema, data.multilabel) if job.test else None
+    model = fit(run, data, data.blocks)
+    run.describe(model, schema.features)
+    print_facts(headline(model))
+    if not requirements:
+        save_model(folder, model, schema)
+    if test:
+        record(run, measure(run, model, test.blocks))
+    if requirements:  # a model that fails them does not replace the stored one
+        enforce(requirements, run.report["metrics"])
+        save_model(folder, model, schema)
+
+
+def headline(model: Model) -> dict[str, str]:
+    facts = model.params | model.details
+    shown = ("method", "scale", "C", "gamma", "support_vectors", "model_rows", "converged", "passes", "duality_gap")
+    return {
+        name: f"{facts[name]:g}" if isinstance(facts[name], float) else str(facts[name])
+        for name in shown
+        if name in facts
+    }

@@ -1,0 +1,1 @@
+"""Private: blocks, partitions, the kernel sum, scaling, metrics and parameters."""

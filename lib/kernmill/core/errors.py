@@ -1,0 +1,15 @@
+"""The errors and warnings that are addressed to the user."""
+
+import warnings
+
+
+class InputError(ValueError):
+    """Bad data or bad options. The message names the place, the cause and the remedy."""
+
+
+class KernmillWarning(UserWarning):
+    """The result stands, but the user should know something about it."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, KernmillWarning, stacklevel=2)

@@ -1,0 +1,168 @@
+"""Feature matrices, dense or CSR, of any width.
+
+Column j is always the user's feature j, and a narrower matrix has zeros beyond its width. Widths reach 2³¹,
+so nothing here allocates by the width of a sparse matrix.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any  # a C-ordered ndarray, or a csr_array with sorted indices and no stored zeros
+
+_DENSE_STORAGE_FROM = 0.4
+
+
+def csr(values: Array, indices: Array, indptr: Array, width: int) -> Matrix:
+    index_type = np.int32 if max(width, len(values)) < 2**31 else np.int64
+    arrays = (values, indices.astype(index_type, copy=False), indptr.astype(index_type, copy=False))
+    return sparse.csr_array(arrays, shape=(len(indptr) - 1, width))
+
+
+def offsets(counts: Array | Sequence[int]) -> Array:
+    """The indptr of rows that have these lengths."""
+    result = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=result[1:])
+    return result
+
+
+def owners(indptr: Array) -> Array:
+    """For each entry of a ragged array, its row."""
+    return np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+
+
+def ragged_take(indptr: Array, rows: Array) -> tuple[Array, Array]:
+    """The indptr of the chosen rows, and the positions of their entries."""
+    starts = indptr[:-1][rows]
+    counts = indptr[1:][rows] - starts
+    taken = offsets(counts)
+    return taken, np.repeat(starts - taken[:-1], counts) + np.arange(taken[-1])
+
+
+def is_sparse(X: Matrix) -> bool:
+    return not isinstance(X, np.ndarray)
+
+
+def as_matrix(X: Any) -> Matrix:
+    """The user's array or sparse matrix in our form. The original is left as it was."""
+    dtype = np.float32 if X.dtype == np.float32 else np.float64
+    if not sparse.issparse(X):
+        return np.ascontiguousarray(X, dtype)
+    X = sparse.csr_array(X, dtype=dtype)
+    if not (X.has_canonical_format and X.data.all()):
+        X = X.copy()
+        X.sum_duplicates()
+        X.eliminate_zeros()
+    return X
+
+
+def to_csr(X: Matrix) -> Matrix:
+    if is_sparse(X):
+        return X
+    present = X != 0
+    columns = np.broadcast_to(np.arange(X.shape[1], dtype=np.int32), X.shape)
+    return csr(X[present], columns[present], offsets(present.sum(axis=1)), X.shape[1])
+
+
+def compact(X: Matrix) -> Matrix:
+    """The same values in the cheaper storage, and as float32 where that loses nothing."""
+    values = X.data if is_sparse(X) else X.ravel()
+    if values.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            if all(np.array_equal(part, part.astype(np.float32)) for part in (values[:256], values)):
+                X = with_values(X, values.astype(np.float32))
+    if is_sparse(X) and X.nnz >= _DENSE_STORAGE_FROM * X.shape[0] * X.shape[1] > 0:
+        return X.toarray()
+    return X
+
+
+def with_values(X: Matrix, values: Array) -> Matrix:
+    return csr(values, X.indices, X.indptr, X.shape[1]) if is_sparse(X) else values.reshape(X.shape)
+
+
+def widened(X: Matrix, width: int) -> Matrix:
+    if X.shape[1] >= width:
+        return X
+    if is_sparse(X) or width > 2 * X.shape[1] + 16:
+        X = to_csr(X)
+        return csr(X.data, X.indices, X.indptr, width)
+    return np.pad(X, ((0, 0), (0, width - X.shape[1])))
+
+
+def stack(parts: Sequence[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    width = max(part.shape[1] for part in parts)
+    parts = [widened(part, width) for part in parts]
+    if not any(map(is_sparse, parts)):
+        return np.concatenate(parts)
+    parts = [to_csr(part) for part in parts]
+    return csr(
+        np.concatenate([part.data for part in parts]),
+        np.concatenate([part.indices for part in parts]),
+        offsets(np.concatenate([np.diff(part.indptr) for part in parts])),
+        width,
+    )
+
+
+def nonzeros(X: Matrix) -> int:
+    return int(X.nnz if is_sparse(X) else np.count_nonzero(X))
+
+
+def matrix_bytes(X: Matrix) -> int:
+    return int(X.data.nbytes + X.indices.nbytes + X.indptr.nbytes if sparse.issparse(X) else X.nbytes)
+
+
+def used_columns(X: Matrix) -> tuple[Array, Array]:
+    """The columns that a CSR matrix uses, and for each stored value its place among them."""
+    if X.shape[1] > 8 * X.nnz + 4096:
+        return np.unique(X.indices, return_inverse=True)
+    used = np.zeros(X.shape[1], bool)
+    used[X.indices] = True
+    return np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1)[X.indices]
+
+
+def positions_in(known: Array, wanted: Array) -> Array:
+    """Where each wanted value stands in the sorted array `known`, or −1."""
+    if not len(known):
+        return np.full(len(wanted), -1)
+    places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
+    return np.where(known[places] == wanted, places, -1)
+
+
+def select_columns(X: Matrix, columns: Array) -> Matrix:
+    """X[:, columns] for sorted columns, which may lie beyond X's width."""
+    if not is_sparse(X):
+        inside = columns[columns < X.shape[1]]
+        return np.pad(X[:, inside], ((0, 0), (0, len(columns) - len(inside))))
+    places = positions_in(columns, X.indices)
+    kept = places >= 0
+    return csr(X.data[kept], places[kept], offsets(kept)[X.indptr], len(columns))
+
+
+def row_norms(X: Matrix, norm: str) -> Array:
+    if not is_sparse(X):
+        if norm == "l2":
+            return np.sqrt(np.einsum("ij,ij->i", X, X, dtype=np.float64))
+        return np.abs(X).sum(axis=1, dtype=np.float64) if norm == "l1" else np.abs(X).max(axis=1, initial=0)
+    sizes = np.abs(X.data, dtype=np.float64)
+    result = np.zeros(X.shape[0])
+    filled = np.flatnonzero(np.diff(X.indptr))
+    combine = np.maximum if norm == "max" else np.add
+    result[filled] = combine.reduceat(sizes**2 if norm == "l2" else sizes, X.indptr[filled])
+    return np.sqrt(result) if norm == "l2" else result
+
+
+def normalised(X: Matrix, norm: str) -> Matrix:
+    """Rows of norm 1 in float32; all-zero rows stay so."""
+    if norm == "none":
+        return X
+    norms = row_norms(X, norm).astype(np.float64)
+    factors = 1 / np.where(norms > 0, norms, 1)
+    if is_sparse(X):
+        return with_values(X, (X.data * np.repeat(factors, np.diff(X.indptr))).astype(np.float32))
+    return np.multiply(X, factors[:, None], out=np.empty(X.shape, np.float32), casting="same_kind")

@@ -1,0 +1,41 @@
+"""Where the learners say what they are doing. The command line listens; by default nobody does."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Advance = Callable[[int, int], None]
+
+
+class Listener:
+    draws_bars = False
+
+    def note(self, text: str) -> None:
+        """One line worth keeping."""
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[Advance]:
+        """A piece of work, which reports (done, total) to the yielded function."""
+        yield lambda done, total: None
+
+
+_SILENT = Listener()
+_listener: ContextVar[Listener] = ContextVar("listener", default=_SILENT)
+
+
+def listener(title: str | None = "") -> Listener:
+    """The current listener, or a silent one for work that has no title."""
+    return _SILENT if title is None else _listener.get()
+
+
+def note(text: str) -> None:
+    _listener.get().note(text)
+
+
+@contextmanager
+def listening(new: Listener) -> Iterator[None]:
+    token = _listener.set(new)
+    try:
+        yield
+    finally:
+        _listener.reset(token)

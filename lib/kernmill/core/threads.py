@@ -1,0 +1,100 @@
+"""The threads of one process: how many the current work may use, and stopping them."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class _Context(threading.local):
+    budget = 1
+    abandoned: threading.Event | None = None
+
+
+_context = _Context()
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def thread_budget() -> int:
+    return _context.budget
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (loads scipy's own BLAS, so that it is found and held too)
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def use_threads(count: int | None) -> Iterator[None]:
+    """Let the enclosed work use `count` threads. They are ours: BLAS is held to one in each."""
+    previous, _context.budget = _context.budget, count or available_cores()
+    try:
+        with _libraries().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _context.budget = previous
+
+
+@contextmanager
+def threaded_blas() -> Iterator[None]:
+    """Hand the budget to BLAS, for one large factorisation."""
+    if _context.budget == 1:
+        yield
+    else:
+        with _libraries().limit(limits=_context.budget, user_api="blas"):
+            yield
+
+
+def stop_if_abandoned() -> None:
+    """Long loops call this, because only the main thread sees Ctrl-C."""
+    if _context.abandoned is not None and _context.abandoned.is_set():
+        raise CancelledError
+
+
+@cache
+def _pool(size: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process too: a forked child inherits the pool but not its threads."""
+    return ThreadPoolExecutor(size, thread_name_prefix="kernmill")
+
+
+def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """Results in order. A single item keeps the whole budget; several get one thread each."""
+    if _context.budget == 1 or len(items) <= 1:
+        yield from map(function, items)
+        return
+    abandoned = threading.Event()
+
+    def run(item: T) -> R:
+        _context.abandoned = abandoned
+        stop_if_abandoned()
+        return function(item)
+
+    pool, look_ahead = _pool(_context.budget, os.getpid()), 4 * _context.budget
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(run, item))
+            if len(pending) >= look_ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        abandoned.set()
+
+
+def parallel_each(function: Callable[[T], object], items: Sequence[T]) -> None:
+    deque(parallel_map(function, items), maxlen=0)

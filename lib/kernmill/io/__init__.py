@@ -1,0 +1,1 @@
+"""Private: reading data, and storing models and predictions."""

@@ -1,0 +1,62 @@
+"""What a reader makes of one stretch of input, before anyone knows how many rows and lines precede it.
+
+Bad input travels as data: a task that raised would be retried, and could not know its line number.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from kernmill.core.blocks import Block
+
+PLACES_SHOWN = 5
+
+
+class Seen(Enum):
+    """Things that matter once all the chunks are known."""
+
+    FATAL = auto()  # cannot be skipped
+    BAD_ROW = auto()
+    BAD_LABEL = auto()  # a bad row where labels are needed
+    NO_LABEL = auto()
+    LABEL_SET = auto()
+    TEXT_LABEL = auto()
+    NUMBER_LABEL = auto()
+    INDEX_ZERO = auto()
+    WIDER = auto()  # than the model
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """How many rows show something, and the first few as (line in the chunk, or None; what to tell the user)."""
+
+    count: int
+    places: list[tuple[int | None, str]]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """`order` sorts a file's chunks. The block's rows count from 0, and its columns from `index_base`."""
+
+    file: str
+    order: tuple[int, ...]
+    lines: int = 0
+    rows: int = 0
+    width: int = 0
+    index_base: int = 0
+    block: Block | None = None
+    seen: dict[Seen, Sighting] = field(default_factory=dict)
+    header: tuple[int, int, int] | None = None  # rows, features and labels, as an Extreme Classification file states
+    unit: str = ":"  # between the file and the line in a message
+
+    @staticmethod
+    def unreadable(file: str, order: tuple[int, ...], message: str, line: int | None = None) -> Chunk:
+        return Chunk(file, order, seen={Seen.FATAL: Sighting(1, [(line, message)])})
+
+    def count(self, kind: Seen) -> int:
+        return self.seen[kind].count if kind in self.seen else 0
+
+    def outline(self) -> Chunk:
+        """What the driver needs of it."""
+        return replace(self, block=None)

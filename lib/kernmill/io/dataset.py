@@ -1,0 +1,222 @@
+"""From a path to numbered, checked blocks: the decisions that need to see every chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from kernmill.core.blocks import Block
+from kernmill.core.errors import InputError, warn
+from kernmill.core.labels import MAX_LABELS
+from kernmill.core.matrix import csr, to_csr
+from kernmill.core.partitions import Partitions
+from kernmill.io.chunks import PLACES_SHOWN, Chunk, Seen
+from kernmill.io.diagnosis import TABLE_HINT
+from kernmill.io.engine import Engine
+from kernmill.io.label_checks import badly_labelled
+from kernmill.io.libsvm import LibsvmParser, UnparsedRows
+from kernmill.io.schema import ReadOptions, Schema
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`rows` counts the skipped ones too. The blocks are cached, and come in row order."""
+
+    blocks: Partitions[Block]
+    rows: int
+    schema: Schema
+    multilabel: bool
+    declared_labels: int = 0
+    bad_rows: int = 0
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What a model, or the caller, has already settled about the data."""
+
+    schema: Schema | None = None
+    multilabel: bool | None = None
+    needs_labels: bool | None = True  # None: they must be sound, unless no row has any
+    may_be_empty: bool = False
+
+
+TRAINING = Expectation()
+
+
+def read_dataset(engine: Engine, path: str, options: ReadOptions, expected: Expectation = TRAINING) -> Dataset:
+    source = engine.locate(path)
+    files = source.storage.data_files(source.path)
+    tasks = options.partitions or engine.task_count(files)
+    readers, well_spread = engine.text_pieces(source, files, tasks)
+    chunks = parsed(readers, options, expected)
+    return assemble(chunks, path, options, expected, None if well_spread else tasks)
+
+
+def stated_base(options: ReadOptions, expected: Expectation) -> int | None:
+    if options.index_base != "auto":
+        return int(options.index_base)
+    return expected.schema.index_base if expected.schema else 1 if options.read == "sampled" else None
+
+
+def parsed(readers: Partitions[Any], options: ReadOptions, expected: Expectation) -> Partitions[Chunk]:
+    width = expected.schema.features if expected.schema else None
+    parser = LibsvmParser(options.label_weights, stated_base(options, expected), width, options.read == "sampled")
+    refusing = (Seen.BAD_ROW, Seen.BAD_LABEL) if expected.needs_labels is not False else (Seen.BAD_ROW,)
+    refused: list[tuple[str, tuple[int, ...]]] = []  # whatever follows a sure refusal need not be read
+
+    def parse(reader: Any) -> Iterator[Chunk]:
+        if any(place < reader.place for place in refused):
+            return
+        for chunk in map(parser.parse, reader.pieces()):
+            yield chunk
+            if chunk.count(Seen.FATAL) or sum(map(chunk.count, refusing)) > options.max_bad_rows:
+                refused.append((chunk.file, chunk.order))
+                return
+
+    return readers.flat_map(parse)
+
+
+class _Survey:
+    """The chunks' outlines in order: about 200 bytes on the driver for each 4 MB of input."""
+
+    def __init__(self, outlines: list[Chunk]) -> None:
+        self.chunks = sorted(outlines, key=lambda chunk: (chunk.file, chunk.order))
+        self.firsts: dict[tuple[str, tuple[int, ...]], tuple[int, int]] = {}
+        self.rows, self.rows_in, lines_in = 0, dict[str, int](), dict[str, int]()
+        for chunk in self.chunks:
+            self.firsts[chunk.file, chunk.order] = self.rows, lines_in.get(chunk.file, 0) + 1
+            self.rows += chunk.rows
+            self.rows_in[chunk.file] = self.rows_in.get(chunk.file, 0) + chunk.rows
+            lines_in[chunk.file] = lines_in.get(chunk.file, 0) + chunk.lines
+
+    def count(self, *kinds: Seen) -> int:
+        return sum(chunk.count(kind) for chunk in self.chunks for kind in kinds)
+
+    def places(self, *kinds: Seen) -> Iterator[tuple[str, str]]:
+        """(file:line, message), in order."""
+        for chunk in self.chunks:
+            found = [place for kind in kinds if kind in chunk.seen for place in chunk.seen[kind].places]
+            for line, message in sorted(found, key=lambda place: place[0] or 0):
+                first_line = self.firsts[chunk.file, chunk.order][1]
+                yield chunk.file if line is None else f"{chunk.file}{chunk.unit}{first_line + line}", message
+
+    def refuse(self, *kinds: Seen, remark: str = "") -> None:
+        for place, message in self.places(*kinds):
+            raise InputError(f"{place}: {message}{remark}")
+
+
+def assemble(
+    chunks: Partitions[Chunk], name: str, options: ReadOptions, expected: Expectation, respread: int | None = None
+) -> Dataset:
+    """`respread` asks for a shuffle into that many partitions of consecutive rows."""
+    chunks = chunks.cache("Reading")
+    survey = _Survey(chunks.map(Chunk.outline).collect())
+    headers = {chunk.file: chunk.header for chunk in survey.chunks if chunk.header}
+    multilabel = expected.multilabel if options.task == "auto" or expected.schema else options.task == "multilabel"
+    if multilabel is None:
+        multilabel = bool(headers or survey.count(Seen.LABEL_SET))
+    if expected.needs_labels is None:
+        unlabelled = survey.count(Seen.NO_LABEL, Seen.BAD_ROW) == survey.rows
+        expected = replace(expected, needs_labels=not unlabelled)
+    bad_rows = _check_rows(survey, options, expected, multilabel)
+    if not survey.rows and not expected.may_be_empty:
+        raise InputError(f"{name}: the input is empty; it has no data rows. Check the path, and the job that wrote it.")
+    base = stated_base(options, expected)
+    if base is None:
+        base = int(not headers and not survey.count(Seen.INDEX_ZERO))
+    elif base == 1:
+        survey.refuse(Seen.INDEX_ZERO)
+    width = max((chunk.width + chunk.index_base - base for chunk in survey.chunks if chunk.width), default=0)
+    if not (width or expected.schema or options.read == "sampled" or expected.may_be_empty):
+        raise InputError(f"{name}: no row has a feature. Write features as index:value.{TABLE_HINT}")
+    _check_headers(survey, headers)
+    _warn_of_oddities(survey, expected)
+    blocks = _numbered(chunks, survey, base, bool(bad_rows and expected.needs_labels), multilabel)
+    if respread and survey.rows:
+        blocks = _respread(blocks, survey.rows, respread, whole=options.read == "sampled")
+    schema = Schema(max([width, *(header[1] for header in headers.values())]), base)
+    declared = max((header[2] for header in headers.values()), default=0)
+    return Dataset(blocks, survey.rows, schema, multilabel, declared, bad_rows)
+
+
+def _check_rows(survey: _Survey, options: ReadOptions, expected: Expectation, multilabel: bool) -> int:
+    kinds = [Seen.BAD_ROW]
+    if expected.needs_labels:
+        kinds += [Seen.BAD_LABEL] if multilabel else [Seen.BAD_LABEL, Seen.NO_LABEL, Seen.LABEL_SET]
+    count = survey.count(*kinds)
+    if count > options.max_bad_rows:
+        remark = f" There are more bad rows than --max-bad-rows {options.max_bad_rows}." if options.max_bad_rows else ""
+        # Reading stops at a sure refusal, so rows that are bad only for this task may not be: name a sure one.
+        survey.refuse(Seen.FATAL, *kinds[:2], remark=remark)
+        survey.refuse(*kinds, remark=remark)
+    survey.refuse(Seen.FATAL)
+    if count:
+        places = [f"{place}: {message}" for place, message in islice(survey.places(*kinds), PLACES_SHOWN)]
+        warn(f"skipped {count:,} bad row{'s' * (count > 1)}. The first: " + " | ".join(places))
+    return count
+
+
+def _check_headers(survey: _Survey, headers: dict[str, tuple[int, int, int]]) -> None:
+    for file, (rows, _, labels) in headers.items():
+        if labels > MAX_LABELS:
+            raise InputError(f"{file}:1: the header declares {labels:,} labels; the limit is {MAX_LABELS:,}.")
+        if rows != survey.rows_in[file]:
+            raise InputError(
+                f"{file}:1: the header declares {rows:,} rows, but the file has {survey.rows_in[file]:,}. "
+                "It may be truncated; otherwise correct or remove the header."
+            )
+
+
+def _warn_of_oddities(survey: _Survey, expected: Expectation) -> None:
+    if wider := survey.count(Seen.WIDER):
+        warn(
+            f"{wider:,} row{' has' if wider == 1 else 's have'} features beyond the model's, first at "
+            f"{next(survey.places(Seen.WIDER))[0]}. They count in distances and norms."
+        )
+    if (
+        expected.needs_labels
+        and not expected.schema
+        and survey.count(Seen.TEXT_LABEL)
+        and survey.count(Seen.NUMBER_LABEL)
+    ):
+        place, label = next(survey.places(Seen.TEXT_LABEL))
+        warn(f"{place}: the label {label} is text and others are numbers, so all are read as text. Is it a stray line?")
+
+
+def _numbered(
+    chunks: Partitions[Chunk], survey: _Survey, base: int, skip_by_label: bool, multilabel: bool
+) -> Partitions[Block]:
+    firsts = survey.firsts
+
+    def number(chunk: Chunk) -> Iterator[Block]:
+        if chunk.block is None or not chunk.rows or (chunk.file, chunk.order) not in firsts:
+            return
+        (first_row, first_line), block = firsts[chunk.file, chunk.order], chunk.block
+        X, skipped = block.X, block.skipped
+        if isinstance(X, UnparsedRows):
+            X = replace(X, first_line=first_line)
+        elif chunk.index_base != base:  # it assumed 1, and another chunk has a 0
+            X = to_csr(X)
+            X = csr(X.data, X.indices + 1, X.indptr, X.shape[1] + 1)
+        if skip_by_label:
+            unfit = badly_labelled(block.labels) | (np.diff(block.labels.pointers) != 1) & (not multilabel)
+            skipped = unfit if skipped is None else skipped | unfit
+        yield replace(block, rows=block.rows + first_row, X=X, skipped=skipped)
+
+    return chunks.flat_map(number)
+
+
+def _respread(blocks: Partitions[Block], rows: int, tasks: int, whole: bool) -> Partitions[Block]:
+    def route(block: Block) -> Iterator[tuple[int, Block]]:
+        targets = block.rows * tasks // rows
+        if whole or targets[0] == targets[-1]:
+            yield int(targets[0]), block
+        else:
+            yield from ((int(target), block.take(targets == target)) for target in np.unique(targets))
+
+    groups = blocks.flat_map(route).group(tasks)
+    return groups.flat_map(lambda group: sorted(group[1], key=lambda block: block.rows[0])).cache()

@@ -1,0 +1,235 @@
+"""File systems. Local files are read and written by the tasks themselves; `kernmill.spark` adds Hadoop's."""
+
+from __future__ import annotations
+
+import fcntl
+import glob
+import os
+import re
+import shutil
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+from kernmill.core.errors import InputError
+from kernmill.core.partitions import Partitions
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    is_folder: bool
+    size: int | None  # None for a pipe
+    modified: float
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.name.startswith((".", "_"))
+
+
+def is_remote(path: str) -> bool:
+    return re.match(r"(?!file:)[a-z][a-z0-9+.-]+:/", path, re.IGNORECASE) is not None and not os.path.lexists(path)
+
+
+def local_path(path: str) -> str:
+    if path.startswith("file:") and not os.path.lexists(path):
+        literal = re.sub(r"^file:(//[^/]*)?", "", path)
+        path = literal if os.path.lexists(literal) or "%" not in literal else unquote(urlsplit(path).path)
+    return os.path.abspath(os.path.expanduser(path))
+
+
+class Storage(ABC):
+    """Paths are absolute, with / between their parts. Failures are OSErrors."""
+
+    @abstractmethod
+    def stat(self, path: str) -> Entry | None: ...
+
+    @abstractmethod
+    def entries(self, folder: str) -> list[Entry]: ...
+
+    @abstractmethod
+    def glob(self, pattern: str) -> list[Entry]: ...
+
+    @abstractmethod
+    def canonical(self, path: str) -> str: ...
+
+    @abstractmethod
+    def read(self, path: str) -> bytes: ...
+
+    @abstractmethod
+    def writer(self, path: str) -> AbstractContextManager[Any]:
+        """A binary file whose content is durable once the block has ended."""
+
+    @abstractmethod
+    def make_folder(self, path: str) -> None: ...
+
+    @abstractmethod
+    def rename(self, source: str, target: str) -> None:
+        """In one step, replacing a file that is there."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """A file or a whole folder, if it is there."""
+
+    @abstractmethod
+    def lock(self, folder: str) -> AbstractContextManager[None]:
+        """Waits for other writers. Hold it briefly."""
+
+    @abstractmethod
+    def read_each(self, paths: list[str], engine: Partitions[Any]) -> Partitions[tuple[str, bytes]]:
+        """Whole files, read by the engine's tasks."""
+
+    @abstractmethod
+    def write_each(self, files: Partitions[tuple[str, bytes | None, T]], title: str | None = None) -> list[T]:
+        """Write each (path, content, note) that has content, and return the notes."""
+
+    def write(self, path: str, content: bytes) -> None:
+        with self.writer(path) as file:
+            file.write(content)
+
+    def data_files(self, path: str) -> list[Entry]:
+        """The files that a path, folder or glob stands for, in name order. A path that exists is taken literally."""
+        named = self.stat(path)
+        pending = [named] if named else [entry for entry in self.glob(path) if not entry.is_hidden]
+        if not pending:
+            raise InputError(f"{path}: there is no such file or folder. Check the path.")
+        files = []
+        while pending:
+            entry = pending.pop()
+            if entry.is_folder:
+                pending += [inner for inner in self.entries(entry.path) if not inner.is_hidden]
+            else:
+                files.append(entry)
+        return sorted(files, key=lambda entry: entry.path)
+
+
+class LocalStorage(Storage):
+    def stat(self, path: str) -> Entry | None:
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        return Entry(path, stat.S_ISDIR(status.st_mode), size, status.st_mtime)
+
+    def _entries(self, paths: Iterator[str] | list[str]) -> list[Entry]:
+        # A link that leads nowhere stays in the list, so that reading it fails instead of losing its rows.
+        return [self.stat(path) or Entry(path, False, None, 0) for path in paths]
+
+    def entries(self, folder: str) -> list[Entry]:
+        return self._entries([f"{folder}/{name}" for name in os.listdir(folder)])
+
+    def glob(self, pattern: str) -> list[Entry]:
+        root = os.path.dirname(pattern)
+        while not os.path.isdir(root):
+            root = os.path.dirname(root)
+        return self._entries(glob.iglob(glob.escape(root) + pattern[len(root) :], recursive=True))
+
+    def canonical(self, path: str) -> str:
+        return os.path.realpath(path)
+
+    def read(self, path: str) -> bytes:
+        with open(path, "rb") as file:
+            return file.read()
+
+    @contextmanager
+    def writer(self, path: str) -> Iterator[Any]:
+        with open(path, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+
+    def make_folder(self, path: str) -> None:
+        os.makedirs(path, exist_ok=True)
+
+    def rename(self, source: str, target: str) -> None:
+        os.replace(source, target)
+        with suppress(OSError), _opened(os.path.dirname(target)) as folder:  # not every file system syncs folders
+            os.fsync(folder)
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.remove)(path)
+
+    @contextmanager
+    def lock(self, folder: str) -> Iterator[None]:
+        with _opened(folder) as descriptor:  # the system frees it when the process dies
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+
+    def read_each(self, paths: list[str], engine: Partitions[Any]) -> Partitions[tuple[str, bytes]]:
+        def read(path: str) -> tuple[str, bytes]:
+            try:
+                return path, self.read(path)
+            except OSError as error:
+                raise InputError(f"{path} cannot be read ({error.strerror}). Every machine must see it.") from None
+
+        return engine.spread(paths, max(engine.cores, len(paths) // 16)).map(read)
+
+    def write_each(self, files: Partitions[tuple[str, bytes | None, T]], title: str | None = None) -> list[T]:
+        def write(file: tuple[str, bytes | None, T]) -> T:
+            if file[1] is not None:
+                self.write(file[0], file[1])
+            return file[2]
+
+        return files.map(write).collect(title)
+
+
+@contextmanager
+def _opened(folder: str) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@dataclass(frozen=True)
+class Location:
+    storage: Storage
+    path: str
+
+    def __truediv__(self, name: str) -> Location:
+        return Location(self.storage, f"{self.path}/{name}")
+
+    def __str__(self) -> str:
+        return self.path
+
+    @property
+    def parent(self) -> Location:
+        return Location(self.storage, self.path.rpartition("/")[0] or "/")
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def stat(self) -> Entry | None:
+        return self.storage.stat(self.path)
+
+    def entries(self) -> list[Entry]:
+        found = self.stat()
+        return self.storage.entries(self.path) if found and found.is_folder else []
+
+    def read(self) -> bytes:
+        return self.storage.read(self.path)
+
+    def remove(self) -> None:
+        self.storage.remove(self.path)
+
+    def contains(self, other: Location) -> bool:
+        """Whether the other is this path or lies under it."""
+        mine, theirs = self.storage.canonical(self.path), other.storage.canonical(other.path)
+        return (theirs + "/").startswith(mine.rstrip("/") + "/")
+
+
+Locate = Callable[[str], Location]

@@ -1,0 +1,121 @@
+"""Text files cut into pieces of whole lines. A line ends with LF, CRLF or CR, as it does for Hadoop."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from kernmill.core.blocks import BLOCK_BYTES
+from kernmill.io.scanner import MAX_LINE_BYTES
+
+
+def _open_zstd(source: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.input_stream(source, compression="zstd")
+
+
+DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+DECOMPRESSORS[".zst"] = _open_zstd
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
+_LOOK_AHEAD = 1 << 14
+
+
+def decompressor(path: str) -> Callable[[Any], Any] | None:
+    return DECOMPRESSORS.get(os.path.splitext(path)[1].lower())
+
+
+def why_unreadable(path: str, error: Exception) -> str:
+    if decompressor(path) and not getattr(error, "errno", None):
+        return f"the archive is truncated or damaged ({error}). Copy or compress it again."
+    return f"cannot be read ({error}). Check its permissions, and on a cluster that every machine sees this path."
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`text` ends with LF. `offset` is where it lies in a plain local file, from which lines can be read again."""
+
+    file: str
+    order: tuple[int, int]
+    text: bytes = b"\n"
+    offset: int | None = None
+    failure: str | None = None
+
+    @property
+    def place(self) -> tuple[str, tuple[int, int]]:
+        return self.file, self.order
+
+    def pieces(self) -> Iterator[Piece]:
+        yield self
+
+
+@dataclass(frozen=True)
+class Split:
+    """The lines of a local file that start at start:end; with no end, the whole stream."""
+
+    path: str
+    start: int = 0
+    end: int | None = None
+
+    @property
+    def place(self) -> tuple[str, tuple[int, int]]:
+        return self.path, (self.start, 0)
+
+    def pieces(self) -> Iterator[Piece]:
+        try:
+            with open(self.path, "rb") as file:
+                if self.end is None:
+                    opener = decompressor(self.path)
+                    yield from stream_pieces(self.path, opener(file) if opener else file)
+                elif (first := _next_line_start(file, self.start, self.end)) < self.end:
+                    last = _next_line_start(file, self.end, self.end + MAX_LINE_BYTES + 2)
+                    file.seek(first)
+                    yield Piece(self.path, (self.start, 0), terminated(file.read(last - first)), first)
+        except READ_ERRORS as error:
+            yield Piece(self.path, (self.start, 2**62), failure=why_unreadable(self.path, error))
+
+
+def terminated(text: bytes) -> bytes:
+    return text if text.endswith(b"\n") else text + b"\n"
+
+
+def _next_line_start(file: Any, position: int, limit: int) -> int:
+    """The first line start at or after the position; the limit, or the file's end, if there is none before."""
+    if position == 0:
+        return 0
+    position -= 1
+    while position < limit:
+        file.seek(position)
+        window = file.read(_LOOK_AHEAD + 1)
+        breaks = [place for mark in (b"\n", b"\r") if (place := window.find(mark, 0, _LOOK_AHEAD)) >= 0]
+        if breaks:
+            return position + min(breaks) + 1 + window.startswith(b"\r\n", min(breaks))
+        if len(window) <= _LOOK_AHEAD:
+            return position + len(window)
+        position += _LOOK_AHEAD
+    return limit
+
+
+def stream_pieces(name: str, stream: Any) -> Iterator[Piece]:
+    """Stops at a line over the limit, of which it gives enough to be refused."""
+    rest, number = b"", 0
+    while len(rest) <= MAX_LINE_BYTES + 1 and (more := stream.read(BLOCK_BYTES)):
+        rest += more
+        if cut := max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1:  # a last CR may be half of a CRLF
+            yield Piece(name, (0, number), terminated(rest[:cut]))
+            rest, number = rest[cut:], number + 1
+    if rest:
+        yield Piece(name, (0, number), terminated(rest))
+
+
+def splits_of(path: str, size: int | None, split_bytes: int) -> list[Split]:
+    """A file of unknown size, such as a pipe, is read as a stream."""
+    if size is None or (size and decompressor(path)):
+        return [Split(path)]
+    return [Split(path, start, min(start + split_bytes, size)) for start in range(0, size, split_bytes)]

@@ -1,0 +1,1 @@
+"""Estimators that run in one process, with no JVM."""

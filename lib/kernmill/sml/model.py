@@ -1,0 +1,103 @@
+"""A fitted SML model, and its two routes to the same scores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kernmill.core import progress
+from kernmill.core.blocks import Block
+from kernmill.core.expansion import Sums
+from kernmill.core.matrix import Array, Matrix, matrix_bytes, stack
+from kernmill.core.model import Model, Predictions, Scored, Scorer
+from kernmill.core.partitions import LocalPartitions, Partitions
+from kernmill.sml.rule import SmlRule
+
+# One batch of queries is broadcast, and at most eight partial results of it reach the driver at once.
+QUERY_BYTES = 32 << 20
+SUM_BYTES = 6 << 20
+
+
+def queries_per_batch(outputs: int) -> int:
+    return max(1, SUM_BYTES // (8 * (outputs + 2)))
+
+
+def summed(rows: Partitions[Any], sums_of: Callable[[Any], list[Sums]], title: str | None = None) -> list[Sums]:
+    """One pass over the model's rows: each block's partial sums, merged."""
+    return rows.map(sums_of).total(lambda left, right: [a.merge(b) for a, b in zip(left, right, strict=True)], title)
+
+
+@dataclass
+class SmlModel(Model):
+    """`rows` are scaled and normalised, and numbered by arrival; `rows_seen` is the next number."""
+
+    rule: SmlRule
+    rows: Partitions[Block]
+    nbytes: int
+    rows_seen: int
+    params: dict[str, Any]
+    details: dict[str, Any]
+    _scorer: Scorer | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.vocabulary, self.multilabel = self.rule.vocabulary, self.rule.multilabel
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"rows": LocalPartitions(list(self.rows.stream())), "_scorer": None}
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.rule.ridge is not None
+
+    def scorer(self) -> Scorer:
+        if self._scorer is None:
+            rule = self.rule
+            expansions = rule.expansions(sorted(self.rows.stream(), key=lambda block: block.rows[0]))
+
+            def predict(X: Matrix) -> Predictions:
+                Z = rule.prepare(X)
+                return rule.decide([expansion.sums(Z) for expansion in expansions])
+
+            self._scorer = predict
+        return self._scorer
+
+    def score(self, data: Partitions[Block], broadcast_limit: int) -> Iterator[Partitions[Scored]]:
+        if self.nbytes <= broadcast_limit:
+            yield from super().score(data, broadcast_limit)
+            return
+        self.rows = self.rows.cache()
+        done = 0
+        for batch in _batches(data.stream(), queries_per_batch(self.rule.outputs)):
+            yield LocalPartitions(self._score_batch(batch))
+            done += sum(map(len, batch))
+            progress.note(f"Scored {done:,} rows")
+
+    def _score_batch(self, batch: list[Block]) -> list[Scored]:
+        """Broadcast the queries, and take the sums where the model's rows are."""
+        rule = self.rule
+        Z = rule.prepare(stack([block.X for block in batch]))
+        sums = summed(self.rows, lambda block: [expansion.sums(Z) for expansion in rule.expansions([block])])
+        ends: Array = np.cumsum([len(block) for block in batch])
+        spans = [slice(end - len(block), end) for block, end in zip(batch, ends, strict=True)]
+        return [
+            (block, rule.decide([Sums(part.values[span], part.shift[span]) for part in sums]))
+            for block, span in zip(batch, spans, strict=True)
+        ]
+
+
+def _batches(blocks: Iterator[Block], max_rows: int) -> Iterator[list[Block]]:
+    batch: list[Block] = []
+    rows = size = 0
+    for block in blocks:
+        row_bytes = max(1, matrix_bytes(block.X) // len(block))
+        for piece in block.pieces(max(1, min(max_rows, QUERY_BYTES // row_bytes))):
+            if batch and (rows + len(piece) > max_rows or size + len(piece) * row_bytes > QUERY_BYTES):
+                yield batch
+                batch, rows, size = [], 0, 0
+            batch.append(piece)
+            rows, size = rows + len(piece), size + len(piece) * row_bytes
+    if batch:
+        yield batch

@@ -1,0 +1,116 @@
+"""Everything of an SML model but its rows: which sums to take over them, and what the sums mean."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from kernmill.core.blocks import Block
+from kernmill.core.expansion import KernelExpansion, Sums
+from kernmill.core.kernels import Kernel
+from kernmill.core.labels import Vocabulary
+from kernmill.core.matrix import Array, Matrix, csr, normalised, stack
+from kernmill.core.model import Predictions
+from kernmill.core.scaling import Scaling
+from kernmill.sml import label_sets
+
+
+def sigmoid(logits: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """r = prior + Σ_j α_j·exp(−γ‖x − x_j‖²), and the four numbers that turn r and the share s into a logit."""
+
+    gamma: float
+    penalty: float
+    calibration: Array
+    at_least_one: bool
+
+
+@dataclass(frozen=True)
+class SmlRule:
+    vocabulary: Vocabulary
+    multilabel: bool
+    scaling: Scaling
+    norm: str
+    kernel: Kernel
+    sizes: Array  # of the label sets in the model's rows
+    label_weights: Array
+    total_weight: float
+    label_set: str = "size"
+    threshold: Array | None = None
+    ridge: Ridge | None = None
+
+    @property
+    def outputs(self) -> int:
+        """Sums taken for each query."""
+        return len(self.vocabulary) * (1 if self.ridge is None else 2) + int(self.sizes.max()) + 1
+
+    def prepare(self, X: Matrix) -> Matrix:
+        return normalised(self.scaling.apply(X), self.norm)
+
+    def indicators(self, block: Block) -> Matrix:
+        """A row's weight under each of its labels (Eq. 8), and beside them under its set size (Eq. 12)."""
+        labels = self.vocabulary.indicator(block.labels)[0]
+        sizes = csr(np.ones(len(block)), np.diff(labels.indptr), np.arange(len(block) + 1), self.sizes.max() + 1)
+        both = sparse.hstack([labels, sizes], format="csr")
+        return csr(np.repeat(block.row_weights, np.diff(both.indptr)), both.indices, both.indptr, both.shape[1])
+
+    def expansions(self, blocks: list[Block]) -> list[KernelExpansion]:
+        centres = stack([block.X for block in blocks])
+        result = [KernelExpansion(self.kernel, centres, stack(list(map(self.indicators, blocks))), ranked=True)]
+        if self.ridge is not None:
+            weights = np.zeros((centres.shape[0], len(self.vocabulary)), np.float32)
+            for block, part in zip(blocks, np.split(weights, np.cumsum(list(map(len, blocks)))), strict=False):
+                assert block.coefficients is not None
+                part[:, self.vocabulary.places(block.labels.names)] = block.coefficients / self.total_weight
+            result.append(KernelExpansion(replace(self.kernel, gamma=self.ridge.gamma), centres, weights))
+        return result
+
+    def shares(self, sums: Sums) -> Array:
+        """Each label's part of the total similarity."""
+        scores, size_scores = np.hsplit(sums.values, [len(self.vocabulary)])
+        return (scores / np.maximum(size_scores.sum(axis=1, keepdims=True), 1e-300)).clip(0, 1)
+
+    def evidence(self, sums: list[Sums]) -> list[Array]:
+        """What the ridge calibration's first three numbers multiply."""
+        shares, floor = self.shares(sums[0]), 1 / self.total_weight
+        prior = (self.label_weights + 0.5) / (self.total_weight + 1)
+        fitted = sums[1].values + self.label_weights / self.total_weight
+        return [fitted, np.log((shares + floor) / (1 - shares + floor)), np.log(prior / (1 - prior))]
+
+    def decide(self, sums: list[Sums]) -> Predictions:
+        result = self._by_similarity(sums[0]) if self.ridge is None else self._by_ridge(sums, self.ridge)
+        if self.multilabel:
+            return result
+        ranking, chances, scores = result.ranking, result.probabilities, result.scores
+        if chances is not None:
+            chances = (chances + 1e-300) / (chances + 1e-300).sum(axis=1, keepdims=True)
+        if len(self.vocabulary) == 2:
+            pair = chances if self.ridge is None and chances is not None else scores
+            scores = pair[:, 1] - pair[:, 0]
+        return Predictions(ranking.argmax(axis=1), scores, ranking, chances)
+
+    def _by_similarity(self, sums: Sums) -> Predictions:
+        ranking, size_scores = np.hsplit(sums.values, [len(self.vocabulary)])
+        shares = self.shares(sums)
+        if self.threshold is not None:
+            chosen = label_sets.by_threshold(shares, self.threshold)
+        else:
+            rule = label_sets.by_majority if self.label_set == "majority" else label_sets.by_size
+            chosen = rule(ranking, size_scores[:, self.sizes], self.sizes)
+        scores = ranking * np.exp2(sums.shift)[:, None]
+        return Predictions(chosen, scores, ranking, shares if self.kernel.is_rbf else None)
+
+    def _by_ridge(self, sums: list[Sums], ridge: Ridge) -> Predictions:
+        fitted, odds, prior_odds = self.evidence(sums)
+        a, b, c, d = ridge.calibration
+        logits = a * fitted + b * odds + (c * prior_odds + d)
+        chosen = logits >= 0
+        if ridge.at_least_one:
+            chosen[np.arange(len(chosen)), logits.argmax(axis=1)] = True
+        return Predictions(chosen, logits, logits, sigmoid(logits))

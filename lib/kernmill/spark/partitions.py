@@ -1,0 +1,184 @@
+"""Partitions on Spark: a broadcast and mapPartitions over a cached RDD, and one shuffle for groups."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from operator import itemgetter
+from typing import Any, TypeVar
+
+from py4j.protocol import Py4JError
+from pyspark import RDD, SparkContext, StorageLevel
+
+from kernmill.core import progress
+from kernmill.core.partitions import Partitions
+from kernmill.spark.tasks import Refusal, Shipped, accepted, flat_mapping, merged
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_FAN_IN = 8  # partial results that one merge, or the driver, takes at once
+_STREAM_BYTES = 24 << 20
+
+# Finalisers only queue their work: they may run in the middle of another call to the JVM.
+_releases: deque[Callable[[], object]] = deque()
+
+
+def release_with(owner: object, release: Callable[[], object]) -> None:
+    weakref.finalize(owner, _releases.append, release).atexit = False  # type: ignore[misc, unused-ignore]
+
+
+def release_unused() -> None:
+    """Destroy the broadcasts and caches that nothing refers to any more."""
+    while _releases:
+        with suppress(Py4JError, OSError, IndexError, AttributeError):  # their session may have stopped
+            _releases.popleft()()
+
+
+class SparkPartitions(Partitions[T]):
+    def __init__(self, rdd: RDD[Any], parents: Sequence[SparkPartitions[Any]] = ()) -> None:
+        self.rdd = rdd
+        self._parents = parents  # their broadcasts must live as long as a lost partition may be recomputed
+        self._title: str | None = None  # of a cache that the next job will fill
+
+    @staticmethod
+    def on(context: SparkContext) -> SparkPartitions[Any]:
+        return SparkPartitions(context.emptyRDD())
+
+    @property
+    def cores(self) -> int:
+        return self.rdd.context.defaultParallelism
+
+    def flat_map(self, function: Callable[[T], Iterable[U]]) -> SparkPartitions[U]:
+        shipped = Shipped(self.rdd.context, function)
+        result = SparkPartitions[U](self.rdd.mapPartitions(flat_mapping(shipped)), [self])
+        if shipped.broadcast is not None:
+            release_with(result, shipped.broadcast.destroy)
+        return result
+
+    def collect(self, title: str | None = None) -> list[T]:
+        with self._job(title):
+            return list(map(accepted, self.rdd.collect()))
+
+    def fold(self, merge: Callable[[T, T], T], title: str | None = None) -> T | None:
+        def merge_in_order(index: int, numbered: Iterable[tuple[int, Any]]) -> list[tuple[int, Any]]:
+            return [(index, item) for item in merged(map(itemgetter(1), sorted(numbered, key=itemgetter(0))), merge)]
+
+        partial = self.rdd.mapPartitionsWithIndex(lambda index, items: [(index, one) for one in merged(items, merge)])
+        while (count := partial.getNumPartitions()) > _FAN_IN:
+            neighbours = partial.partitionBy(-(-count // _FAN_IN), lambda index: index // _FAN_IN)
+            partial = neighbours.mapPartitionsWithIndex(merge_in_order)
+        with self._job(title):
+            result = merge_in_order(0, partial.collect())
+        return accepted(result[0][1]) if result else None
+
+    def group(
+        self: SparkPartitions[tuple[int, U]], keys: int, tasks: int | None = None
+    ) -> Partitions[tuple[int, list[U]]]:
+        count = min(keys, tasks or keys)
+
+        def gather(pairs: Iterable[tuple[int, Any]]) -> Iterator[Any]:
+            groups = defaultdict(list)
+            for key, value in pairs:
+                groups[key].append(value)
+            yield from groups.pop(-1, [])
+            yield from ((key, groups.pop(key)) for key in sorted(groups))
+
+        keyed = self.rdd.map(lambda item: (-1, item) if isinstance(item, Refusal) else item)
+        shuffled = keyed.partitionBy(count, lambda key: max(key, 0) * count // keys)
+        return SparkPartitions(shuffled.mapPartitions(gather), [self])
+
+    def cache(self, title: str | None = None) -> SparkPartitions[T]:
+        if self.rdd.is_cached:
+            return self
+        result = SparkPartitions[T](self.rdd.mapPartitions(iter).persist(StorageLevel.MEMORY_AND_DISK), [self])
+        result._title = title
+        release_with(result, result.rdd.unpersist)
+        return result
+
+    def stream(self, title: str | None = None) -> Iterator[T]:
+        """Small partitions come with the first job; the others follow in batches of bounded size."""
+        packed = SparkPartitions[bytes](self.rdd.map(lambda item: pickle.dumps(item, 5)), [self]).cache()
+        allowance = _STREAM_BYTES // max(self.rdd.getNumPartitions(), 1)
+
+        def outline(items: Iterable[bytes]) -> list[tuple[list[int], list[bytes]]]:
+            sizes, kept, total = [], [], 0
+            for item in items:
+                sizes.append(len(item))
+                total += len(item)
+                kept += [item] if total <= allowance else []
+            return [(sizes, kept)]
+
+        with self._job(title):
+            outlines = packed.rdd.mapPartitions(outline).collect()
+        for index, (sizes, kept) in enumerate(outlines):
+            yield from (accepted(pickle.loads(item)) for item in kept)
+            for span in _spans(sizes, len(kept)):
+                batch = self.rdd.context.runJob(packed.rdd, _taking(*span), [index])
+                yield from (accepted(pickle.loads(item)) for item in batch)
+
+    def spread(self, items: Sequence[U], tasks: int | None = None) -> Partitions[U]:
+        # Only numbers go into the tasks' descriptions, whose size Spark limits.
+        listed = list(items)
+        numbers = self.rdd.context.parallelize(range(len(listed)), max(1, tasks or len(listed)))
+        return SparkPartitions[int](numbers).map(listed.__getitem__)
+
+    def followed_by(self, other: Partitions[T]) -> Partitions[T]:
+        assert isinstance(other, SparkPartitions)
+        return SparkPartitions(self.rdd.union(other.rdd), [self, other])
+
+    def _pending_title(self) -> str | None:
+        titles = [self._title, *(parent._pending_title() for parent in self._parents)]
+        self._title = None
+        return next(filter(None, titles), None)
+
+    @contextmanager
+    def _job(self, title: str | None) -> Iterator[None]:
+        release_unused()
+        pending = self._pending_title()
+        listener = progress.listener(title or pending)
+        with listener.step(title or pending or "") as advance:
+            if not listener.draws_bars:
+                yield
+                return
+            finished = threading.Event()
+            watcher = threading.Thread(target=_watch, args=(self.rdd.context, advance, finished), daemon=True)
+            watcher.start()
+            try:
+                yield
+            finally:
+                finished.set()
+                watcher.join()
+
+
+def _watch(context: SparkContext, advance: progress.Advance, finished: threading.Event) -> None:
+    tracker = context.statusTracker()
+    while not finished.wait(0.2):
+        if stages := list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))):
+            advance(sum(stage.numCompletedTasks for stage in stages), sum(stage.numTasks for stage in stages))
+
+
+def _spans(sizes: list[int], start: int) -> Iterator[tuple[int, int]]:
+    total = 0
+    for position in range(start, len(sizes)):
+        if total and total + sizes[position] > _STREAM_BYTES:
+            yield start, position
+            start, total = position, 0
+        total += sizes[position]
+    if start < len(sizes):
+        yield start, len(sizes)
+
+
+def _taking(start: int, stop: int) -> Callable[[Iterable[bytes]], list[bytes]]:
+    def take(items: Iterable[bytes]) -> list[bytes]:
+        remaining = iter(items)
+        taken = list(islice(remaining, start, stop))
+        deque(remaining, maxlen=0)  # read to the end, or Spark would discard the worker
+        return taken
+
+    return take

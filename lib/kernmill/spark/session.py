@@ -1,0 +1,77 @@
+"""Starting Spark for the command line, and checking that its executors can run Kernmill."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+from kernmill import __version__
+from kernmill.core.errors import InputError
+
+_checked: weakref.WeakSet[SparkContext] = weakref.WeakSet()
+_SHIPPING = (
+    "Install Kernmill and its dependencies in the executors' Python and name it in PYSPARK_PYTHON, or ship the "
+    "package with --py-files (scripts/package.sh builds the zip); docs/clusters.md has the commands."
+)
+
+
+@contextmanager
+def spark_session(master: str | None, submitted: bool, catalog: bool = False) -> Iterator[SparkSession]:
+    """The running session if there is one, else our own, stopped at the end."""
+    if (active := SparkSession.getActiveSession()) is not None:
+        yield active
+        return
+    builder = SparkSession.builder.config("spark.ui.showConsoleProgress", "false")
+    if master:
+        builder = builder.master(master)
+    if not submitted:
+        if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+            raise InputError("Spark needs Java 17 or later. Install it (openjdk-17-jre-headless), or set JAVA_HOME.")
+        builder = builder.appName("kernmill").config("spark.log.level", "ERROR")
+        if master and not master.startswith(("local", "spark://", "yarn", "k8s://")):
+            raise InputError(f"--master {master} is no Spark master. Use local[N], spark://..., yarn or k8s://...")
+        if master and master.startswith("local"):
+            builder = builder.config("spark.ui.enabled", "false")
+            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        if not master or master.startswith(("local", "spark://")):
+            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        if master and master.startswith("local-cluster"):
+            from pyspark.find_spark_home import _find_spark_home
+
+            os.environ.setdefault("SPARK_HOME", _find_spark_home())
+        if catalog:  # spark-submit leaves this to the cluster's configuration
+            builder = builder.enableHiveSupport()
+    session = builder.getOrCreate()
+    try:
+        yield session
+    finally:
+        session.stop()
+
+
+def check_executors(context: SparkContext) -> None:
+    """One short job, so that a missing package is one message now and not a trace after four retries."""
+    if context in _checked:
+        return
+    expected = __version__
+
+    def problem(_: int) -> str | None:  # pickled by value, and so runs where Kernmill is missing
+        import importlib.util
+        import sys
+
+        needed = ("kernmill", "numpy", "scipy", "numba", "pyarrow", "pandas", "sklearn", "threadpoolctl")
+        if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
+            return f"the executors' Python ({sys.executable}) lacks {', '.join(missing)}."
+        version = importlib.import_module("kernmill").__version__
+        return None if version == expected else f"the executors have Kernmill {version}, and the driver {expected}."
+
+    tasks = context.defaultParallelism
+    for found in filter(None, context.parallelize(range(tasks), tasks).map(problem).collect()):
+        raise InputError(f"{found} {_SHIPPING}")
+    _checked.add(context)

@@ -1,0 +1,1 @@
+"""Private: support vector machines."""

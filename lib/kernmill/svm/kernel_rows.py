@@ -1,0 +1,80 @@
+"""Kernel rows among the solver's active rows, with a bounded cache of those that keep coming back."""
+
+import numpy as np
+
+from kernmill.core import tile_loops
+from kernmill.core.kernels import Kernel
+from kernmill.core.matrix import Array
+from kernmill.core.threads import parallel_each, stop_if_abandoned, thread_budget
+from kernmill.core.tiles import QUERIES_PER_TILE, Embedded, aligned, finish
+
+CACHE_BYTES = 256 << 20
+_WORTH_CACHING = 20  # dense columns; below this, computing a value is as fast as fetching it
+_ALWAYS_CACHED = 150
+_WORTH_A_THREAD = 4e7  # kernel values × columns
+
+
+class KernelRows:
+    def __init__(self, kernel: Kernel, rows: Embedded, cache_bytes: int) -> None:
+        self._kernel, self._rows = kernel, rows
+        self._width = QUERIES_PER_TILE * (4 if rows.tail_width > 4096 else 1)
+        self._queries = [rows.queries(start, start + self._width) for start in range(0, len(rows), self._width)]
+        slots = min(len(rows), cache_bytes // (len(rows) * rows.head.itemsize)) if rows.cost > _WORTH_CACHING else 0
+        self._cache = np.empty((len(self._queries), slots, self._width), rows.head.dtype)  # untouched pages are free
+        self._slot_of = np.full(len(rows), -1)
+        self._holder = np.full(slots, -1)
+        self._last_used = np.zeros(slots, np.int64)
+        # Most rows move once, straight to a bound. So a cheap row is cached only when it comes back.
+        self._wanted_before = np.full(len(rows), rows.cost > _ALWAYS_CACHED)
+        self._clock = 0
+
+    def times(self, changed: Array, steps: Array) -> Array:
+        """K[:, changed] @ steps."""
+        missing = self._slot_of[changed] < 0
+        admitted = self._admit(changed, missing)
+        passing = missing & ~admitted
+        slots = self._slot_of[changed]
+        cached_slots, cached_steps, new_slots = slots[~passing], steps[~passing], slots[admitted]
+        to_cache, to_add = self._rows.take(changed[admitted]), self._rows.take(changed[passing])
+        passing_steps = steps[passing]
+        totals = np.zeros(len(self._rows))
+
+        def update(tiles: range) -> None:
+            height = self._rows.tile_height()
+            buffer = aligned(height * self._width, self._rows.head.dtype)
+            for number in tiles:
+                stop_if_abandoned()
+                queries, out = self._queries[number], totals[number * self._width : (number + 1) * self._width]
+                for first in range(0, len(to_cache), height):
+                    tile = finish(self._kernel, to_cache.products(queries, first, first + height, buffer))
+                    self._cache[number, new_slots[first : first + height], : len(queries)] = tile
+                if len(cached_slots):
+                    tile_loops.add_rows(self._cache[number], cached_slots, cached_steps, out)
+                for first in range(0, len(to_add), height):
+                    tile = to_add.products(queries, first, first + height, buffer)
+                    weights = passing_steps[first : first + height]
+                    if self._kernel.is_rbf:
+                        tile_loops.add_exponentials(tile, weights.astype(tile.dtype), out)
+                    else:
+                        tile_loops.add_rows(finish(self._kernel, tile), np.arange(len(tile)), weights, out)
+
+        work = len(self._rows) * (missing.sum() * (self._rows.cost + 20) + len(cached_slots) * 15)
+        threads = max(1, min(thread_budget(), int(work / _WORTH_A_THREAD)))
+        parallel_each(update, [range(first, len(self._queries), threads) for first in range(threads)])
+        return totals
+
+    def _admit(self, changed: Array, missing: Array) -> Array:
+        """Give slots to missing rows, taking the least recently used. Returns a mask of those that got one."""
+        admitted = np.zeros(len(changed), bool)
+        if len(self._holder):
+            self._clock += 1
+            self._last_used[self._slot_of[changed[~missing]]] = self._clock
+            wanting = np.flatnonzero(missing & self._wanted_before[changed])[: len(self._holder) - (~missing).sum()]
+            self._wanted_before[changed] = True
+            slots = np.argsort(self._last_used, kind="stable")[: len(wanting)]
+            evicted = self._holder[slots]
+            self._slot_of[evicted[evicted >= 0]] = -1
+            self._holder[slots], self._last_used[slots] = changed[wanting], self._clock
+            self._slot_of[changed[wanting]] = slots
+            admitted[wanting] = True
+        return admitted

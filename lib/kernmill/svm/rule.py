@@ -1,0 +1,107 @@
+"""One-vs-one decision rules in LIBSVM's layout. Two classes are the case of one pair.
+
+Here a block's label codes are its rows' classes. A row of class c has one multiplier for each other class, in
+class order. In the pair (a, b) with a < b, y = +1 for b.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from kernmill.core.blocks import Block
+from kernmill.core.expansion import KernelExpansion
+from kernmill.core.kernels import Kernel
+from kernmill.core.matrix import Array, csr, offsets
+from kernmill.core.model import SCORES_PER_BATCH
+
+
+@dataclass(frozen=True)
+class Pairs:
+    lower: Array
+    upper: Array
+    number: Array  # classes × (classes − 1): the pair of each multiplier
+    sign: Array  # and its y
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+
+@cache
+def pairs_of(classes: int) -> Pairs:
+    lower, upper = np.triu_indices(classes, 1)
+    number, sign = np.empty((classes, classes - 1), np.int64), np.empty((classes, classes - 1))
+    number[lower, upper - 1] = number[upper, lower] = np.arange(len(lower))
+    sign[lower, upper - 1], sign[upper, lower] = -1, 1
+    return Pairs(lower, upper, number, sign)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """f_p(z) = Σ_j y_j·λ_j·k(z, x_j) + b_p for each pair p."""
+
+    kernel: Kernel
+    support: Block
+    multipliers: Array
+    bias: Array
+    exact: bool = False  # score in float64
+
+    @staticmethod
+    def of(kernel: Kernel, rows: Block, multipliers: Array, bias: Array) -> Rule:
+        used = multipliers.any(axis=1)
+        return Rule(kernel, rows.take(used), multipliers[used], bias)
+
+    @staticmethod
+    def combination(rules: Sequence[Rule], factors: Sequence[float]) -> Rule:
+        """Σ factor · rule, with each row's multipliers added up by row number."""
+        everything = Block.concatenate([rule.support for rule in rules])
+        rows, first = np.unique(everything.rows, return_index=True)
+        multipliers = np.zeros((len(rows), rules[0].multipliers.shape[1]))
+        for rule, factor in zip(rules, factors, strict=True):
+            multipliers[np.searchsorted(rows, rule.support.rows)] += factor * rule.multipliers
+        bias = np.asarray(factors) @ np.array([rule.bias for rule in rules])
+        return Rule.of(rules[0].kernel, everything.take(first), multipliers, bias)
+
+    @staticmethod
+    def mean(rules: Sequence[Rule]) -> Rule:
+        """The mean decision rule."""
+        return Rule.combination(rules, [1 / len(rules)] * len(rules))
+
+    def __len__(self) -> int:
+        return len(self.support)
+
+    @property
+    def pairs(self) -> Pairs:
+        return pairs_of(self.multipliers.shape[1] + 1)
+
+    @property
+    def batch_rows(self) -> int:
+        return max(64, 2 * SCORES_PER_BATCH // len(self.bias))
+
+    @cached_property
+    def _expansion(self) -> KernelExpansion:
+        classes, used = self.support.labels.codes, self.multipliers != 0
+        signed = (self.multipliers * self.pairs.sign[classes])[used]
+        weights = csr(signed, self.pairs.number[classes][used], offsets(used.sum(axis=1)), len(self.bias))
+        return KernelExpansion(self.kernel, self.support.X, weights, exact=self.exact)
+
+    def decisions(self, X: Array) -> Array:
+        """rows × pairs."""
+        return self._expansion(X) + self.bias
+
+    def margins(self, rows: Block) -> Array:
+        """y·f of each row in each of its own pairs, laid out like the multipliers."""
+        parts = []
+        for piece in rows.pieces(self.batch_rows):
+            classes = piece.labels.codes
+            own = np.take_along_axis(self.decisions(piece.X), self.pairs.number[classes], axis=1)
+            parts.append(own * self.pairs.sign[classes])
+        return np.concatenate(parts)
+
+
+def votes(pairs: Pairs, decisions: Array) -> Array:
+    """rows × classes. As in LIBSVM, a decision of exactly 0 goes to the upper class."""
+    return ((decisions >= 0)[:, pairs.number] == (pairs.sign > 0)).sum(axis=2)

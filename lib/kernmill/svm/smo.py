@@ -1,0 +1,64 @@
+"""Second-order SMO (Fan, Chen & Lin 2005) on a Gram matrix that is at hand.
+
+The dual in signed multipliers β = y·λ: maximise Σ y·β − ½ βᵀKβ with Σ β = 0 and low ≤ β ≤ high. Its gradient is
+g = y − Kβ. The violation is the largest g that may rise less the smallest g that may fall.
+"""
+
+import numpy as np
+
+from kernmill.core.jit import vectorised
+from kernmill.core.matrix import Array
+
+# A search for the best row is a maximum over integers, which vectorises: a float's bits with the row in the last 12.
+MAX_ROWS = 1 << 12
+_ROW = MAX_ROWS - 1
+_MAGNITUDE = 2**63 - 1
+_BARRED = 1e300
+
+
+@vectorised
+def smo(
+    gram: Array, beta: Array, gradient: Array, low: Array, high: Array, scratch: Array, tol: float, max_steps: int
+) -> int:
+    """Improve beta and its gradient in place until the violation is under tol. Returns the steps taken."""
+    size = len(beta)
+    diagonal, cannot_rise, cannot_fall = scratch[0], scratch[1], scratch[2]
+    for row in range(size):
+        diagonal[row] = gram[row, row]
+        cannot_rise[row] = 0.0 if beta[row] < high[row] else _BARRED
+        cannot_fall[row] = 0.0 if beta[row] > low[row] else _BARRED
+    i = j = 0
+    step = 0.0
+    for steps in range(max_steps + 1):
+        row_i, row_j = gram[i], gram[j]
+        best = -_MAGNITUDE
+        for row in range(size):
+            updated = gradient[row] - step * (np.float64(row_i[row]) - np.float64(row_j[row]))
+            gradient[row] = updated
+            bits = np.float64(updated - cannot_rise[row]).view(np.int64)
+            best = max(best, ((bits ^ ((bits >> 63) & _MAGNITUDE)) & ~_ROW) | row)
+        i = best & _ROW
+        if steps == max_steps or cannot_rise[i] > 0:
+            return steps
+        row_i, top, diagonal_i = gram[i], gradient[i], diagonal[i]
+        best = widest = 0
+        for row in range(size):
+            gap = top - gradient[row] - cannot_fall[row]
+            gap = gap if gap > 0 else 0.0
+            curvature = diagonal_i + diagonal[row] - 2 * np.float64(row_i[row])
+            gain = gap * gap / (curvature if curvature > 1e-12 else 1e-12)
+            best = max(best, (np.float64(gain).view(np.int64) & ~_ROW) | row)
+            widest = max(widest, np.float64(gap).view(np.int64))
+        if widest < np.float64(tol).view(np.int64):
+            return steps
+        j = best & _ROW
+        room_i, room_j = high[i] - beta[i], beta[j] - low[j]
+        curvature = max(diagonal_i + diagonal[j] - 2 * np.float64(row_i[j]), 1e-12)
+        step = min((top - gradient[j]) / curvature, min(room_i, room_j))
+        # Land on a bound exactly, also when rounding would leave a crumb.
+        beta[i] = high[i] if step >= room_i * (1 - 1e-12) else beta[i] + step
+        beta[j] = low[j] if step >= room_j * (1 - 1e-12) else beta[j] - step
+        cannot_rise[i] = 0.0 if beta[i] < high[i] else _BARRED
+        cannot_fall[j] = 0.0 if beta[j] > low[j] else _BARRED
+        cannot_fall[i] = cannot_rise[j] = 0.0
+    return max_steps

@@ -1,0 +1,88 @@
+"""Neither the engine nor the number of partitions changes a result."""
+
+import gc
+
+import numpy as np
+import pytest
+from chispa import assert_approx_df_equality, assert_df_equality
+from pyspark.sql import functions as F
+
+import kernmill
+from kernmill.core.synthetic import sphere
+from kernmill.io.arrow import parquet_table
+from kernmill.spark.partitions import SparkPartitions, release_unused
+from support import label_sets, write_libsvm
+
+SVMS = [
+    "--method kmdr --sample-size 150 --samples 6",
+    "--method ss-kmdr --sample-size 150 --samples 6 --smart-size 300 --smart-samples 2",
+    "--method ss-kmdr --sample-size 150 --samples 2 --smart-size 300 --candidates pooled",
+]
+
+
+def support_rows(model):
+    (shard,) = model.glob("data-*/rows-*.parquet")
+    return parquet_table(shard.read_bytes())["row"].to_pylist()
+
+
+@pytest.mark.parametrize("options", SVMS)
+def test_one_seed_gives_one_svm(cli, on_spark, tmp_path, options):
+    X, y = sphere(1500, 4)
+    data = write_libsvm(tmp_path / "data.svm", X, y)
+    with open(data, "a") as file:
+        file.write("# these lines leave the last partitions empty\n" * 3000)
+    train = ("train", data, "--C", 1, "--gamma", 1, *options.split())
+    cli(*train, "--model", tmp_path / "local", "--threads", 1)
+    expected = kernmill.load(tmp_path / "local").decision_function(X)
+    for flags in ([*on_spark, "--partitions", 1], [*on_spark, "--partitions", 3], [*on_spark, "--partitions", 7]):
+        assert cli(*train, "--model", tmp_path / "spark", *flags).report["engine"] == "spark"
+        assert support_rows(tmp_path / "spark") == support_rows(tmp_path / "local")
+        np.testing.assert_allclose(kernmill.load(tmp_path / "spark").decision_function(X), expected, atol=2e-3)
+    cli(*train, "--model", tmp_path / "other", "--seed", 1)
+    assert support_rows(tmp_path / "other") != support_rows(tmp_path / "local")
+
+
+@pytest.mark.parametrize(("partitions", "limit"), [(1, "0"), (3, "256m"), (7, "0"), (10, "0")])
+def test_both_sml_routes_give_the_in_process_predictions(cli, spark, on_spark, tmp_path, partitions, limit):
+    train = write_libsvm(tmp_path / "train.svm", *label_sets(300))
+    test = write_libsvm(tmp_path / "test.svm", *label_sets(90, seed=1))
+    reports, frames = [], []
+    for name, flags in (("local", []), ("spark", [*on_spark, "--partitions", partitions, "--broadcast-limit", limit])):
+        reports.append(
+            cli("train", train, "--model", tmp_path / name, "--method", "sml", "--test", test, *flags).report
+        )
+        cli("predict", test, "--model", tmp_path / name, "--output", tmp_path / f"{name}.parquet", *flags)
+        frames.append(spark.read.parquet(str(tmp_path / f"{name}.parquet")).orderBy("row"))
+    assert reports[0]["params"] == reports[1]["params"] and reports[0]["metrics"] == pytest.approx(
+        reports[1]["metrics"]
+    )
+    assert_df_equality(*(frame.select("row", "prediction") for frame in frames))
+    logs = [frame.select("row", F.posexplode("scores")).withColumn("col", F.log("col")) for frame in frames]
+    assert_approx_df_equality(*logs, 1e-4)
+
+
+def test_printed_predictions_keep_the_input_order(cli, on_spark, tmp_path):
+    data = write_libsvm(tmp_path / "data.svm", *sphere(500, 2))
+    cli("train", data, "--model", tmp_path / "m", "--C", 1, "--gamma", 1, "--method", "kmdr")
+    expected = cli("predict", data, "--model", tmp_path / "m").out
+    assert cli("predict", data, "--model", tmp_path / "m", *on_spark, "--partitions", 5).out == expected
+
+
+def test_many_partitions_merge_and_stream_in_order(spark, monkeypatch):
+    monkeypatch.setattr("kernmill.spark.partitions._STREAM_BYTES", 60)
+    numbers = SparkPartitions.on(spark.sparkContext).spread(range(30), 10)
+    assert numbers.map(lambda n: [n]).fold(lambda a, b: a + b) == list(range(30))
+    assert list(numbers.stream()) == list(range(30))
+
+
+def test_caches_and_broadcasts_go_with_their_owner(spark):
+    large = np.ones(100_000)
+    mapped = SparkPartitions.on(spark.sparkContext).spread([1, 2]).map(lambda n: n * large.sum())
+    cached = mapped.cache()
+    assert cached.collect() == [1e5, 2e5]
+    number = cached.rdd.id()
+    assert number in spark.sparkContext._jsc.getPersistentRDDs()
+    del mapped, cached
+    gc.collect()
+    release_unused()
+    assert number not in spark.sparkContext._jsc.getPersistentRDDs()

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.svm import SVC
+
+import reference
+from kernmill.core.kernels import Kernel
+from kernmill.core.synthetic import sphere
+from kernmill.core.tiles import Layout
+from kernmill.svm.kernel_rows import KernelRows
+from kernmill.svm.solver import Dual, Effort, solve
+
+
+def cold_dual(y, bounds):
+    return Dual(np.zeros(len(y)), y.astype(float), np.minimum(y * bounds, 0), np.maximum(y * bounds, 0))
+
+
+@pytest.mark.parametrize(
+    ("rows", "features", "C", "name", "options"),
+    [
+        (300, 4, 10, "rbf", {"gamma": 1}),
+        (3500, 4, 30, "rbf", {"gamma": 1}),
+        (2500, 40, 5, "rbf", {"gamma": 1}),
+        (2000, 4, 1, "poly", {"gamma": 1, "degree": 2, "coef0": 1}),
+        (1500, 4, 1, "linear", {}),
+    ],
+)
+def test_reaches_the_objective_of_svc_with_a_bound_for_each_row(rows, features, C, name, options):
+    X, y = sphere(rows, features)
+    weights, kernel = np.random.default_rng(0).uniform(0.5, 2, rows), Kernel(name, **options)
+    dual = cold_dual(y, C * weights)
+    solve(kernel, Layout(kernel, X).embed(X, np.float32), dual, 1e-3, Effort(10**8))
+    svc = SVC(C=C, kernel=name, **options).fit(X, y, sample_weight=weights)
+    gram = pairwise_kernels(X, metric=name, **options)
+    expected = reference.dual_objective(svc.dual_coef_[0], gram[np.ix_(svc.support_, svc.support_)])
+    assert reference.dual_objective(dual.beta, gram) == pytest.approx(expected, rel=1e-5)
+    assert abs(dual.beta.sum()) < 1e-8 and (dual.low <= dual.beta).all() and (dual.beta <= dual.high).all()
+    np.testing.assert_allclose(dual.gradient, y - gram @ dual.beta, atol=2e-3)
+
+
+def test_stops_when_its_effort_is_spent():
+    X, y = sphere(3000, 4)
+    kernel, dual = Kernel("rbf", 1), cold_dual(y, 100)
+    solve(kernel, Layout(kernel, X).embed(X, np.float32), dual, 1e-3, Effort(50))
+    assert 0 < np.count_nonzero(dual.beta) <= 100 and dual.violation() > 1
+
+
+def test_a_small_row_cache_evicts_without_changing_results():
+    random = np.random.default_rng(1)
+    X, kernel = random.normal(size=(700, 30)), Kernel("rbf", 0.02)
+    rows, gram = (
+        KernelRows(kernel, Layout(kernel, X).embed(X, np.float32), 700 * 4 * 25),
+        pairwise_kernels(X, metric="rbf", gamma=0.02),
+    )
+    for _ in range(30):
+        changed = random.choice(80, random.integers(1, 40), replace=False)
+        steps = random.normal(size=len(changed))
+        np.testing.assert_allclose(rows.times(changed, steps), gram[:, changed] @ steps, atol=1e-5)
