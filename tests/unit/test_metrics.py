@@ -65,6 +65,7 @@ def test_an_unknown_class_is_an_error_and_a_class_of_its_own():
 def test_an_unknown_label_in_a_set_is_missed_and_ranks_last():
     result = measured([0, 1], [{0, 9}], np.array([[True, False]]), np.array([[2.0, 1.0]]), parts=1)
     expected = reference.ranking_metrics([[2, 1, 0]], [{0, 2}]) | {"hamming_loss": 1 / 3, "subset_accuracy": 0}
+    expected |= {"precision_at_3": 1 / 3, "precision_at_5": 1 / 5}  # it is never among the top labels
     assert {name: result[name] for name in expected} == pytest.approx(expected)
 
 

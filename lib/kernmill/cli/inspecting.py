@@ -31,7 +31,9 @@ def _model_facts(run: Run) -> dict[str, Any]:
     folder = run.locate(run.job.data)
     stored = load_model(folder, run.engine.tasks)
     run.describe(stored.model, stored.schema.features)
-    facts = {name: stored.manifest[name] for name in ("format_version", "version") if name in stored.manifest}
+    facts: dict[str, Any] = {
+        name: stored.manifest[name] for name in ("format_version", "version") if name in stored.manifest
+    }
     if versions := sorted(
         entry.name.removesuffix(".json") for entry in (folder / VERSIONS).entries() if not entry.is_hidden
     ):

@@ -109,6 +109,7 @@ class Settings:
 
     def learner(self, multilabel: bool) -> SvmParams | SmlParams:
         method = self.given.get("method") or ("sml-ridge" if multilabel else "svm")
+        own: Any
         own, other = (SmlParams, SvmParams) if method in SML_METHODS else (SvmParams, SmlParams)
         for entry in declared(other)[len(declared(LearnerParams)) :]:
             if entry.name in self.given:

@@ -182,7 +182,7 @@ class Evaluation:
     def _of_classes(self) -> dict[str, float | None]:
         metrics = {"accuracy": _ratio(self.exact, self.rows)}
         if len(self.hits) == 2:
-            metrics["auc"] = self.histogram and self.histogram.auc()
+            metrics["auc"] = self.histogram.auc() if self.histogram else None
             metrics["precision"] = _ratio(self.hits[1], self.predicted[1])
             metrics["recall"] = _ratio(self.hits[1], self.actual[1])
             metrics["f1"] = _ratio(2 * self.hits[1], self.predicted[1] + self.actual[1])

@@ -21,7 +21,7 @@ def _exp2_polynomial(degree: int) -> Array:
     return np.linalg.solve(np.vander(nodes), np.expm1(nodes * math.log(2)) / nodes)
 
 
-_SINGLE = tuple(np.float32(_exp2_polynomial(6)))
+_SINGLE = tuple(_exp2_polynomial(6).astype(np.float32))
 _DOUBLE = tuple(_exp2_polynomial(12))
 
 
@@ -32,8 +32,6 @@ def exp2(t: Any) -> Any:
 @overload(exp2, jit_options={"fastmath": {"contract", "nnan", "ninf", "nsz"}, "forceinline": True})
 def _exp2(t):  # type: ignore[no-untyped-def]  # numba compares this signature with the implementation's
     """2^t without a library call, so that loops over it vectorise: 2^round(t) goes into the exponent's bits."""
-    real: Any
-    whole: Any
     if t == types.float32:
         real, whole, mantissa, floor, polynomial = np.float32, np.int32, 23, FLOAT32_FLOOR, _SINGLE
     else:

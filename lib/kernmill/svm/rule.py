@@ -51,7 +51,7 @@ class Rule:
 
     @staticmethod
     def of(kernel: Kernel, rows: Block, multipliers: Array, bias: Array) -> Rule:
-        used = multipliers.any(axis=1)
+        used = np.flatnonzero(multipliers.any(axis=1))
         return Rule(kernel, rows.take(used), multipliers[used], bias)
 
     @staticmethod

@@ -4,6 +4,8 @@ The dual in signed multipliers β = y·λ: maximise Σ y·β − ½ βᵀKβ wit
 g = y − Kβ. The violation is the largest g that may rise less the smallest g that may fall.
 """
 
+from typing import Any
+
 import numpy as np
 
 from kernmill.core.jit import vectorised
@@ -28,6 +30,8 @@ def smo(
         cannot_rise[row] = 0.0 if beta[row] < high[row] else _BARRED
         cannot_fall[row] = 0.0 if beta[row] > low[row] else _BARRED
     i = j = 0
+    best: Any
+    widest: Any
     step = 0.0
     for steps in range(max_steps + 1):
         row_i, row_j = gram[i], gram[j]
