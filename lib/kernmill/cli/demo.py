@@ -45,7 +45,8 @@ def demo(run: Run) -> None:
     for title, data, options in (
         ("Two noisy spheres: the mean of 50 small SVMs", "sphere", "--method kmdr --C 1 --gamma 1"),
         ("The same, with smart sampling", "sphere", "--method ss-kmdr --C 1 --gamma 1"),
-        ("Handwritten digits, ten classes", "digits", "--method ss-kmdr --C 10 --gamma 0.001"),
+        ("The same, repeated to the exact optimum", "sphere", "--method svm --C 1 --gamma 1"),
+        ("Handwritten digits, ten classes, nothing set by hand", "digits", "--method svm"),
         ("The digits' label sets (0 even, 1 prime, 2 above four): SML", "digit-sets", "--method sml"),
     ):
         name = f"{folder}/{data}-{options.split()[1]}"

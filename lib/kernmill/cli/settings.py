@@ -86,6 +86,7 @@ COMMANDS = {
     "predict": Command("scoring:predict", "Predict with a stored model.", "data! model! output top_k"),
     "evaluate": Command("scoring:evaluate", "Measure a stored model on labelled data.", "data! model! require"),
     "inspect": Command("inspecting:inspect", "Describe a data set or a model.", "data!"),
+    "export": Command("exporting:export", "Write an SVM in LIBSVM's format.", "model! to! output!", None, reads=False),
     "demo": Command("demo:demo", "Train and evaluate both learners on local Spark.", "output", None, reads=False),
 }
 OPTIONS = {

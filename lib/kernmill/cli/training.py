@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from kernmill.cli.console import print_facts
 from kernmill.cli.requirements import Requirement, enforce
 from kernmill.cli.run import Run
 from kernmill.cli.scoring import measure, read_for, record
 from kernmill.core.blocks import Block
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, warn
 from kernmill.core.model import Model
 from kernmill.core.params import SvmParams
 from kernmill.core.partitions import Partitions
@@ -15,15 +17,35 @@ from kernmill.io.dataset import Dataset, read_dataset
 from kernmill.io.model_store import refuse_foreign, save_model
 from kernmill.sml.fit import fit_sml
 from kernmill.svm.fit import fit_svm
+from kernmill.svm.model import SvmModel
+from kernmill.svm.tuning import is_settled
 
 
 def read_training(run: Run) -> Dataset:
     if "method" in run.settings.given:
         run.settings.learner(run.reading.task == "multilabel")  # a wrong option should not wait for the data
+    if run.reading.read == "sampled":
+        _check_sampled_reading(run)
     with run.timed("read"):
         data = read_dataset(run.engine, run.job.data, run.reading)
     run.report |= {"rows": data.rows - data.bad_rows, "features": data.schema.features, "bad_rows": data.bad_rows}
     return data
+
+
+def _check_sampled_reading(run: Run) -> None:
+    params = run.settings.learner(multilabel=False)
+    if not (
+        isinstance(params, SvmParams)
+        and (params.method == "kmdr" or (params.method == "ss-kmdr" and params.candidates == "pooled"))
+        and is_settled(params)
+        and params.scale in (None, "none")
+        and not (params.probability or run.reading.max_bad_rows or run.settings.command != "train")
+    ):
+        raise InputError(
+            "--read sampled needs a fit that never looks at every row: train with --method kmdr, or ss-kmdr with "
+            "--candidates pooled; one --C and --gamma; no --scale, --probability or --max-bad-rows. Or use --read all."
+        )
+    warn("--read sampled parses the features of the drawn rows only; the other rows went unchecked.")
 
 
 def fit(run: Run, data: Dataset, blocks: Partitions[Block]) -> Model:
@@ -46,9 +68,12 @@ def train(run: Run) -> None:
     folder = run.locate(job.model)
     refuse_foreign(folder)
     data = read_training(run)
-    schema = data.schema
+    sampled = run.reading.read == "sampled"  # the width is then unknown until rows are drawn
+    schema = replace(data.schema, features=2**31) if sampled else data.schema
     test = read_for(run, job.test, schema, data.multilabel) if job.test else None
     model = fit(run, data, data.blocks)
+    if sampled and isinstance(model, SvmModel):
+        schema = replace(schema, features=int(model.rule.support.X.shape[1]))
     run.describe(model, schema.features)
     print_facts(headline(model))
     if not requirements:

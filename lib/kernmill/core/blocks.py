@@ -77,4 +77,4 @@ class Block:
             Labels.concatenate([part.labels for part in parts]),
             np.concatenate([part.row_weights for part in parts]) if weighted else None,
         )
-        return whole if (np.diff(whole.rows) >= 0).all() else whole.take(np.argsort(whole.rows, kind="stable"))
+        return whole if (whole.rows[1:] >= whole.rows[:-1]).all() else whole.take(np.argsort(whole.rows, kind="stable"))

@@ -2,36 +2,139 @@
 
 from __future__ import annotations
 
+import math
+import time
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from kernmill.core import progress
 from kernmill.core.blocks import Block
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, warn
+from kernmill.core.hashing import uniform
 from kernmill.core.kernels import Kernel
 from kernmill.core.labels import Vocabulary
-from kernmill.core.params import SvmParams
+from kernmill.core.matrix import Array, row_norms
+from kernmill.core.params import SvmParams, candidates
 from kernmill.core.partitions import Partitions
 from kernmill.core.scaling import Scaling
-from kernmill.core.summary import training_rows
+from kernmill.core.summary import Summary, by_label, training_rows
+from kernmill.svm.calibration import evidence, fit_slopes
+from kernmill.svm.exact import fit_exact
 from kernmill.svm.kmdr import fit_kmdr, fit_smart
 from kernmill.svm.model import SvmModel
+from kernmill.svm.rule import Rule
 from kernmill.svm.sampling import TrainingSet
+from kernmill.svm.tuning import is_settled, tune
+
+MAX_CLASSES = 1000
+_CALIBRATION_ROWS = 20_000
+_CALIBRATION_SCORES = 1_000_000
 
 
 def fit_svm(data: Partitions[Block], params: SvmParams) -> SvmModel:
     params.warn_of_unused()
-    if params.C is None or params.gamma is None or params.method == "svm":
-        raise InputError("give --C and --gamma, with --method kmdr or ss-kmdr.")
+    deadline = time.monotonic() + (params.time_limit if params.time_limit and params.method == "svm" else math.inf)
     data, summary = training_rows(data)
-    vocabulary = Vocabulary.of(summary.counts)
-    if len(vocabulary) < 2:
-        raise InputError(f"the data has only one class ({vocabulary.labels[0]!r}). Training needs at least two.")
-    training = TrainingSet.of(data, summary, vocabulary, np.ones(len(vocabulary)))
+    vocabulary = _vocabulary(summary, params.positive_label)
+    class_weights = _class_weights(summary, vocabulary, params.class_weight)
+    training = TrainingSet.of(data, summary, vocabulary, class_weights)
+    if is_settled(params):
+        params = replace(params, scale=params.scale or "none", gamma=(*candidates(params.gamma), 1.0)[0])
+    else:
+        choice = tune(training, summary.nbytes / summary.rows, params, deadline)
+        params = replace(params, C=choice.C, gamma=choice.gamma, scale=choice.scale)
     scaling = Scaling.fit(params.scale or "none", data, centred=params.kernel != "rbf")
-    training = replace(training, blocks=training.blocks.map(lambda block: block.with_features(scaling.apply(block.X))))
+    if scaling.name != "none":
+        training = replace(training, blocks=training.blocks.map(lambda rows: rows.with_features(scaling.apply(rows.X))))
     kernel = Kernel(params.kernel, params.gamma, params.degree, params.coef0)
-    rule = (fit_kmdr if params.method == "kmdr" else fit_smart)(training, kernel, params)
-    return SvmModel(
-        vocabulary, scaling, rule, None, params.described() | {"scale": scaling.name}, {"support_vectors": len(rule)}
-    )
+    slopes = _calibrate(training, kernel, params, class_weights, deadline) if params.probability else None
+    rule, details = _fit_rule(training, kernel, params, deadline)
+    _warn_of_huge_values(rule)
+    resolved = params.described() | ({} if params.method == "svm" else {"sample_size": params.subsample_rows})
+    return SvmModel(vocabulary, scaling, rule, slopes, resolved, {"support_vectors": len(rule)} | details)
+
+
+def _fit_rule(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float) -> tuple[Rule, dict[str, Any]]:
+    if params.method == "svm":
+        return fit_exact(data, kernel, params, deadline)
+    return (fit_kmdr if params.method == "kmdr" else fit_smart)(data, kernel, params), {}
+
+
+def _plain(label: Any) -> Any:
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def _vocabulary(summary: Summary, positive: Any) -> Vocabulary:
+    vocabulary = Vocabulary.of(summary.counts)
+    shown = ", ".join(map(repr, vocabulary.labels[:10]))
+    if len(vocabulary) < 2:
+        raise InputError(f"the data has only one class ({shown}). Training needs at least two.")
+    if positive is not None:
+        (place,) = vocabulary.places([_plain(positive)])
+        if place < 0:
+            raise InputError(f"--positive-label {positive} is not among the data's labels ({shown}).")
+        return Vocabulary((-1, 1), vocabulary.labels[place])
+    if len(vocabulary) > MAX_CLASSES:
+        raise InputError(
+            f"the data has {len(vocabulary):,} classes, and one-vs-one SVMs take at most {MAX_CLASSES:,}. "
+            "Use --method sml, or --positive-label."
+        )
+    return vocabulary
+
+
+def _class_weights(summary: Summary, vocabulary: Vocabulary, stated: Any) -> Array:
+    if stated == "balanced":
+        return summary.total_weight / len(vocabulary) / by_label(vocabulary, summary.weights)
+    weights = np.ones(len(vocabulary))
+    for label, weight in (stated or {}).items():
+        (place,) = Vocabulary(vocabulary.labels).places([_plain(label)])
+        if place < 0:
+            shown = ", ".join(map(repr, vocabulary.labels[:10]))
+            raise InputError(f"--class-weight names {label!r}, which is not among the model's labels ({shown}).")
+        weights[place] = weight
+    return weights
+
+
+def _calibrate(
+    data: TrainingSet, kernel: Kernel, params: SvmParams, class_weights: Array, deadline: float
+) -> list[float]:
+    """Slopes from rows that further fits leave out: five folds of small data, one part of large.
+
+    The model itself is fitted on every row, so asking for probabilities changes no prediction.
+    """
+    classes, seed = len(data.counts), params.seed
+    share = min(0.2, _CALIBRATION_ROWS / data.rows, _CALIBRATION_SCORES / classes / data.rows)
+    deadline, parts = (time.monotonic() + deadline) / 2, []
+    for fold in range(5 if data.rows < 5000 else 1):
+
+        def held_out(block: Block, fold: int = fold) -> Array:
+            return uniform(block.rows, seed, "calibration") // share == fold
+
+        rest = data.without(held_out)
+        if rest is None:
+            continue
+        with progress.listening(progress.Listener()):
+            rule = _fit_rule(rest, kernel, params, deadline)[0]
+
+        def score(block: Block, rule: Rule = rule, mask: Any = held_out) -> list[tuple[Array, Array, Array]]:
+            pieces = block.take(mask(block)).pieces(rule.batch_rows)
+            return [(evidence(rule.pairs, rule.decisions(p.X)), p.labels.codes, p.row_weights) for p in pieces]
+
+        parts += data.blocks.flat_map(score).collect("Calibrating")
+    if not sum(len(part[1]) for part in parts):
+        raise InputError("there are too few rows to calibrate probabilities on. Add rows, or leave out --probability.")
+    held, labels, weights = map(np.concatenate, zip(*parts, strict=True))
+    return fit_slopes(held, labels, weights / class_weights[labels])
+
+
+def _warn_of_huge_values(rule: Rule) -> None:
+    gamma, coef0, degree = rule.kernel.polynomial
+    if rule.kernel.name == "poly" and len(rule):
+        digits = degree * math.log10(gamma * row_norms(rule.support.X, "l2").max() ** 2 + abs(coef0) + 1e-300)
+        if digits > 10:
+            warn(
+                f"the polynomial kernel's values reach 1e{digits:.0f}, so a few large rows decide the model. "
+                "Scale the features (--scale standard), or lower gamma or the degree."
+            )

@@ -18,7 +18,6 @@ from kernmill.svm.solver import WHOLE_GRAM_UP_TO, Dual, Effort, solve
 
 STEPS_PER_ROW = 2000
 _SHARED_GRAM_UP_TO = 7000
-_SHARED_GRAM_FROM_CLASSES = 12
 
 
 class Pool:
@@ -45,7 +44,7 @@ class Pool:
         unsolved = np.flatnonzero(~(self.violations() < tol))
         sizes = np.diff(self._starts)
         largest_pair = int(np.sort(sizes)[-2:].sum())
-        many_small_pairs = len(sizes) >= _SHARED_GRAM_FROM_CLASSES and largest_pair <= WHOLE_GRAM_UP_TO
+        many_small_pairs = len(sizes) > 2 and largest_pair <= WHOLE_GRAM_UP_TO
         if many_small_pairs and len(self.rows) <= _SHARED_GRAM_UP_TO:
             self._solve_on_shared_gram(unsolved, largest_pair, tol, deadline, steps_per_row)
         else:

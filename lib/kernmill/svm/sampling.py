@@ -45,18 +45,28 @@ class TrainingSet:
 
     @staticmethod
     def of(data: Partitions[Block], summary: Summary, vocabulary: Vocabulary, class_weights: Array) -> TrainingSet:
-        ordered = sorted(summary.blocks, key=lambda block: block.first_row)
-        table = np.array([by_label(vocabulary, block.classes) for block in ordered], np.int64)
-        counts = table.sum(axis=0)
-        firsts = offsets(counts)[:-1] + np.cumsum(table, axis=0) - table
-
         def classified(block: Block) -> Block:
             classes = vocabulary.classes(block.labels)
             weights = block.weights if (class_weights == 1).all() else block.row_weights * class_weights[classes]
             return Block(block.rows, block.X, Labels(tuple(range(len(vocabulary))), classes), weights)
 
-        first_rows = (block.first_row for block in ordered)
-        return TrainingSet(data.map(classified), counts, dict(zip(first_rows, firsts, strict=True)))
+        return TrainingSet._counted(data.map(classified), summary, vocabulary)
+
+    @staticmethod
+    def _counted(blocks: Partitions[Block], summary: Summary, vocabulary: Vocabulary) -> TrainingSet:
+        ordered = sorted(summary.blocks, key=lambda block: block.first_row)
+        table = np.array([by_label(vocabulary, block.classes) for block in ordered], np.int64)
+        counts = table.sum(axis=0)
+        firsts = offsets(counts)[:-1] + np.cumsum(table, axis=0) - table
+        return TrainingSet(blocks, counts, dict(zip((block.first_row for block in ordered), firsts, strict=True)))
+
+    def without(self, mask: Callable[[Block], Array]) -> TrainingSet | None:
+        """The rows outside the mask; None if they are of fewer than two classes."""
+        blocks = self.blocks.map(lambda block: block.take(~mask(block))).filter(len)
+        summary = blocks.map(Summary.of).fold(Summary.merge)
+        if summary is None or len(summary.counts) < 2:
+            return None
+        return TrainingSet._counted(blocks, summary, Vocabulary(tuple(range(len(self.counts)))))
 
     @property
     def rows(self) -> int:

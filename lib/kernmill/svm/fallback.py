@@ -1,0 +1,52 @@
+"""The best model within a budget of support vectors that the exact SVM would break."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from kernmill.core.blocks import Block
+from kernmill.core.hashing import uniform
+from kernmill.core.kernels import Kernel
+from kernmill.core.matrix import Array, positions_in
+from kernmill.core.params import SvmParams
+from kernmill.svm.kmdr import fit_kmdr, fit_smart
+from kernmill.svm.passes import content_keys
+from kernmill.svm.rule import Rule, votes
+from kernmill.svm.sampling import TrainingSet
+
+_VALIDATION_ROWS = 200_000
+
+
+def best_within_budget(
+    data: TrainingSet, kernel: Kernel, params: SvmParams, rules: dict[str, Rule], deadline: float
+) -> tuple[Rule, str]:
+    """Chooses among the given rules, scaled-C KMDR and smart sampling, on rows that are no support vectors."""
+    budget, rules = params.max_support_vectors, dict(rules)
+    size, smart_size = min(budget, 5000), min(budget, 10_000)
+    mean = replace(params, sample_size=size, samples=min(budget // size, 10), scale_C="sqrt")
+    smart = replace(
+        params, sample_size=500, samples=10, smart_size=smart_size, smart_samples=min(budget // smart_size, 3)
+    )
+    for name, fit, options in (("kmdr", fit_kmdr, mean), ("ss-kmdr", fit_smart, smart)):
+        if time.monotonic() < deadline and len(rule := fit(data, kernel, options)) <= budget:
+            rules[name] = rule
+    fitted = np.unique(np.concatenate([content_keys(rule.support) for rule in rules.values()]))
+    share, seed = _VALIDATION_ROWS / data.rows, params.seed
+
+    def errors(block: Block) -> Array:
+        block = block.take(uniform(block.rows, seed, "validation") < share)
+        block = block.take(positions_in(fitted, content_keys(block)) < 0)
+        return np.array([_error(rule, block) for rule in rules.values()])
+
+    name = list(rules)[int(data.blocks.map(errors).total(np.add, "Comparing models").argmin())]
+    return rules[name], name
+
+
+def _error(rule: Rule, rows: Block) -> float:
+    return sum(
+        piece.row_weights[votes(rule.pairs, rule.decisions(piece.X)).argmax(axis=1) != piece.labels.codes].sum()
+        for piece in rows.pieces(rule.batch_rows)
+    )
