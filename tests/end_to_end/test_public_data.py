@@ -48,3 +48,39 @@ def test_sml_reference_rows(trained, engine_flags, name, options, expected, limi
     metrics = trained(name, f"--method sml {options} --broadcast-limit {limit}", *engine_flags)["metrics"]
     for metric, value in zip(FIVE, expected, strict=True):
         assert metrics[metric] == pytest.approx(value, abs=0.01 if metric == "coverage" else 0.001), metric
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "accuracy", "objective"),
+    [("ijcnn1", "--C 10 --gamma 0.3", 98.20, 28815.687), ("a9a", "--C 1 --gamma 0.05", 85.09, 10725.851)],
+)
+def test_the_objective_of_libsvm(trained, engine_flags, name, options, accuracy, objective):
+    report = trained(name, options, *engine_flags)
+    assert report["converged"] and report["passes"] <= 8
+    assert report["dual_objective"] == pytest.approx(objective, rel=1e-5)
+    assert 100 * report["metrics"]["accuracy"] == pytest.approx(accuracy, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "accuracy", "slack"),
+    [
+        ("mnist", f"--positive-label 8 --C 10 --gamma {0.02 / 255**2}", 99.56, 0.05),
+        ("kddcup99", "--C 10 --gamma 0.5", 92.88, 0.05),
+        ("letter", "--C 10 --gamma 2", 97.88, 0.15),
+    ],
+)
+def test_the_accuracy_of_libsvm(trained, name, options, accuracy, slack):
+    assert 100 * trained(name, options)["metrics"]["accuracy"] == pytest.approx(accuracy, abs=slack)
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [("ijcnn1", 98.0), ("a9a", 84.8), ("letter", 97.3), ("mnist", 98.0), ("sector", 90.5)]
+)
+def test_accuracy_with_no_options(trained, name, least):
+    assert 100 * trained(name)["metrics"]["accuracy"] >= least
+
+
+def test_a_hard_problem_cut_short_is_no_worse_than_its_first_pass(trained):
+    reports = [trained("a9a", f"--C 100 --gamma 0.05 --max-passes {passes}") for passes in range(1, 7)]
+    first, *later = (report["metrics"]["accuracy"] for report in reports)
+    assert min(later) >= first - 0.005

@@ -15,6 +15,7 @@ from kernmill import __version__
 from kernmill.core.blocks import Block
 from kernmill.core.errors import InputError
 from kernmill.core.model import Model
+from kernmill.core.options import options_of
 from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.io.model_format import (
     FORMAT_VERSION,
@@ -46,6 +47,13 @@ class StoredModel:
     model: Model
     schema: Schema
     manifest: Manifest
+
+    def params_for(self, declaration: Any) -> dict[str, Any]:
+        """The stored parameters that a learner declares; an error if the model is the other learner's."""
+        params, entries = self.model.params, options_of(declaration)
+        if params["method"] not in entries[0].kind.placeholder.split("|"):
+            raise InputError(f"this model's method is {params['method']}, which belongs to the other estimator.")
+        return {entry.name: params[entry.name] for entry in entries if entry.name in params}
 
 
 def _digest(manifest: Manifest) -> str:

@@ -12,7 +12,7 @@ from kernmill.core.hashing import uniform
 from kernmill.core.kernels import Kernel
 from kernmill.core.matrix import Array, positions_in
 from kernmill.core.params import SvmParams
-from kernmill.svm.kmdr import fit_kmdr, fit_smart
+from kernmill.svm.kmdr import fit_smart, subsample_rules
 from kernmill.svm.passes import content_keys
 from kernmill.svm.rule import Rule, votes
 from kernmill.svm.sampling import TrainingSet
@@ -25,14 +25,17 @@ def best_within_budget(
 ) -> tuple[Rule, str]:
     """Chooses among the given rules, scaled-C KMDR and smart sampling, on rows that are no support vectors."""
     budget, rules = params.max_support_vectors, dict(rules)
-    size, smart_size = min(budget, 5000), min(budget, 10_000)
-    mean = replace(params, sample_size=size, samples=min(budget // size, 10), scale_C="sqrt")
-    smart = replace(
-        params, sample_size=500, samples=10, smart_size=smart_size, smart_samples=min(budget // smart_size, 3)
-    )
-    for name, fit, options in (("kmdr", fit_kmdr, mean), ("ss-kmdr", fit_smart, smart)):
-        if time.monotonic() < deadline and len(rule := fit(data, kernel, options)) <= budget:
-            rules[name] = rule
+    if time.monotonic() < deadline:
+        members = subsample_rules(
+            data, kernel, replace(params, sample_size=min(budget, 5000), samples=20, scale_C="sqrt")
+        )
+        if fitting := int(np.searchsorted(np.cumsum(list(map(len, members))), budget, side="right")):
+            rules["kmdr"] = Rule.mean(members[:fitting])
+    if time.monotonic() < deadline:
+        size = min(budget, 10_000)
+        smart = replace(params, sample_size=500, samples=10, smart_size=size, smart_samples=min(budget // size, 3))
+        if len(rule := fit_smart(data, kernel, smart)) <= budget:
+            rules["ss-kmdr"] = rule
     fitted = np.unique(np.concatenate([content_keys(rule.support) for rule in rules.values()]))
     share, seed = _VALIDATION_ROWS / data.rows, params.seed
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmill.core.blocks import Block
-from kernmill.core.hashing import lottery
 from kernmill.core.kernels import Kernel
 from kernmill.core.matrix import Array, row_norms
 from kernmill.core.params import SvmParams, candidates
@@ -20,6 +19,7 @@ from kernmill.svm.sampling import TrainingSet
 _SAMPLE_ROWS = 12_000
 _SAMPLE_BYTES = 32 << 20  # what the driver gathers and broadcasts, though never under 1,000 rows
 _FITTED_ROWS = 6000
+_RUNS = 4
 _COSTS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
 _TOL, _STEPS_PER_ROW = 0.02, 50
 
@@ -52,7 +52,7 @@ class _Trials:
     scalings: dict[str, Scaling]
     seconds: float
 
-    def run(self, setting: tuple[str, float]) -> Choice:
+    def run(self, setting: tuple[str, float]) -> list[Choice]:
         """Up the values of C, warm, until the loss has stopped falling."""
         (scale, gamma), params = setting, self.params
         deadline = time.monotonic() + self.seconds
@@ -60,6 +60,7 @@ class _Trials:
         kernel = Kernel(params.kernel, gamma, params.degree, params.coef0)
         costs = candidates(params.C) or [cost / _typical_value(kernel, rows) for cost in _COSTS]
         pools = [(Pool(kernel, rows.take(fitted), costs[0]), rows.take(measured)) for fitted, measured in self.folds]
+        weight = sum(measured.row_weights.sum() for _, measured in pools)
         results: list[Choice] = []
         for previous, C in zip([costs[0], *costs], costs, strict=False):
             loss, solved = 0.0, True
@@ -68,10 +69,10 @@ class _Trials:
                 solved &= pool.solve(_TOL, deadline, _STEPS_PER_ROW)
                 # A smoothed count of errors: the plain count is too noisy to tell neighbouring settings apart.
                 loss += measured.row_weights @ (1 - np.tanh(4 * pool.rule().margins(measured).min(axis=1))) / 2
-            results.append(Choice(round(loss / self.sample.row_weights.sum(), 5), C, gamma, scale))
+            results.append(Choice(round(loss / weight, 5), C, gamma, scale))
             if not params.C and (not solved or (len(results) > 3 and min(results) not in results[-2:])):
                 break
-        return min(results)
+        return results
 
 
 def _typical_value(kernel: Kernel, rows: Block) -> float:
@@ -84,15 +85,30 @@ def _mean_square(rows: Block) -> float:
     return float(np.average(row_norms(rows.X, "l2") ** 2, weights=rows.row_weights)) or 1.0
 
 
-def _folds(sample: Block, fitted_rows: int, seed: int) -> list[tuple[Array, Array]]:
-    """Stratified. A small sample is cross-validated; a large one is split once."""
-    order = np.lexsort((lottery(sample.rows, seed, "folds"), sample.labels.codes))
+def _folds(sample: Block, fitted_rows: int) -> list[tuple[Array, Array]]:
+    """A small sample is cross-validated; a large one is split once.
+
+    Each class is cut into long runs of consecutive rows. Neighbours in a file are often alike (a time series, one
+    user's records), and a random split would reward a model for memorising them.
+    """
     place = np.empty(len(sample))
-    place[order] = np.arange(len(sample)) * (math.sqrt(5) - 1) / 2 % 1  # evenly spread within every class
+    for members in (np.flatnonzero(sample.labels.codes == code) for code in np.unique(sample.labels.codes)):
+        runs = _RUNS if len(members) >= 10 * _RUNS else 1
+        place[members] = np.arange(len(members)) * runs / len(members) % 1
     share = min(0.75, fitted_rows / len(sample))
     count = 4 if len(sample) <= 3000 else 2 if len(sample) <= 6000 else 1
     masks = [(place + fold / count) % 1 < share for fold in range(count)]
     return [(mask, ~mask) for mask in masks if mask.any() and not mask.all()]
+
+
+def _simplest_best(results: list[Choice], measured_rows: int) -> Choice:
+    """Scaling must win by a standard error to be used. Then take the smallest C within half of one."""
+    lowest = min(results).loss
+    error = math.sqrt(lowest * (1 - lowest) / measured_rows)
+    unscaled = [result for result in results if result.scale == "none"]
+    results = unscaled if unscaled and min(unscaled).loss <= lowest + error else results
+    ties = [result for result in results if result.loss <= min(results).loss + error / 2]
+    return min(ties, key=lambda result: (result.C, result))
 
 
 def tune(data: TrainingSet, row_bytes: float, params: SvmParams, deadline: float) -> Choice:
@@ -103,7 +119,8 @@ def tune(data: TrainingSet, row_bytes: float, params: SvmParams, deadline: float
     names = stats.sensible_scalings() if scaling_is_open(params) else [params.scale or "none"]
     scalings = {name: Scaling.of(name, stats, centred=params.kernel != "rbf") for name in names}
     fitted_rows = min(params.subsample_rows, _FITTED_ROWS) if params.method == "kmdr" else _FITTED_ROWS
-    folds = _folds(sample, fitted_rows, params.seed)
+    folds = _folds(sample, fitted_rows)
+    measured_rows = sum(int(measured.sum()) for _, measured in folds)
     given = (1.0,) if params.kernel == "linear" else candidates(params.gamma)
 
     def gammas(name: str) -> list[float]:
@@ -116,11 +133,11 @@ def tune(data: TrainingSet, row_bytes: float, params: SvmParams, deadline: float
     for _ in range(1 if given else 4):
         waves = math.ceil(len(settings) / data.blocks.cores)
         trials = _Trials(params, sample, folds, scalings, (deadline - time.monotonic()) / waves)
-        results += data.blocks.spread(settings).map(trials.run).collect("Choosing C and gamma")
-        best, tried = min(results), {(result.scale, result.gamma) for result in results}
+        results += data.blocks.spread(settings).flat_map(trials.run).collect("Choosing C and gamma")
+        best, tried = _simplest_best(results, measured_rows), {(result.scale, result.gamma) for result in results}
         settings = [
             (best.scale, best.gamma * step) for step in (0.5, 2) if (best.scale, best.gamma * step) not in tried
         ]
         if not settings or time.monotonic() > deadline:
             break
-    return min(results)
+    return best

@@ -1,0 +1,69 @@
+"""scikit-learn's X, y and sample_weight as blocks."""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+
+from kernmill.core.blocks import BLOCK_BYTES, Block
+from kernmill.core.errors import InputError
+from kernmill.core.labels import Labels
+from kernmill.core.matrix import Array, Matrix, matrix_bytes, offsets
+from kernmill.core.partitions import LocalPartitions, Partitions
+
+
+def single_labels(y: Any) -> Labels:
+    y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+    check_classification_targets(y)
+    names, codes = np.unique(y, return_inverse=True)
+    return Labels(tuple(names.tolist()), codes.astype(np.int32))
+
+
+def is_label_sets(y: Any) -> bool:
+    """Sets or tuples of labels; lists too, unless they form a table of 0 and 1."""
+    if sparse.issparse(y) or getattr(y, "ndim", 1) != 1 or not hasattr(y, "__iter__"):
+        return False
+    first = next(iter(y), None)
+    if isinstance(first, list | np.ndarray):
+        return len(set(map(len, y))) > 1 or not set(chain.from_iterable(y)) <= {0, 1}
+    return isinstance(first, set | frozenset | tuple)
+
+
+def any_labels(y: Any) -> tuple[Labels, bool, int]:
+    """The labels, whether they are sets, and the number of columns if they came as an indicator matrix."""
+    if is_label_sets(y):
+        names, codes = np.unique(list(chain.from_iterable(y)), return_inverse=True)
+        return Labels.ragged(names.tolist(), codes, offsets(list(map(len, y)))), True, 0
+    y = y if sparse.issparse(y) else np.asarray(y)
+    if y.ndim != 2 or (y.shape[1] == 1 and not sparse.issparse(y)):
+        return single_labels(y), False, 0
+    matrix = sparse.csr_array(check_array(y, accept_sparse="csr", input_name="y"), copy=True)
+    matrix.eliminate_zeros()
+    if (matrix.data != 1).any():
+        raise InputError("a 2-D y must be an indicator matrix of 0 and 1. Pass label sets as a list of sets.")
+    return Labels.ragged(range(y.shape[1]), matrix.indices, matrix.indptr.astype(np.int64)), True, y.shape[1]
+
+
+def checked_weights(sample_weight: Any, rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (rows,) or (weights < 0).any():
+        raise InputError(f"sample_weight must hold {rows} numbers, none of them negative.")
+    return np.asarray(weights)
+
+
+def as_blocks(X: Matrix, labels: Labels, weights: Array | None) -> Partitions[Block]:
+    rows = X.shape[0]
+    if len(labels.pointers) - 1 != rows:
+        raise InputError(f"X and y have inconsistent numbers of samples: {rows} and {len(labels.pointers) - 1}.")
+    blocks = []
+    for numbers in np.array_split(np.arange(rows), min(rows, 1 + matrix_bytes(X) // BLOCK_BYTES)):
+        span = slice(numbers[0], numbers[-1] + 1)
+        blocks.append(Block(numbers, X[span], labels.take(numbers), None if weights is None else weights[span]))
+    return LocalPartitions(blocks)

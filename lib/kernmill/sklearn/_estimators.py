@@ -1,0 +1,182 @@
+"""The two learners behind scikit-learn's interface. Their parameters come from `core.params`."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+import os
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from kernmill.core.errors import InputError
+from kernmill.core.matrix import Array, Matrix, as_matrix
+from kernmill.core.model import Model, Predictions
+from kernmill.core.options import options_of
+from kernmill.core.params import SmlParams, SvmParams
+from kernmill.core.threads import use_threads
+from kernmill.io.engine import Engine
+from kernmill.io.model_store import load_model, save_model
+from kernmill.io.schema import Schema
+from kernmill.io.serving import predict_matrix
+from kernmill.sklearn._arrays import any_labels, as_blocks, checked_weights, is_label_sets, single_labels
+from kernmill.sml.fit import fit_sml
+from kernmill.svm.fit import fit_svm
+
+
+def _initialiser(declaration: type) -> Callable[..., None]:
+    """An __init__ with one keyword for each option, since scikit-learn reads parameters off the signature."""
+    defaults = {entry.name: entry.default for entry in options_of(declaration)} | {
+        "random_state": None,
+        "threads": None,
+    }
+    keywords = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()
+    ]
+    signature = inspect.Signature([inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD), *keywords])
+
+    def __init__(self: Any, **given: Any) -> None:
+        signature.bind(self, **given)
+        vars(self).update(defaults | given)
+
+    __init__.__signature__ = signature  # type: ignore[attr-defined]
+    return __init__
+
+
+class _Classifier(ClassifierMixin, BaseEstimator):
+    _declaration: ClassVar[Any]
+    _model: Model
+    threads: int | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _params(self) -> Any:
+        values = {entry.name: getattr(self, entry.name) for entry in options_of(self._declaration)}
+        if isinstance(self.random_state, numbers.Integral):
+            values["seed"] = self.random_state
+        elif self.random_state is not None:
+            values["seed"] = check_random_state(self.random_state).randint(2**31 - 1)
+        return self._declaration(**values)
+
+    def _features(self, X: Any, y: Any = "not needed", reset: bool = False) -> Matrix:
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        return as_matrix(validate_data(self, X, accept_sparse="csr", dtype=[np.float64, np.float32], reset=reset))
+
+    def _adopt(self, model: Model, y: Any = None) -> Self:
+        self._model, self.params_, self.details_ = model, model.params, model.details
+        self.classes_ = model.vocabulary.array()
+        dtype = None if y is None or model.multilabel or model.vocabulary.positive is not None else np.asarray(y).dtype
+        if dtype is not None and np.array_equal(self.classes_, self.classes_.astype(dtype)):
+            self.classes_ = self.classes_.astype(dtype)
+        return self
+
+    def _predictions(self, X: Any) -> Predictions:
+        check_is_fitted(self)
+        return predict_matrix(self._model, self._features(X), self.threads)
+
+    def _has_probabilities(self) -> bool:
+        return bool(self.probability) if self._declaration is SvmParams else self.kernel == "rbf"
+
+    def predict(self, X: Any) -> Array:
+        """One label a row; for label sets, a matrix of 0 and 1 whose columns follow `classes_`."""
+        chosen = self._predictions(X).chosen
+        return chosen.astype(np.int64) if self._model.multilabel else self.classes_[chosen]
+
+    def decision_function(self, X: Any) -> Array:
+        """For two classes one value a row, positive for the larger label; otherwise one column a label."""
+        return self._predictions(X).scores
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """One column a label. With method="sml" these are shares of the total similarity, and not calibrated."""
+        probabilities = self._predictions(X).probabilities
+        if probabilities is None:
+            raise InputError("this model was fitted without probabilities. Fit it again with probability=True.")
+        return probabilities
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy; for label sets, the share of rows whose whole set is right."""
+        check_is_fitted(self)
+        vocabulary = self._model.vocabulary
+        if self._model.multilabel and is_label_sets(y):
+            truth, unknown = vocabulary.indicator(any_labels(y)[0])
+            right = (truth.toarray() == self.predict(X)).all(axis=1) & (unknown == 0)
+            return float(np.average(right, weights=sample_weight))
+        if vocabulary.positive is not None:
+            y = self.classes_[vocabulary.classes(single_labels(y))]
+        return float(super().score(X, y, sample_weight))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Store the model as a folder that every surface of Kernmill opens."""
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", None)
+        schema = Schema(
+            self.n_features_in_, self._model.params.get("index_base", 1), None if names is None else tuple(names)
+        )
+        with use_threads(self.threads):
+            save_model(Engine().locate(os.fspath(path)), self._model, schema)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """A fitted estimator from a model folder, whichever surface trained it."""
+        engine = Engine()
+        with use_threads(None):
+            stored = load_model(engine.locate(os.fspath(path)), engine.tasks)
+        estimator = cls(**stored.params_for(cls._declaration))
+        estimator.n_features_in_ = stored.schema.features
+        if stored.schema.columns and len(stored.schema.columns) == stored.schema.features:
+            estimator.feature_names_in_ = np.array(stored.schema.columns, object)
+        return estimator._adopt(stored.model)
+
+
+class KernelSVC(_Classifier):
+    """Kernel SVMs: exact (`method="svm"`), or by mean decision rules. docs/options.md lists the parameters.
+
+    `random_state` overrides `seed`, and `threads` defaults to all cores. After `fit`, `params_` has the parameters
+    as resolved, and `details_` the number of support vectors and the certificate.
+    """
+
+    _declaration = SvmParams
+    __init__ = _initialiser(SvmParams)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        params, X = self._params(), self._features(X, y, reset=True)
+        data = as_blocks(X, single_labels(y), checked_weights(sample_weight, X.shape[0]))
+        with use_threads(self.threads):
+            return self._adopt(fit_svm(data, params), y)
+
+
+class SMLClassifier(_Classifier):
+    """Classification by sums of similarities. y is one label a row, an indicator matrix, or a list of label sets.
+
+    With method="sml", `kernel` may be a function from two matrices Z and X to their len(Z) × len(X) similarities.
+    The other parameters and the attributes are as for KernelSVC.
+    """
+
+    _declaration = SmlParams
+    __init__ = _initialiser(SmlParams)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._learn(X, y, (), sample_weight, first=True)
+
+    def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any, first: bool) -> Self:
+        params, X = self._params(), self._features(X, y, reset=first)
+        labels, multilabel, columns = any_labels(y)
+        data = as_blocks(X, labels, checked_weights(sample_weight, X.shape[0]))
+        declared = [*range(columns), *np.asarray(classes).tolist()]
+        with use_threads(self.threads):
+            return self._adopt(fit_sml(data, params, multilabel, declared), y)

@@ -1,0 +1,49 @@
+"""libsvm files as scikit-learn's X and y."""
+
+from __future__ import annotations
+
+import os
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kernmill.core.errors import InputError
+from kernmill.core.labels import Labels, Vocabulary
+from kernmill.core.matrix import stack, to_csr, widened
+from kernmill.core.threads import use_threads
+from kernmill.io.dataset import read_dataset
+from kernmill.io.engine import Engine
+from kernmill.io.schema import ReadOptions
+
+
+def read_libsvm(
+    path: str | os.PathLike[str],
+    multilabel: bool = False,
+    *,
+    n_features: int | None = None,
+    index_base: int | str = "auto",
+    threads: int | None = None,
+) -> tuple[Any, Any]:
+    """X as a float64 CSR matrix, and y as an array, or with `multilabel` as a list of sorted tuples.
+
+    `path` is a file, folder or glob. Give a test file the `n_features` and `index_base` of its training file.
+    """
+    options = ReadOptions(format="libsvm", task="multilabel" if multilabel else "single", index_base=str(index_base))
+    with use_threads(threads):
+        data = read_dataset(Engine(), os.fspath(path), options)
+        blocks = data.blocks.map(lambda block: (to_csr(block.X), block.labels)).collect()
+    if n_features is not None and n_features < data.schema.features:
+        raise InputError(f"{path} has {data.schema.features} features, more than n_features={n_features}.")
+    X = widened(stack([block[0] for block in blocks]), n_features or data.schema.features)
+    X = sparse.csr_matrix(X, dtype=np.float64)
+    labels = Labels.concatenate([block[1] for block in blocks])
+    if not labels.names:
+        return X, [()] * X.shape[0]
+    vocabulary = Vocabulary.of(labels.names)
+    if not multilabel:
+        return X, vocabulary.array()[vocabulary.classes(labels)]
+    sets = vocabulary.indicator(labels)[0]
+    names = vocabulary.array()[sets.indices].tolist()
+    return X, [tuple(names[start:end]) for start, end in pairwise(sets.indptr.tolist())]

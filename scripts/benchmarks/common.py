@@ -1,0 +1,68 @@
+"""What the benchmark scripts share: data, timing with a cap, and writing tables into the docs."""
+
+import multiprocessing
+import os
+import platform
+import re
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+from kernmill.core.threads import available_cores
+from kernmill.sklearn import read_libsvm
+
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+
+
+def data_file(folder, name, part):
+    return Path(folder, name, f"{part}.libsvm.gz")
+
+
+def load_split(folder, name, multilabel=False):
+    """X, y, Z and Z's labels, at one width."""
+    (X, y), (Z, truth) = (read_libsvm(data_file(folder, name, part), multilabel) for part in ("train", "test"))
+    for matrix in (X, Z):
+        matrix.resize(matrix.shape[0], max(X.shape[1], Z.shape[1]))
+    return X, y, Z, truth
+
+
+def timed(work):
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def capped(work, seconds):
+    """What `work` returns in a child process, or None if that is not done in time."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: theirs.send(work()))
+    child.start()
+    theirs.close()  # so that a child that fails is an error here, and not a time-out
+    try:
+        return ours.recv() if ours.poll(seconds) else None
+    finally:
+        child.kill()
+        child.join()
+
+
+def machine(*packages):
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "scikit-learn", *packages))
+    processor = model[1] if model else platform.machine()
+    return f"{processor}, {available_cores()} cores, {memory:.0f} GiB; Python {platform.python_version()}, {versions}."
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def publish(page, section, text):
+    """Print a section, and put it between its markers in the docs page."""
+    print(f"\n{text}\n", flush=True)
+    start, end = f"<!-- {section} -->\n", f"<!-- /{section} -->"
+    before, rest = page.read_text().split(start)
+    page.write_text(f"{before}{start}{text}\n{end}{rest.split(end)[1]}")

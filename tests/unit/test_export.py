@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from libsvm import svmutil
+from sklearn.datasets import make_blobs
+
+from support import label_sets, write_libsvm
+
+
+def libsvm_labels(model_file, rows):
+    return svmutil.svm_predict([0] * len(rows), rows, svmutil.svm_load_model(str(model_file)), "-q")[0]
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize(
+    "options",
+    ["", "--method kmdr --sample-size 80", "--kernel poly --degree 2 --coef0 1", "--kernel linear", "--scale maxabs"]
+    + ["--scale standard --kernel poly --coef0 1"],
+)
+def test_libsvm_gives_our_labels(cli, tmp_path, classes, options):
+    X, y = make_blobs(300, n_features=3, centers=classes, cluster_std=5, random_state=1)
+    data = write_libsvm(tmp_path / "data.svm", X, 7 - 3 * y)
+    cli("train", data, "--model", tmp_path / "m", "--C", 1, "--gamma", 0.1, *options.split())
+    ours = list(map(int, cli("predict", data, "--model", tmp_path / "m").out.split()))
+    cli("export", "--model", tmp_path / "m", "--to", "libsvm", "--output", tmp_path / "m.txt")
+    assert (tmp_path / "m.txt.range").exists() == ("--scale" in options)
+    if "--scale" in options:  # as svm-scale -r does
+        _, low, high = np.loadtxt(tmp_path / "m.txt.range", skiprows=2).T
+        X = -1 + 2 * (X - low) / (high - low)
+    assert libsvm_labels(tmp_path / "m.txt", [dict(enumerate(row, 1)) for row in X.tolist()]) == ours
+    assert len(set(ours)) == classes
+
+
+def test_what_the_format_cannot_hold_is_refused(cli, tmp_path):
+    X, sets = label_sets(40)
+    for y, options, word in [
+        (sets, "--method sml", "SVMs only"),
+        (["a", "b"] * 20, "--C 1", "integers"),
+        ([0, 1] * 20, "--C 1 --scale sqrt-idf", "not linear"),
+    ]:
+        cli("train", write_libsvm(tmp_path / "d", X, y), "--model", tmp_path / "m", "--gamma", 1, *options.split())
+        cli("export", "--model", tmp_path / "m", "--to", "libsvm", "--output", tmp_path / "x", check=False).refused(
+            word
+        )
+        assert not (tmp_path / "x").exists()
