@@ -13,8 +13,14 @@ def libsvm_labels(model_file, rows):
 @pytest.mark.parametrize("classes", [2, 5])
 @pytest.mark.parametrize(
     "options",
-    ["", "--method kmdr --sample-size 80", "--kernel poly --degree 2 --coef0 1", "--kernel linear", "--scale maxabs"]
-    + ["--scale standard --kernel poly --coef0 1"],
+    [
+        "",
+        "--method kmdr --sample-size 80",
+        "--kernel poly --degree 2 --coef0 1",
+        "--kernel linear",
+        "--scale maxabs",
+        "--scale standard --kernel poly --coef0 1",
+    ],
 )
 def test_libsvm_gives_our_labels(cli, tmp_path, classes, options):
     X, y = make_blobs(300, n_features=3, centers=classes, cluster_std=5, random_state=1)

@@ -58,6 +58,10 @@ class Labels:
         return Labels(tuple(names), codes.astype(np.int32, copy=False), None if one_each else indptr)
 
     @property
+    def rows(self) -> int:
+        return len(self.codes) if self.indptr is None else len(self.indptr) - 1
+
+    @property
     def pointers(self) -> Array:
         return np.arange(len(self.codes) + 1) if self.indptr is None else self.indptr
 
@@ -129,7 +133,7 @@ class Vocabulary:
         """Each row's one label, as a position or −1."""
         if labels.indptr is not None:
             raise InputError("this needs exactly one label a row, and some rows have none or several.")
-        return self.places(labels.names)[labels.codes]
+        return self.places(labels.names).take(labels.codes)
 
     def indicator(self, labels: Labels) -> tuple[Matrix, Array]:
         """A 0/1 CSR matrix of the known labels, and each row's number of unknown ones."""

@@ -37,9 +37,11 @@ class Summary:
     @staticmethod
     def of(block: Block) -> Summary:
         labels = block.labels
-        sizes = np.diff(labels.pointers)
+        sizes = np.ones(1, np.int64) if labels.indptr is None else np.diff(labels.indptr)
         counts = np.bincount(labels.codes, minlength=len(labels.names))
-        weights = np.bincount(labels.codes, np.repeat(block.row_weights, sizes), len(labels.names))
+        weights = counts
+        if block.weights is not None:
+            weights = np.bincount(labels.codes, np.repeat(block.weights, sizes), len(labels.names))
         seen = np.flatnonzero(counts)
         counted = Counter({labels.names[code]: int(counts[code]) for code in seen})
         return Summary(
@@ -49,7 +51,7 @@ class Summary:
             counted,
             Counter({labels.names[code]: weights[code] for code in seen}),
             set(np.flatnonzero(np.bincount(sizes)).tolist()),
-            float(block.row_weights.sum()),
+            float(len(block) if block.weights is None else block.weights.sum()),
             [BlockCount(int(block.rows[0]), len(block), dict(counted) if labels.indptr is None else {})],
         )
 

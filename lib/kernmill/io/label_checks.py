@@ -29,6 +29,8 @@ def _fault(name: Name) -> str | None:
 
 
 def _rows_with(labels: Labels, chosen_names: list[bool]) -> Array:
+    if not any(chosen_names):
+        return np.zeros(labels.rows, bool)
     entries = np.array(chosen_names, bool)[labels.codes]
     return entries if labels.indptr is None else np.diff(offsets(entries)[labels.indptr]) > 0
 

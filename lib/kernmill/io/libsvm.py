@@ -28,28 +28,25 @@ class _Scanned:
     """One text's rows, with the indices as written."""
 
     def __init__(self, text: bytes, label_weights: bool, labels_only: bool = False) -> None:
-        self.text, codes = text, np.frombuffer(text, np.uint8)
-        has_returns = b"\r" in text
-
-        def occurrences(mark: bytes) -> int:
-            return int(np.count_nonzero(codes == ord(mark))) if mark in text else 0
-
-        most_rows = occurrences(b"\n") + occurrences(b"\r")
-        most_labels, most_values = most_rows + occurrences(b","), 0 if labels_only else len(text) // 4 + 1
-        rows, weights = np.empty((7, most_rows), np.int64), np.empty(most_rows)
-        label_codes, spans = np.empty(most_labels, np.int32), np.empty((most_labels, 2), np.int64)
-        table = np.zeros(2 << most_labels.bit_length(), np.int32)
+        self.text, most_values = text, 0 if labels_only else len(text) // 4 + 1
+        flags = label_weights, labels_only, b"\r" in text
         indices, values = np.empty(most_values, np.int32), np.empty(most_values)
-        self.lines, count, distinct = scanner.scan(
-            codes, label_weights, labels_only, has_returns, rows, weights, label_codes, table, spans, indices, values
-        )
+        room, count = len(text) // 256 + 16, -1
+        while count < 0:  # guessing the number of rows and labels is faster than counting them
+            room *= 4
+            rows, weights = np.empty((7, room), np.int32), np.empty(room if label_weights else 0)
+            label_codes, spans = np.empty(room, np.int32), np.empty((room, 2), np.int64)
+            table = np.zeros(2 << room.bit_length(), np.int32)
+            self.lines, count, distinct = scanner.scan(
+                np.frombuffer(text, np.uint8), *flags, rows, weights, label_codes, table, spans, indices, values
+            )
         self.rows = rows[:, :count]
         self.weights = weights[:count].copy() if label_weights else None
         names = [text[start:end] for start, end in spans[:distinct].tolist()]
-        pointers, indptr = np.append(0, self.rows[LABELS_END]), np.append(0, self.rows[VALUES_END])
-        self.labels = Labels.ragged(names, label_codes[: pointers[-1]].copy(), pointers)
+        pointers, indptr = np.pad(self.rows[VALUES_END : LABELS_END + 1], ((0, 0), (1, 0)))[::-1]
+        self.labels = Labels.ragged(names, label_codes[: pointers[-1]].copy(), pointers.astype(np.int64))
         indices = indices[: indptr[-1]]
-        self.X = csr(values[: indptr[-1]].copy(), indices.copy(), indptr, int(indices.max(initial=-1)) + 1)
+        self.X = csr(values[: indptr[-1]].copy(), indices.copy(), indptr.copy(), int(indices.max(initial=-1)) + 1)
         self._repeated: dict[int, int] = {}
         if (self.rows[FLAGS] & scanner.UNSORTED).any():
             self._sort_indices()
@@ -153,7 +150,7 @@ class LibsvmParser:
         return label_sightings(scanned.labels, bad, sets, scanned.sighting, unlabelled, with_hint)
 
     def _unparsed(self, piece: Piece, scanned: _Scanned, base: int) -> UnparsedRows:
-        starts = np.append(scanned.rows[START], len(piece.text)).astype(np.int32)
+        starts = np.append(scanned.rows[START], np.int32(len(piece.text)))
         text = piece.text if piece.offset is None else None
         lines = scanned.rows[LINE].astype(np.int32)
         return UnparsedRows(piece.file, text, piece.offset or 0, starts, lines, self.label_weights, base)

@@ -80,7 +80,7 @@ def _number(text: Array, position: int) -> tuple[float, int]:
     return -value if negative else value, position
 
 
-@jit
+@inlined
 def _intern(text: Array, start: int, end: int, table: Array, names: Array, count: int) -> int:
     """The code of the label text[start:end], which is `count` if it is new."""
     slot = 0
@@ -115,7 +115,10 @@ def scan(
     indices: Array,
     values: Array,
 ) -> tuple[int, int, int]:
-    """Returns the numbers of lines, rows and distinct labels. A bad row is recorded with no labels and no values."""
+    """Returns the numbers of lines, rows and distinct labels. The rows are −1 if they or the labels lack room.
+
+    A bad row is recorded with no labels and no values.
+    """
     position = line = row = stored = labelled = distinct = 0
     while position < len(text):
         start = position
@@ -138,6 +141,8 @@ def scan(
             if position == token or not (weighted or follower == _COMMA or _ENDS_TOKEN[follower]):
                 verdict = BAD_LABEL
                 break
+            if labelled == len(codes):
+                return 0, -1, 0
             code = _intern(text, token, position, table, names, distinct)
             distinct += code == distinct
             codes[labelled] = code
@@ -190,11 +195,14 @@ def scan(
         if position - start > MAX_LINE_BYTES:
             is_row, verdict, token = True, LONG_LINE, start
         if is_row:
+            if row == rows.shape[1]:
+                return 0, -1, 0
             if verdict != GOOD:
                 stored, labelled, flags = first_value, first_label, 0
             rows[LINE, row], rows[START, row], rows[VERDICT, row], rows[FAULT, row] = line, start, verdict, token
             rows[VALUES_END, row], rows[LABELS_END, row], rows[FLAGS, row] = stored, labelled, flags
-            weights[row] = weight
+            if label_weights:
+                weights[row] = weight
             row += 1
         position += 1 + (_at(text, position) == _CR and _at(text, position + 1) == _LF)
         line += 1

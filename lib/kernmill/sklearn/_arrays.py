@@ -60,8 +60,8 @@ def checked_weights(sample_weight: Any, rows: int) -> Array | None:
 
 def as_blocks(X: Matrix, labels: Labels, weights: Array | None) -> Partitions[Block]:
     rows = X.shape[0]
-    if len(labels.pointers) - 1 != rows:
-        raise InputError(f"X and y have inconsistent numbers of samples: {rows} and {len(labels.pointers) - 1}.")
+    if labels.rows != rows:
+        raise InputError(f"X and y have inconsistent numbers of samples: {rows} and {labels.rows}.")
     blocks = []
     for numbers in np.array_split(np.arange(rows), min(rows, 1 + matrix_bytes(X) // BLOCK_BYTES)):
         span = slice(numbers[0], numbers[-1] + 1)

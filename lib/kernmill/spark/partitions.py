@@ -86,11 +86,16 @@ class SparkPartitions(Partitions[T]):
             groups = defaultdict(list)
             for key, value in pairs:
                 groups[key].append(value)
-            yield from groups.pop(-1, [])
-            yield from ((key, groups.pop(key)) for key in sorted(groups))
+            for key in sorted(groups):
+                if key < 0:  # a refusal, so the groups are incomplete
+                    yield groups[key][0]
+                    return
+                yield key, groups.pop(key)
 
-        keyed = self.rdd.map(lambda item: (-1, item) if isinstance(item, Refusal) else item)
-        shuffled = keyed.partitionBy(count, lambda key: max(key, 0) * count // keys)
+        def keyed(item: Any) -> list[tuple[int, Any]]:
+            return [(~task, item) for task in range(count)] if isinstance(item, Refusal) else [item]
+
+        shuffled = self.rdd.flatMap(keyed).partitionBy(count, lambda key: ~key if key < 0 else key * count // keys)
         return SparkPartitions(shuffled.mapPartitions(gather), [self])
 
     def cache(self, title: str | None = None) -> SparkPartitions[T]:

@@ -87,21 +87,24 @@ class TrainingSet:
         self, size: int, draws: Sequence[Array], work: Callable[[Block], R], title: str | None = None
     ) -> list[R]:
         """Shuffle each subsample to a task and run `work` on it there, with corrected weights."""
-        tasks = min(len(draws), 2 * self.blocks.cores)
+        tasks = min(len(draws), self.blocks.cores)
         wanted = [np.unique(np.concatenate(draws[task::tasks])) for task in range(tasks)]
+        everything = np.unique(np.concatenate(wanted))
         first_positions, corrections = self.first_positions, self.corrections(size)
 
         def route(block: Block) -> Iterator[tuple[int, tuple[Array, Block]]]:
-            classes = block.labels.codes
-            order, firsts = np.argsort(classes, kind="stable"), first_positions[int(block.rows[0])]
-            counts = np.bincount(classes, minlength=len(firsts))
-            own = np.repeat(firsts - offsets(counts)[:-1], counts) + np.arange(len(block))
-            for task, positions in enumerate(wanted):
-                places = positions_in(own, positions)
-                if (places >= 0).any():
-                    rows = order[places[places >= 0]]
-                    ascending = np.argsort(rows)
-                    yield task, (positions[places >= 0][ascending], block.take(rows[ascending]))
+            classes, firsts = block.labels.codes.astype(np.int16), first_positions[int(block.rows[0])]
+            order = np.argsort(classes, kind="stable")  # a radix sort, on so narrow a type
+            starts = np.searchsorted(classes[order], np.arange(len(firsts) + 1, dtype=np.int16))
+            spans = np.searchsorted(everything, [firsts, firsts + np.diff(starts)])
+            positions = np.concatenate([everything[first:last] for first, last in spans.T])
+            if not len(positions):
+                return
+            rows = order[positions + np.repeat(starts[:-1] - firsts, spans[1] - spans[0])]
+            drawn, positions = block.take(np.sort(rows)), positions[np.argsort(rows)]
+            for task, own in enumerate(wanted):
+                if (mask := positions_in(own, positions) >= 0).any():
+                    yield task, (positions[mask], drawn if mask.all() else drawn.take(mask))
 
         def run(group: tuple[int, list[tuple[Array, Block]]]) -> Iterator[tuple[int, R]]:
             task, pieces = group
