@@ -84,3 +84,31 @@ def test_a_hard_problem_cut_short_is_no_worse_than_its_first_pass(trained):
     reports = [trained("a9a", f"--C 100 --gamma 0.05 --max-passes {passes}") for passes in range(1, 7)]
     first, *later = (report["metrics"]["accuracy"] for report in reports)
     assert min(later) >= first - 0.005
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "least", "paper"),
+    [
+        ("yeast", "sml", 0.772, None),
+        ("image", "sml", 0.79, None),
+        ("yeast", "sml-ridge", 0.78, [0.193, 0.220, 6.082, 0.155]),
+        ("image", "sml-ridge", 0.845, [0.140, 0.252, 0.984, 0.164]),
+    ],
+)
+def test_cross_validated_precision(cli, name, method, least, paper):
+    metrics = cli("cv", public_data(f"{name}/all"), "--split", "modulo", "--method", method).report["metrics"]
+    assert metrics["average_precision"] >= least
+    assert all(metrics[metric] <= bound for metric, bound in zip(FIVE, paper or [], strict=False)), metrics
+
+
+@pytest.mark.parametrize(("method", "least"), [("sml", 0.65), ("sml-ridge", 0.70)])
+def test_mean_precision_on_yahoo(trained, method, least):
+    labels = {"arts": 26, "business": 30, "computers": 33, "education": 33, "entertainment": 21, "health": 32}
+    labels |= {"recreation": 22, "reference": 33, "science": 40, "social": 39, "society": 27}
+    reports = [trained(f"yahoo_{name}", f"--method {method} --num-labels {count}") for name, count in labels.items()]
+    assert np.mean([report["metrics"]["average_precision"] for report in reports]) >= least
+
+
+@pytest.mark.parametrize(("name", "least"), [("bibtex", 0.61), ("tmc2007-500", 0.77)])
+def test_ridge_precision_on_text(trained, name, least):
+    assert trained(name)["metrics"]["average_precision"] >= least

@@ -99,3 +99,15 @@ def test_the_exact_svm_is_the_same_on_spark(cli, on_spark, tmp_path, options):
     assert outcome.report["dual_objective"] == pytest.approx(local["dual_objective"], rel=1e-5)
     labels = [kernmill.load(tmp_path / name).predict(X) for name in ("local", "spark")]
     assert np.mean(labels[0] == labels[1]) > 0.999
+
+
+@pytest.mark.parametrize("options", ["--broadcast-limit 0", "--method sml --sketch centroid --label-set threshold"])
+def test_ridge_and_sketches_are_the_same_on_spark(cli, on_spark, tmp_path, monkeypatch, options):
+    monkeypatch.setattr("kernmill.sml.ridge.BLOCK_ROWS", 150)
+    X, sets = label_sets(400)
+    train = ("train", write_libsvm(tmp_path / "data.svm", X, sets), "--test", tmp_path / "data.svm", *options.split())
+    local = cli(*train, "--model", tmp_path / "local").report
+    report = cli(*train, "--model", tmp_path / "spark", *on_spark, "--partitions", 3).report
+    assert report["params"] == local["params"] and report["metrics"] == pytest.approx(local["metrics"], abs=1e-3)
+    scores = [kernmill.load(tmp_path / name).decision_function(X) for name in ("local", "spark")]
+    np.testing.assert_allclose(*scores, rtol=1e-3, atol=1e-2)

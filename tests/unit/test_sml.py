@@ -1,13 +1,19 @@
+import math
+from collections import Counter
+
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics.pairwise import laplacian_kernel
 
 import reference
+from kernmill.core.blocks import Block
 from kernmill.core.errors import InputError
 from kernmill.core.model import Predictions
 from kernmill.core.params import SmlParams
 from kernmill.sml.fit import fit_sml
-from support import as_sets, blocks_of, label_sets
+from support import as_sets, blocks_of, indicator, label_sets
 
 
 def fitted(X, sets, parts=3, **options):
@@ -62,3 +68,86 @@ def test_declared_labels():
     assert fitted(X, sets, gamma=1, num_labels=6).scorer()(X).scores.shape == (40, 6)
     with pytest.raises(InputError, match="--num-labels 3"):
         fitted(X, sets, gamma=1, num_labels=3)
+
+
+def test_the_majority_rule_equals_plain_loops_with_and_without_a_majority():
+    (X, sets), Z = label_sets(80), label_sets(60, seed=1)[0]
+    sums = [reference.sml_sums(z, X, sets, 4, gamma=3) for z in Z]
+    assert {max(by_size.values()) > sum(by_size.values()) / 2 for _, by_size in sums} == {True, False}
+    chosen = fitted(X, sets, gamma=3, label_set="majority").scorer()(Z).chosen
+    assert as_sets(chosen) == [reference.set_by_majority(*own) for own in sums]
+
+
+def test_the_threshold_rule_equals_plain_loops():
+    (X, sets), Z = label_sets(80), label_sets(60, seed=1)[0]
+
+    def shares(z, rows, own):
+        scores, by_size = reference.sml_sums(z, rows, own, 4, gamma=3)
+        return [score / sum(by_size.values()) for score in scores]
+
+    left_out = [shares(X[i], np.delete(X, i, 0), sets[:i] + sets[i + 1 :]) for i in range(80)]
+    line = LinearRegression().fit(left_out, list(map(reference.best_cut, left_out, sets)))
+    expected = [
+        {k for k, share in enumerate(own) if share > line.predict([own])[0]} for own in (shares(z, X, sets) for z in Z)
+    ]
+    model = fitted(X, sets, gamma=3, label_set="threshold")
+    np.testing.assert_allclose(model.rule.threshold, [*line.coef_, line.intercept_], atol=1e-4)
+    assert as_sets(model.scorer()(Z).chosen) == expected
+
+
+@pytest.mark.parametrize("options", [{"label_set": "majority"}, {"label_set": "threshold"}, {"method": "sml-ridge"}])
+def test_a_kernel_that_can_be_negative_refuses_what_needs_shares(options):
+    with pytest.raises(InputError, match="shares"):
+        fitted(*label_sets(20), kernel="linear", **options)
+
+
+def test_one_label_a_row_is_the_special_case():
+    X, Z = label_sets(60)[0], label_sets(30, seed=1)[0]
+    y = X[:, :3].argmax(axis=1)
+    expected = [np.argmax(reference.sml_sums(z, X, [{own} for own in y], 3, gamma=5)[0]) for z in Z]
+    model = fit_sml(blocks_of(X, y, 2), SmlParams(method="sml", gamma=5), multilabel=False)
+    np.testing.assert_array_equal(model.scorer()(Z).chosen, expected)
+
+
+def test_a_similarity_function_of_the_user():
+    (X, sets), Z = label_sets(60), label_sets(10, seed=1)[0]
+    scores = fitted(X, sets, kernel=laplacian_kernel, norm="none").scorer()(Z).scores
+    np.testing.assert_allclose(scores, laplacian_kernel(Z, X) @ indicator(sets, 4))
+    with pytest.raises(InputError, match="shape"):
+        fitted(X, sets, kernel=lambda Z, X: np.ones(3)).scorer()(Z)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_one_centroid_a_set_is_its_normalised_mean_weighted_by_its_size(store):
+    X, sets = label_sets(200)
+    rows = Block.concatenate(fitted(store(X), sets, gamma=1, sketch="centroid", sketch_fraction=0).rows.collect())
+    assert len(rows) == len(set(map(frozenset, sets)))
+    for first, centroid, weight in zip(rows.rows, rows.X, rows.weights, strict=True):
+        members = [reference.unit(x, "l2") for x, own in zip(X, sets, strict=True) if own == sets[first]]
+        assert weight == len(members)
+        np.testing.assert_allclose(centroid, reference.unit(np.mean(members, axis=0), "l2"), atol=1e-6)
+
+
+@pytest.mark.parametrize("fraction", [0, 0.002, 0.1])
+def test_a_set_with_most_rows_is_clustered_in_pieces_to_the_same_count(monkeypatch, fraction):
+    monkeypatch.setattr("kernmill.sml.sketch._PIECE_ROWS", 150)
+    monkeypatch.setattr("kernmill.sml.sketch._TASK_ROWS", 300)
+    X, sets = label_sets(1000)
+    sets[100:] = [{1, 2}] * 900
+    models = [fitted(X, sets, parts, gamma=1, sketch="centroid", sketch_fraction=fraction) for parts in (1, 5)]
+    whole, split = (Block.concatenate(model.rows.collect()) for model in models)
+    sizes = Counter(map(frozenset, sets)).values()
+    assert len(whole) == sum(max(1, math.ceil(round(fraction * size, 9))) for size in sizes)
+    assert whole.weights.sum() == 1000
+    np.testing.assert_allclose(whole.X, split.X, atol=1e-6)
+
+
+def test_a_uniform_sketch_keeps_its_share_from_all_over_the_data():
+    X, sets = label_sets(1000)
+    kept = [
+        Block.concatenate(
+            fitted(X, sets, parts, gamma=1, sketch="uniform", sketch_fraction=0.13, seed=seed).rows.collect()
+        ).rows
+        for parts, seed in ((1, 0), (7, 0), (1, 1))
+    ]
+    assert len(kept[0]) == 130 and np.ptp(kept[0]) > 950 and kept[0].tolist() == kept[1].tolist() != kept[2].tolist()

@@ -25,11 +25,13 @@ def open_model(run: Run) -> StoredModel:
     return stored
 
 
-def read_for(run: Run, path: str, schema: Schema, multilabel: bool, labelled: bool = True) -> Dataset:
+def read_for(
+    run: Run, path: str, schema: Schema, multilabel: bool, labelled: bool = True, may_grow: bool = False
+) -> Dataset:
     """Data read as the model's training data was."""
     with run.timed("read"):
         return read_dataset(
-            run.engine, path, replace(run.reading, read="all"), Expectation(schema, multilabel, labelled)
+            run.engine, path, replace(run.reading, read="all"), Expectation(schema, multilabel, labelled, may_grow)
         )
 
 
@@ -66,7 +68,9 @@ def evaluate(run: Run) -> None:
     enforce(requirements, run.report["metrics"])
 
 
-def write_scores(run: Run, model: Model, blocks: Partitions[Block], output: str | None, top_k: int | None) -> None:
+def write_scores(
+    run: Run, model: Model, blocks: Partitions[Block], output: str | None, top_k: int | None, in_parts: bool = True
+) -> None:
     from kernmill.io.output import print_predictions, write_predictions
     from kernmill.io.predictions import Tabulator
 
@@ -74,7 +78,7 @@ def write_scores(run: Run, model: Model, blocks: Partitions[Block], output: str 
     waves = (wave.map(tabulator.table) for wave in model.score(blocks, run.options.broadcast_limit))
     with run.timed("predict"):
         if output:
-            write_predictions(run.locate(output), waves, run.engine.writes_parts)
+            write_predictions(run.locate(output), waves, in_parts and run.engine.writes_parts)
         else:
             print_predictions(waves, "top_labels" if top_k else "prediction")
 

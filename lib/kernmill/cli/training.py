@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from kernmill.cli.console import print_facts
@@ -10,6 +11,7 @@ from kernmill.cli.run import Run
 from kernmill.cli.scoring import measure, read_for, record
 from kernmill.core.blocks import Block
 from kernmill.core.errors import InputError, warn
+from kernmill.core.labels import Name
 from kernmill.core.model import Model
 from kernmill.core.params import SvmParams
 from kernmill.core.partitions import Partitions
@@ -48,14 +50,14 @@ def _check_sampled_reading(run: Run) -> None:
     warn("--read sampled parses the features of the drawn rows only; the other rows went unchecked.")
 
 
-def fit(run: Run, data: Dataset, blocks: Partitions[Block]) -> Model:
+def fit(run: Run, data: Dataset, blocks: Partitions[Block], declared: Iterable[Name] = ()) -> Model:
     """The model that the settings ask for, on some of the data's blocks."""
     params = run.settings.learner(data.multilabel)
     with run.timed("fit"):
         if isinstance(params, SvmParams):
             model: Model = fit_svm(blocks, params)
         else:
-            model = fit_sml(blocks, params, data.multilabel, range(data.declared_labels))
+            model = fit_sml(blocks, params, data.multilabel, [*range(data.declared_labels), *declared])
     model.params |= {"task": "multilabel" if data.multilabel else "single", "index_base": data.schema.index_base}
     return model
 
@@ -69,8 +71,8 @@ def train(run: Run) -> None:
     refuse_foreign(folder)
     data = read_training(run)
     sampled = run.reading.read == "sampled"  # the width is then unknown until rows are drawn
-    schema = replace(data.schema, features=2**31) if sampled else data.schema
-    test = read_for(run, job.test, schema, data.multilabel) if job.test else None
+    schema = data.schema
+    test = read_for(run, job.test, schema, data.multilabel, may_grow=sampled) if job.test else None
     model = fit(run, data, data.blocks)
     if sampled and isinstance(model, SvmModel):
         schema = replace(schema, features=int(model.rule.support.X.shape[1]))

@@ -29,6 +29,12 @@ def uniform(keys: Array, seed: int, purpose: str, number: int = 0) -> Array:
     return (lottery(keys, seed, purpose, number) >> np.uint64(11)) / 2.0**53
 
 
+def dealt(places: Array, hands: int, seed: int, purpose: str) -> Array:
+    """A hand for each place: every turn of consecutive places goes round all the hands, from a random one."""
+    starts = lottery(places // hands, seed, purpose) % np.uint64(hands)
+    return (places + starts.astype(np.int64)) % hands
+
+
 def sum_by_row(hashes: Array, indptr: Array) -> Array:
     running = np.zeros(len(hashes) + 1, np.uint64)
     np.cumsum(hashes, out=running[1:])

@@ -65,6 +65,10 @@ class Labels:
     def pointers(self) -> Array:
         return np.arange(len(self.codes) + 1) if self.indptr is None else self.indptr
 
+    def matrix(self) -> Matrix:
+        """rows × names, in CSR."""
+        return csr(np.ones(len(self.codes)), self.codes, self.pointers, len(self.names))
+
     def take(self, rows: Array) -> Labels:
         if self.indptr is None:
             return Labels(self.names, self.codes[rows])

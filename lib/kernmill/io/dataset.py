@@ -20,6 +20,7 @@ from kernmill.io.engine import Engine
 from kernmill.io.label_checks import badly_labelled
 from kernmill.io.libsvm import LibsvmParser, UnparsedRows
 from kernmill.io.schema import ReadOptions, Schema
+from kernmill.io.storage import Entry, Location
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Expectation:
     schema: Schema | None = None
     multilabel: bool | None = None
     needs_labels: bool | None = True  # None: they must be sound, unless no row has any
+    may_grow: bool = False  # features beyond the schema's are no surprise
     may_be_empty: bool = False
 
 
@@ -49,11 +51,16 @@ TRAINING = Expectation()
 
 def read_dataset(engine: Engine, path: str, options: ReadOptions, expected: Expectation = TRAINING) -> Dataset:
     source = engine.locate(path)
-    files = source.storage.data_files(source.path)
+    return read_files(engine, source, source.storage.data_files(source.path), options, expected)
+
+
+def read_files(
+    engine: Engine, source: Location, files: list[Entry], options: ReadOptions, expected: Expectation
+) -> Dataset:
     tasks = options.partitions or engine.task_count(files)
     readers, well_spread = engine.text_pieces(source, files, tasks)
     chunks = parsed(readers, options, expected)
-    return assemble(chunks, path, options, expected, None if well_spread else tasks)
+    return assemble(chunks, source.path, options, expected, None if well_spread else tasks)
 
 
 def stated_base(options: ReadOptions, expected: Expectation) -> int | None:
@@ -63,7 +70,7 @@ def stated_base(options: ReadOptions, expected: Expectation) -> int | None:
 
 
 def parsed(readers: Partitions[Any], options: ReadOptions, expected: Expectation) -> Partitions[Chunk]:
-    width = expected.schema.features if expected.schema else None
+    width = expected.schema.features if expected.schema and not expected.may_grow else None
     parser = LibsvmParser(options.label_weights, stated_base(options, expected), width, options.read == "sampled")
     refusing = (Seen.BAD_ROW, Seen.BAD_LABEL) if expected.needs_labels is not False else (Seen.BAD_ROW,)
     refused: list[tuple[str, tuple[int, ...]]] = []  # whatever follows a sure refusal need not be read

@@ -26,6 +26,7 @@ from kernmill.io.schema import Schema
 from kernmill.io.serving import predict_matrix
 from kernmill.sklearn._arrays import any_labels, as_blocks, checked_weights, is_label_sets, single_labels
 from kernmill.sml.fit import fit_sml
+from kernmill.sml.update import updatable, update_sml
 from kernmill.svm.fit import fit_svm
 
 
@@ -173,10 +174,18 @@ class SMLClassifier(_Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         return self._learn(X, y, (), sample_weight, first=True)
 
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows, and any new labels in them. Whatever is tuned is tuned on the first call alone."""
+        return self._learn(X, y, () if classes is None else classes, sample_weight, first=not hasattr(self, "classes_"))
+
     def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any, first: bool) -> Self:
         params, X = self._params(), self._features(X, y, reset=first)
         labels, multilabel, columns = any_labels(y)
         data = as_blocks(X, labels, checked_weights(sample_weight, X.shape[0]))
         declared = [*range(columns), *np.asarray(classes).tolist()]
         with use_threads(self.threads):
-            return self._adopt(fit_sml(data, params, multilabel, declared), y)
+            if first:
+                return self._adopt(fit_sml(data, params, multilabel, declared), y)
+            if multilabel and not self._model.multilabel:
+                raise InputError("y holds label sets, and the model was fitted on one label a row.")
+            return self._adopt(update_sml(updatable(self._model), data, None, declared), y)

@@ -15,9 +15,13 @@ from kernmill.core.params import SmlParams, candidates
 from kernmill.core.partitions import Partitions
 from kernmill.core.scaling import Scaling
 from kernmill.core.summary import Summary, by_label, training_rows
+from kernmill.sml import ridge
 from kernmill.sml.model import SmlModel
-from kernmill.sml.rule import SmlRule
-from kernmill.sml.tuning import choose_gamma, learn_threshold
+from kernmill.sml.rule import Ridge, SmlRule
+from kernmill.sml.sketch import centroid_sketch, uniform_sketch
+from kernmill.sml.tuning import choose_gamma, learn_threshold, sample_rows
+
+_TUNING_ROWS, _TUNING_BYTES = 2500, 32 << 20  # what the driver gathers to tune sml-ridge on
 
 
 def fit_sml(data: Partitions[Block], params: SmlParams, multilabel: bool, declared: Iterable[Name] = ()) -> SmlModel:
@@ -29,15 +33,48 @@ def fit_sml(data: Partitions[Block], params: SmlParams, multilabel: bool, declar
     vocabulary = _vocabulary(summary, params.num_labels, declared, multilabel)
     allowed = candidates(params.gamma)
     rule = described(SmlRule(vocabulary, multilabel, Scaling(), norm, kernel, np.empty(0), np.empty(0), 0), summary)
-    rule = replace(rule, scaling=Scaling.fit(params.scale or "none", data, centred=True))
-    rows = prepared(data, rule, summary, first_row=0).cache()
+    rule = replace(rule, scaling=Scaling.fit(_scaling(data, summary, rule, params), data, centred=True))
+    numbers = range(summary.rows)
+    rows = prepared(data, rule, summary, numbers.start).cache()
+    # Leave-one-out needs real rows, so centroids take the gamma and threshold of the rows that they stand for.
+    kept = sketched(rows, summary, numbers, rule, params)
+    kept_summary = summary if kept is rows else kept.map(Summary.of).total(Summary.merge, "Sketching")
+    tuned_on, count = (kept, kept_summary.rows) if params.sketch == "uniform" else (rows, summary.rows)
     if len(allowed) > 1 or (kernel.is_rbf and not allowed):
-        rule = replace(rule, kernel=replace(kernel, gamma=choose_gamma(rows, rule, summary.rows, allowed, params.seed)))
-    if params.method == "sml" and multilabel:
-        threshold = learn_threshold(rows, rule, summary.rows, params.seed) if params.label_set == "threshold" else None
-        rule = replace(rule, label_set=params.label_set, threshold=threshold)
+        rule = replace(rule, kernel=replace(kernel, gamma=choose_gamma(tuned_on, rule, count, allowed, params.seed)))
     resolved = params.described() | {"gamma": rule.kernel.gamma, "scale": rule.scaling.name}
-    return assembled(rule, rows, summary.rows, resolved)
+    if params.method == "sml-ridge":
+        gamma, penalty = ridge.choose_ridge(rows, _tuning_sample(tuned_on, count, summary, params.seed))
+        blocks = ridge.in_random_blocks(kept, kept_summary, numbers, params.seed)
+        terms = Ridge(gamma, penalty, np.zeros(4), params.at_least_one)
+        kept, rule = ridge.fit_blocks(blocks, described(rule, kept_summary), terms, kept_summary.rows, params.seed)
+        resolved |= {"ridge_gamma": gamma, "ridge_penalty": penalty}
+    elif multilabel:
+        threshold = learn_threshold(tuned_on, rule, count, params.seed) if params.label_set == "threshold" else None
+        rule = replace(rule, label_set=params.label_set, threshold=threshold)
+    return assembled(rule, kept, summary.rows, resolved)
+
+
+def _tuning_sample(rows: Partitions[Block], count: int, summary: Summary, seed: int) -> Block:
+    size = int(np.clip(_TUNING_BYTES * summary.rows / summary.nbytes, 500, _TUNING_ROWS))
+    return sample_rows(rows, count, size, seed, "tuning")
+
+
+def _scaling(data: Partitions[Block], summary: Summary, rule: SmlRule, params: SmlParams) -> str:
+    if params.scale or params.gamma or params.method == "sml":
+        return params.scale or "none"
+    sample = _tuning_sample(data, summary.rows, summary, params.seed)
+    return ridge.choose_scaling(data, replace(sample, labels=rule.vocabulary.canonical(sample.labels)))
+
+
+def sketched(
+    rows: Partitions[Block], summary: Summary, numbers: range, rule: SmlRule, params: SmlParams
+) -> Partitions[Block]:
+    if params.sketch == "uniform":
+        return uniform_sketch(rows, numbers, params.sketch_fraction, params.seed).cache()
+    if params.sketch == "centroid":
+        return centroid_sketch(rows, summary, rule.vocabulary, params.sketch_fraction, rule.norm, params.seed).cache()
+    return rows
 
 
 def _kernel(params: SmlParams, norm: str, multilabel: bool) -> Kernel:

@@ -1,0 +1,184 @@
+"""`sml-ridge`: row weights α = (K + λI)⁻¹(Y − prior), learned in random blocks and averaged as in KMDR.
+
+A block of a share q of the rows is solved with the penalty q·λ, around its own label frequencies, and counts by
+its weight. It then has α only for the labels that it holds, so new labels leave old blocks as they are.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from kernmill.core.blocks import Block
+from kernmill.core.errors import InputError
+from kernmill.core.expansion import Sums
+from kernmill.core.hashing import dealt, uniform
+from kernmill.core.kernels import Kernel
+from kernmill.core.matrix import Array, normalised, positions_in
+from kernmill.core.metrics import average_precision
+from kernmill.core.partitions import Partitions
+from kernmill.core.scaling import ColumnStats, Scaling
+from kernmill.core.summary import Summary
+from kernmill.core.threads import stop_if_abandoned, threaded_blas
+from kernmill.core.tiles import Layout, gram
+from kernmill.sml.model import queries_per_batch, summed
+from kernmill.sml.rule import Ridge, SmlRule, sigmoid
+from kernmill.sml.tuning import query_count
+
+BLOCK_ROWS = 4000
+START_PENALTY = 0.3
+_SMALLEST_PENALTY = 1e-3  # stays clear of float32 rounding in K
+_CALIBRATION_ROWS, _CALIBRATION_SCORES = 4000, 2_000_000
+
+
+@dataclass(frozen=True)
+class _Solution:
+    """Rows × the block's labels. Leaving a row out changes its own fitted value by `left_out`."""
+
+    truth: Array
+    alpha: Array
+    residual: Array
+    left_out: Array
+
+
+def _solve(block: Block, gamma: float, penalty: float) -> _Solution:
+    stop_if_abandoned()
+    kernel, labels, weights = Kernel("rbf", gamma, unit_rows=True), block.labels, block.row_weights
+    truth = labels.matrix().toarray()
+    penalties = max(penalty, _SMALLEST_PENALTY) / weights
+    with threaded_blas():
+        matrix = gram(kernel, Layout(kernel, block.X).embed(block.X, np.float32)).astype(np.float64)
+        matrix[np.diag_indices(len(block))] += penalties
+        factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+        if failed:
+            raise InputError("a ridge block cannot be solved, because some row weights are huge. Scale them to near 1.")
+        inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+        alpha = inverse.T @ (inverse @ (truth - np.average(truth, axis=0, weights=weights)))
+    # With G = (K + λI)⁻¹, a row's residual is λ·α when fitted and α / G_ii when left out.
+    residual = alpha / np.einsum("ij,ij->j", inverse, inverse)[:, None]
+    return _Solution(truth, alpha, residual, alpha * penalties[:, None] - residual)
+
+
+def _weighted(block: Block, per_row: Array) -> Array:
+    return (per_row * block.row_weights.sum()).astype(np.float32)
+
+
+def solved(block: Block, ridge: Ridge, model_rows: int) -> Block:
+    solution = _solve(block, ridge.gamma, ridge.penalty * len(block) / model_rows)
+    return replace(block, coefficients=_weighted(block, solution.alpha))
+
+
+def in_random_blocks(rows: Partitions[Block], summary: Summary, numbers: range, seed: int) -> Partitions[Block]:
+    """The rows dealt into equal blocks, and renumbered within `numbers` so that each block is one stretch of them."""
+    count, positions = math.ceil(summary.rows / BLOCK_ROWS), summary.first_positions()
+    total = summary.rows
+
+    def deal(block: Block) -> Iterator[tuple[int, Block]]:
+        places = positions[int(block.rows[0])] + np.arange(len(block))
+        turns = places // count
+        # The last and partial turn goes to the first blocks, so that every block's size is known.
+        targets = np.where(turns < total // count, dealt(places, count, seed, "blocks"), places % count)
+        dense = targets * (total // count) + np.minimum(targets, total % count) + turns
+        renumbered = replace(block, rows=numbers.start + (dense * (len(numbers) / total)).astype(np.int64))
+        for target in np.unique(targets):
+            yield int(target), renumbered.take(targets == target)
+
+    return rows.flat_map(deal).group(count).map(lambda group: Block.concatenate(group[1]))
+
+
+def _start_gamma(sample: Block) -> float:
+    return float(f"{2 / ColumnStats.of(sample).mean_squared_distance:.3g}")
+
+
+def choose_scaling(engine: Partitions[Block], sample: Block) -> str:
+    """By leave-one-out average precision at the starting gamma and penalty."""
+    stats = ColumnStats.of(sample)
+    names = [name for name in stats.sensible_scalings() if name != "maxabs"]
+
+    def precision(name: str) -> float:
+        rows = sample.with_features(normalised(Scaling.of(name, stats, centred=True).apply(sample.X), "l2"))
+        solution = _solve(rows, _start_gamma(rows), START_PENALTY)
+        return round(average_precision(solution.truth - solution.residual, rows.labels.matrix()), 5)
+
+    return (
+        names[int(np.argmax(engine.spread(names).map(precision).collect("Choosing a scaling")))]
+        if names[1:]
+        else "none"
+    )
+
+
+def choose_ridge(engine: Partitions[Block], sample: Block) -> tuple[float, float]:
+    """Gamma and penalty, by climbing on the leave-one-out squared error in steps of 2 and 3."""
+    gamma = _start_gamma(sample)
+
+    def error(step: tuple[int, int]) -> float:
+        residual = _solve(sample, gamma * 2.0 ** step[0], START_PENALTY * 3.0 ** step[1]).residual
+        return float(f"{sample.row_weights @ (residual**2).sum(axis=1):.5g}")
+
+    best, errors = (0, 0), dict[tuple[int, int], float]()
+    while steps := [
+        step
+        for step in (best, *((best[0] + a, best[1] + b) for a, b in ((1, 0), (-1, 0), (0, 1), (0, -1))))
+        if step not in errors and abs(step[0]) <= 6 and abs(step[1]) <= 4
+    ]:
+        errors |= zip(steps, engine.spread(steps).map(error).collect("Choosing the ridge's parameters"), strict=True)
+        best = min(errors, key=errors.__getitem__)
+    return gamma * 2.0 ** best[0], START_PENALTY * 3.0 ** best[1]
+
+
+def fit_blocks(
+    blocks: Partitions[Block], rule: SmlRule, ridge: Ridge, rows: int, seed: int
+) -> tuple[Partitions[Block], SmlRule]:
+    """Solve each block as a task, then calibrate on leave-one-out scores of a sample of the rows."""
+    vocabulary = rule.vocabulary
+    wanted = query_count(rows, min(_CALIBRATION_ROWS, _CALIBRATION_SCORES // len(vocabulary) + 100), rule.outputs)
+
+    def solve(block: Block) -> tuple[Block, Block, Array]:
+        solution = _solve(block, ridge.gamma, ridge.penalty * len(block) / rows)
+        sampled = uniform(block.rows, seed, "calibration") < wanted / rows
+        corrections = np.zeros((sampled.sum(), len(vocabulary)), np.float32)
+        corrections[:, vocabulary.places(block.labels.names)] = _weighted(block, solution.left_out[sampled])
+        return replace(block, coefficients=_weighted(block, solution.alpha)), block.take(sampled), corrections
+
+    results = blocks.map(solve).cache("Solving ridge blocks")
+    blocks, samples = results.map(lambda result: result[0]), results.map(lambda result: result[1:]).collect()
+    queries, corrections = (
+        Block.concatenate([part[0] for part in samples]),
+        np.concatenate([part[1] for part in samples]),
+    )
+    rule, evidence = replace(rule, ridge=ridge), []
+    for batch in queries.pieces(queries_per_batch(rule.outputs)):
+
+        def sums_of(block: Block, batch: Block = batch, rule: SmlRule = rule) -> list[Sums]:
+            similarity, learned = rule.expansions([block])
+            return [similarity.sums(batch.X, positions_in(block.rows, batch.rows)), learned.sums(batch.X)]
+
+        sums = summed(blocks, sums_of, None if evidence else "Calibrating")
+        sums[1].values[:] += corrections[positions_in(queries.rows, batch.rows)] / rule.total_weight
+        evidence.append(np.stack(np.broadcast_arrays(*rule.evidence(sums), 1.0), axis=-1))
+    truth = vocabulary.indicator(queries.labels)[0].toarray()
+    weights = np.repeat(queries.row_weights / queries.row_weights.mean(), len(vocabulary))
+    calibration = _logistic(np.concatenate(evidence).reshape(-1, 4), truth.ravel(), weights)
+    return blocks, replace(rule, ridge=replace(ridge, calibration=calibration))
+
+
+def _logistic(features: Array, truth: Array, weights: Array) -> Array:
+    """Maximum likelihood, drawn slightly to "r above ½ means yes" so that a handful of rows cannot invert it."""
+    from scipy.optimize import minimize
+
+    anchor = np.array([8.0, 0.0, 0.0, -4.0])
+
+    def loss(numbers: Array) -> tuple[float, Array]:
+        logits = features @ numbers
+        value = weights @ (np.logaddexp(0, logits) - truth * logits) + ((numbers - anchor) ** 2).sum() / 2
+        return value, (weights * (sigmoid(logits) - truth)) @ features + numbers - anchor
+
+    def curvature(numbers: Array) -> Array:
+        chances = sigmoid(features @ numbers)
+        return (features.T * (weights * chances * (1 - chances))) @ features + np.eye(4)
+
+    return np.asarray(minimize(loss, anchor, jac=True, hess=curvature, method="trust-exact", options={"gtol": 1e-3}).x)

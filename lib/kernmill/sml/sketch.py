@@ -1,0 +1,151 @@
+"""Sketches, built in the tasks: a uniform sample, or centroids within each label set (Eq. 18-19)."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from kernmill.core.blocks import Block
+from kernmill.core.errors import InputError
+from kernmill.core.hashing import lottery, mix, sum_by_row
+from kernmill.core.labels import Vocabulary
+from kernmill.core.matrix import Array, Matrix, compact, csr, is_sparse, normalised, offsets, used_columns
+from kernmill.core.partitions import Partitions
+from kernmill.core.summary import Summary
+
+_PIECE_ROWS = 3000  # a label set with more rows is clustered in pieces, so that no task gets most of the data
+_TASK_ROWS = 20_000
+_BUCKETS = 1 << 16
+
+
+def uniform_sketch(rows: Partitions[Block], numbers: range, fraction: float, seed: int) -> Partitions[Block]:
+    """One row at random from each of ceil(fraction × rows) equal stretches."""
+    if not fraction:
+        raise InputError("--sketch uniform with --sketch-fraction 0 keeps no row. Raise the fraction.")
+    stretch = len(numbers) / _quota(fraction, len(numbers))
+
+    def keep(block: Block) -> Block:
+        places = block.rows - numbers.start
+        own = np.floor((places + 0.5) / stretch)
+        first, last = (np.ceil(edge * stretch - 0.5).astype(np.int64) for edge in (own, own + 1))
+        tickets = lottery(numbers.start + first, seed, "sketch") % (last - first).clip(min=1).astype(np.uint64)
+        return block.take(places == first + tickets.astype(np.int64))
+
+    return rows.map(keep).filter(len)
+
+
+def _quota(fraction: float, rows: int) -> int:
+    return max(1, math.ceil(round(fraction * rows, 9)))
+
+
+def _set_keys(block: Block, vocabulary: Vocabulary) -> Array:
+    places = vocabulary.places(block.labels.names)[block.labels.codes]
+    return mix(sum_by_row(mix(places.astype(np.uint64)), block.labels.pointers))
+
+
+def _large_sets(rows: Partitions[Block], vocabulary: Vocabulary) -> dict[int, int]:
+    """The sizes of the sets that need several pieces. Counting by bucket first keeps the rest off the driver."""
+
+    def buckets(block: Block) -> Array:
+        return (_set_keys(block, vocabulary) % np.uint64(_BUCKETS)).astype(np.int64)
+
+    crowded = rows.map(lambda block: np.bincount(buckets(block), minlength=_BUCKETS)).total(np.add) > _PIECE_ROWS
+    if not crowded.any():
+        return {}
+
+    def count(block: Block) -> Counter[int]:
+        keys, counts = np.unique(_set_keys(block, vocabulary)[crowded[buckets(block)]], return_counts=True)
+        return Counter(dict(zip(keys.tolist(), counts.tolist(), strict=True)))
+
+    return {key: size for key, size in rows.map(count).total(Counter.__add__).items() if size > _PIECE_ROWS}
+
+
+def centroid_sketch(
+    rows: Partitions[Block], summary: Summary, vocabulary: Vocabulary, fraction: float, norm: str, seed: int
+) -> Partitions[Block]:
+    """ceil(fraction × its rows) centroids for each label set, normalised again and weighted by what they stand for."""
+    large = _large_sets(rows, vocabulary)
+    pieces = {key: math.ceil(size / _PIECE_ROWS) for key, size in large.items()}
+    quotas = {key: _quota(fraction, size) for key, size in large.items()}
+    tasks = math.ceil(summary.rows / _TASK_ROWS)
+
+    def piece_quota(key: int, piece: int, size: int) -> int:
+        if key not in pieces:
+            return _quota(fraction, size)
+        return max(1, (piece + 1) * quotas[key] // pieces[key] - piece * quotas[key] // pieces[key])
+
+    sketch = _clustered(rows, vocabulary, pieces, piece_quota, tasks, seed)
+    if surplus := {key: quotas[key] for key in large if quotas[key] < pieces[key]}:  # each piece had to keep one
+        sketch = _clustered(sketch, vocabulary, {}, lambda key, _, size: surplus.get(key, size), tasks, seed)
+    return sketch.map(lambda block: block.with_features(normalised(block.X, norm)))
+
+
+def _clustered(
+    rows: Partitions[Block],
+    vocabulary: Vocabulary,
+    pieces: dict[int, int],
+    quota: Callable[[int, int, int], int],
+    tasks: int,
+    seed: int,
+) -> Partitions[Block]:
+    def groups_of(block: Block) -> tuple[Array, Array]:
+        keys, piece = _set_keys(block, vocabulary), np.zeros(len(block), np.uint64)
+        for key in pieces.keys() & np.unique(keys).tolist():
+            own = keys == np.uint64(key)
+            piece[own] = lottery(block.rows[own], seed, "pieces") % np.uint64(pieces[key])
+        return keys, piece
+
+    def route(block: Block) -> Iterator[tuple[int, Block]]:
+        targets = np.add(*groups_of(block)) % np.uint64(tasks)
+        yield from ((int(target), block.take(targets == target)) for target in np.unique(targets))
+
+    def cluster(task: tuple[int, list[Block]]) -> Block:
+        block = Block.concatenate(task[1])
+        keys, piece = groups_of(block)
+        _, first, group, sizes = np.unique(keys + piece, return_index=True, return_inverse=True, return_counts=True)
+        leader, order, starts = first[group], np.argsort(group, kind="stable"), offsets(sizes)
+        for number in np.flatnonzero(sizes > 1):
+            members = order[starts[number] : starts[number + 1]]
+            count = quota(int(keys[members[0]]), int(piece[members[0]]), len(members))
+            if count > 1:
+                clusters = _k_means(block.take(members), count, seed)
+                _, firsts, clusters = np.unique(clusters, return_index=True, return_inverse=True)
+                leader[members] = members[firsts][clusters]
+        return _means(block, leader)
+
+    return rows.flat_map(route).group(tasks).map(cluster)
+
+
+def _narrowed(X: Matrix) -> tuple[Matrix, Array]:
+    columns, places = used_columns(X)
+    return csr(X.data, places, X.indptr, max(len(columns), 1)), columns
+
+
+def _k_means(rows: Block, count: int, seed: int) -> Array:
+    from sklearn.cluster import KMeans
+
+    if count >= len(rows):
+        return np.arange(len(rows))
+    X = _narrowed(rows.X)[0] if is_sparse(rows.X) else rows.X
+    with threadpool_limits(1, "openmp"), warnings.catch_warnings(action="ignore"):  # copies give fewer clusters
+        return KMeans(count, n_init=1, random_state=seed % 2**32).fit(X, sample_weight=rows.weights).labels_
+
+
+def _means(block: Block, leader: Array) -> Block:
+    """One row for each cluster, numbered and labelled like its first member."""
+    leaders, cluster = np.unique(leader, return_inverse=True)
+    weights = np.bincount(cluster, block.row_weights)
+    averaging = csr(block.row_weights / weights[cluster], cluster, np.arange(len(block) + 1), len(leaders)).T.tocsr()
+    if is_sparse(block.X):
+        narrow, columns = _narrowed(block.X)
+        means = averaging @ narrow
+        means.sort_indices()
+        X = compact(csr(means.data, columns[means.indices], means.indptr, block.X.shape[1]))
+    else:
+        X = averaging @ block.X
+    return Block(block.rows[leaders], X, block.labels.take(leaders), weights)

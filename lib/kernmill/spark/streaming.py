@@ -1,0 +1,95 @@
+"""Structured Streaming's batches, handed to the calling thread one at a time."""
+
+from __future__ import annotations
+
+import queue
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from py4j.protocol import Py4JError
+from pyspark.sql import DataFrame
+
+from kernmill.core.errors import InputError
+from kernmill.io.dataset import Dataset, Expectation, read_files
+from kernmill.io.engine import Engine
+from kernmill.io.schema import ReadOptions
+from kernmill.io.storage import LocalStorage, Location
+from kernmill.spark.engine import SparkEngine
+from kernmill.spark.hadoop import literal
+
+_FILE_SCHEMA = "path string, modificationTime timestamp, length long, content binary"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`stream_id` is the checkpoint's own, and stays the same across restarts."""
+
+    stream_id: str
+    number: int
+    read: Callable[[Expectation], Dataset]
+
+
+def _uri(location: Location) -> str:
+    return ("file:" if isinstance(location.storage, LocalStorage) else "") + location.path
+
+
+def _new_files(engine: SparkEngine, folder: Location, per_batch: int | None) -> DataFrame:
+    """Spark only tracks which files are new. They are then read like any other input, with the same checks."""
+    if not ((found := folder.stat()) and found.is_folder):
+        raise InputError(f"{folder} is not a folder. A stream watches one for new files.")
+    # Spark would otherwise pass over a file that arrives with a date more than a week before the newest.
+    options = {"recursiveFileLookup": "true", "maxFileAge": "36500d"} | (
+        {"maxFilesPerTrigger": str(per_batch)} if per_batch else {}
+    )
+    reader = engine.spark.readStream.format("binaryFile").schema(_FILE_SCHEMA).options(**options)
+    return reader.load(literal(_uri(folder))).select("path")
+
+
+def batches(
+    engine: Engine,
+    source: str,
+    options: ReadOptions,
+    checkpoint: Location,
+    interval: float | None,
+    per_batch: int | None,
+) -> Generator[Batch, None, None]:
+    """A batch is committed to the checkpoint when the next is asked for. With no interval, stops at the end."""
+    assert isinstance(engine, SparkEngine)
+    arrivals: queue.Queue[tuple[int, Any]] = queue.Queue()
+    verdicts: queue.Queue[bool] = queue.Queue()
+
+    def hand_over(frame: DataFrame, number: int) -> None:
+        arrivals.put((number, sorted(row[0] for row in frame.collect())))
+        if not verdicts.get():
+            raise InterruptedError("the batch was not finished, and will come again after a restart")
+
+    def reader(paths: list[str]) -> Callable[[Expectation], Dataset]:
+        def read(expected: Expectation) -> Dataset:
+            files = [file for place in map(engine.locate, paths) for file in place.storage.data_files(place.path)]
+            return read_files(engine, folder, files, options, expected)
+
+        return read
+
+    folder = engine.locate(source)
+    writer = _new_files(engine, folder, per_batch).writeStream.foreachBatch(hand_over)
+    writer = (
+        writer.trigger(processingTime=f"{int(interval * 1000)} milliseconds")
+        if interval
+        else writer.trigger(availableNow=True)
+    )
+    query = writer.option("checkpointLocation", _uri(checkpoint)).start()
+    try:
+        while query.isActive:
+            with suppress(queue.Empty):
+                number, paths = arrivals.get(timeout=0.1)
+                yield Batch(str(query.id), number, reader(paths))
+                verdicts.put(True)
+        query.awaitTermination()  # raises what stopped it
+    finally:
+        with suppress(Py4JError, OSError):
+            if query.isActive:
+                engine.spark.sparkContext.setLogLevel("OFF")  # or Spark prints the interruption as a long trace
+            verdicts.put(False)
+            query.stop()

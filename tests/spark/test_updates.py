@@ -1,0 +1,119 @@
+import json
+import os
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import kernmill
+from kernmill.core.blocks import Block
+from kernmill.io.engine import Engine
+from kernmill.io.model_store import load_model
+from support import BIN, ROOT, clean_environment, label_sets, write_libsvm
+
+SML = ("--method", "sml", "--gamma", 4)
+
+
+@pytest.fixture
+def parts(tmp_path):
+    """B has a feature and two labels that A lacks, one of them sorting first."""
+    X, sets = label_sets(240, features=7, labels=5)
+    X[:150, 6], sets[:150] = 0, [own - {0, 4} for own in sets[:150]]
+    for name, rows in (("a", slice(150)), ("b", slice(150, None)), ("both", slice(None)), ("last", slice(140, None))):
+        write_libsvm(tmp_path / f"{name}.svm", X[rows], sets[rows])
+    return X, sets
+
+
+def model_rows(path):
+    engine = Engine()
+    return Block.concatenate(load_model(engine.locate(str(path)), engine.tasks).model.rows.collect())
+
+
+@pytest.mark.parametrize(("window", "same_as"), [((), "both"), (("--window", 100), "last")])
+def test_training_then_updating_equals_training_on_both(cli, engine_flags, tmp_path, parts, window, same_as):
+    cli("train", tmp_path / "a.svm", "--model", tmp_path / "m", *SML, "--partitions", 3, *engine_flags)
+    report = cli("update", tmp_path / "b.svm", "--model", tmp_path / "m", *window, *engine_flags).report
+    assert (report["labels"], report["features"], report["rows"], report["warnings"]) == ([0, 1, 2, 3, 4], 7, 90, [])
+    cli("train", tmp_path / f"{same_as}.svm", "--model", tmp_path / "expected", *SML)
+    updated, expected = (kernmill.load(tmp_path / name) for name in ("m", "expected"))
+    np.testing.assert_allclose(updated.decision_function(parts[0]), expected.decision_function(parts[0]), rtol=1e-4)
+    np.testing.assert_array_equal(updated.predict(parts[0]), expected.predict(parts[0]))
+
+
+@pytest.mark.parametrize("block_rows", [4000, 60])
+@pytest.mark.parametrize("sketch", ["none", "centroid"])
+def test_a_ridge_model_learns_new_labels_and_keeps_its_old_blocks(
+    cli, tmp_path, parts, monkeypatch, block_rows, sketch
+):
+    monkeypatch.setattr("kernmill.sml.ridge.BLOCK_ROWS", block_rows)
+    X, sets = parts
+    cli("train", tmp_path / "a.svm", "--model", tmp_path / "m", "--sketch", sketch, "--sketch-fraction", 0.6)
+    before = set((tmp_path / "m").glob("*/rows-*"))
+    cli("update", tmp_path / "b.svm", "--model", tmp_path / "m")
+    assert (before <= set((tmp_path / "m").glob("*/rows-*"))) == (block_rows == 60)
+    chances, has_new = (
+        kernmill.load(tmp_path / "m").predict_proba(X[150:])[:, 4],
+        np.array([4 in own for own in sets[150:]]),
+    )
+    assert chances[has_new].mean() > 3 * chances[~has_new].mean()
+    kept = cli("update", tmp_path / "b.svm", "--model", tmp_path / "m", "--window", 200).report["model_rows"]
+    assert kept == 200 if sketch == "none" else 100 < kept < 150
+
+
+def test_an_svm_cannot_be_updated(cli, tmp_path):
+    data = write_libsvm(tmp_path / "d.svm", np.eye(4), [0, 1, 0, 1])
+    cli("train", data, "--model", tmp_path / "m", "--C", 1, "--gamma", 1)
+    cli("update", data, "--model", tmp_path / "m", check=False).refused("sml-ridge")
+
+
+def stream_files(folder, count):
+    """Feature 1 numbers the rows."""
+    folder.mkdir()
+    X, sets = label_sets(20 * count)
+    X[:, 0] = np.arange(1, len(X) + 1)
+    for number in range(count):
+        rows = slice(20 * number, 20 * number + 20)
+        os.utime(write_libsvm(folder / f"{number}.svm", X[rows], sets[rows]), (1e9 + number, 1e9 + number))
+    return X
+
+
+def test_a_killed_stream_neither_loses_nor_repeats_a_row(cli, on_spark, tmp_path):
+    X = stream_files(tmp_path / "in", 6)
+    arguments = [tmp_path / "in", "--model", tmp_path / "m", "--checkpoint", tmp_path / "c", *SML, "--norm", "none"]
+    arguments += ["--files-per-batch", 1, "--once"]
+    command = map(str, [BIN / "spark-submit", "--master", "local[1]", ROOT / "jobs/stream.py", *arguments])
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(list(command), env=clean_environment(), start_new_session=True, **quiet) as job:
+        while job.poll() is None and not (tmp_path / "c/commits/1").exists():
+            time.sleep(0.01)
+        os.killpg(job.pid, signal.SIGKILL)
+    assert 40 <= len(model_rows(tmp_path / "m")) < 120
+    # As if it had died between storing the model and committing the batch, so that Spark offers that batch again.
+    last = max(int(path.name) for path in (tmp_path / "c/commits").glob("[0-9]"))
+    if not (tmp_path / f"c/offsets/{last + 1}").exists():
+        for path in (tmp_path / "c/commits").glob(f"*{last}*"):
+            path.unlink()
+    cli("stream", *arguments, *on_spark)
+    assert sorted(model_rows(tmp_path / "m").X[:, 0]) == X[:, 0].tolist()
+    for path in (tmp_path / "c/commits").glob("*5*"):
+        path.unlink()
+    report = cli("stream", *arguments, *on_spark).report
+    assert (report["batches"], report["rows"], len(model_rows(tmp_path / "m"))) == (1, 0, 120)
+
+
+def test_a_stream_is_scored_and_a_bad_file_waits_for_its_mending(cli, on_spark, spark, tmp_path):
+    X = stream_files(tmp_path / "in [1]", 2)
+    cli("train", tmp_path / "in [1]", "--model", tmp_path / "m", *SML)
+    good = (tmp_path / "in [1]/1.svm").read_text()
+    (tmp_path / "in [1]/1.svm").write_text(good + "1 1:x\n")
+    command = ["stream", tmp_path / "in [1]", "--model", tmp_path / "m", "--checkpoint", tmp_path / "c", "--once"]
+    command += ["--output", tmp_path / "out", "--files-per-batch", 1, *on_spark]
+    cli(*command, check=False).refused("1.svm:21")
+    (tmp_path / "in [1]/1.svm").write_text(good)
+    cli(*command)
+    scores = pq.read_table(tmp_path / "out")["scores"].to_pylist()
+    np.testing.assert_allclose(scores, kernmill.load(tmp_path / "m").decision_function(X), rtol=1e-4)
+    assert "streams" not in json.loads((tmp_path / "m/manifest.json").read_text())

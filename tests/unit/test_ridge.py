@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics import label_ranking_average_precision_score, log_loss
+from sklearn.preprocessing import normalize
+
+from kernmill.core.blocks import Block
+from kernmill.core.params import SmlParams
+from kernmill.sml import ridge
+from kernmill.sml.fit import fit_sml
+from support import blocks_of, indicator, label_sets, labels_of
+
+
+def fitted(X, sets, parts=3, weights=None, **options):
+    return fit_sml(blocks_of(X, sets, parts, weights), SmlParams(**options), multilabel=True)
+
+
+def kernel_ridge(X, Y, Z, gamma, penalty, weights=None):
+    prior = np.average(Y, axis=0, weights=weights)
+    return prior + KernelRidge(alpha=penalty, kernel="rbf", gamma=gamma).fit(X, Y - prior, weights).predict(Z)
+
+
+def fitted_values(model, Z):
+    rule = model.rule
+    return rule.evidence([part.sums(rule.prepare(Z)) for part in rule.expansions(model.rows.collect())])[0]
+
+
+@pytest.mark.parametrize("block_rows", [4000, 70])
+def test_the_weights_are_the_mean_of_kernel_ridge_on_each_block(monkeypatch, block_rows):
+    monkeypatch.setattr(ridge, "BLOCK_ROWS", block_rows)
+    (X, sets), Z = label_sets(200), label_sets(30, seed=1)[0]
+    model = fitted(X, sets, weights=np.random.default_rng(0).uniform(0.5, 2, 200), scale="none")
+    blocks, terms = model.rows.collect(), model.rule.ridge
+    assert sorted(map(len, blocks)) == ([200] if block_rows > 200 else [66, 67, 67])
+    assert np.concatenate([block.rows for block in blocks]).tolist() == list(range(200))
+    members = [
+        kernel_ridge(
+            b.X, b.labels.matrix().toarray(), normalize(Z), terms.gamma, terms.penalty * len(b) / 200, b.weights
+        )
+        for b in blocks
+    ]
+    expected = np.average(members, axis=0, weights=[block.weights.sum() for block in blocks])
+    np.testing.assert_allclose(fitted_values(model, Z), expected, atol=2e-4)
+
+
+def test_the_closed_form_equals_leaving_each_row_out():
+    X, sets = label_sets(40)
+    X, Y = normalize(X), indicator(sets, 4)
+    solution = ridge._solve(Block(np.arange(40), X, labels_of(sets)), 1.5, 0.3)
+    peer, centred = KernelRidge(alpha=0.3, kernel="rbf", gamma=1.5), Y - Y.mean(axis=0)
+    left_out = np.array([peer.fit(np.delete(X, i, 0), np.delete(centred, i, 0)).predict(X[[i]])[0] for i in range(40)])
+    np.testing.assert_allclose(solution.residual, centred - left_out, atol=1e-4)
+    np.testing.assert_allclose(solution.left_out, left_out - peer.fit(X, centred).predict(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("block_rows", [4000, 200])
+def test_probabilities_are_calibrated_and_rank_no_worse_than_plain_sml(monkeypatch, block_rows):
+    monkeypatch.setattr(ridge, "BLOCK_ROWS", block_rows)
+    (X, sets), (Z, truth) = label_sets(600, features=20), label_sets(2000, features=20, seed=1)
+    truth, predictions = indicator(truth, 4), fitted(X, sets).scorer()(Z)
+    chances, plain = predictions.probabilities, fitted(X, sets, method="sml").scorer()(Z)
+    assert (predictions.chosen == (chances >= 0.5)).all() and log_loss(truth.ravel(), chances.ravel()) < 0.25
+    assert abs(np.maximum(chances, 1 - chances).mean() - np.mean(predictions.chosen == truth)) < 0.02
+    assert label_ranking_average_precision_score(truth, chances) > label_ranking_average_precision_score(
+        truth, plain.scores
+    )
+
+
+def test_at_least_one():
+    X, sets = label_sets(200)
+    free, forced = (fitted(X, sets, gamma=4, at_least_one=on).scorer()(X) for on in (False, True))
+    empty = ~free.chosen.any(axis=1)
+    assert empty.any() and (forced.chosen[~empty] == free.chosen[~empty]).all()
+    assert (forced.chosen[empty] == np.eye(4, dtype=bool)[free.scores[empty].argmax(axis=1)]).all()
+
+
+def test_features_in_different_units_get_scaled():
+    X, sets = label_sets(300)
+    assert fitted(X * [1, 1e3, 1e-3, 1, 50, 1] + 100, sets).params["scale"] == "standard"
