@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import kernmill
 from kernmill.core.blocks import Block
@@ -58,7 +59,7 @@ def test_a_ridge_model_learns_new_labels_and_keeps_its_old_blocks(
         kernmill.load(tmp_path / "m").predict_proba(X[150:])[:, 4],
         np.array([4 in own for own in sets[150:]]),
     )
-    assert chances[has_new].mean() > 3 * chances[~has_new].mean()
+    assert roc_auc_score(has_new, chances) > 0.95
     kept = cli("update", tmp_path / "b.svm", "--model", tmp_path / "m", "--window", 200).report["model_rows"]
     assert kept == 200 if sketch == "none" else 100 < kept < 150
 

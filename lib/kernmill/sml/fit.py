@@ -38,7 +38,7 @@ def fit_sml(data: Partitions[Block], params: SmlParams, multilabel: bool, declar
     rows = prepared(data, rule, summary, numbers.start).cache()
     # Leave-one-out needs real rows, so centroids take the gamma and threshold of the rows that they stand for.
     kept = sketched(rows, summary, numbers, rule, params)
-    kept_summary = summary if kept is rows else kept.map(Summary.of).total(Summary.merge, "Sketching")
+    kept_summary = kept.map(Summary.of).total(Summary.merge)
     tuned_on, count = (kept, kept_summary.rows) if params.sketch == "uniform" else (rows, summary.rows)
     if len(allowed) > 1 or (kernel.is_rbf and not allowed):
         rule = replace(rule, kernel=replace(kernel, gamma=choose_gamma(tuned_on, rule, count, allowed, params.seed)))
@@ -52,7 +52,7 @@ def fit_sml(data: Partitions[Block], params: SmlParams, multilabel: bool, declar
     elif multilabel:
         threshold = learn_threshold(tuned_on, rule, count, params.seed) if params.label_set == "threshold" else None
         rule = replace(rule, label_set=params.label_set, threshold=threshold)
-    return assembled(rule, kept, summary.rows, resolved)
+    return assembled(rule, kept, summary.rows, resolved, kept_summary if rule.ridge is None else None)
 
 
 def _tuning_sample(rows: Partitions[Block], count: int, summary: Summary, seed: int) -> Block:
@@ -71,9 +71,11 @@ def sketched(
     rows: Partitions[Block], summary: Summary, numbers: range, rule: SmlRule, params: SmlParams
 ) -> Partitions[Block]:
     if params.sketch == "uniform":
-        return uniform_sketch(rows, numbers, params.sketch_fraction, params.seed).cache()
+        return uniform_sketch(rows, numbers, params.sketch_fraction, params.seed).cache("Sketching")
     if params.sketch == "centroid":
-        return centroid_sketch(rows, summary, rule.vocabulary, params.sketch_fraction, rule.norm, params.seed).cache()
+        return centroid_sketch(rows, summary, rule.vocabulary, params.sketch_fraction, rule.norm, params.seed).cache(
+            "Sketching"
+        )
     return rows
 
 
@@ -126,6 +128,8 @@ def prepared(data: Partitions[Block], rule: SmlRule, summary: Summary, first_row
     return data.map(prepare)
 
 
-def assembled(rule: SmlRule, rows: Partitions[Block], rows_seen: int, params: dict[str, object]) -> SmlModel:
-    summary = rows.map(Summary.of).total(Summary.merge)
+def assembled(
+    rule: SmlRule, rows: Partitions[Block], rows_seen: int, params: dict[str, object], summary: Summary | None = None
+) -> SmlModel:
+    summary = summary or rows.map(Summary.of).total(Summary.merge)
     return SmlModel(described(rule, summary), rows, summary.nbytes, rows_seen, params, {"model_rows": summary.rows})

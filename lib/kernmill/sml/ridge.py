@@ -170,15 +170,20 @@ def _logistic(features: Array, truth: Array, weights: Array) -> Array:
     """Maximum likelihood, drawn slightly to "r above ½ means yes" so that a handful of rows cannot invert it."""
     from scipy.optimize import minimize
 
-    anchor = np.array([8.0, 0.0, 0.0, -4.0])
+    anchor, pull = np.array([8.0, 0.0, 0.0, -4.0]), 0.02
 
     def loss(numbers: Array) -> tuple[float, Array]:
         logits = features @ numbers
-        value = weights @ (np.logaddexp(0, logits) - truth * logits) + ((numbers - anchor) ** 2).sum() / 2
-        return value, (weights * (sigmoid(logits) - truth)) @ features + numbers - anchor
+        value = weights @ (np.logaddexp(0, logits) - truth * logits) + pull * ((numbers - anchor) ** 2).sum() / 2
+        return value, (weights * (sigmoid(logits) - truth)) @ features + pull * (numbers - anchor)
 
     def curvature(numbers: Array) -> Array:
         chances = sigmoid(features @ numbers)
-        return (features.T * (weights * chances * (1 - chances))) @ features + np.eye(4)
+        return (features.T * (weights * chances * (1 - chances))) @ features + pull * np.eye(4)
 
-    return np.asarray(minimize(loss, anchor, jac=True, hess=curvature, method="trust-exact", options={"gtol": 1e-3}).x)
+    numbers = np.asarray(
+        minimize(loss, anchor, jac=True, hess=curvature, method="trust-exact", options={"gtol": 1e-3}).x
+    )
+    if numbers[1] < 0 and features[:, 1].any():  # more similarity must never count against a label
+        return _logistic(features * [1, 0, 1, 1], truth, weights)
+    return numbers
