@@ -13,8 +13,9 @@ from kernmill.core.blocks import Block
 from kernmill.core.labels import Vocabulary
 from kernmill.core.matrix import is_sparse, nonzeros
 from kernmill.core.summary import Summary, by_label
-from kernmill.io.dataset import Expectation, read_dataset
 from kernmill.io.model_store import MANIFEST, VERSIONS, load_model
+from kernmill.io.reading import read_dataset
+from kernmill.io.schema import Expectation
 
 
 def inspect(run: Run) -> None:

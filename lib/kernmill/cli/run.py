@@ -30,11 +30,11 @@ def under_spark_submit() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
-def _json_ready(value: Any) -> Any:
+def json_ready(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key): _json_ready(item) for key, item in value.items()}
+        return {str(key): json_ready(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_json_ready(item) for item in value]
+        return [json_ready(item) for item in value]
     value = value.tolist() if hasattr(value, "tolist") else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
@@ -78,11 +78,13 @@ class Run:
         """Refuse, before any work, outputs that would overwrite an input or each other."""
         from kernmill.io.safe_writes import refuse_overlap
 
-        taken = [self.locate(path) for path in (*inputs, self.options.config) if path]
+        if self.reading.format == "table":
+            inputs = [path for path in inputs if path not in (self.job.data, self.job.test)]
+        taken = [self.locate(path) for path in inputs if path]
         written = [self.locate(path) for path in outputs if path]
         reports, self.report_paths = self.report_paths, []
         for path in reports:
-            refuse_overlap(self._report_location(path), taken + written)
+            refuse_overlap(self.report_location(path), taken + written)
             self.report_paths.append(path)
         for position, output in enumerate(written):
             refuse_overlap(output, taken + written[:position])
@@ -104,7 +106,7 @@ class Run:
             self.report["warnings"].append(message)
             print(f"warning: {message}", file=sys.stderr, flush=True)
 
-    def _report_location(self, path: str) -> Location:
+    def report_location(self, path: str) -> Location:
         """A report's path with no scheme is the driver's own, where a scheduler looks for it."""
         from kernmill.io.engine import Engine
         from kernmill.io.storage import is_remote
@@ -116,6 +118,11 @@ class Run:
         for path in self.report_paths:
             from kernmill.io.safe_writes import replace_file
 
-            report = _json_ready(self.report)
-            text = json.dumps(report, indent=1, ensure_ascii=False) + "\n"
-            replace_file(self._report_location(path), text.encode(errors="replace"))
+            report = json_ready(self.report)
+            if path.endswith(".html"):
+                from kernmill.cli.html_report import page
+
+                text = page(report, self.figures)
+            else:
+                text = json.dumps(report, indent=1, ensure_ascii=False) + "\n"
+            replace_file(self.report_location(path), text.encode(errors="replace"))

@@ -12,9 +12,10 @@ from kernmill.core.errors import InputError, warn
 from kernmill.core.metrics import Evaluation
 from kernmill.core.model import Model
 from kernmill.core.partitions import Partitions
-from kernmill.io.dataset import Dataset, Expectation, read_dataset
+from kernmill.io.dataset import Dataset
 from kernmill.io.model_store import StoredModel, load_model
-from kernmill.io.schema import Schema
+from kernmill.io.reading import read_dataset
+from kernmill.io.schema import Expectation, Schema
 
 
 def open_model(run: Run) -> StoredModel:

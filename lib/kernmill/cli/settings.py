@@ -96,6 +96,14 @@ COMMANDS = {
     ),
     "inspect": Command("inspecting:inspect", "Describe a data set or a model.", "data!"),
     "export": Command("exporting:export", "Write an SVM in LIBSVM's format.", "model! to! output!", None, reads=False),
+    "pipeline": Command(
+        "pipeline:pipeline",
+        "Split, train, gate, publish and score, as one TOML file says.",
+        "data! model! run_id date",
+        None,
+        learns=True,
+    ),
+    "rollback": Command("pipeline:rollback", "Make an earlier published version live.", "model! to", None, reads=False),
     "demo": Command("demo:demo", "Train and evaluate both learners on local Spark.", "output", None, reads=False),
 }
 OPTIONS = {

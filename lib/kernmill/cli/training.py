@@ -15,8 +15,9 @@ from kernmill.core.labels import Name
 from kernmill.core.model import Model
 from kernmill.core.params import SvmParams
 from kernmill.core.partitions import Partitions
-from kernmill.io.dataset import Dataset, read_dataset
+from kernmill.io.dataset import Dataset
 from kernmill.io.model_store import refuse_foreign, save_model
+from kernmill.io.reading import read_dataset
 from kernmill.sml.fit import fit_sml
 from kernmill.svm.fit import fit_svm
 from kernmill.svm.model import SvmModel

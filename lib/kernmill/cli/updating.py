@@ -13,8 +13,10 @@ from kernmill.cli.training import fit, headline
 from kernmill.core import progress
 from kernmill.core.errors import InputError
 from kernmill.core.params import SML_METHODS
-from kernmill.io.dataset import Dataset, Expectation, read_dataset
+from kernmill.io.dataset import Dataset
 from kernmill.io.model_store import MANIFEST, ConcurrentChange, live_manifest, refuse_foreign, save_model
+from kernmill.io.reading import read_dataset
+from kernmill.io.schema import Expectation
 from kernmill.sml.update import updatable, update_sml
 
 Read = Callable[[Expectation], Dataset]

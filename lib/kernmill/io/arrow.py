@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kernmill.core.matrix import Array, offsets
+from kernmill.core.hashing import mix, sum_by_row
+from kernmill.core.matrix import Array, offsets, owners
 
 
 def arrow_array(values: Array) -> Any:
@@ -59,3 +60,12 @@ def parquet_table(content: bytes) -> Any:
     import pyarrow.parquet as pq
 
     return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+
+
+def text_hashes(column: Any) -> Array:
+    """64 bits of each value's text, so that 7 and "7" are the same id."""
+    text = column.cast(pa.large_string()).fill_null("")
+    bounds = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1, text.offset * 8)
+    indptr, codes = bounds - bounds[0], np.frombuffer(text.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
+    places = np.arange(len(codes)) - indptr[owners(indptr)]
+    return sum_by_row(mix((places * 256 + codes).astype(np.uint64)), indptr)

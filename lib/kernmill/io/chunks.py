@@ -48,6 +48,7 @@ class Chunk:
     block: Block | None = None
     seen: dict[Seen, Sighting] = field(default_factory=dict)
     header: tuple[int, int, int] | None = None  # rows, features and labels, as an Extreme Classification file states
+    array_lengths: dict[int, int] = field(default_factory=dict)  # of dense feature arrays, with the first line of each
     unit: str = ":"  # between the file and the line in a message
 
     @staticmethod

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -16,11 +15,9 @@ from kernmill.core.matrix import csr, to_csr
 from kernmill.core.partitions import Partitions
 from kernmill.io.chunks import PLACES_SHOWN, Chunk, Seen
 from kernmill.io.diagnosis import TABLE_HINT
-from kernmill.io.engine import Engine
 from kernmill.io.label_checks import badly_labelled
-from kernmill.io.libsvm import LibsvmParser, UnparsedRows
-from kernmill.io.schema import ReadOptions, Schema
-from kernmill.io.storage import Entry, Location
+from kernmill.io.libsvm import UnparsedRows
+from kernmill.io.schema import Expectation, ReadOptions, Schema
 
 
 @dataclass(frozen=True)
@@ -33,58 +30,6 @@ class Dataset:
     multilabel: bool
     declared_labels: int = 0
     bad_rows: int = 0
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """What a model, or the caller, has already settled about the data."""
-
-    schema: Schema | None = None
-    multilabel: bool | None = None
-    needs_labels: bool | None = True  # None: they must be sound, unless no row has any
-    may_grow: bool = False  # features beyond the schema's are no surprise
-    may_be_empty: bool = False
-
-
-TRAINING = Expectation()
-
-
-def read_dataset(engine: Engine, path: str, options: ReadOptions, expected: Expectation = TRAINING) -> Dataset:
-    source = engine.locate(path)
-    return read_files(engine, source, source.storage.data_files(source.path), options, expected)
-
-
-def read_files(
-    engine: Engine, source: Location, files: list[Entry], options: ReadOptions, expected: Expectation
-) -> Dataset:
-    tasks = options.partitions or engine.task_count(files)
-    readers, well_spread = engine.text_pieces(source, files, tasks)
-    chunks = parsed(readers, options, expected)
-    return assemble(chunks, source.path, options, expected, None if well_spread else tasks)
-
-
-def stated_base(options: ReadOptions, expected: Expectation) -> int | None:
-    if options.index_base != "auto":
-        return int(options.index_base)
-    return expected.schema.index_base if expected.schema else 1 if options.read == "sampled" else None
-
-
-def parsed(readers: Partitions[Any], options: ReadOptions, expected: Expectation) -> Partitions[Chunk]:
-    width = expected.schema.features if expected.schema and not expected.may_grow else None
-    parser = LibsvmParser(options.label_weights, stated_base(options, expected), width, options.read == "sampled")
-    refusing = (Seen.BAD_ROW, Seen.BAD_LABEL) if expected.needs_labels is not False else (Seen.BAD_ROW,)
-    refused: list[tuple[str, tuple[int, ...]]] = []  # whatever follows a sure refusal need not be read
-
-    def parse(reader: Any) -> Iterator[Chunk]:
-        if any(place < reader.place for place in refused):
-            return
-        for chunk in map(parser.parse, reader.pieces()):
-            yield chunk
-            if chunk.count(Seen.FATAL) or sum(map(chunk.count, refusing)) > options.max_bad_rows:
-                refused.append((chunk.file, chunk.order))
-                return
-
-    return readers.flat_map(parse)
 
 
 class _Survey:
@@ -108,8 +53,12 @@ class _Survey:
         for chunk in self.chunks:
             found = [place for kind in kinds if kind in chunk.seen for place in chunk.seen[kind].places]
             for line, message in sorted(found, key=lambda place: place[0] or 0):
-                first_line = self.firsts[chunk.file, chunk.order][1]
-                yield chunk.file if line is None else f"{chunk.file}{chunk.unit}{first_line + line}", message
+                yield self.place(chunk, line), message
+
+    def place(self, chunk: Chunk, line: int | None) -> str:
+        return (
+            chunk.file if line is None else f"{chunk.file}{chunk.unit}{self.firsts[chunk.file, chunk.order][1] + line}"
+        )
 
     def refuse(self, *kinds: Seen, remark: str = "") -> None:
         for place, message in self.places(*kinds):
@@ -123,7 +72,7 @@ def assemble(
     chunks = chunks.cache("Reading")
     survey = _Survey(chunks.map(Chunk.outline).collect())
     headers = {chunk.file: chunk.header for chunk in survey.chunks if chunk.header}
-    multilabel = expected.multilabel if options.task == "auto" or expected.schema else options.task == "multilabel"
+    multilabel = expected.task(options)
     if multilabel is None:
         multilabel = bool(headers or survey.count(Seen.LABEL_SET))
     if expected.needs_labels is None:
@@ -132,7 +81,7 @@ def assemble(
     bad_rows = _check_rows(survey, options, expected, multilabel)
     if not survey.rows and not expected.may_be_empty:
         raise InputError(f"{name}: the input is empty; it has no data rows. Check the path, and the job that wrote it.")
-    base = stated_base(options, expected)
+    base = expected.index_base(options)
     if base is None:
         base = int(not headers and not survey.count(Seen.INDEX_ZERO))
     elif base == 1:
@@ -141,6 +90,7 @@ def assemble(
     if not (width or expected.schema or options.read == "sampled" or expected.may_be_empty):
         raise InputError(f"{name}: no row has a feature. Write features as index:value.{TABLE_HINT}")
     _check_headers(survey, headers)
+    _check_array_lengths(survey)
     _warn_of_oddities(survey, expected)
     blocks = _numbered(chunks, survey, base, bool(bad_rows and expected.needs_labels), multilabel)
     if respread and survey.rows:
@@ -175,6 +125,20 @@ def _check_headers(survey: _Survey, headers: dict[str, tuple[int, int, int]]) ->
             raise InputError(
                 f"{file}:1: the header declares {rows:,} rows, but the file has {survey.rows_in[file]:,}. "
                 "It may be truncated; otherwise correct or remove the header."
+            )
+
+
+def _check_array_lengths(survey: _Survey) -> None:
+    lengths = [
+        (chunk, line, length)
+        for chunk in survey.chunks
+        for length, line in sorted(chunk.array_lengths.items(), key=lambda item: item[1])
+    ]
+    for chunk, line, length in lengths:
+        if length != lengths[0][2]:
+            raise InputError(
+                f"{survey.place(chunk, line)}: the feature array has {length} values, "
+                f"and the first row's {lengths[0][2]}. Give every row the same features."
             )
 
 

@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from kernmill.core.blocks import BLOCK_BYTES
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import LocalPartitions, Partitions
+from kernmill.io.chunks import Chunk
+from kernmill.io.schema import ReadOptions
 from kernmill.io.storage import Entry, LocalStorage, Location, is_remote, local_path
 from kernmill.io.text import splits_of
 
+if TYPE_CHECKING:
+    from kernmill.io.table_chunks import TableConverter
+
 PARTITION_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns that are yet to be read. `respread` is a number of tasks, if the chunks need a shuffle."""
+
+    place: str
+    names: list[str]
+    chunks: Callable[[TableConverter], Partitions[Chunk]]
+    is_text: bool = False
+    respread: int | None = None
 
 
 class Engine:
@@ -37,3 +55,19 @@ class Engine:
         splits = [split for file in files for split in splits_of(file.path, file.size, split_bytes)]
         streams = sum(split.end is None for split in splits)
         return self.tasks.spread(splits, tasks), not streams or streams >= tasks
+
+    def table_files(
+        self, source: Location, files: list[Entry], is_csv: bool, options: ReadOptions, tasks: int
+    ) -> Table:
+        from kernmill.io.table_files import TableFile
+
+        parts = [part for file in files for part in TableFile.shares_of(file.path, file.size or 0, is_csv, options)]
+
+        def chunks(converter: TableConverter) -> Partitions[Chunk]:
+            return self.tasks.spread(parts, tasks).flat_map(lambda part: part.chunks(converter))
+
+        place = files[0].path + ":1" * is_csv
+        return Table(place, parts[0].column_names(), chunks, is_csv, tasks if len(parts) < tasks else None)
+
+    def catalog_table(self, name: str) -> Table:
+        raise InputError(f"the table {name} needs Spark's catalog. Use --master or spark-submit.")

@@ -32,7 +32,8 @@ from kernmill.io.schema import Schema
 from kernmill.io.storage import Location
 
 Manifest = dict[str, Any]
-MANIFEST, VERSIONS, _FORMAT = "manifest.json", "versions", "kernmill-model"
+MANIFEST, VERSIONS, RUNS, SPARK_METADATA = "manifest.json", "versions", "runs", "metadata"
+_FORMAT = "kernmill-model"
 _DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 _FILE_NAME = re.compile(_DATA_FOLDER.pattern + r"/[\w-]+\.parquet")
 _REMEDY = "Restore it from a copy, or train it again."
@@ -147,7 +148,7 @@ def refuse_foreign(folder: Location) -> None:
         ours.append(MANIFEST)
     for name in names:
         harmless = name == ".DS_Store" or (name.startswith(".") and name.endswith(".crc"))
-        if name not in ours and not harmless and not (name == VERSIONS and ours):
+        if name not in ours and not harmless and not (name in (VERSIONS, RUNS, SPARK_METADATA) and ours):
             raise InputError(
                 f"{folder} holds {name}, which is no part of a Kernmill model. Choose another --model path."
             )
@@ -223,11 +224,19 @@ def committing(folder: Location) -> Iterator[None]:
                     (folder / entry.name).remove()
 
 
+def require_unchanged(folder: Location, live: Manifest, base: Manifest) -> None:
+    if live.get("id") != base.get("id"):
+        raise ConcurrentChange(f"another writer changed {folder} meanwhile, so nothing was written. Run again.")
+
+
 def save_model(
     folder: Location, model: Model, schema: Schema, base: Manifest | None = None, notes: Manifest | None = None
 ) -> None:
     """With `base`, only if the folder still holds that model. `notes` are further entries for the manifest."""
     with staged(folder, model, schema, base) as manifest, committing(folder):
-        if base is not None and (live_manifest(folder) or {}).get("id") != base["id"]:
-            raise ConcurrentChange(f"another writer changed {folder} meanwhile, so nothing was written. Run again.")
+        live = live_manifest(folder) or {}
+        if base is not None:
+            require_unchanged(folder, live, base)
+        if "history" in live:  # a pipeline's versions stay, and a rollback returns to the last that was live
+            manifest |= {"history": live["history"], "previous": live.get("version") or live.get("previous")}
         replace_file(folder / MANIFEST, sealed(manifest | (notes or {})))

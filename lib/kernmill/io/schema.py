@@ -23,7 +23,10 @@ class ReadOptions(Options):
     label_col: str | None = option(None, TEXT, "The label column. Unset: the model's, or 'label'.")
     weight_col: str | None = option(None, TEXT, "A column of row weights.")
     id_col: str | None = option(None, TEXT, "A column that is no feature and is carried into predictions.")
-    delimiter: str | None = option(None, TEXT, "The CSV separator. Unset: a tab for .tsv files, else a comma.")
+    delimiter: str | None = option(None, TEXT, "The CSV separator, or tab. Unset: a tab for .tsv files, else a comma.")
+    header: bool = option(
+        True, SWITCH, "A CSV file's first line names its columns. Otherwise they are _c0 (the label), _c1, ..."
+    )
     partitions: int | None = option(None, whole(1, 1_000_000), "How many parts the data is split into.")
 
 
@@ -35,3 +38,31 @@ class Schema:
     index_base: int = 1
     columns: tuple[str, ...] | None = None
     label_col: str | None = None
+    label_type: str | None = None  # in Spark's notation, for a model fitted on a DataFrame
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What a model, or the caller, has already settled about the data."""
+
+    schema: Schema | None = None
+    multilabel: bool | None = None
+    needs_labels: bool | None = True  # None: they must be sound, unless no row has any
+    may_grow: bool = False  # features beyond the schema's are no surprise
+    may_be_empty: bool = False
+
+    @property
+    def model_width(self) -> int | None:
+        return self.schema.features if self.schema and not self.may_grow else None
+
+    def task(self, options: ReadOptions) -> bool | None:
+        """Whether rows have label sets; None if the data is to tell."""
+        return self.multilabel if options.task == "auto" or self.schema else options.task == "multilabel"
+
+    def index_base(self, options: ReadOptions) -> int | None:
+        if options.index_base != "auto":
+            return int(options.index_base)
+        return self.schema.index_base if self.schema else 1 if options.read == "sampled" else None
+
+
+TRAINING = Expectation()

@@ -13,8 +13,8 @@ from kernmill.core.errors import InputError
 from kernmill.core.labels import Labels, Vocabulary
 from kernmill.core.matrix import stack, to_csr, widened
 from kernmill.core.threads import use_threads
-from kernmill.io.dataset import read_dataset
 from kernmill.io.engine import Engine
+from kernmill.io.reading import read_dataset
 from kernmill.io.schema import ReadOptions
 
 

@@ -1,1 +1,25 @@
-"""Spark ML estimators."""
+"""Spark ML estimators, an evaluator for label sets, and a libsvm reader."""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "KernelSVC": "_estimators",
+    "KernelSVCModel": "_estimators",
+    "SMLClassifier": "_estimators",
+    "SMLClassifierModel": "_estimators",
+    "MultilabelEvaluator": "_evaluation",
+    "read_libsvm": "_reading",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    """On demand: every Python worker imports this package, and few need pyspark.ml or pandas."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -4,37 +4,24 @@ from __future__ import annotations
 
 import io
 import lzma
-import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import unquote
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from kernmill.core.blocks import BLOCK_BYTES
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
-from kernmill.io.engine import Engine
+from kernmill.io.engine import Engine, Table
+from kernmill.io.schema import ReadOptions
 from kernmill.io.storage import Entry, Location, is_remote
 from kernmill.io.text import READ_ERRORS, Piece, stream_pieces, why_unreadable
+from kernmill.spark.frames import MALFORMED, file_places, frame_table, from_arrow, refuse_connect, runs
 from kernmill.spark.hadoop import HadoopStorage, default_is_local, literal
 from kernmill.spark.partitions import SparkPartitions
 from kernmill.spark.session import check_executors
-from kernmill.spark.tasks import in_task
-
-
-def from_arrow(frame: DataFrame, convert: Callable[[Iterable[Any]], Iterable[Any]]) -> Partitions[Any]:
-    """The objects that `convert` makes of each partition's Arrow batches."""
-
-    def pack(batches: Iterable[Any]) -> Iterator[Any]:
-        import pyarrow as pa
-
-        with in_task():
-            for item in convert(batches):
-                yield pa.record_batch([pa.array([pickle.dumps(item, 5)], pa.binary())], ["item"])
-
-    return SparkPartitions(frame.mapInArrow(pack, "item binary").rdd.map(lambda row: pickle.loads(row[0])))
 
 
 class SparkEngine(Engine):
@@ -42,6 +29,7 @@ class SparkEngine(Engine):
     writes_parts = True
 
     def __init__(self, spark: SparkSession) -> None:
+        refuse_connect(spark)
         check_executors(spark.sparkContext)
         self.spark = spark
         self.tasks = SparkPartitions.on(spark.sparkContext)
@@ -68,8 +56,32 @@ class SparkEngine(Engine):
 
     def _lines(self, paths: list[str]) -> DataFrame:
         line = F.concat(F.col("value").cast("binary"), F.lit(b"\n"))
-        place = F.col("_metadata.file_path"), F.col("_metadata.file_block_start")
-        return self.spark.read.option("recursiveFileLookup", "true").text(paths).select(line, *place)
+        return self.spark.read.option("recursiveFileLookup", "true").text(paths).select(line, *file_places())
+
+    def table_files(
+        self, source: Location, files: list[Entry], is_csv: bool, options: ReadOptions, tasks: int
+    ) -> Table:
+        if not isinstance(source.storage, HadoopStorage):
+            return super().table_files(source, files, is_csv, options, tasks)
+        from kernmill.io.table_files import delimiter_of
+
+        paths, reader = list(map(literal, spark_readable(files))), self.spark.read.option("recursiveFileLookup", "true")
+        if not is_csv:
+            return frame_table(reader.parquet(*paths), files[0].path, False, tasks)
+        if any(path.endswith(".xz") for path in paths):
+            raise InputError(f"{source}: Spark's CSV reader cannot unpack xz. Use gzip or bzip2.")
+        reader = reader.options(
+            header=options.header, sep=delimiter_of(files[0].path, options), escape='"', multiLine=True
+        )
+        layout = reader.csv(paths[0]).schema.add(MALFORMED, "string")
+        frame = reader.options(enforceSchema=False, columnNameOfCorruptRecord=MALFORMED).schema(layout).csv(paths)
+        return frame_table(frame, files[0].path, True, tasks)
+
+    def catalog_table(self, name: str) -> Table:
+        try:
+            return frame_table(self.spark.table(name), name)
+        except AnalysisException as error:
+            raise InputError(f"the table {name} cannot be opened: {str(error).splitlines()[0]}") from None
 
 
 def spark_readable(files: list[Entry]) -> list[str]:
@@ -79,31 +91,20 @@ def spark_readable(files: list[Entry]) -> list[str]:
     return [file.path for file in files]
 
 
-def runs(batch: Any) -> Iterator[tuple[str, int, Any]]:
-    """A batch whose last two columns are the file and the split's start, cut where those change."""
-    import pyarrow.compute as pc
-
-    files, starts = batch.columns[-2:]
-    changes = pc.or_(pc.not_equal(files[1:], files[:-1]), pc.not_equal(starts[1:], starts[:-1]))
-    bounds = [0, *(change + 1 for change in pc.indices_nonzero(changes).to_pylist()), len(batch)] if len(batch) else []
-    for first, last in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
-        yield unquote(files[first].as_py()), starts[first].as_py(), batch.slice(first, last - first)
-
-
 def _joined_lines(batches: Iterable[Any]) -> Iterator[Piece]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    split, number, texts = ("", 0), 0, list[bytes]()
-    for file, start, run in (run for batch in batches for run in runs(batch)):
-        if texts and (split != (file, start) or sum(map(len, texts)) >= BLOCK_BYTES):
-            yield Piece(split[0], (split[1], number), b"".join(texts))
-            number, texts = number + 1 if split == (file, start) else 0, []
-        split = file, start
-        lines = pa.ListArray.from_arrays([0, len(run)], run.column(0).cast(pa.binary()))
-        texts.append(pc.binary_join(lines, b"")[0].as_py())
-    if texts:
-        yield Piece(split[0], (split[1], number), b"".join(texts))
+    for (file, start), own in runs(batches):
+        number, texts = 0, list[bytes]()
+        for batch in own:
+            lines = pa.ListArray.from_arrays([0, len(batch)], batch.column(0).cast(pa.binary()))
+            texts.append(pc.binary_join(lines, b"")[0].as_py())
+            if sum(map(len, texts)) >= BLOCK_BYTES:
+                yield Piece(file, (start, number), b"".join(texts))
+                number, texts = number + 1, []
+        if texts:
+            yield Piece(file, (start, number), b"".join(texts))
 
 
 def _unpacked(file: tuple[str, bytes]) -> Iterator[Piece]:

@@ -33,6 +33,11 @@ def release_with(owner: object, release: Callable[[], object]) -> None:
     weakref.finalize(owner, _releases.append, release).atexit = False  # type: ignore[misc, unused-ignore]
 
 
+def keep_with(context: SparkContext, partitions: Partitions[Any]) -> None:
+    """Keep their caches and broadcasts until the context goes."""
+    vars(context).setdefault("_kernmill_kept", []).append(partitions)
+
+
 def release_unused() -> None:
     """Destroy the broadcasts and caches that nothing refers to any more."""
     while _releases:

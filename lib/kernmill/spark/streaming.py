@@ -12,9 +12,10 @@ from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame
 
 from kernmill.core.errors import InputError
-from kernmill.io.dataset import Dataset, Expectation, read_files
+from kernmill.io.dataset import Dataset
 from kernmill.io.engine import Engine
-from kernmill.io.schema import ReadOptions
+from kernmill.io.reading import read_files
+from kernmill.io.schema import Expectation, ReadOptions
 from kernmill.io.storage import LocalStorage, Location
 from kernmill.spark.engine import SparkEngine
 from kernmill.spark.hadoop import literal

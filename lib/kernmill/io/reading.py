@@ -1,0 +1,88 @@
+"""From a path or a table's name to a data set, whatever the format and the engine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from kernmill.core.errors import InputError
+from kernmill.core.partitions import Partitions
+from kernmill.io.chunks import Chunk, Seen
+from kernmill.io.dataset import Dataset, assemble
+from kernmill.io.engine import Engine
+from kernmill.io.libsvm import LibsvmParser
+from kernmill.io.schema import TRAINING, Expectation, ReadOptions
+from kernmill.io.storage import Entry, Location
+
+if TYPE_CHECKING:
+    from kernmill.io.engine import Table
+
+_TABLE_ONLY = ("features_col", "label_col", "weight_col", "id_col", "delimiter")
+
+
+def read_dataset(engine: Engine, path: str, options: ReadOptions, expected: Expectation = TRAINING) -> Dataset:
+    if options.format == "table":
+        return read_table(engine.catalog_table(path), path, options, expected)
+    source = engine.locate(path)
+    return read_files(engine, source, source.storage.data_files(source.path), options, expected)
+
+
+def _format_of(path: str) -> str | None:
+    match = re.search(r"\.(parquet|csv|tsv)(\.(gz|bz2|xz|zst))?$", path, re.IGNORECASE)
+    return match and match[1].lower().replace("tsv", "csv")
+
+
+def read_files(
+    engine: Engine, source: Location, files: list[Entry], options: ReadOptions, expected: Expectation
+) -> Dataset:
+    files = [file for file in files if file.size != 0]
+    formats = {options.format or _format_of(file.path) or _format_of(source.path) or "libsvm": file for file in files}
+    if len(formats) > 1:
+        examples = " and ".join(f"{name} ({file.name})" for name, file in formats.items())
+        raise InputError(f"{source} holds files of several formats: {examples}. Choose with a glob, or state --format.")
+    tasks = options.partitions or engine.task_count(files)
+    if files and "libsvm" not in formats:
+        return read_table(
+            engine.table_files(source, files, "csv" in formats, options, tasks), source.path, options, expected
+        )
+    for name in _TABLE_ONLY if files else ():
+        if getattr(options, name):
+            raise InputError(f"--{name.replace('_', '-')} is for tables, and {source} is read as libsvm. See --format.")
+    readers, well_spread = engine.text_pieces(source, files, tasks)
+    chunks = _parsed(readers, options, expected)
+    return assemble(chunks, source.path, options, expected, None if well_spread else tasks)
+
+
+def _parsed(readers: Partitions[Any], options: ReadOptions, expected: Expectation) -> Partitions[Chunk]:
+    base = expected.index_base(options)
+    parser = LibsvmParser(options.label_weights, base, expected.model_width, options.read == "sampled")
+    refusing = (Seen.BAD_ROW,) if expected.needs_labels is False else (Seen.BAD_ROW, Seen.BAD_LABEL)
+    refused: list[tuple[str, tuple[int, ...]]] = []  # whatever follows a sure refusal need not be read
+
+    def parse(reader: Any) -> Iterator[Chunk]:
+        if any(place < reader.place for place in refused):
+            return
+        for chunk in map(parser.parse, reader.pieces()):
+            yield chunk
+            if chunk.count(Seen.FATAL) or sum(map(chunk.count, refusing)) > options.max_bad_rows:
+                refused.append((chunk.file, chunk.order))
+                return
+
+    return readers.flat_map(parse)
+
+
+def read_table(table: Table, name: str, options: ReadOptions, expected: Expectation) -> Dataset:
+    from kernmill.io.columns import choose_columns
+    from kernmill.io.table_chunks import TableConverter
+
+    if options.read == "sampled" or options.label_weights:
+        raise InputError("--read sampled and --label-weights are for libsvm files. For tables, see --weight-col.")
+    columns = choose_columns(table.place, table.names, options, expected)
+    chunks = table.chunks(TableConverter(columns, table.is_text, expected.task(options), expected.model_width))
+    positional = replace(options, index_base="0")
+    data = assemble(chunks, name, positional, expected, table.respread or options.partitions)
+    base = 1 if options.index_base == "auto" else int(options.index_base)  # for libsvm files met later
+    schema = replace(data.schema, index_base=base, columns=columns.features, label_col=columns.label)
+    return replace(data, schema=schema)

@@ -1,0 +1,195 @@
+"""The two learners as pyspark.ml Estimators and Models."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from pyspark.ml import Estimator, Model
+from pyspark.ml.functions import array_to_vector
+from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLReadable, MLReader, MLWritable, MLWriter
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, UserDefinedType
+
+from kernmill.core.errors import InputError
+from kernmill.core.model import Model as Fitted
+from kernmill.core.params import SmlParams, SvmParams
+from kernmill.core.threads import use_threads
+from kernmill.io.model_store import SPARK_METADATA, load_model, save_model
+from kernmill.io.reading import read_table
+from kernmill.io.safe_writes import replace_file
+from kernmill.io.schema import TRAINING, ReadOptions, Schema
+from kernmill.sml.fit import fit_sml
+from kernmill.spark._params import ClassifierParams, with_params
+from kernmill.spark._transforming import with_predictions
+from kernmill.spark.engine import SparkEngine
+from kernmill.spark.frames import column, frame_table, refuse_connect
+from kernmill.svm.fit import fit_svm
+
+LABELS_METADATA = "kernmill_labels"
+_PUBLIC = "kernmill.spark"  # saved pipelines record each class's module, so it must be one that stays
+
+
+class _Model(ClassifierParams, Model, MLReadable[Any], MLWritable):
+    """`labels` is the order of rawPrediction and probability. `details` has what the report says of the fit."""
+
+    _declaration: ClassVar[Any]
+    _fitted: Fitted
+    _schema: Schema
+
+    def _adopt(self, fitted: Fitted, schema: Schema) -> Any:
+        self._fitted, self._schema = fitted, schema
+        self.labels, self.details, self.resolved_params = list(fitted.vocabulary.labels), fitted.details, fitted.params
+        return self
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        refuse_connect(dataset)
+        features, fitted = self.getFeaturesCol(), self._fitted
+        names = {"chosen": self.getPredictionCol(), "scores": self.getRawPredictionCol()}
+        names |= {"chances": self.getProbabilityCol()} if fitted.has_probabilities else {}
+        for name in set(names.values()) & set(dataset.columns):
+            raise InputError(f"the DataFrame already has a column {name!r}. Drop it, or give the output another name.")
+        frame, inputs = dataset, self._schema.columns or ()
+        if (
+            features not in dataset.columns
+            and len(inputs) == self._schema.features
+            and set(inputs) <= set(dataset.columns)
+        ):
+            frame = dataset.withColumn(features, F.array(*(column(dataset, name).cast("double") for name in inputs)))
+        if features not in frame.columns or not isinstance(
+            frame.schema[features].dataType, ArrayType | UserDefinedType
+        ):
+            raise InputError(f"the DataFrame needs a vector or array column {features!r}. See featuresCol.")
+        with use_threads(self._value("threads")):
+            frame, result = with_predictions(frame, features, fitted, self._schema, self._value("broadcast_limit"))
+        metadata = {LABELS_METADATA: json.dumps(self.labels)}
+        for part, name in names.items():
+            value = F.col(result)[part]
+            if name and part == "chosen":
+                frame = frame.withColumn(
+                    name, value.cast(self._schema.label_type) if self._schema.label_type else value
+                )
+            elif name:
+                frame = frame.withColumn(name, array_to_vector(value)).withMetadata(name, metadata)
+        return frame.drop(result, *([] if features in dataset.columns else [features]))
+
+    def write(self) -> MLWriter:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> MLReader[Any]:
+        return _Reader(cls)
+
+
+class _Writer(MLWriter):
+    """A Kernmill model folder, with Spark's metadata beside the manifest."""
+
+    def __init__(self, model: _Model) -> None:
+        super().__init__()
+        self._model = model
+
+    def save(self, path: str) -> None:
+        """Unlike Spark's own, an overwrite deletes nothing until the new model is whole."""
+        model, folder = self._model, SparkEngine(self.sparkSession).locate(os.fspath(path))
+        if folder.entries() and not self.shouldOverwrite:
+            raise FileExistsError(f"{path} already exists. Use write().overwrite().save(path) to replace it.")
+        with use_threads(None):
+            save_model(folder, model._fitted, model._schema)
+        metadata = {
+            "class": f"{_PUBLIC}.{type(model).__name__}",
+            "timestamp": int(time.time() * 1000),
+            "sparkVersion": self.sparkSession.version,
+            "uid": model.uid,
+            "paramMap": {
+                param.name: value
+                for param, value in model._paramMap.items()
+                if param.name.endswith("Col") or param.name in ("broadcast_limit", "threads")
+            },
+            "defaultParamMap": {},
+        }
+        replace_file(folder / SPARK_METADATA / "part-00000", json.dumps(metadata).encode() + b"\n")
+
+
+class _Reader(MLReader[Any]):
+    def __init__(self, model_class: type[_Model]) -> None:
+        super().__init__()
+        self._class = model_class
+
+    def load(self, path: str) -> _Model:
+        """Any model folder of this learner, whichever surface wrote it."""
+        engine = SparkEngine(self.sparkSession)
+        folder = engine.locate(os.fspath(path))
+        with use_threads(None):
+            stored = load_model(folder, engine.tasks)
+        model, columns = self._class(**stored.params_for(self._class._declaration)), stored.schema.columns or ()
+        model.setParams(
+            featuresCol=columns[0] if len(columns) == 1 < stored.schema.features else None,
+            labelCol=stored.schema.label_col,
+        )
+        if (file := folder / SPARK_METADATA / "part-00000").stat():
+            metadata = json.loads(file.read())
+            model._resetUid(metadata["uid"]).setParams(**metadata["paramMap"])
+        return model._adopt(stored.model, stored.schema)  # type: ignore[no-any-return, unused-ignore]
+
+
+@with_params(SvmParams)
+class KernelSVCModel(_Model):
+    """Adds prediction, rawPrediction ([−f, f] for two classes) and, if calibrated, probability."""
+
+    __module__ = _PUBLIC
+    _declaration = SvmParams
+
+
+@with_params(SmlParams)
+class SMLClassifierModel(_Model):
+    """Adds prediction, rawPrediction and, for sml-ridge, probability. Lazy up to `broadcast_limit`, eager beyond."""
+
+    __module__ = _PUBLIC
+    _declaration = SmlParams
+
+
+class _Estimator(ClassifierParams, Estimator[Any], DefaultParamsReadable[Any], DefaultParamsWritable):
+    _model_class: ClassVar[type[_Model]]
+
+    def _fit(self, dataset: DataFrame) -> _Model:
+        refuse_connect(dataset)
+        SparkEngine(dataset.sparkSession)  # checks the executors
+        params, label = self._build(self._model_class._declaration), self.getLabelCol()
+        options = ReadOptions(
+            features_col=(self.getFeaturesCol(),), label_col=label, weight_col=self._value("weightCol")
+        )
+        with use_threads(self._value("threads")):
+            data = read_table(frame_table(dataset, "the DataFrame"), "the DataFrame", options, TRAINING)
+            if isinstance(params, SmlParams):
+                fitted: Fitted = fit_sml(data.blocks, params, data.multilabel)
+            elif data.multilabel:
+                raise InputError(
+                    f"the column {label!r} holds label sets, and KernelSVC needs one label a row. Use SMLClassifier."
+                )
+            else:
+                fitted = fit_svm(data.blocks, params)
+        label_type = dataset.schema[label].dataType.simpleString()
+        if fitted.vocabulary.positive is not None and label_type in ("string", "boolean"):
+            label_type = "double"
+        model = self._model_class()._resetUid(self.uid)._adopt(fitted, replace(data.schema, label_type=label_type))
+        return self._copyValues(model)  # type: ignore[no-any-return, unused-ignore]
+
+
+@with_params(SvmParams)
+class KernelSVC(_Estimator):
+    """Kernel SVMs. Features are vectors or arrays; labels are numbers or text. docs/options.md lists the Params."""
+
+    __module__ = _PUBLIC
+    _model_class = KernelSVCModel
+
+
+@with_params(SmlParams)
+class SMLClassifier(_Estimator):
+    """Classification by sums of similarities. A label column of arrays holds label sets."""
+
+    __module__ = _PUBLIC
+    _model_class = SMLClassifierModel

@@ -1,0 +1,122 @@
+"""Between DataFrames and Partitions, through Arrow."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, pairwise
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+from pyspark import TaskContext
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType, UserDefinedType
+
+from kernmill.core.errors import InputError
+from kernmill.core.partitions import Partitions
+from kernmill.io.chunks import Chunk
+from kernmill.io.engine import Table
+from kernmill.spark.partitions import SparkPartitions
+from kernmill.spark.tasks import accepted, in_task
+
+if TYPE_CHECKING:
+    from kernmill.io.table_chunks import TableConverter
+
+MALFORMED = "_kernmill_malformed"  # where Spark's CSV reader puts a line that has the wrong number of fields
+
+
+def refuse_connect(thing: DataFrame | SparkSession) -> None:
+    if ".connect" in type(thing).__module__:
+        raise InputError(
+            "Kernmill does not work over Spark Connect yet, because its passes need RDDs and broadcasts. "
+            "Use a classic session (spark-submit, or .master(...) in place of .remote(...)), or kernmill.sklearn."
+        )
+
+
+def column(frame: DataFrame, name: str) -> Column:
+    """By its literal name, dots and all; an ML vector as the struct that it is stored as."""
+    own = F.col("`" + name.replace("`", "``") + "`")
+    return F.unwrap_udt(own) if isinstance(frame.schema[name].dataType, UserDefinedType) else own
+
+
+def from_arrow(frame: DataFrame, convert: Callable[[Iterable[Any]], Iterable[Any]]) -> Partitions[Any]:
+    """The objects that `convert` makes of each partition's Arrow batches."""
+
+    def pack(batches: Iterable[Any]) -> Iterator[Any]:
+        import pyarrow as pa
+
+        with in_task():
+            for item in convert(batches):
+                yield pa.record_batch([pa.array([pickle.dumps(item, 5)], pa.binary())], ["item"])
+
+    return SparkPartitions(frame.mapInArrow(pack, "item binary").rdd.map(lambda row: pickle.loads(row[0])))
+
+
+def to_frame(spark: SparkSession, tables: Partitions[Any], schema: StructType) -> DataFrame:
+    """Arrow tables as a lazy DataFrame. They must not rest on a broadcast, which would go when they do."""
+    assert isinstance(tables, SparkPartitions)
+
+    def unpack(batches: Iterable[Any]) -> Iterator[Any]:
+        from pyspark.sql.pandas.types import to_arrow_schema
+
+        for item in (item for batch in batches for item in batch.column(0).to_pylist()):
+            yield from pickle.loads(item).cast(to_arrow_schema(schema)).to_batches()
+
+    packed = tables.rdd.map(lambda table: (pickle.dumps(accepted(table), 5),))
+    return spark.createDataFrame(packed, "item binary").mapInArrow(unpack, schema)
+
+
+def file_places() -> list[Column]:
+    return [F.col("_metadata.file_path"), F.col("_metadata.file_block_start")]
+
+
+def runs(batches: Iterable[Any]) -> Iterator[tuple[tuple[str, int], Iterator[Any]]]:
+    """Batches that end with the `file_places` columns, as (file, start of the split) and that split's batches."""
+    import pyarrow.compute as pc
+
+    def cut(batch: Any) -> Iterator[Any]:
+        files, starts = batch.columns[-2:]
+        changes = pc.or_(pc.not_equal(files[1:], files[:-1]), pc.not_equal(starts[1:], starts[:-1]))
+        bounds = [0, *(change + 1 for change in pc.indices_nonzero(changes).to_pylist()), len(batch)]
+        return (batch.slice(first, last - first) for first, last in pairwise(bounds))
+
+    def place(run: Any) -> tuple[str, int]:
+        return unquote(run.columns[-2][0].as_py()), run.columns[-1][0].as_py()
+
+    return groupby((run for batch in batches if len(batch) for run in cut(batch)), place)
+
+
+def frame_table(frame: DataFrame, name: str, is_text: bool = False, file_tasks: int | None = None) -> Table:
+    """With `file_tasks`, the frame scans files: rows are then in file order, and spread over that many tasks."""
+    spelled = {own.strip() if is_text else own: own for own in frame.columns if own != MALFORMED}
+
+    def chunks(converter: TableConverter) -> Partitions[Chunk]:
+        # Spark's CSV reader notices a malformed line only if every column is asked for.
+        wanted = [*spelled, MALFORMED] if is_text else converter.columns.names
+        selected = [column(frame, spelled.get(own, own)).alias(own) for own in wanted]
+
+        def convert(batches: Iterable[Any]) -> Iterator[Chunk]:
+            from kernmill.io.table_chunks import sized
+
+            task: Any = TaskContext.get()
+            for (file, start), own in runs(batches) if file_tasks else [((name, task.partitionId()), batches)]:
+                for number, rows in enumerate(sized(own)):
+                    if is_text:
+                        _note_malformed(rows)
+                    yield converter.chunk(file, (start, number), rows)
+
+        return from_arrow(frame.select(*selected, *(file_places() if file_tasks else ())), convert)
+
+    names = [own.strip() if is_text else own for own in frame.columns if own != MALFORMED]
+    return Table(name, names, chunks, is_text, file_tasks)
+
+
+def _note_malformed(rows: Any) -> None:
+    import pyarrow.compute as pc
+
+    lines = rows.batch[MALFORMED]
+    for place in pc.indices_nonzero(lines.is_valid()).to_pylist():
+        rows.malformed[place] = (
+            f"{lines[place].as_py()[:60]!r} has too few or too many fields. Quote text that holds the separator."
+        )

@@ -1,0 +1,68 @@
+import base64
+import csv
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from kernmill.core.synthetic import sphere
+from support import write_libsvm
+
+HOSTILE = ["<script>alert(1)</script>", "=SUM(A1)", "$\\frac{$&\"'"]
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.images, self.texts = set(), {}, []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        if tag == "img":
+            kind, content = dict(attributes)["src"].split(",")
+            assert kind == "data:image/svg+xml;base64"
+            self.images[dict(attributes)["alt"]] = ElementTree.fromstring(base64.b64decode(content))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+@pytest.mark.parametrize(
+    ("classes", "plots"), [(2, {"ROC", "Precision and recall"}), (3, {"F1 by label, the commonest first"})]
+)
+def test_the_page_is_self_contained_and_labels_stay_text(cli, tmp_path, classes, plots):
+    X = sphere(200, 3)[0]
+    data = write_libsvm(tmp_path / "d", X, np.array(HOSTILE)[X[:, :classes].argmax(axis=1)])
+    report = cli(
+        "train",
+        data,
+        "--model",
+        tmp_path / "m",
+        "--test",
+        data,
+        "--C",
+        1,
+        "--gamma",
+        1,
+        "--report",
+        tmp_path / "r.html",
+    ).report
+    page = Page((tmp_path / "r.html").read_text())
+    assert not page.tags & {"script", "link", "iframe"} and set(HOSTILE[:classes]) <= set(page.texts)
+    assert set(page.images) == plots | {"Duality gap by pass", "Confusion matrix"}
+    assert (
+        "=SUM(A1)" in page.images["Confusion matrix"].itertext()
+        and f"{report['metrics']['accuracy']:.4g}" in page.texts
+    )
+    cli("predict", data, "--model", tmp_path / "m", "--output", tmp_path / "p.csv")
+    with open(tmp_path / "p.csv") as file:
+        assert {row["prediction"] for row in csv.DictReader(file)} == {
+            label.replace("=", "'=") for label in HOSTILE[:classes]
+        }
+
+
+def test_a_failure_gets_a_page_too(cli, tmp_path):
+    cli("inspect", tmp_path / "<b>absent", "--report", tmp_path / "r.html", check=False).refused("no such file")
+    assert "&lt;b&gt;absent" in (tmp_path / "r.html").read_text()

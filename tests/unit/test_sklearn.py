@@ -1,0 +1,107 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.datasets import load_wine
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import kernmill
+from kernmill.core.errors import InputError
+from kernmill.sklearn import KernelSVC, SMLClassifier, read_libsvm
+from support import indicator, label_sets, write_libsvm
+
+
+def expected_failures(estimator):
+    """Only where parameters are tuned, sampled or calibrated; the last two estimators below pass every check."""
+    if getattr(estimator, "gamma", None) is not None:
+        return {}
+    reason = "a weight of 2 and a repeated row give different validation rows, and so different parameters"
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+
+
+@parametrize_with_checks(
+    [
+        KernelSVC(),
+        KernelSVC(method="ss-kmdr", probability=True),
+        SMLClassifier(),
+        SMLClassifier(method="sml"),
+        KernelSVC(C=1, gamma=0.5, tol=1e-10),
+    ],
+    expected_failed_checks=expected_failures,
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_grid_search_over_a_pipeline_agrees_with_svc():
+    X, y = load_wine(return_X_y=True)
+    results = []
+    for estimator in (KernelSVC(), SVC()):
+        name = type(estimator).__name__.lower()
+        grid = {f"{name}__C": [0.1, 10], f"{name}__gamma": [0.01, 0.3]}
+        results.append(GridSearchCV(make_pipeline(StandardScaler(), estimator), grid, cv=3).fit(X, y).cv_results_)
+    np.testing.assert_allclose(results[0]["mean_test_score"], results[1]["mean_test_score"])
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), SMLClassifier()), {"smlclassifier__method": ["sml", "sml-ridge"]}
+    )
+    assert search.fit(X, y).best_score_ > 0.93
+
+
+def test_label_sets_in_every_form_give_one_model(tmp_path):
+    X, sets = label_sets(80)
+    Y, (from_file, tuples) = indicator(sets, 4), read_libsvm(write_libsvm(tmp_path / "d", X, sets), multilabel=True)
+    assert tuples == [tuple(sorted(own)) for own in sets] and from_file.format == "csr"
+    expected = SMLClassifier(gamma=4).fit(X, Y)
+    for y in (
+        sets,
+        tuples,
+        list(map(list, tuples)),
+        sparse.csr_matrix(Y),
+        Y.tolist(),
+        pd.DataFrame(Y),
+        pd.Series(sets),
+    ):
+        model = SMLClassifier(gamma=4).fit(from_file, y)
+        np.testing.assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-4)
+    assert model.score(X, sets) == model.score(X, Y) == np.mean((model.predict(X) == Y).all(axis=1))
+
+
+def test_partial_fit_equals_fit_and_takes_new_labels():
+    X, sets = label_sets(90)
+    sets = [{"abcd"[label] for label in own if label or row > 50} for row, own in enumerate(sets)]
+    online = SMLClassifier(method="sml", gamma=4)
+    for rows in (slice(30), slice(30, 50), slice(50, None)):
+        online = pickle.loads(pickle.dumps(online.partial_fit(X[rows], sets[rows])))
+    assert online.classes_.tolist() == list("abcd")
+    np.testing.assert_allclose(
+        online.decision_function(X), SMLClassifier(method="sml", gamma=4).fit(X, sets).decision_function(X), rtol=1e-4
+    )
+
+
+def test_a_weight_counts_as_copies_in_sml():
+    (X, sets), copies = label_sets(40), np.arange(40) % 3
+    Y, options = indicator(sets, 4), {"method": "sml", "gamma": 2}
+    repeated = SMLClassifier(**options).fit(X.repeat(copies, axis=0), Y.repeat(copies, axis=0))
+    np.testing.assert_allclose(
+        SMLClassifier(**options).fit(X, Y, copies).decision_function(X), repeated.decision_function(X), rtol=1e-4
+    )
+
+
+def test_a_served_model_matches_columns_by_name_and_refuses_bad_input(tmp_path):
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    model = KernelSVC(probability=True).fit(X, y.map({0: "a", 1: "b", 2: "é"}))
+    model.save(tmp_path / "m")
+    served = kernmill.load(tmp_path / "m")
+    np.testing.assert_array_equal(served.predict(X[X.columns[::-1]]), model.predict(X))
+    np.testing.assert_array_equal(KernelSVC.load(tmp_path / "m").predict_proba(X), served.predict_proba(X))
+    for bad, words in ((X.iloc[:, 1:], "alcohol"), (X * np.nan, "NaN"), (np.ones(13), "2-D")):
+        with pytest.raises(InputError, match=words):
+            served.predict(bad)
+    with pytest.raises(InputError, match="other estimator"):
+        SMLClassifier.load(tmp_path / "m")
