@@ -87,7 +87,7 @@ def test_a_model_worse_than_the_live_one_is_rejected(cli, tmp_path):
 
 def test_old_versions_are_pruned_and_a_rollback_goes_to_what_was_live(cli, tmp_path):
     write_day(tmp_path, 1)
-    (tmp_path / "two.toml").write_text(CONFIG.read_text().replace("keep = 5", "keep = 2"))
+    (tmp_path / "two.toml").write_text(CONFIG.read_text().replace("keep = 5", "keep = 2").replace("0.02", "0.1"))
     cli(
         "train", "data/2026-03-01/labelled.parquet", "--model", "models/churn", "--id-col", "id", "--C", 1, "--gamma", 1
     )

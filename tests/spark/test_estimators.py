@@ -37,7 +37,8 @@ from pyspark.sql import SparkSession
 spark = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false").getOrCreate()
 for name in ("sml", "svm"):
     scored = CrossValidatorModel.load(f"{sys.argv[1]}/{name}").transform(spark.read.parquet(f"{sys.argv[1]}/texts"))
-    scored.select("id", "prediction", vector_to_array("rawPrediction").alias("scores")).write.parquet(f"{sys.argv[1]}/{name}-out")
+    scores = vector_to_array("rawPrediction").alias("scores")
+    scored.select("id", "prediction", scores).write.parquet(f"{sys.argv[1]}/{name}-out")
 """
 SERVE = """
 import json, sys

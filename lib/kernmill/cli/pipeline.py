@@ -94,6 +94,8 @@ def _compare_with_live(run: Run, plan: Plan, data: Dataset, live: StoredModel) -
         warn("the feature columns or the index base differ from the live model's, which is measured on its own.")
         reading, run.reading = run.reading, replace(run.reading, features_col=None, index_base="auto")
         data, run.reading = read_for(run, run.job.data, live.schema, data.multilabel), reading
+    if live.manifest.get("version", "before-").startswith("before-"):
+        warn("the live model did not come from this pipeline. If it was trained on the held-out rows, they favour it.")
     run.report["live_metrics"] = measure(run, live.model, _part(run, plan, data, held_out=True)).metrics()
     metric = plan.gate.metric or ("average_precision" if data.multilabel else "accuracy")
     new, old = run.report["metrics"].get(metric), run.report["live_metrics"].get(metric)

@@ -102,7 +102,7 @@ class TableFile:
 
     def _parse_options(self, handler: Any, skip_blank: bool = False) -> Any:
         return csv.ParseOptions(
-            delimiter_of(self.path, self.options),
+            delimiter=delimiter_of(self.path, self.options),
             newlines_in_values=True,
             ignore_empty_lines=skip_blank,
             invalid_row_handler=handler,

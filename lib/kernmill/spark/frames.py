@@ -94,14 +94,18 @@ def frame_table(frame: DataFrame, name: str, is_text: bool = False, file_tasks: 
     def chunks(converter: TableConverter) -> Partitions[Chunk]:
         # Spark's CSV reader notices a malformed line only if every column is asked for.
         wanted = [*spelled, MALFORMED] if is_text else converter.columns.names
-        selected = [column(frame, spelled.get(own, own)).alias(own) for own in wanted]
+        # mapInArrow cannot take a name with a dot, so the columns travel under numbers.
+        selected = [column(frame, spelled.get(own, own)).alias(f"_{place}") for place, own in enumerate(wanted)]
 
         def convert(batches: Iterable[Any]) -> Iterator[Chunk]:
+            import pyarrow as pa
+
             from kernmill.io.table_chunks import sized
 
             task: Any = TaskContext.get()
             for (file, start), own in runs(batches) if file_tasks else [((name, task.partitionId()), batches)]:
-                for number, rows in enumerate(sized(own)):
+                named = (pa.record_batch(batch.columns[: len(wanted)], wanted) for batch in own)
+                for number, rows in enumerate(sized(named)):
                     if is_text:
                         _note_malformed(rows)
                     yield converter.chunk(file, (start, number), rows)
