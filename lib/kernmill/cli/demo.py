@@ -12,6 +12,7 @@ from sklearn.datasets import dump_svmlight_file, load_digits, make_moons
 
 from kernmill.cli.entry import main
 from kernmill.cli.run import Run
+from kernmill.core import progress
 from kernmill.core.errors import InputError
 from kernmill.core.matrix import Array
 from kernmill.core.synthetic import sphere
@@ -39,8 +40,8 @@ def _draw_boundaries(path: Path) -> None:
     axes = np.linspace(-1.7, 2.7, 300), np.linspace(-1.3, 1.8, 300)
     grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
     fits = {
-        "KMDR: the mean of 50 SVMs on 100 rows each": {"method": "kmdr", "sample_size": 100},
-        "Smart sampling: one SVM on 2,000 candidates": {"method": "ss-kmdr", "sample_size": 100, "smart_size": 2000},
+        "KMDR: 50 samples of 100 rows": {"method": "kmdr", "sample_size": 100},
+        "Smart sampling: 2,000 candidates": {"method": "ss-kmdr", "sample_size": 100, "smart_size": 2000},
         "The exact SVM, dashed in all three": {"method": "svm"},
     }
     surfaces = [
@@ -89,5 +90,6 @@ def demo(run: Run) -> None:
         print(f"\n{title}\n$ kernmill {shlex.join(arguments)}", flush=True)
         if main(arguments):
             raise RuntimeError("a step of the demo failed")
-    _draw_boundaries(folder / "boundaries.png")
+    with progress.listening(progress.Listener()):
+        _draw_boundaries(folder / "boundaries.png")
     print(f"\nThe data, models, reports (open {folder}/sphere-svm.html) and boundaries.png are in {folder}")
