@@ -71,3 +71,11 @@ def test_the_demo(cli, spark, tmp_path):
     reports = [json.loads(path.read_text()) for path in (tmp_path / "demo").glob("*.json")]
     assert len(reports) >= 4 and all(report["engine"] == "spark" for report in reports)
     assert all(report["metrics"].get("accuracy", report["metrics"].get("micro_f1")) > 0.9 for report in reports)
+
+
+def test_executors_without_the_package_get_one_message(tmp_path, python_without_kernmill):
+    data = write_libsvm(tmp_path / "data.svm", *sphere(20, 2))
+    command = (BIN / "kernmill", "train", data, "--model", "m", "--master", "local[1]")
+    result = run_process(*command, cwd=tmp_path, PYSPARK_PYTHON=str(python_without_kernmill))
+    assert result.returncode == 2 and "lacks kernmill" in result.stderr and "--py-files" in result.stderr
+    assert "Traceback" not in result.stderr

@@ -29,7 +29,7 @@ class Terminated(KeyboardInterrupt):
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else [str(argument) for argument in arguments]
     with ExitStack() as resources:
-        run = Run(report_paths(arguments), resources)
+        run = Run(*report_paths(arguments), resources)
         status = _guarded(run, lambda: _execute(run, arguments))
         return _guarded(run, run.write_reports) or status
 

@@ -13,7 +13,7 @@ from kernmill.core.blocks import Block
 from kernmill.core.labels import Vocabulary
 from kernmill.core.matrix import is_sparse, nonzeros
 from kernmill.core.summary import Summary, by_label
-from kernmill.io.model_store import MANIFEST, VERSIONS, load_model
+from kernmill.io.model_store import MANIFEST, load_model
 from kernmill.io.reading import read_dataset
 from kernmill.io.schema import Expectation
 
@@ -32,13 +32,8 @@ def _model_facts(run: Run) -> dict[str, Any]:
     folder = run.locate(run.job.data)
     stored = load_model(folder, run.engine.tasks)
     run.describe(stored.model, stored.schema.features)
-    facts: dict[str, Any] = {
-        name: stored.manifest[name] for name in ("format_version", "version") if name in stored.manifest
-    }
-    if versions := sorted(
-        entry.name.removesuffix(".json") for entry in (folder / VERSIONS).entries() if not entry.is_hidden
-    ):
-        facts["versions"] = versions
+    stated = {"format_version": "format_version", "model_version": "version", "versions": "history"}
+    facts = {name: stored.manifest[key] for name, key in stated.items() if key in stored.manifest}
     run.report |= facts
     facts |= {"features": stored.schema.features, "labels": run.report["labels"]} | stored.model.params
     facts |= {name: value for name, value in stored.model.details.items() if not isinstance(value, list | dict)}

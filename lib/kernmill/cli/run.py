@@ -40,7 +40,8 @@ def json_ready(value: Any) -> Any:
 
 
 class Run:
-    def __init__(self, report_paths: list[str], resources: ExitStack) -> None:
+    def __init__(self, report_paths: list[str], arguments: list[str], resources: ExitStack) -> None:
+        self._unchecked = [argument.rpartition("=")[2] for argument in arguments[1:]]  # until `protect` has run
         self.report_paths = report_paths
         self.figures: dict[str, Any] = {}  # what only the HTML report shows
         self.resources, self._started = resources, time.monotonic()
@@ -53,6 +54,7 @@ class Run:
         self.job, self.options = settings.build(JobOptions), settings.build(RunOptions)
         self.reading = settings.build(ReadOptions)
         self.report_paths = list(self.options.report)
+        self._unchecked += filter(None, (self.job.data, self.job.test, self.job.model))
 
     @cached_property
     def engine(self) -> Engine:
@@ -86,6 +88,7 @@ class Run:
         for path in reports:
             refuse_overlap(self.report_location(path), taken + written)
             self.report_paths.append(path)
+        self._unchecked = []
         for position, output in enumerate(written):
             refuse_overlap(output, taken + written[:position])
 
@@ -118,6 +121,9 @@ class Run:
         for path in self.report_paths:
             from kernmill.io.safe_writes import replace_file
 
+            target = self.report_location(path)
+            if any(os.path.exists(other) and self.report_location(other).contains(target) for other in self._unchecked):
+                continue  # the run failed before it could refuse a report that would overwrite its input
             report = json_ready(self.report)
             if path.endswith(".html"):
                 from kernmill.cli.html_report import page
@@ -125,4 +131,4 @@ class Run:
                 text = page(report, self.figures)
             else:
                 text = json.dumps(report, indent=1, ensure_ascii=False) + "\n"
-            replace_file(self.report_location(path), text.encode(errors="replace"))
+            replace_file(target, text.encode(errors="replace"))

@@ -208,11 +208,12 @@ def _joined_values(arguments: Sequence[str]) -> list[str]:
     return joined
 
 
-def report_paths(arguments: Sequence[str]) -> list[str]:
-    """The reports asked for, even where the other arguments are wrong."""
+def report_paths(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The reports asked for, even where the other arguments are wrong; and those others."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--report", action="append", nargs="?", default=[])
-    return [path for path in parser.parse_known_args(arguments)[0].report if path and path.endswith((".json", ".html"))]
+    known, others = parser.parse_known_args(arguments)
+    return [path for path in known.report if path and path.endswith((".json", ".html"))], others
 
 
 def parse(arguments: Sequence[str]) -> Settings:

@@ -1,0 +1,155 @@
+"""Fault and memory cases on a real standalone cluster. Stops at the first that fails; writes docs/reliability.md.
+
+Usage: python scripts/benchmarks/faults.py [executor] [driver] [memory]
+"""
+
+import json
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+import kernmill
+from cluster import Cluster, started, wait_until
+from common import DOCS, machine, publish, table
+from generated import label_set_file, sphere_file
+from kernmill.core.synthetic import sphere
+
+PAGE = DOCS / "reliability.md"
+
+
+def with_an_executor_killed(cluster, after, job, *arguments):
+    """Kills one executor once the log shows `after` and one of its Python workers is computing."""
+    with cluster.submit(job, *arguments) as process:
+        wait_until(lambda: after in cluster.log() or process.poll() is not None)
+        (executor,) = cluster.workers[0].children()
+        wait_until(lambda: any(own.status() == "running" for own in executor.children(recursive=True)), 30)
+        executor.kill()
+        assert process.wait() == 0 and "Lost executor" in cluster.log(), cluster.log()[-4000:]
+
+
+def executor(cluster, folder):
+    """The undisturbed runs are in-process, so the engines are compared as well."""
+    data, Z, rows = sphere_file(folder / "sphere.svm", 60_000), sphere(2000, 10, seed=7)[0], []
+    for method, after, own in (("svm", "Pass 1", ()), ("kmdr", "Reading", ("--sample-size", 10_000))):
+        train = ("train", data, "--method", method, "--C", 1, "--gamma", 1, *own, "--model")
+        in_process(folder, *train, folder / "calm")
+        with_an_executor_killed(cluster, after, *train, folder / "hit")
+        calm, hit = (kernmill.load(folder / name).decision_function(Z) for name in ("calm", "hit"))
+        np.testing.assert_allclose(hit, calm, atol=3e-3)
+        rows.append([f"`{method}` training", f"{np.abs(hit - calm).max():.1e}"])
+    train, test = (label_set_file(folder / f"{seed}.svm", 60_000, 30, seed) for seed in (0, 1))
+    in_process(folder, "train", train, "--method", "sml", "--gamma", 8, "--model", folder / "sml")
+    predict = ("predict", test, "--model", folder / "sml", "--broadcast-limit", 0, "--output")
+    in_process(folder, *predict, folder / "calm.parquet")
+    with_an_executor_killed(cluster, "Scored", *predict, folder / "hit.parquet")
+    calm, hit = (np.stack(pq.read_table(folder / f"{name}.parquet")["scores"].to_numpy()) for name in ("calm", "hit"))
+    np.testing.assert_allclose(hit, calm, rtol=1e-4)
+    rows.append(["SML scoring by broadcast batches (relative)", f"{np.abs(hit / calm - 1).max():.1e}"])
+    publish(PAGE, "executor", table(["An executor killed during", "Largest difference from an undisturbed run"], rows))
+
+
+def in_process(folder, *arguments):
+    with started([sys.executable, "-m", "kernmill", *arguments], folder / "local.log") as process:
+        assert process.wait() == 0, (folder / "local.log").read_text()
+
+
+def driver(cluster, folder, kills=6):
+    """SIGKILL at a random moment from when the new data folder appears. The last of each kind is on the cluster."""
+    model, draw, rows = folder / "victim", random.Random(0), []
+    (folder / "p.toml").write_text("[gate]\nmax-drop = 1\n")
+    options = ("--model", model, "--method", "sml", "--gamma", 8)
+    files = [label_set_file(folder / f"kill-{seed}.svm", 5000 + 500 * seed, 100, seed) for seed in range(kills)]
+    in_process(folder, "train", files[-1], *options)
+
+    def state():
+        kernmill.load(model)
+        return json.loads((model / "manifest.json").read_text())["id"]
+
+    for name in ("train", "update", "pipeline"):
+        kept_old = 0
+        for number, data in enumerate(files):
+            command = {
+                "train": (data, *options),
+                "update": (data, "--model", model),
+                "pipeline": ("--config", folder / "p.toml", "--data", data, "--run-id", number, *options),
+            }[name]
+            before, known = state(), set(model.glob("data-*"))
+            on_cluster = number == kills - 1 and name != "update"
+            local = [sys.executable, "-m", "kernmill", name, *command]
+            with cluster.submit(name, *command) if on_cluster else started(local, folder / "local.log") as process:
+                while process.poll() is None and set(model.glob("data-*")) <= known:
+                    time.sleep(0.001)
+                time.sleep(draw.uniform(0, 0.6 if on_cluster else 0.08))
+                assert process.poll() in (None, 0)
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+            kept_old += state() == before
+            in_process(folder, name, *command)
+            assert state() != before
+        rows.append([f"`{name}`", kills, kept_old, kills - kept_old])
+    publish(
+        PAGE, "driver", table(["The driver killed while saving", "Kills", "Old model left", "New model left"], rows)
+    )
+
+
+def memory(cluster, folder):
+    rows, report = [], folder / "report.json"
+
+    def case(title, job, *arguments):
+        peaks = cluster.run(job, *arguments, "--report", report)
+        result = json.loads(report.read_text())
+        rows.append([title, f"{result['seconds']['total']:.0f} s", *(f"{peak} MiB" for peak in peaks)])
+        return result
+
+    train, test = (
+        label_set_file(folder / "big.svm", 50_000, 300, repeats=20),
+        label_set_file(folder / "t.svm", 20_000, 300, 1),
+    )
+    result = case(
+        "SML: 1,000,000 × 300 rows trained and stored, 20,000 scored",
+        "train",
+        train,
+        "--test",
+        test,
+        "--model",
+        folder / "big",
+        "--method",
+        "sml",
+        "--gamma",
+        8,
+    )
+    stored = json.loads((folder / "big/manifest.json").read_text())["sml"]["bytes"]
+    assert stored > 2**30 and result["evaluated_rows"] == 20_000 and result["metrics"]["average_precision"] > 0.9
+    in_process(
+        folder, "train", sphere_file(folder / "s.svm", 20_000), "--C", 1, "--gamma", 1, "--model", folder / "svm"
+    )
+    many = sphere_file(folder / "many.svm", 10_000_000, seed=1)
+    case(
+        "An SVM scores 10,000,000 rows into Parquet",
+        "predict",
+        many,
+        "--model",
+        folder / "svm",
+        "--output",
+        folder / "many.parquet",
+    )
+    assert np.array_equal(pq.read_table(folder / "many.parquet", columns=["row"])["row"], np.arange(10_000_000))
+    header = ["Job", "Time", "Driver's Python, peak", "Largest Python worker, peak"]
+    publish(
+        PAGE, "memory", f"{table(header, rows)}\n\nThe SML model holds {stored / 2**30:.2f} GiB. {machine('pyspark')}"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        running = Cluster(Path(scratch), stack)
+        for name in sys.argv[1:] or ("executor", "driver", "memory"):
+            {"executor": executor, "driver": driver, "memory": memory}[name](running, Path(scratch))
