@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import pickle
 import sys
+import zipimport
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -64,6 +65,11 @@ def in_task() -> Iterator[None]:
         _modules_when_frozen = len(sys.modules)
         gc.collect()
         gc.freeze()
+    # Before each task Spark has every cached zip importer read its whole archive's index again, which takes
+    # longer than most of our tasks. An importer is made anew, cheaply, if an import ever needs it.
+    for path, finder in list(sys.path_importer_cache.items()):
+        if isinstance(finder, zipimport.zipimporter):
+            del sys.path_importer_cache[path]
 
 
 def flat_mapping(shipped: Shipped) -> Callable[[Iterable[Any]], Iterator[Any]]:
