@@ -120,3 +120,12 @@ def test_the_other_examples_work(cli, tmp_path):
     assert [len(row["top_labels"]) for row in read_jsonl("scores/tags-2026-03-01.jsonl")] == [3] * 5
     data = write_libsvm(tmp_path / "d", *sphere(200, 2))
     assert cli("train", data, "--model", "m", "--config", ROOT / "conf/train.toml").report["params"]["C"] in (1, 10)
+
+
+def test_no_key_of_a_pipeline_is_passed_over(cli, tmp_path):
+    write_day(tmp_path, 1)
+    command = ("pipeline", "--config", "p.toml", "--date", "2026-03-01", "--C", 1, "--gamma", 1)
+    (tmp_path / "p.toml").write_text('require = "accuracy>1"\n' + CONFIG.read_text())
+    assert cli(*command, check=False).status == 3
+    (tmp_path / "p.toml").write_text('output = "x.csv"\n' + CONFIG.read_text())
+    cli(*command, check=False).refused("unknown key 'output'")

@@ -73,7 +73,7 @@ def test_a_catalog_table_and_its_parquet_files_with_vectors_and_label_sets(cli, 
         (b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode(), ()),
         (CLEAN.replace("\n", "\r").rstrip().encode(), ()),
         (b'\n"a", b ,label\n"0.5", +2 , yes\n\n,,\n  \n-1.0,0,"no"\na,b,label\n3,.1,yes', ()),
-        (CLEAN.replace("\n", ",\n").encode(), ("--features-col", "a,b")),
+        (CLEAN.replace("\n", ",\n").encode(), ()),
         (CLEAN.replace(",", ";").encode(), ("--delimiter", ";")),
         (b"yes\t0.5\t2\nno\t-1\t0\nyes\t3\t0.1\n", ("--delimiter", "tab", "--no-header")),
     ],
@@ -97,6 +97,8 @@ def test_ordinary_csv_files_read_as_the_clean_one(cli, tmp_path, content, flags)
         (CLEAN.replace(",", ";"), ["--delimiter ';'"]),
         ("Sales, by day\n" + CLEAN, ["no column 'label'", "first line"]),
         (CLEAN.replace("a,b", "a,a"), ["twice"]),
+        (CLEAN.upper(), ["'LABEL'", "case"]),
+        ("a,label,\n1,x,\n2,y,3\n", ["d.csv:3", "no name"]),
         (CLEAN.replace("a,b", ",b"), ["no name"]),
         (CLEAN.encode("utf-16"), ["UTF-16"]),
         (CLEAN.replace("no", "né").encode("cp1252"), ["UTF-8"]),
@@ -117,6 +119,24 @@ def test_skipped_csv_rows_keep_their_place(cli, place, tmp_path):
     assert outcome.out.splitlines() == ["yes", "", "", "no", ""] and outcome.report["bad_rows"] == 3
 
 
-def test_label_sets_in_csv(cli, tmp_path):
-    (tmp_path / "d.csv").write_text('a,label\n1,"0, 2"\n2,\n3,[1]\n')
-    assert cli("inspect", tmp_path / "d.csv").report["label_counts"] == [1, 1, 1]
+@pytest.mark.parametrize(
+    "cells",
+    [('"0, 2"', "", "1"), ("[ 0  2]", "[]", "[1]"), ('"{0, 2}"', "set()", "{1}"), ("['a b' 'c']", "[]", "['d']")],
+)
+def test_label_sets_in_csv(cli, tmp_path, cells):
+    (tmp_path / "d.csv").write_text("a,label\n" + "".join(f"1,{cell}\n" for cell in cells))
+    assert cli("inspect", tmp_path / "d.csv").report["labels"] in ([0, 1, 2], ["a b", "c", "d"])
+
+
+def test_a_table_that_does_not_fit_the_model_is_never_scored_silently(cli, tmp_path):
+    X, y = sphere(60, 2)
+    table = pd.DataFrame(X, columns=["a", "b"]).assign(label=y > 0)
+    table.to_parquet(tmp_path / "d.parquet")
+    trained = cli("train", tmp_path / "d.parquet", "--model", tmp_path / "m", "--test", tmp_path / "d.parquet", *FIT)
+    table.to_csv(tmp_path / "d.csv", index=False)
+    assert cli("evaluate", tmp_path / "d.csv", "--model", tmp_path / "m").report["metrics"] == trained.report["metrics"]
+    cli("predict", tmp_path / "d.csv", "--model", tmp_path / "m", "--features-col", "b", check=False).refused(
+        "2 features"
+    )
+    (tmp_path / "gap.csv").write_text("a,b\n1,2\n,\n3,4\n")
+    assert "gap.csv:3" in cli("predict", tmp_path / "gap.csv", "--model", tmp_path / "m").report["warnings"][0]

@@ -60,8 +60,11 @@ def test_a_ridge_model_learns_new_labels_and_keeps_its_old_blocks(
         np.array([4 in own for own in sets[150:]]),
     )
     assert roc_auc_score(has_new, chances) > 0.95
-    kept = cli("update", tmp_path / "b.svm", "--model", tmp_path / "m", "--window", 200).report["model_rows"]
-    assert kept == 200 if sketch == "none" else 100 < kept < 150
+    outcome = cli("update", tmp_path / "b.svm", "--model", tmp_path / "m", "--window", 200, check=sketch == "none")
+    if sketch == "none":
+        assert model_rows(tmp_path / "m").rows.tolist() == list(range(130, 330))
+    else:
+        outcome.refused("centroids")
 
 
 def test_an_svm_cannot_be_updated(cli, tmp_path):

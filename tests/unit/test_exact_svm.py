@@ -194,3 +194,8 @@ def test_a_signal_stops_a_fit(tmp_path, number):
         finally:
             process.kill()
         assert "Traceback" not in process.stderr.read() and not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize("method", ["svm", "kmdr", "ss-kmdr"])
+def test_one_row_a_class_trains_with_no_options(method):
+    assert fitted(np.eye(3), [5, 6, 7], parts=1, method=method).scorer()(np.eye(3)).chosen.tolist() == [0, 1, 2]

@@ -32,7 +32,7 @@ def test_the_weights_are_the_mean_of_kernel_ridge_on_each_block(monkeypatch, blo
     model = fitted(X, sets, weights=np.random.default_rng(0).uniform(0.5, 2, 200), scale="none")
     blocks, terms = model.rows.collect(), model.rule.ridge
     assert sorted(map(len, blocks)) == ([200] if block_rows > 200 else [66, 67, 67])
-    assert np.concatenate([block.rows for block in blocks]).tolist() == list(range(200))
+    assert sorted(np.concatenate([block.rows for block in blocks])) == list(range(200))
     members = [
         kernel_ridge(
             b.X, b.labels.matrix().toarray(), normalize(Z), terms.gamma, terms.penalty * len(b) / 200, b.weights

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -39,7 +40,7 @@ def _draw_boundaries(path: Path) -> None:
     X, y = make_moons(20_000, noise=0.25, random_state=0)
     axes = np.linspace(-1.7, 2.7, 300), np.linspace(-1.3, 1.8, 300)
     grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
-    fits = {
+    fits: dict[str, dict[str, Any]] = {
         "KMDR: 50 samples of 100 rows": {"method": "kmdr", "sample_size": 100},
         "Smart sampling: 2,000 candidates": {"method": "ss-kmdr", "sample_size": 100, "smart_size": 2000},
         "The exact SVM, dashed in all three": {"method": "svm"},

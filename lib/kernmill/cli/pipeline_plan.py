@@ -93,4 +93,4 @@ def plan_of(run: Run) -> Plan:
     if steps["split"].by == "id" and not run.reading.id_col:
         raise InputError(f'{run.options.config} [split]: by = "id" needs an id-col.')
     run.job = replace(run.job, output=score.output)
-    return Plan(run_id, **steps, requirements=list(map(Requirement.parse, steps["gate"].require)))
+    return Plan(run_id, **steps, requirements=list(map(Requirement.parse, steps["gate"].require + run.job.require)))

@@ -99,7 +99,7 @@ COMMANDS = {
     "pipeline": Command(
         "pipeline:pipeline",
         "Split, train, gate, publish and score, as one TOML file says.",
-        "data! model! run_id date",
+        "data! model! run_id date require",
         None,
         learns=True,
     ),
@@ -225,8 +225,10 @@ def parse(arguments: Sequence[str]) -> Settings:
         table = read_toml(given["config"])
         if name == "pipeline":
             sections = {key: table.pop(key) for key in list(table) if isinstance(table[key], dict) and key in SECTIONS}
-        # One file may serve several commands, so keys of the others are checked and passed over.
-        stored = checked_keys(table, OPTIONS, given["config"])
+        # But for a pipeline's, one file may serve several commands, whose keys are then only checked.
+        stored = checked_keys(
+            table, {key: OPTIONS[key] for key in flags} if name == "pipeline" else OPTIONS, given["config"]
+        )
         given = {key: value for key, value in stored.items() if key in flags} | given
     for key in COMMANDS[name].required:
         if key not in given:

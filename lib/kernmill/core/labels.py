@@ -116,8 +116,12 @@ class Vocabulary:
         return len(self.labels)
 
     @property
+    def _example(self) -> Label:
+        return self.labels[0] if self.positive is None else self.positive
+
+    @property
     def is_text(self) -> bool:
-        return isinstance(self.labels[0] if self.positive is None else self.positive, str)
+        return isinstance(self._example, str)
 
     @cached_property
     def _places(self) -> dict[Any, int]:
@@ -125,6 +129,8 @@ class Vocabulary:
 
     def read(self, name: Name) -> Any:
         """The label that a name stands for, whether or not the model has it."""
+        if isinstance(name, str | bytes) and isinstance(self._example, bool):
+            name = {"true": True, "false": False}.get(as_text(name).lower(), name)
         number = None if self.is_text else as_number(name.encode() if isinstance(name, str) else name)
         label = as_text(name) if number is None else number
         return label if self.positive is None else 1 if label == self.positive else -1

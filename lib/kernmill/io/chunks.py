@@ -24,6 +24,7 @@ class Seen(Enum):
     TEXT_LABEL = auto()
     NUMBER_LABEL = auto()
     INDEX_ZERO = auto()
+    BLANK = auto()  # a CSV line with no value in any field
     WIDER = auto()  # than the model
 
 

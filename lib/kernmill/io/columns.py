@@ -27,11 +27,13 @@ class Columns:
 
     def problem(self, present: list[str]) -> str | None:
         """Why a file with these columns cannot be read."""
-        for name in self.names:
+        for name in sorted(self.names, key=present.__contains__):  # a missing one says more than a repeated one
             if present.count(name) > 1:
                 return f"the column {name!r} occurs twice. Rename one."
             if name not in present:
                 flag = {self.label: "--label-col", self.weight: "--weight-col", self.id: "--id-col"}.get(name)
+                if close := [other for other in present if other.lower() == name.lower()]:
+                    return f"there is no column {name!r}, but there is {close[0]!r}. Names must match in case too."
                 return f"there is no column {name!r}, only {_listed(present)}. {_remedy(present, flag)}"
         return None
 
@@ -53,6 +55,8 @@ def choose_columns(place: str, present: list[str], options: ReadOptions, expecte
         options.label_col or (expected.schema and expected.schema.label_col) or ("label" if options.header else "_c0")
     )
     others = [name for name in present if name not in (label, options.weight_col, options.id_col)]
+    while others and not others[-1]:  # a separator at the end of each line; the converter sees that it holds nothing
+        others.pop()
     features = options.features_col or trained or (("features",) if "features" in others else tuple(others))
     if trained and set(features) == set(trained):
         features = trained

@@ -143,6 +143,10 @@ def _check_array_lengths(survey: _Survey) -> None:
 
 
 def _warn_of_oddities(survey: _Survey, expected: Expectation) -> None:
+    if expected.needs_labels is False and (blank := survey.count(Seen.BLANK)):
+        warn(
+            f"{next(survey.places(Seen.BLANK))[0]}: lines with no value ({blank:,}) are no rows, and get no prediction."
+        )
     if wider := survey.count(Seen.WIDER):
         warn(
             f"{wider:,} row{' has' if wider == 1 else 's have'} features beyond the model's, first at "

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
+
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.io.arrow import parquet_bytes
@@ -50,7 +52,10 @@ def _write_text(target: Location, waves: Waves) -> None:
     is_csv = target.name.endswith(".csv")
 
     def encode(table: Any) -> bytes:
-        return as_csv(table, header=table["row"][0].as_py() == 0) if is_csv else as_json_lines(table)
+        try:
+            return as_csv(table, header=table["row"][0].as_py() == 0) if is_csv else as_json_lines(table)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise InputError(f"the id column cannot be written as text ({error}). Use a .parquet output.") from None
 
     with replacing(target) as file:
         for tables in waves:

@@ -114,7 +114,7 @@ def as_json_lines(table: Any) -> bytes:
 def _inert(text: Any) -> Any:
     """A spreadsheet would run text that starts like a formula, so an apostrophe goes before it."""
     formula = pc.match_substring_regex(text, r"^[=+\-@\t\r]")
-    number = pc.match_substring_regex(text, r"^[+-]\d+(\.\d+)?$")
+    number = pc.match_substring_regex(text, r"^[+-](\d+(\.\d+)?)?$")
     return pc.if_else(pc.and_not(formula, number), _joined("'", text), text)
 
 

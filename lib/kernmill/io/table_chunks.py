@@ -20,6 +20,8 @@ from kernmill.io.diagnosis import quoted
 from kernmill.io.label_checks import label_sightings
 from kernmill.io.table_features import Faults, feature_matrix, is_list, is_text, lengths_of, mask_of, numbers
 
+_BRACKETED = r"^(?s:\[.*\]|\{.*\}|\(.*\)|set\(\))$"  # a list, an array, a set or a tuple, as Python prints them
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -28,6 +30,7 @@ class Rows:
     batch: Any
     lines: Array | None = None
     line_count: int = 0
+    blank_lines: tuple[int, ...] = ()
     malformed: dict[int, str] = field(default_factory=dict)
 
 
@@ -81,6 +84,9 @@ class TableConverter:
             return Sighting(len(found), [(int(lines[row]), describe(row)) for row in found[:PLACES_SHOWN].tolist()])
 
         faults.add(np.isin(np.arange(count), list(rows.malformed)), rows.malformed.__getitem__)
+        if not batch.schema.names[-1]:
+            stray = mask_of(pc.not_equal(batch.columns[-1], ""))
+            faults.add(stray, lambda row: "the last column has a value but no name. Name it, or remove it.")
         X, lengths = feature_matrix(batch, columns.features, self.from_text, faults)
         weights, labels, seen = None, Labels.absent(count), dict[Seen, Sighting]()
         if columns.weight is not None:
@@ -103,6 +109,7 @@ class TableConverter:
             labels, sets = self._labels(columns.label, batch[columns.label], faults)
             advice = f"the label column {columns.label!r} is empty. Fill it in, or drop the row."
             seen |= label_sightings(labels, faults.bad, sets, sight, lambda row: advice)
+        seen[Seen.BLANK] = Sighting(len(rows.blank_lines), [(line, "") for line in rows.blank_lines[:1]])
         seen[Seen.BAD_ROW] = sight(faults.bad, faults.describe)
         ids = None if columns.id is None else pa.concat_arrays([batch[columns.id]])  # a copy frees the batch
         block = Block(np.arange(count), X, labels, weights, ids, faults.bad if faults.bad.any() else None)
@@ -140,20 +147,21 @@ class TableConverter:
         return labels, np.full(len(column), are_sets)
 
     def _spelled_labels(self, name: str, column: Any, faults: Faults) -> tuple[Labels, Array]:
-        sets = mask_of(pc.match_substring_regex(column, r",|^\[.*\]$")) & (self.multilabel is not False)
+        sets = mask_of(pc.match_substring_regex(column, ",|" + _BRACKETED)) & (self.multilabel is not False)
         if self.multilabel is None:
             faults.add(
-                sets & ~mask_of(pc.match_substring_regex(column, r"^\[?[\d, ]*\]?$")),
+                sets & ~mask_of(pc.match_substring_regex(column, r"^[\d, ]*$|" + _BRACKETED)),
                 lambda row: (
                     f"{quoted(column[row].as_py())} may be one label or several. Say --task single or multilabel."
                 ),
             )
         if sets.any():
-            column = pc.if_else(
-                pc.match_substring_regex(column, r"^\[.*\]$"),
-                pc.replace_substring_regex(column, r"[\[\]\"']", ""),
-                column,
+            bare = pc.replace_substring_regex(column, r"(['\"])\s+(['\"])", ",")  # numpy prints no commas
+            bare = pc.if_else(
+                pc.match_substring_regex(bare, r"^\[[-\d.\s]*\]$"), pc.replace_substring_regex(bare, r"\s+", ","), bare
             )
+            bare = pc.replace_substring_regex(bare, r"^set\(|^[\[{(]|[\]})]$|['\"]", "")
+            column = pc.if_else(pc.match_substring_regex(column, _BRACKETED), bare, column)
             lists = pc.split_pattern(column.fill_null(""), ",")
             parts = pc.ascii_trim_whitespace(lists.values)
             return arrow_labels(
@@ -163,4 +171,4 @@ class TableConverter:
 
 
 def too_short(length: int, features: int | None) -> str:
-    return f"the feature array has {length} values, and the model {features} features. Build it as for training."
+    return f"the row has {length} feature values, and the model {features} features. Build them as for training."

@@ -92,12 +92,12 @@ def numbers(name: str, column: Any, from_text: bool, faults: Faults) -> Array:
 
 
 def feature_matrix(table: Any, names: tuple[str, ...], from_text: bool, faults: Faults) -> tuple[Matrix, Array]:
-    """The matrix, and the length of each row that came as a dense array (−1 for the others)."""
+    """The matrix, and each row's number of values (−1 for a sparse vector)."""
     first = table[names[0]]
     if len(names) == 1 and (is_list(first.type) or pa.types.is_struct(first.type)):
         return vectors(names[0], first, faults)
     X = np.array([numbers(name, table[name], from_text, faults) for name in names]).T
-    return compact(np.ascontiguousarray(X)), np.full(len(X), -1)
+    return compact(np.ascontiguousarray(X)), np.full(len(X), len(names))
 
 
 def vectors(name: str, column: Any, faults: Faults) -> tuple[Matrix, Array]:

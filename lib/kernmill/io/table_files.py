@@ -172,7 +172,8 @@ def _with_places(batch: Any, first: int, malformed: dict[int, tuple[str, int]], 
         return found[mask_of(reduce(pc.and_, same))] if len(found) else found
 
     kept = np.ones(records, bool)
-    kept[all_equal([""] * batch.num_columns)] = False
+    blank = all_equal([""] * batch.num_columns)
+    kept[blank] = False
     if has_header:  # on any line, because files get concatenated
         kept[all_equal(batch.schema.names)] = False
     for place, (text, _) in aside.items():
@@ -184,4 +185,5 @@ def _with_places(batch: Any, first: int, malformed: dict[int, tuple[str, int]], 
         for place, (text, fields) in aside.items()
         if kept[place]
     }
-    return Rows(batch if kept.all() else batch.filter(kept), lines[:-1][kept], int(lines[-1]), messages), records
+    batch = batch if kept.all() else batch.filter(kept)
+    return Rows(batch, lines[:-1][kept], int(lines[-1]), tuple(lines[blank].tolist()), messages), records

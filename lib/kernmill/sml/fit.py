@@ -45,7 +45,7 @@ def fit_sml(data: Partitions[Block], params: SmlParams, multilabel: bool, declar
     resolved = params.described() | {"gamma": rule.kernel.gamma, "scale": rule.scaling.name}
     if params.method == "sml-ridge":
         gamma, penalty = ridge.choose_ridge(rows, _tuning_sample(tuned_on, count, summary, params.seed))
-        blocks = ridge.in_random_blocks(kept, kept_summary, numbers, params.seed)
+        blocks = ridge.in_random_blocks(kept, kept_summary, params.seed)
         terms = Ridge(gamma, penalty, np.zeros(4), params.at_least_one)
         kept, rule = ridge.fit_blocks(blocks, described(rule, kept_summary), terms, kept_summary.rows, params.seed)
         resolved |= {"ridge_gamma": gamma, "ridge_penalty": penalty}

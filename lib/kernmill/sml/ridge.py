@@ -72,20 +72,13 @@ def solved(block: Block, ridge: Ridge, model_rows: int) -> Block:
     return replace(block, coefficients=_weighted(block, solution.alpha))
 
 
-def in_random_blocks(rows: Partitions[Block], summary: Summary, numbers: range, seed: int) -> Partitions[Block]:
-    """The rows dealt into equal blocks, and renumbered within `numbers` so that each block is one stretch of them."""
+def in_random_blocks(rows: Partitions[Block], summary: Summary, seed: int) -> Partitions[Block]:
+    """The rows dealt into equal blocks. They keep their numbers, by which a window knows the oldest."""
     count, positions = math.ceil(summary.rows / BLOCK_ROWS), summary.first_positions()
-    total = summary.rows
 
     def deal(block: Block) -> Iterator[tuple[int, Block]]:
-        places = positions[int(block.rows[0])] + np.arange(len(block))
-        turns = places // count
-        # The last and partial turn goes to the first blocks, so that every block's size is known.
-        targets = np.where(turns < total // count, dealt(places, count, seed, "blocks"), places % count)
-        dense = targets * (total // count) + np.minimum(targets, total % count) + turns
-        renumbered = replace(block, rows=numbers.start + (dense * (len(numbers) / total)).astype(np.int64))
-        for target in np.unique(targets):
-            yield int(target), renumbered.take(targets == target)
+        targets = dealt(positions[int(block.rows[0])] + np.arange(len(block)), count, seed, "blocks")
+        yield from ((int(target), block.take(targets == target)) for target in np.unique(targets))
 
     return rows.flat_map(deal).group(count).map(lambda group: Block.concatenate(group[1]))
 
@@ -150,7 +143,8 @@ def fit_blocks(
         Block.concatenate([part[0] for part in samples]),
         np.concatenate([part[1] for part in samples]),
     )
-    rule, evidence = replace(rule, ridge=ridge), []
+    corrections = corrections[np.argsort(np.concatenate([part[0].rows for part in samples]))]
+    rule, evidence = replace(rule, ridge=ridge), list[Array]()
     for batch in queries.pieces(queries_per_batch(rule.outputs)):
 
         def sums_of(block: Block, batch: Block = batch, rule: SmlRule = rule) -> list[Sums]:

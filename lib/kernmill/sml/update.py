@@ -29,10 +29,12 @@ def updatable(model: Model) -> SmlModel:
 
 
 def update_sml(model: SmlModel, data: Partitions[Block], window: int | None, declared: Iterable[Name] = ()) -> SmlModel:
-    """Of the old blocks, only a last small one and one that the window cuts through are made again."""
+    """Of the old blocks, only a last small one and those that the window cuts through are made again."""
     data, summary = training_rows(data)
     rule = _with_labels(model.rule, [*summary.counts, *declared])
     params = SmlParams(**{name: model.params[name] for name in ("sketch", "sketch_fraction", "seed")})
+    if window and params.sketch == "centroid":
+        raise InputError("--window cannot take rows out of centroids. Leave it out, or train with --sketch uniform.")
     numbers = range(model.rows_seen, model.rows_seen + summary.rows)
     oldest = max(0, numbers.stop - (window or numbers.stop))
 
@@ -51,7 +53,7 @@ def update_sml(model: SmlModel, data: Partitions[Block], window: int | None, dec
         new = both.map(lambda block: (0, block)).group(1).map(lambda group: Block.concatenate(group[1]))
         old = old.filter(lambda block: block.rows[0] != first)
     elif rule.ridge is not None:
-        new = ridge.in_random_blocks(new, new.map(Summary.of).total(Summary.merge), numbers, params.seed)
+        new = ridge.in_random_blocks(new, new.map(Summary.of).total(Summary.merge), params.seed)
     rows, terms, count = old.followed_by(new), rule.ridge, added + sum(outline[2] for outline in outlines)
     if terms is not None:
         rows = rows.map(lambda block: ridge.solved(block, terms, count) if block.coefficients is None else block)

@@ -55,14 +55,15 @@ def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: fl
     pool = Pool(kernel, _first_candidates(data, blocks, kernel, params), params.C)
     fine = data.rows <= min(_BATCH, params.max_support_vectors)
     history: list[dict[str, Any]] = []
-    best = last = None
+    best: _Measured | None = None
+    last: _Measured | None = None
     while True:
         solved, band = _solve(pool, params.tol, fine, deadline)
         rule, late = pool.rule(), time.monotonic() > deadline
         if best and (len(rule) > params.max_support_vectors or (late and not solved)):
             obstacle = _OUT_OF_TIME if late else _OVER_BUDGET
             break
-        this = _next_pass(len(history) + 1, rule, last and last.rule, pool, band, params)
+        this = _next_pass(len(history) + 1, rule, last.rule if last else None, pool, band, params)
         findings = this.run(blocks)
         before, last = last, _measure(this, findings, pool, params.C)
         best = last if best is None or last.error <= best.error else best
@@ -114,8 +115,8 @@ def _solve(pool: Pool, tol: float, fine: bool, deadline: float) -> tuple[bool, f
     for _ in range(6):
         if not pool.solve(0.85 * tol, deadline):
             return False, 0.0
-        near = (np.abs(pool.sums + pool.bias_terms(pool.bias()) - 1) < band).any(axis=1)
-        if not near.any():
+        near = np.flatnonzero((np.abs(pool.sums + pool.bias_terms(pool.bias()) - 1) < band).any(axis=1))
+        if not len(near):
             return True, band
         unbiased = replace(pool.rule(), bias=np.zeros(len(pool.pairs)), exact=True)
         sums = unbiased.margins(pool.rows.take(near))

@@ -128,6 +128,8 @@ def tune(data: TrainingSet, row_bytes: float, params: SvmParams, deadline: float
         unit = 2 / ColumnStats.of(rows).mean_squared_distance if params.kernel == "rbf" else 1 / _mean_square(rows)
         return [float(f"{unit:.3g}") * factor for factor in (0.25, 1, 4)]
 
+    if not folds:  # one row a class leaves nothing to validate on
+        return Choice(0, (*candidates(params.C), 1.0)[0], (*given, gammas(names[0])[1])[0], names[0])
     settings = [(name, gamma) for name in names for gamma in given or gammas(name)]
     results: list[Choice] = []
     for _ in range(1 if given else 4):
