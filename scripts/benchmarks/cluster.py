@@ -89,14 +89,15 @@ class Cluster:
 
 
 @contextmanager
-def python_peak(roots):
+def python_peak(roots, roots_too=True, children=True):
     """Yields a list whose one item is the largest resident MiB yet of any Python process under the roots."""
     peak, finished = [0], threading.Event()
 
     def watch():
         while not finished.wait(0.2):
             with suppress(psutil.Error):
-                family = [process for root in roots for process in (root, *root.children(recursive=True))]
+                family = [process for root in roots * children for process in root.children(recursive=True)]
+                family += roots * roots_too
                 peak[0] = max([peak[0], *(own.memory_info().rss >> 20 for own in family if "python" in own.name())])
 
     threading.Thread(target=watch, daemon=True).start()

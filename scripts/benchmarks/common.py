@@ -32,6 +32,14 @@ def timed(work):
     return time.perf_counter() - started, result
 
 
+def best_time(work, seconds=4):
+    """The best of up to five runs, as many as start within the given seconds; and the result."""
+    runs = [timed(work)]
+    while len(runs) < 5 and sum(run[0] for run in runs) < seconds:
+        runs.append(timed(work))
+    return min(runs, key=lambda run: run[0])
+
+
 def capped(work, seconds):
     """What `work` returns in a child process, or None if that is not done in time."""
     context = multiprocessing.get_context("fork")

@@ -106,7 +106,7 @@ def memory(cluster, folder):
     def case(title, job, *arguments):
         peaks = cluster.run(job, *arguments, "--report", report)
         result = json.loads(report.read_text())
-        rows.append([title, f"{result['seconds']['total']:.0f} s", *(f"{peak} MiB" for peak in peaks)])
+        rows.append([title, *(f"{peak} MiB" for peak in peaks)])
         return result
 
     train, test = (
@@ -142,7 +142,7 @@ def memory(cluster, folder):
         folder / "many.parquet",
     )
     assert np.array_equal(pq.read_table(folder / "many.parquet", columns=["row"])["row"], np.arange(10_000_000))
-    header = ["Job", "Time", "Driver's Python, peak", "Largest Python worker, peak"]
+    header = ["Job", "Driver's Python, peak", "Largest Python worker, peak"]
     publish(
         PAGE, "memory", f"{table(header, rows)}\n\nThe SML model holds {stored / 2**30:.2f} GiB. {machine('pyspark')}"
     )

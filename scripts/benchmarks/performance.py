@@ -1,0 +1,32 @@
+"""Runs the sections of docs/performance.md: all of them, or those named."""
+
+import argparse
+import tempfile
+import warnings
+from pathlib import Path
+
+import growth
+import jobs
+import speed
+from common import DOCS, machine, publish
+
+SECTIONS = {
+    "svm": speed.svm,
+    "sml": speed.sml,
+    "alternatives": speed.alternatives,
+    "reading": jobs.reading,
+    "command": jobs.command,
+    "mllib": jobs.mllib,
+    "growth": growth.rows,
+    "parallel": growth.parallel,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
+parser.add_argument("--data", help="the folder of public data sets; without it, only generated data is used")
+arguments = parser.parse_args()
+warnings.simplefilter("ignore")
+publish(DOCS / "performance.md", "machine", machine("scikit-learn-intelex", "libsvm-official", "pyspark"))
+with tempfile.TemporaryDirectory() as scratch:
+    for name in arguments.sections or SECTIONS:
+        publish(DOCS / "performance.md", name, SECTIONS[name](arguments.data, Path(scratch)))
