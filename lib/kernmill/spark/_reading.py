@@ -55,7 +55,9 @@ def read_libsvm(
         parts = [np.zeros(len(block), np.int8), np.full(len(block), size, np.int32)]
         parts += [list_array(X.indices.astype(np.int32), X.indptr), list_array(X.data.astype(np.float64), X.indptr)]
         label = pa.array(vocabulary.labels).take(labels.indices)
-        features = pa.StructArray.from_arrays(list(map(pa.array, parts)), ["type", "size", "indices", "values"])
+        arrays = zip(("type", "size", "indices", "values"), map(pa.array, parts), strict=True)
+        fields, columns = zip(*((pa.field(name, own.type, name != "type"), own) for name, own in arrays), strict=True)
+        features = pa.StructArray.from_arrays(columns, fields=fields)
         return pa.table({"label": list_array(label, labels.indptr) if are_sets else label, "features": features})
 
     tables = data.blocks.map(table)

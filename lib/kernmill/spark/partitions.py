@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import re
 import threading
 import weakref
 from collections import defaultdict, deque
@@ -14,8 +15,10 @@ from typing import Any, TypeVar
 
 from py4j.protocol import Py4JError
 from pyspark import RDD, SparkContext, StorageLevel
+from pyspark.errors import PySparkException
 
 from kernmill.core import progress
+from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.spark.tasks import Refusal, Shipped, accepted, flat_mapping, merged
 
@@ -152,7 +155,7 @@ class SparkPartitions(Partitions[T]):
         release_unused()
         pending = self._pending_title()
         listener = progress.listener(title or pending)
-        with listener.step(title or pending or "") as advance:
+        with listener.step(title or pending or "") as advance, _naming_unreadable_files():
             if not listener.draws_bars:
                 yield
                 return
@@ -164,6 +167,21 @@ class SparkPartitions(Partitions[T]):
             finally:
                 finished.set()
                 watcher.join()
+
+
+@contextmanager
+def _naming_unreadable_files() -> Iterator[None]:
+    """Spark's own readers raise, in the JVM, on a damaged archive or table."""
+    try:
+        yield
+    except (Py4JError, PySparkException) as error:
+        pattern = r"(?<=error while reading file ).*?(?=\.\s)|(?i:unexpected end of (input )?stream)"
+        if (found := re.search(pattern, str(error))) is None:
+            raise
+        raise InputError(
+            f"Spark cannot read the input ({found[0]}). A file may be truncated or damaged, or have other columns "
+            "than the first. Copy it again, or leave it out."
+        ) from None
 
 
 def _watch(context: SparkContext, advance: progress.Advance, finished: threading.Event) -> None:
