@@ -12,6 +12,7 @@ from scipy import sparse
 
 from kernmill.core import tile_loops
 from kernmill.core.errors import InputError
+from kernmill.core.fused import padded_weights
 from kernmill.core.kernels import Kernel
 from kernmill.core.matrix import Array, Matrix, is_sparse, select_columns, to_csr, used_columns, widened
 from kernmill.core.threads import parallel_each, stop_if_abandoned
@@ -59,7 +60,7 @@ class KernelExpansion:
         return self.sums(Z).plain() if self.ranked else self.sums(Z).values
 
     def sums(self, Z: Matrix, leave_out: Array | None = None) -> Sums:
-        """`leave_out` gives each query a centre to ignore, or −1."""
+        """For ranked sums, `leave_out` gives each query a centre to ignore, or −1."""
         result = Sums(np.zeros((Z.shape[0], self.weights.shape[1])), np.zeros(Z.shape[0]))
         if not self.centres.shape[0]:
             return result
@@ -159,11 +160,14 @@ class _Tiled:
         if is_sparse(weights):
             self._lists = weights.indptr.astype(np.int64), weights.indices.astype(np.uint32)
             weights = weights.data
-        self._weights = np.ascontiguousarray(weights, self._dtype)
+        self._fused = self._kernel.is_rbf and self._outputs == 1 and self._dtype == np.float32 and not self._ranked
+        self._weights = padded_weights(weights[:, 0]) if self._fused else np.ascontiguousarray(weights, self._dtype)
         self._height = self._centres.tile_height()
         self.width = QUERIES_PER_TILE
         if self._centres.tail_width > 4096:  # short posting lists: more queries share each look-up
             self._height, self.width = 128, 4 * QUERIES_PER_TILE
+        if self._fused and not self._centres.tail_width:  # no tile, so only the cost of each call sets the width
+            self.width = 4 * QUERIES_PER_TILE
         self.width = max(64, min(self.width, (1 << 22) // self._outputs // 64 * 64))
 
     def _tiles(self, queries: Queries, leave_out: Array | None, arguments: bool) -> Iterator[tuple[int, Array]]:
@@ -183,14 +187,11 @@ class _Tiled:
             raise InputError("a row's values are too large to score. Check the data for a wrong unit or a sentinel.")
         if self._lists is not None:
             return self._through_lists(embedded, leave_out, *self._lists)
+        if self._fused:
+            return self._centres.rbf_sums(embedded.queries(), self._weights)[:, None], 0.0
         totals = np.zeros((self._outputs, len(embedded)))
-        fused = self._outputs == 1 and self._kernel.is_rbf
-        for first, tile in self._tiles(embedded.queries(), leave_out, fused):
-            weights = self._weights[first : first + len(tile)]
-            if fused:
-                tile_loops.add_exponentials(tile, weights.ravel(), totals[0])
-            else:
-                totals += weights.T @ tile
+        for first, tile in self._tiles(embedded.queries(), leave_out, arguments=False):
+            totals += self._weights[first : first + len(tile)].T @ tile
         return totals.T, 0.0
 
     def _through_lists(

@@ -63,9 +63,10 @@ def as_matrix(X: Any) -> Matrix:
 def to_csr(X: Matrix) -> Matrix:
     if is_sparse(X):
         return X
-    present = X != 0
-    columns = np.broadcast_to(np.arange(X.shape[1], dtype=np.int32), X.shape)
-    return csr(X[present], columns[present], offsets(present.sum(axis=1)), X.shape[1])
+    entries = np.flatnonzero(X != 0)
+    starts = np.arange(len(X) + 1) * X.shape[1]
+    indptr = np.searchsorted(entries, starts)
+    return csr(X.take(entries), entries - np.repeat(starts[:-1], np.diff(indptr)), indptr, X.shape[1])
 
 
 def compact(X: Matrix) -> Matrix:
@@ -110,7 +111,7 @@ def stack(parts: Sequence[Matrix]) -> Matrix:
 
 
 def nonzeros(X: Matrix) -> int:
-    return int(X.nnz if is_sparse(X) else np.count_nonzero(X))
+    return int(X.nnz if is_sparse(X) else np.count_nonzero(X != 0))
 
 
 def matrix_bytes(X: Matrix) -> int:

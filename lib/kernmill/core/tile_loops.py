@@ -21,8 +21,8 @@ def _exp2_polynomial(degree: int) -> Array:
     return np.linalg.solve(np.vander(nodes), np.expm1(nodes * math.log(2)) / nodes)
 
 
-_SINGLE = tuple(_exp2_polynomial(6).astype(np.float32))
-_DOUBLE = tuple(_exp2_polynomial(12))
+SINGLE_POLYNOMIAL = tuple(_exp2_polynomial(6).astype(np.float32))
+_DOUBLE_POLYNOMIAL = tuple(_exp2_polynomial(12))
 
 
 def exp2(t: Any) -> Any:
@@ -33,9 +33,9 @@ def exp2(t: Any) -> Any:
 def _exp2(t):  # type: ignore[no-untyped-def]  # numba compares this signature with the implementation's
     """2^t without a library call, so that loops over it vectorise: 2^round(t) goes into the exponent's bits."""
     if t == types.float32:
-        real, whole, mantissa, floor, polynomial = np.float32, np.int32, 23, FLOAT32_FLOOR, _SINGLE
+        real, whole, mantissa, floor, polynomial = np.float32, np.int32, 23, FLOAT32_FLOOR, SINGLE_POLYNOMIAL
     else:
-        real, whole, mantissa, floor, polynomial = np.float64, np.int64, 52, FLOAT64_FLOOR, _DOUBLE
+        real, whole, mantissa, floor, polynomial = np.float64, np.int64, 52, FLOAT64_FLOOR, _DOUBLE_POLYNOMIAL
     rounder = 1.5 * 2.0**mantissa
 
     def implementation(t):  # type: ignore[no-untyped-def]
@@ -137,21 +137,6 @@ def raise_to(tile: Array, degree: int, base: Array) -> None:
         for _ in range(degree - 1):
             for query in range(len(row)):
                 row[query] *= base[query]
-
-
-@vectorised
-def add_exponentials(tile: Array, weights: Array, totals: Array) -> None:
-    """totals += weightsᵀ · 2^tile, added into float64 four centres at a time."""
-    whole = len(weights) - len(weights) % 4
-    for centre in range(0, whole, 4):
-        a, b, c, d = tile[centre], tile[centre + 1], tile[centre + 2], tile[centre + 3]
-        wa, wb, wc, wd = weights[centre], weights[centre + 1], weights[centre + 2], weights[centre + 3]
-        for query in range(len(totals)):
-            totals[query] += wa * exp2(a[query]) + wb * exp2(b[query]) + wc * exp2(c[query]) + wd * exp2(d[query])
-    for centre in range(whole, len(weights)):
-        a, wa = tile[centre], weights[centre]
-        for query in range(len(totals)):
-            totals[query] += wa * exp2(a[query])
 
 
 @vectorised

@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kernmill.core import tile_loops
+from kernmill.core import fused, tile_loops
 from kernmill.core.errors import InputError
 from kernmill.core.kernels import Kernel
 from kernmill.core.matrix import Array, Matrix, is_sparse, positions_in, ragged_take, used_columns
+from kernmill.core.threads import stop_if_abandoned
 
 LOG2_E = math.log2(math.e)
 QUERIES_PER_TILE = 512
@@ -25,18 +27,39 @@ _DENSE_FROM = 0.08
 _ALL_DENSE_UP_TO = 48
 _LOOKUP_TABLE_UP_TO = 1 << 21
 _EMBED_ROWS = 2048
+_FUSED_BYTES = 400 << 10
 _NO_INDICES = np.empty(0, np.int32)
 
 
 @dataclass(frozen=True)
 class Queries:
-    """One tile's width of queries: the head transposed, and the tail's inverted index."""
+    """One tile's width of queries: their rows of the head, and the tail's inverted index."""
 
-    head: Array
+    rows: Array
     index: tuple[Array, Array, Array] | None
 
     def __len__(self) -> int:
-        return int(self.head.shape[1])
+        return len(self.rows)
+
+    @cached_property
+    def head(self) -> Array:
+        """For BLAS: transposed, with the two constant columns swapped."""
+        head = self.rows.T.copy()
+        head[-1], head[-2] = self.rows[:, -2], 1
+        return head
+
+    @cached_property
+    def panels(self) -> Array:
+        """For `fused`: the same, cut into panels that each lie together."""
+        whole, width = len(self) // fused.PANEL, self.rows.shape[1]
+        count = -(-len(self) // fused.PANEL)
+        panels = aligned(count * width * fused.PANEL, np.float32).reshape(count, width, fused.PANEL)
+        panels[:whole] = self.rows[: whole * fused.PANEL].reshape(whole, fused.PANEL, width).transpose(0, 2, 1)
+        if count > whole:
+            panels[whole] = 0
+            panels[whole, :, : len(self) % fused.PANEL] = self.rows[whole * fused.PANEL :].T
+        panels[:, -1], panels[:, -2] = panels[:, -2], 1
+        return panels
 
 
 @dataclass(frozen=True)
@@ -64,9 +87,7 @@ class Embedded:
 
     def queries(self, start: int = 0, stop: int | None = None) -> Queries:
         stop = len(self) if stop is None else min(stop, len(self))
-        head = self.head[start:stop].T.copy()
-        head[-1] = head[-2]
-        head[-2] = 1
+        head = self.head[start:stop]
         if not self.tail_width:
             return Queries(head, None)
         indptr = self.indptr[start : stop + 1]
@@ -84,6 +105,29 @@ class Embedded:
             indptr = self.indptr[start : start + len(head) + 1]
             tile_loops.add_sparse_products(tile, indptr, self.indices, self.values, *queries.index)
         return tile
+
+    def rbf_sums(self, queries: Queries, weights: Array) -> Array:
+        """Σ weight · 2^argument for each query, for a float32 head. The weights are `fused.padded_weights`."""
+        panels = queries.panels
+        totals = np.zeros(len(panels) * fused.PANEL)
+        # The centres of one step, and with a tail their tile too, should stay in L2 while the panels go by.
+        step = fused.CENTRES * max(
+            4,
+            min(_FUSED_BYTES // (4 * (self.head.shape[1] + len(totals) * bool(self.tail_width))), 4096)
+            // fused.CENTRES,
+        )
+        tail = aligned(min(step, len(weights)) * len(totals) * bool(self.tail_width), np.float32).reshape(
+            -1, len(totals)
+        )
+        tail[:] = 0
+        for first in range(0, len(self), step):
+            stop_if_abandoned()
+            head = self.head[first : first + step]
+            if queries.index is not None:
+                indptr = self.indptr[first : first + len(head) + 1]
+                tile_loops.add_sparse_products(tail[: len(head)], indptr, self.indices, self.values, *queries.index)
+            fused.add_sums(head, panels, weights[first:], tail, totals)
+        return totals[: len(queries)]
 
     def tile_height(self) -> int:
         """Narrow rows: the tile should stay in L2. Wide rows: BLAS should repack the queries seldom."""

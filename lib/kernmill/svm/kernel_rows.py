@@ -3,13 +3,14 @@
 import numpy as np
 
 from kernmill.core import tile_loops
+from kernmill.core.fused import padded_weights
 from kernmill.core.kernels import Kernel
 from kernmill.core.matrix import Array
 from kernmill.core.threads import parallel_each, stop_if_abandoned, thread_budget
 from kernmill.core.tiles import QUERIES_PER_TILE, Embedded, aligned, finish
 
 CACHE_BYTES = 256 << 20
-_WORTH_CACHING = 20  # dense columns; below this, computing a value is as fast as fetching it
+_WORTH_CACHING = 32  # dense columns; below this, computing a value is as fast as fetching it
 _ALWAYS_CACHED = 150
 _WORTH_A_THREAD = 4e7  # kernel values × columns
 
@@ -17,15 +18,15 @@ _WORTH_A_THREAD = 4e7  # kernel values × columns
 class KernelRows:
     def __init__(self, kernel: Kernel, rows: Embedded, cache_bytes: int) -> None:
         self._kernel, self._rows = kernel, rows
-        self._width = QUERIES_PER_TILE * (4 if rows.tail_width > 4096 else 1)
+        self._width = QUERIES_PER_TILE * (4 if rows.tail_width > 4096 or rows.cost <= _WORTH_CACHING else 1)
         self._queries = [rows.queries(start, start + self._width) for start in range(0, len(rows), self._width)]
         slots = min(len(rows), cache_bytes // (len(rows) * rows.head.itemsize)) if rows.cost > _WORTH_CACHING else 0
         self._cache = np.empty((len(self._queries), slots, self._width), rows.head.dtype)  # untouched pages are free
         self._slot_of = np.full(len(rows), -1)
         self._holder = np.full(slots, -1)
         self._last_used = np.zeros(slots, np.int64)
-        # Most rows move once, straight to a bound. So a cheap row is cached only when it comes back.
-        self._wanted_before = np.full(len(rows), rows.cost > _ALWAYS_CACHED)
+        # Most rows move once, straight to a bound. So a cheap row is cached only when it keeps coming back.
+        self._uses_left = np.full(len(rows), 0 if rows.cost > _ALWAYS_CACHED else 4)
         self._clock = 0
 
     def times(self, changed: Array, steps: Array) -> Array:
@@ -36,7 +37,8 @@ class KernelRows:
         slots = self._slot_of[changed]
         cached_slots, cached_steps, new_slots = slots[~passing], steps[~passing], slots[admitted]
         to_cache, to_add = self._rows.take(changed[admitted]), self._rows.take(changed[passing])
-        passing_steps = steps[passing]
+        fused = self._kernel.is_rbf and self._rows.head.dtype == np.float32
+        passing_steps = padded_weights(steps[passing]) if fused else steps[passing]
         totals = np.zeros(len(self._rows))
 
         def update(tiles: range) -> None:
@@ -50,13 +52,11 @@ class KernelRows:
                     self._cache[number, new_slots[first : first + height], : len(queries)] = tile
                 if len(cached_slots):
                     tile_loops.add_rows(self._cache[number], cached_slots, cached_steps, out)
-                for first in range(0, len(to_add), height):
-                    tile = to_add.products(queries, first, first + height, buffer)
-                    weights = passing_steps[first : first + height]
-                    if self._kernel.is_rbf:
-                        tile_loops.add_exponentials(tile, weights.astype(tile.dtype), out)
-                    else:
-                        tile_loops.add_rows(finish(self._kernel, tile), np.arange(len(tile)), weights, out)
+                if fused and len(to_add):
+                    out += to_add.rbf_sums(queries, passing_steps)
+                for first in range(0, 0 if fused else len(to_add), height):
+                    tile = finish(self._kernel, to_add.products(queries, first, first + height, buffer))
+                    tile_loops.add_rows(tile, np.arange(len(tile)), passing_steps[first : first + height], out)
 
         work = len(self._rows) * (missing.sum() * (self._rows.cost + 20) + len(cached_slots) * 15)
         threads = max(1, min(thread_budget(), int(work / _WORTH_A_THREAD)))
@@ -69,8 +69,8 @@ class KernelRows:
         if len(self._holder):
             self._clock += 1
             self._last_used[self._slot_of[changed[~missing]]] = self._clock
-            wanting = np.flatnonzero(missing & self._wanted_before[changed])[: len(self._holder) - (~missing).sum()]
-            self._wanted_before[changed] = True
+            wanting = np.flatnonzero(missing & (self._uses_left[changed] <= 0))[: len(self._holder) - (~missing).sum()]
+            self._uses_left[changed] -= 1
             slots = np.argsort(self._last_used, kind="stable")[: len(wanting)]
             evicted = self._holder[slots]
             self._slot_of[evicted[evicted >= 0]] = -1

@@ -12,7 +12,7 @@ import numpy as np
 
 from kernmill.core.blocks import Block
 from kernmill.core.hashing import content_hashes, lottery, mix
-from kernmill.core.matrix import Array, positions_in
+from kernmill.core.matrix import Array, is_sparse, nonzeros, positions_in, to_csr
 from kernmill.core.partitions import Partitions
 from kernmill.svm.rule import Rule
 
@@ -22,14 +22,16 @@ def content_keys(block: Block) -> Array:
 
 
 def _merged(block: Block) -> Block:
-    """One row for each key, with the weights of its copies added up."""
+    """One row for each key, in their order, with the weights of its copies added up."""
     keys, first, copy_of = np.unique(block.rows, return_index=True, return_inverse=True)
-    if len(keys) == len(block):
-        return block
-    return replace(block.take(first), weights=np.bincount(copy_of, block.row_weights))
+    weights = None if block.weights is None and len(keys) == len(block) else np.bincount(copy_of, block.row_weights)
+    return replace(block.take(first), weights=weights)
 
 
 def keyed(block: Block) -> Block:
+    """Sorted by key, which makes look-ups fast; and sparse where that is smaller, since passes copy rows about."""
+    if not is_sparse(block.X) and nonzeros(block.X) < block.X.size / 4:
+        block = block.with_features(to_csr(block.X))
     return _merged(replace(block, rows=content_keys(block)))
 
 
