@@ -109,7 +109,9 @@ class SparkPartitions(Partitions[T]):
     def cache(self, title: str | None = None) -> SparkPartitions[T]:
         if self.rdd.is_cached:
             return self
-        result = SparkPartitions[T](self.rdd.mapPartitions(iter).persist(StorageLevel.MEMORY_AND_DISK), [self])
+        # The system's page cache holds these files where there is room. In the heap, Spark's 1 MiB chunks take twice
+        # their size under Java's default collector, and a full cache then exhausts a small executor.
+        result = SparkPartitions[T](self.rdd.mapPartitions(iter).persist(StorageLevel.DISK_ONLY), [self])
         result._title = title
         release_with(result, result.rdd.unpersist)
         return result

@@ -107,6 +107,6 @@ def _working_set(dual: Dual, rising: Array, falling: Array, previous: Array) -> 
     for gains in (rising, falling):
         for taken in chosen:
             gains[taken] = -np.inf
-        best = np.argpartition(gains, -count)[-count:]
-        chosen.append(np.sort(best[gains[best] > -np.inf]))
+        able = np.flatnonzero(gains > -np.inf)  # selection is slow among many equal values
+        chosen.append(np.sort(able[np.argpartition(gains[able], -count)[-count:]]) if len(able) > count else able)
     return np.concatenate(chosen)
