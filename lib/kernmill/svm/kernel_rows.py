@@ -20,14 +20,19 @@ class KernelRows:
         self._kernel, self._rows = kernel, rows
         self._width = QUERIES_PER_TILE * (4 if rows.tail_width > 4096 or rows.cost <= _WORTH_CACHING else 1)
         self._queries = [rows.queries(start, start + self._width) for start in range(0, len(rows), self._width)]
-        slots = min(len(rows), cache_bytes // (len(rows) * rows.head.itemsize)) if rows.cost > _WORTH_CACHING else 0
-        self._cache = np.empty((len(self._queries), slots, self._width), rows.head.dtype)  # untouched pages are free
-        self._slot_of = np.full(len(rows), -1)
-        self._holder = np.full(slots, -1)
-        self._last_used = np.zeros(slots, np.int64)
+        self._slots = (
+            min(len(rows), cache_bytes // (len(rows) * rows.head.itemsize)) if rows.cost > _WORTH_CACHING else 0
+        )
+        self.forget()
         # Most rows move once, straight to a bound. So a cheap row is cached only when it keeps coming back.
         self._uses_left = np.full(len(rows), 0 if rows.cost > _ALWAYS_CACHED else 4)
         self._clock = 0
+
+    def forget(self) -> None:
+        shape = len(self._queries), self._slots, self._width
+        self._cache = np.empty(shape, self._rows.head.dtype)  # untouched pages are free
+        self._slot_of, self._holder = np.full(len(self._rows), -1), np.full(self._slots, -1)
+        self._last_used = np.zeros(self._slots, np.int64)
 
     def times(self, changed: Array, steps: Array) -> Array:
         """K[:, changed] @ steps."""

@@ -15,7 +15,7 @@ from kernmill.core.tiles import Embedded, gram
 from kernmill.svm.kernel_rows import CACHE_BYTES, KernelRows
 from kernmill.svm.smo import smo
 
-WORKING_SET = 512
+WORKING_SET = 1024
 WHOLE_GRAM_UP_TO = 1280
 _STEPS_BETWEEN_CHECKS = 200_000
 
@@ -66,12 +66,12 @@ def solve_on_gram(matrix: Array, dual: Dual, tol: float, effort: Effort, max_ste
             break
 
 
-def solve(kernel: Kernel, rows: Embedded, dual: Dual, tol: float, effort: Effort, cache: int = CACHE_BYTES) -> None:
+def solve(kernel: Kernel, rows: Embedded, dual: Dual, tol: float, effort: Effort) -> None:
     """Improve the dual in place, from any feasible start, until its violation is under tol or the effort is spent."""
     if len(rows) <= WHOLE_GRAM_UP_TO:
         solve_on_gram(gram(kernel, rows), dual, tol, effort)
         return
-    kernel_rows = KernelRows(kernel, rows, cache // 2)
+    kernel_rows = KernelRows(kernel, rows, CACHE_BYTES)
     working = np.empty(0, np.int64)
     while not effort.spent:
         rising, falling = dual.scores()
@@ -80,10 +80,11 @@ def solve(kernel: Kernel, rows: Embedded, dual: Dual, tol: float, effort: Effort
         if not violation >= tol:
             return
         # Shrinking: a row at a bound whose gradient lies beyond the violating range is unlikely to move.
-        active = np.flatnonzero((rising >= bottom - violation / 4) | (-falling <= top + violation / 4))
-        if len(active) < 0.4 * len(rows):
+        active = np.flatnonzero((rising >= bottom - violation / 8) | (-falling <= top + violation / 8))
+        if len(active) < 0.6 * len(rows):
             working, part = active, dual.take(active)
-            solve(kernel, rows.take(active), part, max(tol, violation / 30), effort, cache // 2 if cache > 1 else 0)
+            kernel_rows.forget()  # the smaller problem makes better use of the memory
+            solve(kernel, rows.take(active), part, max(tol, violation / 30), effort)
         else:
             working = _working_set(dual, rising, falling, working)
             part = dual.take(working)
