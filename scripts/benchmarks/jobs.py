@@ -130,7 +130,7 @@ def mllib(data, scratch):
     from pyspark.sql import functions as F
 
     from kernmill.cli import main
-    from kernmill.spark.session import spark_session
+    from kernmill.spark._session import spark_session
 
     train, test, title = plain_files(data, "kddcup99", scratch, (500_000, 100_000))
     common = ["--model", scratch / "m", "--master", "local[2]", "--quiet", "--report", scratch / "r.json"]

@@ -1,9 +1,14 @@
 """The product as users get it: submitted, shipped as a zip, and installed outside the checkout."""
 
 import json
+import os
 import shutil
+import signal
+import subprocess
 import sys
 import sysconfig
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +17,7 @@ import pytest
 
 import kernmill
 from kernmill.core.synthetic import sphere
-from support import BIN, ROOT, run_process, spark_submit, write_libsvm
+from support import BIN, ROOT, clean_environment, run_process, spark_submit, write_libsvm
 
 OPTIONS = ("--method", "ss-kmdr", "--C", 1, "--gamma", 1, "--samples", 4, "--smart-size", 300)
 
@@ -46,6 +51,26 @@ def test_train_on_a_local_cluster_with_the_code_shipped(cli, tmp_path, python_wi
     cli("train", data, "--model", tmp_path / "local", *OPTIONS)
     scores = [kernmill.load(tmp_path / name).decision_function(X) for name in ("cluster", "local")]
     np.testing.assert_allclose(*scores, atol=2e-3)
+
+
+def test_ending_spark_submit_ends_the_fit_and_leaves_a_report(tmp_path):
+    data, report = write_libsvm(tmp_path / "data.svm", *sphere(40_000, 5, noise=1)), tmp_path / "report.json"
+    command = [BIN / "spark-submit", "--master", "local[2]", "--conf", "spark.ui.enabled=false", ROOT / "jobs/train.py"]
+    command += [data, "--model", tmp_path / "m", "--C", "1e5", "--gamma", "1", "--report", report]
+    command += ["--method", "kmdr", "--sample-size", "30000"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True, "start_new_session": True}
+    with subprocess.Popen(command, env=clean_environment(), **options) as process:
+        try:
+            assert any(line.startswith("Reading") for line in process.stdout)
+            time.sleep(1.5)
+            process.terminate()
+            deadline = time.monotonic() + 60  # left alone, this fit takes hours
+            while not report.exists() and time.monotonic() < deadline:
+                time.sleep(0.1)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    assert json.loads(report.read_text())["status"] == "failed" and not (tmp_path / "m").exists()
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 import kernmill
 from kernmill.core.synthetic import sphere
 from kernmill.io.arrow import parquet_table
-from kernmill.spark.partitions import SparkPartitions, release_unused
+from kernmill.spark._partitions import SparkPartitions, release_unused
 from support import label_sets, write_libsvm
 
 SVMS = [
@@ -69,7 +69,7 @@ def test_printed_predictions_keep_the_input_order(cli, on_spark, tmp_path):
 
 
 def test_many_partitions_merge_and_stream_in_order(spark, monkeypatch):
-    monkeypatch.setattr("kernmill.spark.partitions._STREAM_BYTES", 60)
+    monkeypatch.setattr("kernmill.spark._partitions._STREAM_BYTES", 60)
     numbers = SparkPartitions.on(spark.sparkContext).spread(range(30), 10)
     assert numbers.map(lambda n: [n]).fold(lambda a, b: a + b) == list(range(30))
     assert list(numbers.stream()) == list(range(30))

@@ -36,7 +36,7 @@ def read(request):
     """Reads a path, and gives the data set with its rows and label sets."""
     engine, name = Engine(), str
     if request.param != "local":
-        from kernmill.spark.engine import SparkEngine
+        from kernmill.spark._engine import SparkEngine
 
         engine = SparkEngine(request.getfixturevalue("spark"))
         name = request.getfixturevalue("remote") if request.param == "hadoop" else str
@@ -205,3 +205,12 @@ def test_models_and_predictions_on_a_hadoop_file_system(cli, on_spark, remote, t
     assert len(list(tmp_path.glob("m/data-*"))) == 1 and len(list(tmp_path.glob("p.parquet/part-*"))) == 2
     assert kernmill.load(f"file://{tmp_path}/m").predict(ROWS).tolist() == [2, 5]
     cli("inspect", "nosuchscheme://x/y", *on_spark, check=False).refused("nosuchscheme")
+
+
+def test_a_model_trained_on_label_weights_does_not_guess_at_a_leading_pair(cli, tmp_path):
+    data, model = written(tmp_path / "d", b"1:0.5 2:1\n3:2 2:-1\n"), ("--model", tmp_path / "m")
+    cli("train", data, *model, "--label-weights", "--C", 10, "--gamma", 1)
+    cli("predict", data, *model, check=False).refused("d:1", "--no-label-weights")
+    assert cli("predict", data, *model, "--label-weights").out.split() == ["1", "3"]
+    bare = written(tmp_path / "bare", b"2:-1\n2:1\n")
+    assert cli("predict", bare, *model, "--no-label-weights").out.split() == ["3", "1"]

@@ -11,7 +11,7 @@ import threading
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from kernmill.cli.console import listener_for
@@ -62,7 +62,8 @@ def _guarded(run: Run, action: Any) -> int:
         status, message = REJECTED, str(error)
     except InputError as error:
         status, message = BAD_INPUT, str(error)
-    except BrokenPipeError:  # the reader, such as head, has what it wanted
+    except BrokenPipeError:  # the reader, such as head, has what it wanted; or spark-submit is gone
+        run.report |= {"status": "failed", "error": "stopped, because the reader of its output closed the pipe."}
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
@@ -79,7 +80,8 @@ def _guarded(run: Run, action: Any) -> int:
         traceback.print_exc()
         status, message = FAILED, f"unexpected {type(error).__name__}: {error}"
     run.report |= {"status": "rejected" if status == REJECTED else "failed", "error": message}
-    print(f"{'rejected' if status == REJECTED else 'error'}: {message}", file=sys.stderr, flush=True)
+    with suppress(OSError):  # the report is still due when nobody reads the log any more
+        print(f"{'rejected' if status == REJECTED else 'error'}: {message}", file=sys.stderr, flush=True)
     return status
 
 

@@ -53,6 +53,7 @@ def pipeline(run: Run) -> None:
         stored = load_model(folder, run.engine.tasks, versions.manifest_name(plan.run_id))
         run.describe(stored.model, stored.schema.features)
         run.reading = replace(run.reading, format=plan.score.format or run.reading.format)
+        run.reading = replace(run.reading, label_weights=plan.score.label_weights)
         rows = read_for(run, plan.score.data, stored.schema, stored.model.multilabel, labelled=False)
         write_scores(run, stored.model, rows.blocks, plan.score.output, plan.score.top_k)
         run.report["scored_rows"] = rows.rows

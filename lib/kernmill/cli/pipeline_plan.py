@@ -11,7 +11,7 @@ from kernmill.cli.requirements import METRICS, Requirement
 from kernmill.cli.run import Run
 from kernmill.cli.settings import checked_keys
 from kernmill.core.errors import InputError
-from kernmill.core.options import PATH, REPEATED, Options, choice, option, options_of, real, whole
+from kernmill.core.options import PATH, REPEATED, SWITCH, Options, choice, option, options_of, real, whole
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Publish(Options):
 class Score(Options):
     data: str | None = option(None, PATH, "Rows to score with the new version.")
     format: str | None = option(None, choice("libsvm", "parquet", "csv", "table"), "Unset: as for training.")
+    label_weights: bool | None = option(None, SWITCH, "Whether these lines start with label:weight too.")
     output: str | None = option(None, PATH, "Where the predictions go.")
     top_k: int | None = option(None, whole(1), "Give only the best labels.")
 

@@ -65,8 +65,8 @@ class Run:
         needs_spark = self.reading.format == "table" or self.settings.command == "stream" or any(map(is_remote, paths))
         engine = Engine()
         if self.options.master or under_spark_submit() or needs_spark:
-            from kernmill.spark.engine import SparkEngine
-            from kernmill.spark.session import spark_session
+            from kernmill.spark._engine import SparkEngine
+            from kernmill.spark._session import spark_session
 
             session = spark_session(self.options.master, under_spark_submit(), self.reading.format == "table")
             engine = SparkEngine(self.resources.enter_context(session))

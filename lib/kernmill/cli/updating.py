@@ -87,7 +87,7 @@ def _score_batch(run: Run, read: Read, stream_id: str, number: int) -> int:
 
 
 def stream(run: Run) -> None:
-    from kernmill.spark.streaming import batches
+    from kernmill.spark._streaming import batches
 
     job, given = run.job, run.settings.given
     if given.setdefault("method", "sml-ridge") not in SML_METHODS:

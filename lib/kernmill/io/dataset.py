@@ -19,6 +19,11 @@ from kernmill.io.label_checks import badly_labelled
 from kernmill.io.libsvm import UnparsedRows
 from kernmill.io.schema import Expectation, ReadOptions, Schema
 
+_WEIGHT_OR_FEATURE = (
+    " The model was trained with --label-weights, so this line's first pair may be a label and its weight. "
+    "If it is a feature, state --no-label-weights."
+)
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -78,6 +83,8 @@ def assemble(
     if expected.needs_labels is None:
         unlabelled = survey.count(Seen.NO_LABEL, Seen.BAD_ROW) == survey.rows
         expected = replace(expected, needs_labels=not unlabelled)
+    if expected.schema and expected.schema.label_weights and options.label_weights is None:
+        survey.refuse(Seen.NO_LABEL, remark=_WEIGHT_OR_FEATURE)
     bad_rows = _check_rows(survey, options, expected, multilabel)
     if not survey.rows and not expected.may_be_empty:
         raise InputError(f"{name}: the input is empty; it has no data rows. Check the path, and the job that wrote it.")
@@ -96,6 +103,7 @@ def assemble(
     if respread and survey.rows:
         blocks = _respread(blocks, survey.rows, respread, whole=options.read == "sampled")
     schema = Schema(max([width, *(header[1] for header in headers.values())]), base)
+    schema = replace(schema, label_weights=bool(options.label_weights))
     declared = max((header[2] for header in headers.values()), default=0)
     return Dataset(blocks, survey.rows, schema, multilabel, declared, bad_rows)
 

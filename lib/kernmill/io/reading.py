@@ -57,7 +57,7 @@ def read_files(
 
 def _parsed(readers: Partitions[Any], options: ReadOptions, expected: Expectation) -> Partitions[Chunk]:
     base = expected.index_base(options)
-    parser = LibsvmParser(options.label_weights, base, expected.model_width, options.read == "sampled")
+    parser = LibsvmParser(bool(options.label_weights), base, expected.model_width, options.read == "sampled")
     refusing = (Seen.BAD_ROW,) if expected.needs_labels is False else (Seen.BAD_ROW, Seen.BAD_LABEL)
     refused: list[tuple[str, tuple[int, ...]]] = []  # whatever follows a sure refusal need not be read
 

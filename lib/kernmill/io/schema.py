@@ -14,7 +14,7 @@ class ReadOptions(Options):
     index_base: str = option(
         "auto", choice("auto", "0", "1"), "The first feature index. auto: 0 if the training data has a 0, else 1."
     )
-    label_weights: bool = option(False, SWITCH, "Lines start with label:weight.")
+    label_weights: bool | None = option(None, SWITCH, "Lines start with label:weight.")
     max_bad_rows: int = option(0, whole(0), "Skip up to this many bad rows.")
     read: str = option("all", choice("all", "sampled"), "sampled: parse only the rows that the subsamples draw.")
     features_col: tuple[str, ...] | None = option(
@@ -39,6 +39,7 @@ class Schema:
     columns: tuple[str, ...] | None = None
     label_col: str | None = None
     label_type: str | None = None  # in Spark's notation, for a model fitted on a DataFrame
+    label_weights: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import re
 import shutil
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -230,6 +230,3 @@ class Location:
         """Whether the other is this path or lies under it."""
         mine, theirs = self.storage.canonical(self.path), other.storage.canonical(other.path)
         return (theirs + "/").startswith(mine.rstrip("/") + "/")
-
-
-Locate = Callable[[str], Location]

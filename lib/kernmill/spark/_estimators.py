@@ -24,10 +24,10 @@ from kernmill.io.reading import read_table
 from kernmill.io.safe_writes import replace_file
 from kernmill.io.schema import TRAINING, ReadOptions, Schema
 from kernmill.sml.fit import fit_sml
+from kernmill.spark._engine import SparkEngine
+from kernmill.spark._frames import column, frame_table, refuse_connect
 from kernmill.spark._params import ClassifierParams, with_params
 from kernmill.spark._transforming import with_predictions
-from kernmill.spark.engine import SparkEngine
-from kernmill.spark.frames import column, frame_table, refuse_connect
 from kernmill.svm.fit import fit_svm
 
 LABELS_METADATA = "kernmill_labels"

@@ -24,9 +24,9 @@ from kernmill.core.options import Options, choice, option
 from kernmill.io.table_chunks import arrow_labels, sized
 from kernmill.io.table_features import Faults, vectors
 from kernmill.spark._estimators import LABELS_METADATA
+from kernmill.spark._frames import column, from_arrow, refuse_connect
 from kernmill.spark._params import Keywords, with_params
-from kernmill.spark.frames import column, from_arrow, refuse_connect
-from kernmill.spark.tasks import Refusal
+from kernmill.spark._tasks import Refusal
 
 
 @dataclass(frozen=True)

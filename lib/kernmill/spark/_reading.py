@@ -20,9 +20,9 @@ from kernmill.core.threads import use_threads
 from kernmill.io.arrow import list_array
 from kernmill.io.reading import read_dataset
 from kernmill.io.schema import ReadOptions
-from kernmill.spark.engine import SparkEngine
-from kernmill.spark.frames import to_frame
-from kernmill.spark.partitions import keep_with
+from kernmill.spark._engine import SparkEngine
+from kernmill.spark._frames import to_frame
+from kernmill.spark._partitions import keep_with
 
 
 def read_libsvm(

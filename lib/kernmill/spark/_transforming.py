@@ -33,9 +33,9 @@ from kernmill.io.schema import Expectation, ReadOptions, Schema
 from kernmill.io.table_chunks import too_short
 from kernmill.io.table_features import Faults, vectors
 from kernmill.sml.model import SmlModel
-from kernmill.spark.frames import column, frame_table, to_frame
-from kernmill.spark.partitions import SparkPartitions
-from kernmill.spark.tasks import in_task
+from kernmill.spark._frames import column, frame_table, to_frame
+from kernmill.spark._partitions import SparkPartitions
+from kernmill.spark._tasks import in_task
 
 
 @dataclass(frozen=True)

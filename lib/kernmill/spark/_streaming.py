@@ -17,8 +17,8 @@ from kernmill.io.engine import Engine
 from kernmill.io.reading import read_files
 from kernmill.io.schema import Expectation, ReadOptions
 from kernmill.io.storage import LocalStorage, Location
-from kernmill.spark.engine import SparkEngine
-from kernmill.spark.hadoop import literal
+from kernmill.spark._engine import SparkEngine
+from kernmill.spark._hadoop import literal
 
 _FILE_SCHEMA = "path string, modificationTime timestamp, length long, content binary"
 

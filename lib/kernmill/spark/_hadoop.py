@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 from kernmill.core.partitions import Partitions
 from kernmill.io.safe_writes import DRAFT_PREFIX
 from kernmill.io.storage import Entry, Storage
-from kernmill.spark.partitions import SparkPartitions
+from kernmill.spark._partitions import SparkPartitions
 
 T = TypeVar("T")
 _STALE_LOCK_SECONDS = 120

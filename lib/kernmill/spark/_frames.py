@@ -17,8 +17,8 @@ from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.io.chunks import Chunk
 from kernmill.io.engine import Table
-from kernmill.spark.partitions import SparkPartitions
-from kernmill.spark.tasks import accepted, in_task
+from kernmill.spark._partitions import SparkPartitions
+from kernmill.spark._tasks import accepted, in_task
 
 if TYPE_CHECKING:
     from kernmill.io.table_chunks import TableConverter

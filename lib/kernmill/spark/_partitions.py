@@ -20,7 +20,7 @@ from pyspark.errors import PySparkException
 from kernmill.core import progress
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
-from kernmill.spark.tasks import Refusal, Shipped, accepted, flat_mapping, merged
+from kernmill.spark._tasks import Refusal, Shipped, accepted, flat_mapping, merged
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -18,10 +18,10 @@ from kernmill.io.engine import Engine, Table
 from kernmill.io.schema import ReadOptions
 from kernmill.io.storage import Entry, Location, is_remote
 from kernmill.io.text import READ_ERRORS, Piece, stream_pieces, why_unreadable
-from kernmill.spark.frames import MALFORMED, file_places, frame_table, from_arrow, refuse_connect, runs
-from kernmill.spark.hadoop import HadoopStorage, default_is_local, literal
-from kernmill.spark.partitions import SparkPartitions
-from kernmill.spark.session import check_executors
+from kernmill.spark._frames import MALFORMED, file_places, frame_table, from_arrow, refuse_connect, runs
+from kernmill.spark._hadoop import HadoopStorage, default_is_local, literal
+from kernmill.spark._partitions import SparkPartitions
+from kernmill.spark._session import check_executors
 
 
 class SparkEngine(Engine):
