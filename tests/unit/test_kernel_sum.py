@@ -11,6 +11,7 @@ import reference
 from kernmill.core.errors import InputError
 from kernmill.core.expansion import KernelExpansion
 from kernmill.core.kernels import Kernel
+from kernmill.core.layout import Layout
 from kernmill.core.threads import use_threads
 
 KERNELS = [{"name": "rbf", "gamma": 0.2}, {"name": "poly", "gamma": 0.3, "degree": 3, "coef0": 1.0}, {"name": "linear"}]
@@ -87,3 +88,19 @@ def test_indices_near_the_limit():
 def test_an_overflow_is_refused():
     with pytest.raises(InputError, match="overflow"):
         KernelExpansion(Kernel("poly", 1, 40), np.full((2, 2), 1e6), np.ones((2, 1)))(np.ones((1, 2)))
+
+
+@pytest.mark.parametrize("options", KERNELS[:2])
+@pytest.mark.parametrize("store", STORAGE)
+@pytest.mark.parametrize(("outputs", "exact"), [(1, False), (1, True), (4, False)])
+def test_dense_common_and_rare_columns_in_any_order(options, store, outputs, exact):
+    random = np.random.default_rng(5)
+    shares = random.permutation(np.repeat([0.9, 0.15, 0.05, 0.005], [5, 60, 40, 200]))
+    X, Z = (0.4 * random.normal(size=(rows, 305)) * (random.random((rows, 305)) < shares) for rows in (701, 613))
+    W, kernel = random.normal(size=(701, outputs)), Kernel(**options)
+    embedded = Layout(kernel, store(X)).embed(store(X), np.float32)
+    assert 60 < embedded.common_width < embedded.tail_width
+    parameters = {name: value for name, value in options.items() if name != "name"}
+    expected = pairwise_kernels(Z, X, metric=options["name"], **parameters) @ W
+    sums = KernelExpansion(kernel, store(X), W, exact=exact)(store(Z))
+    np.testing.assert_allclose(sums, expected, atol=(1e-11 if exact else 2e-5) * np.abs(expected).max())

@@ -5,8 +5,8 @@ from sklearn.svm import SVC
 
 import reference
 from kernmill.core.kernels import Kernel
+from kernmill.core.layout import Layout
 from kernmill.core.synthetic import sphere
-from kernmill.core.tiles import Layout
 from kernmill.svm.kernel_rows import KernelRows
 from kernmill.svm.solver import Dual, Effort, solve
 

@@ -14,9 +14,10 @@ from kernmill.core import tile_loops
 from kernmill.core.errors import InputError
 from kernmill.core.fused import padded_weights
 from kernmill.core.kernels import Kernel
+from kernmill.core.layout import Layout
 from kernmill.core.matrix import Array, Matrix, is_sparse, select_columns, to_csr, used_columns, widened
 from kernmill.core.threads import parallel_each, stop_if_abandoned
-from kernmill.core.tiles import QUERIES_PER_TILE, Embedded, Layout, Queries, aligned, finish
+from kernmill.core.tiles import QUERIES_PER_TILE, Embedded, Queries, aligned, finish
 
 _COLLAPSE_UP_TO = 1 << 24  # entries of the linear kernel's columns × outputs matrix
 _LOWEST = -1e30  # stands for log 0; the compiled loops assume finite numbers
@@ -165,7 +166,7 @@ class _Tiled:
         self._height = self._centres.tile_height()
         self.width = QUERIES_PER_TILE
         if self._centres.tail_width > 4096:  # short posting lists: more queries share each look-up
-            self._height, self.width = 128, 4 * QUERIES_PER_TILE
+            self._height, self.width = 256, 17 * 64  # rows a power of two apart would share cache sets
         if self._fused and not self._centres.tail_width:  # no tile, so only the cost of each call sets the width
             self.width = 4 * QUERIES_PER_TILE
         self.width = max(64, min(self.width, (1 << 22) // self._outputs // 64 * 64))
@@ -206,8 +207,8 @@ class _Tiled:
         totals = np.zeros((self._outputs, count))
         partial = aligned(totals.size, precision).reshape(totals.shape)
         partial[:] = 0
-        # With thousands of outputs, moving float32 sums into float64 after every tile would cost most of the time.
-        flush_every = self._height * (1 + self._outputs // 64)
+        # Centres between moves of the float32 sums into float64: a multiple of every tile height.
+        flush_every = 1024 * (1 + self._outputs // 256)
         for first, tile in self._tiles(embedded.queries(), leave_out, rbf):
             if shifted:
                 tile_loops.raise_shift(tile, shift, peak, partial)

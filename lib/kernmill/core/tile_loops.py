@@ -56,6 +56,7 @@ def split_rows(
     indices: Array,
     indptr: Array,
     slots: Array,
+    common: int,
     mean: Array,
     scale: float,
     head: Array,
@@ -66,7 +67,7 @@ def split_rows(
 ) -> None:
     """Deal each value to its slot: a dense column, a sparse one, or none. All count in the squared norm.
 
-    Dense rows come with no indices.
+    Dense rows come with no indices. A row's values in the first `common` sparse slots are put before its others.
     """
     dense_width = len(mean)
     stored = 0
@@ -74,7 +75,7 @@ def split_rows(
         out = head[row]
         for slot in range(dense_width):
             out[slot] = -mean[slot] * scale
-        square = 0.0
+        square, first_rare = 0.0, stored
         for entry in range(indptr[row], indptr[row + 1]):
             column = indices[entry] if len(indices) else entry - indptr[row]
             slot = slots[column] if column < len(slots) else -1
@@ -84,40 +85,16 @@ def split_rows(
                 value = values[entry] * scale
                 square += value * value
                 if slot >= 0:
-                    tail_indices[stored] = slot - dense_width
-                    tail_values[stored] = value
+                    place = stored
+                    if slot - dense_width < common:
+                        tail_indices[stored], tail_values[stored] = tail_indices[first_rare], tail_values[first_rare]
+                        place, first_rare = first_rare, first_rare + 1
+                    tail_indices[place], tail_values[place] = slot - dense_width, value
                     stored += 1
         for slot in range(dense_width):
             square += np.float64(out[slot]) * out[slot]
         squares[row] = square
         tail_indptr[row + 1] = stored
-
-
-@jit
-def invert(indptr: Array, indices: Array, values: Array, pointers: Array, queries: Array, postings: Array) -> None:
-    """For each sparse column c, list at pointers[c]:pointers[c + 1] the queries that use it."""
-    for entry in range(indptr[0], indptr[-1]):
-        pointers[indices[entry] + 2] += 1
-    for column in range(2, len(pointers)):
-        pointers[column] += pointers[column - 1]
-    for query in range(len(indptr) - 1):
-        for entry in range(indptr[query], indptr[query + 1]):
-            place = pointers[indices[entry] + 1]
-            pointers[indices[entry] + 1] = place + 1
-            queries[place] = query
-            postings[place] = values[entry]
-
-
-@vectorised
-def add_sparse_products(
-    tile: Array, indptr: Array, indices: Array, values: Array, pointers: Array, queries: Array, postings: Array
-) -> None:
-    for centre in range(tile.shape[0]):
-        row = tile[centre]
-        for entry in range(indptr[centre], indptr[centre + 1]):
-            column, value = indices[entry], values[entry]
-            for place in range(pointers[column], pointers[column + 1]):
-                row[queries[place]] += value * postings[place]
 
 
 @vectorised

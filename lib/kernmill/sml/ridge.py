@@ -18,13 +18,14 @@ from kernmill.core.errors import InputError
 from kernmill.core.expansion import Sums
 from kernmill.core.hashing import dealt, uniform
 from kernmill.core.kernels import Kernel
+from kernmill.core.layout import Layout
 from kernmill.core.matrix import Array, normalised, positions_in
 from kernmill.core.metrics import average_precision
 from kernmill.core.partitions import Partitions
 from kernmill.core.scaling import ColumnStats, Scaling
 from kernmill.core.summary import Summary
 from kernmill.core.threads import stop_if_abandoned, threaded_blas
-from kernmill.core.tiles import Layout, gram
+from kernmill.core.tiles import gram
 from kernmill.sml.model import queries_per_batch, summed
 from kernmill.sml.rule import Ridge, SmlRule, sigmoid
 from kernmill.sml.tuning import query_count

@@ -9,9 +9,10 @@ import numpy as np
 from kernmill.core.blocks import Block
 from kernmill.core.jit import jit
 from kernmill.core.kernels import Kernel
+from kernmill.core.layout import Layout
 from kernmill.core.matrix import Array, offsets
 from kernmill.core.threads import parallel_each
-from kernmill.core.tiles import Layout, gram
+from kernmill.core.tiles import gram
 from kernmill.svm.rule import Rule, pairs_of
 from kernmill.svm.smo import smo
 from kernmill.svm.solver import WHOLE_GRAM_UP_TO, Dual, Effort, solve

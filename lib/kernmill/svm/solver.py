@@ -15,7 +15,7 @@ from kernmill.core.tiles import Embedded, gram
 from kernmill.svm.kernel_rows import CACHE_BYTES, KernelRows
 from kernmill.svm.smo import smo
 
-WORKING_SET = 1024
+WORKING_SET = 768
 WHOLE_GRAM_UP_TO = 1280
 _STEPS_BETWEEN_CHECKS = 200_000
 
