@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 import kernmill
+from kernmill.core.errors import InputError
 from kernmill.core.synthetic import sphere
+from kernmill.io.engine import Engine
+from kernmill.io.reading import read_dataset
+from kernmill.io.schema import ReadOptions
 from support import write_libsvm
 
 FIT = ("--C", 1, "--gamma", 1, "--sample-size", 100, "--samples", 5)
@@ -36,3 +40,14 @@ def test_it_is_refused_where_a_pass_needs_every_row(cli, tmp_path):
     data = write_libsvm(tmp_path / "data.svm", *sphere(50, 2))
     for options in (["--method", "ss-kmdr", *FIT], ["--method", "kmdr"], ["--C", 1, "--gamma", 1]):
         cli("train", data, "--model", tmp_path / "m", "--read", "sampled", *options, check=False).refused("--read all")
+
+
+@pytest.mark.parametrize("ending", [b"", b"\n", b"\r", b"\n# end"])
+def test_rows_are_read_again_up_to_the_last_byte_and_a_shrunken_file_is_refused(tmp_path, ending):
+    path = tmp_path / "rows.svm"
+    path.write_bytes(b"1 1:1\n\n2 1:2\n1 1:345" + ending)
+    (block,) = read_dataset(Engine(), str(path), ReadOptions(read="sampled", partitions=1)).blocks.collect()
+    assert block.take(np.array([0, 2])).X.tolist() == [[1], [345]]
+    path.write_bytes(b"1 1:1\n\n2 1:2\n1 1:3")
+    with pytest.raises(InputError, match="changed while"):
+        block.take(np.array([2]))

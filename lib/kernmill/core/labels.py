@@ -55,7 +55,8 @@ class Labels:
     @staticmethod
     def ragged(names: Sequence[Name], codes: Array, indptr: Array) -> Labels:
         one_each = len(codes) == len(indptr) - 1 and bool((np.diff(indptr) == 1).all())
-        return Labels(tuple(names), codes.astype(np.int32, copy=False), None if one_each else indptr)
+        pointers = None if one_each else indptr.astype(np.int64, copy=False)
+        return Labels(tuple(names), codes.astype(np.int32, copy=False), pointers)
 
     @property
     def rows(self) -> int:

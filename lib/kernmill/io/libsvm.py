@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
 
 import numpy as np
 
@@ -21,7 +22,20 @@ from kernmill.io.scanner import FAULT, FLAGS, LABELS_END, LINE, START, VALUES_EN
 from kernmill.io.text import Piece, terminated
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*(\d{1,18})[ \t]+(\d{1,10})[ \t]+(\d{1,10})[ \t]*(?=[\r\n])")
+_ZERO = np.zeros(1, np.int32)
 _LINE, _TOKEN = re.compile(rb"[^\r\n]{0,200}"), re.compile(rb"[^ \t\r\n]{0,200}")
+
+
+@cache
+def _numbers_below(limit: int) -> Array:
+    numbers = np.arange(limit)
+    numbers.flags.writeable = False
+    return numbers
+
+
+def _counting(count: int) -> Array:
+    """0 to count − 1, shared between chunks: fresh memory costs as much as scanning labels."""
+    return _numbers_below(1 << count.bit_length())[:count]
 
 
 class _Scanned:
@@ -43,10 +57,10 @@ class _Scanned:
         self.rows = rows[:, :count]
         self.weights = weights[:count].copy() if label_weights else None
         names = [text[start:end] for start, end in spans[:distinct].tolist()]
-        pointers, indptr = np.pad(self.rows[VALUES_END : LABELS_END + 1], ((0, 0), (1, 0)))[::-1]
-        self.labels = Labels.ragged(names, label_codes[: pointers[-1]].copy(), pointers.astype(np.int64))
+        pointers, indptr = (np.concatenate([_ZERO, self.rows[ends]]) for ends in (LABELS_END, VALUES_END))
+        self.labels = Labels.ragged(names, label_codes[: pointers[-1]].copy(), pointers)
         indices = indices[: indptr[-1]]
-        self.X = csr(values[: indptr[-1]].copy(), indices.copy(), indptr.copy(), int(indices.max(initial=-1)) + 1)
+        self.X = csr(values[: indptr[-1]].copy(), indices.copy(), indptr, int(indices.max(initial=-1)) + 1)
         self._repeated: dict[int, int] = {}
         if (self.rows[FLAGS] & scanner.UNSORTED).any():
             self._sort_indices()
@@ -132,7 +146,7 @@ class LibsvmParser:
             seen[Seen.WIDER] = scanned.sighting(scanned.having(beyond), lambda row: "")
         seen |= self._label_sightings(scanned, bad)
         X = self._unparsed(piece, scanned, base) if self.labels_only else scanned.features(base)
-        block = Block(np.arange(len(bad)), X, scanned.labels, scanned.weights, skipped=bad if bad.any() else None)
+        block = Block(_counting(len(bad)), X, scanned.labels, scanned.weights, skipped=bad if bad.any() else None)
         seen = {kind: sighting for kind, sighting in seen.items() if sighting.count}
         return Chunk(piece.file, piece.order, scanned.lines, len(block), X.shape[1], base, block, seen, header)
 
@@ -152,7 +166,8 @@ class LibsvmParser:
     def _unparsed(self, piece: Piece, scanned: _Scanned, base: int) -> UnparsedRows:
         starts = np.append(scanned.rows[START], np.int32(len(piece.text)))
         text = piece.text if piece.offset is None else None
-        lines = scanned.rows[LINE].astype(np.int32)
+        lines = scanned.rows[LINE]
+        lines = _counting(len(lines)) if scanned.lines == len(lines) else lines.copy()
         return UnparsedRows(piece.file, text, piece.offset or 0, starts, lines, self.label_weights, base)
 
 
@@ -177,12 +192,22 @@ class UnparsedRows:
     def nbytes(self) -> int:
         return self.starts.nbytes + self.lines.nbytes
 
+    def _lines(self, rows: Array) -> tuple[Array, bool]:
+        """The rows' bytes, and whether all of them were there."""
+        if self.text is not None:
+            return np.frombuffer(self.text, np.uint8)[ragged_take(self.starts, rows)[1]], True
+        starts = self.starts[rows].astype(np.int64)
+        bounds = offsets(self.starts[rows + 1] - starts)
+        text = np.full(bounds[-1], ord("\n"), np.uint8)
+        with open(self.file, "rb", buffering=0) as file:
+            lacking = scanner.read_spans(file.fileno(), self.offset + starts, bounds, text)
+            ends_file = len(rows) and self.offset + int(self.starts[rows[-1] + 1]) > file.seek(0, os.SEEK_END)
+        return text, lacking <= bool(ends_file)  # the file's last line may lack its break
+
     def __getitem__(self, rows: Array) -> Matrix:
-        source: Any = np.memmap(self.file, mode="r") if self.text is None else np.frombuffer(self.text, np.uint8)
-        positions = self.offset + ragged_take(self.starts, rows)[1]
-        text = source[positions[positions < len(source)]].tobytes()  # the file's last line may lack its break
-        scanned = _Scanned(terminated(text), self.label_weights)
-        if scanned.rows.shape[1] != len(rows):
+        text, whole = self._lines(rows)
+        scanned = _Scanned(terminated(text.tobytes()), self.label_weights)
+        if not whole or scanned.rows.shape[1] != len(rows):
             raise InputError(f"{self.file} changed while it was being read. Run again.")
         bad, zero = scanned.rows[VERDICT] != scanner.GOOD, scanned.having(scanned.X.indices < self.index_base)
         if bad.any() or zero.any():

@@ -25,6 +25,7 @@ _POWERS = np.array([float(10**power) for power in range(309)])
 _ENDS_TOKEN = np.isin(np.arange(256), [_TAB, _LF, _CR, _SPACE, _HASH])
 _ENDS_LABEL = np.isin(np.arange(256), [*range(_SPACE + 1), _HASH, _COMMA, _COLON])
 _memchr = types.ExternalFunction("memchr", types.uintp(types.uintp, types.intc, types.uintp))
+_pread = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
 
 
 @inlined
@@ -207,3 +208,13 @@ def scan(
         position += 1 + (_at(text, position) == _CR and _at(text, position + 1) == _LF)
         line += 1
     return line, row, distinct
+
+
+@jit
+def read_spans(descriptor: int, starts: Array, bounds: Array, text: Array) -> int:
+    """Fill text[bounds[n]:bounds[n + 1]] from the file at starts[n]. Returns how many bytes were lacking."""
+    lacking = 0
+    for span in range(len(starts)):
+        size = bounds[span + 1] - bounds[span]
+        lacking += size - _pread(descriptor, text.ctypes.data + np.uint64(bounds[span]), size, starts[span])
+    return lacking
