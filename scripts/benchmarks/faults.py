@@ -109,23 +109,13 @@ def memory(cluster, folder):
         rows.append([title, *(f"{peak} MiB" for peak in peaks)])
         return result
 
-    train, test = (
-        label_set_file(folder / "big.svm", 50_000, 300, repeats=20),
-        label_set_file(folder / "t.svm", 20_000, 300, 1),
-    )
-    result = case(
-        "SML: 1,000,000 × 300 rows trained and stored, 20,000 scored",
-        "train",
-        train,
-        "--test",
-        test,
-        "--model",
-        folder / "big",
-        "--method",
-        "sml",
-        "--gamma",
-        8,
-    )
+    def sml(repeats):
+        train = label_set_file(folder / "big.svm", 50_000, 300, repeats=repeats)
+        return "train", train, "--test", test, "--model", folder / "big", "--method", "sml", "--gamma", 8
+
+    test = label_set_file(folder / "t.svm", 20_000, 300, 1)
+    case("SML: 200,000 × 300 rows, just under the broadcast limit, 20,000 scored", *sml(4))
+    result = case("SML: 1,000,000 × 300 rows trained and stored, 20,000 scored", *sml(20))
     stored = json.loads((folder / "big/manifest.json").read_text())["sml"]["bytes"]
     assert stored > 2**30 and result["evaluated_rows"] == 20_000 and result["metrics"]["average_precision"] > 0.9
     in_process(
@@ -144,7 +134,9 @@ def memory(cluster, folder):
     assert np.array_equal(pq.read_table(folder / "many.parquet", columns=["row"])["row"], np.arange(10_000_000))
     header = ["Job", "Driver's Python, peak", "Largest Python worker, peak"]
     publish(
-        PAGE, "memory", f"{table(header, rows)}\n\nThe SML model holds {stored / 2**30:.2f} GiB. {machine('pyspark')}"
+        PAGE,
+        "memory",
+        f"{table(header, rows)}\n\nThe larger SML model holds {stored / 2**30:.2f} GiB. {machine('pyspark')}",
     )
 
 

@@ -21,100 +21,63 @@ def job(scratch, *arguments):
     return json.loads((scratch / "r.json").read_text()) | {"driver": driver[0], "worker": worker[0]}
 
 
-def work_seconds(report):
-    return sum(report["seconds"][phase] for phase in ("read", "fit", "predict"))
+def seconds_of(report, phases=("read", "fit")):
+    return sum(report["seconds"][phase] for phase in phases)
+
+
+def growth_row(title, reports, phases):
+    def each(describe):
+        return " → ".join(map(describe, reports))
+
+    ratio = seconds_of(reports[1], phases) / seconds_of(reports[0], phases)
+    row = [title, each(lambda own: f"{seconds_of(own, phases):.1f}") + " s", f"**{ratio:.1f}×**"]
+    row += [each(lambda own, key=key: str(own[key])) + " MiB" for key in ("driver", "worker")]
+    return [*row, each(lambda own: f"{100 * own['metrics']['accuracy']:.2f}") if "fit" in phases else ""]
 
 
 def rows(data, scratch):
     lines, model = [], ("--model", scratch / "m", "--master", "local[2]")
-
-    def compare(title, small, large, seconds=work_seconds):
-        notes = [
-            f"{report['params']['C']:g}, {report['params']['gamma']:g}, {report['returned']}"
-            if "returned" in report
-            else ""
-            for report in (small, large)
-        ]
-        pairs = (f"{small[key]} → {large[key]} MiB" for key in ("driver", "worker"))
-        accuracy = " → ".join(f"{100 * own['metrics'].get('accuracy', 0):.2f}" for own in (small, large))
-        times = f"{seconds(small):.1f} → {seconds(large):.1f} s", f"**{seconds(large) / seconds(small):.1f}×**"
-        lines.append(
-            [
-                title + (f" (C, γ, returned: {' → '.join(notes)})" if any(notes) else ""),
-                *times,
-                *pairs,
-                accuracy * ("accuracy" in small["metrics"]),
-            ]
-        )
-
     files = [sphere_file(scratch / f"{size}.svm", size) for size in (1_000_000, 10_000_000)]
     test = ("--test", sphere_file(scratch / "test.svm", 50_000, seed=1))
-    for options in ("kmdr --C 1 --gamma 1", "ss-kmdr --C 1 --gamma 1", "svm"):
-        reports = (job(scratch, "train", path, *test, *model, "--method", *options.split()) for path in files)
-        compare(
-            f"`{options.split()[0]}`, 1 → 10 million rows",
-            *reports,
-            lambda own: work_seconds(own) - own["seconds"]["predict"],
-        )
+    for method, *options in map(str.split, ("kmdr --C 1 --gamma 1", "ss-kmdr --C 1 --gamma 1", "svm")):
+        reports = [job(scratch, "train", path, *test, *model, "--method", method, *options) for path in files]
+        lines.append(growth_row(f"`{method}`, 1 → 10 million rows", reports, ("read", "fit")))
 
     def scoring(training, testing):
-        train, test = (
-            label_set_file(scratch / "a.svm", training, 100),
-            label_set_file(scratch / "b.svm", testing, 100, 1),
-        )
-        return job(
-            scratch, "train", train, "--test", test, *model, "--method", "sml", "--gamma", 8, "--broadcast-limit", 0
-        )
+        train = label_set_file(scratch / "a.svm", training, 100)
+        test = label_set_file(scratch / "b.svm", testing, 100, seed=1)
+        options = ("--method", "sml", "--gamma", 8, "--broadcast-limit", 0)
+        return job(scratch, "train", train, "--test", test, *model, *options)
 
-    base = scoring(40_000, 20_000)
-    for title, sizes in (
-        ("40,000 → 400,000 training", (400_000, 20_000)),
-        ("20,000 → 200,000 test", (40_000, 200_000)),
+    # Enough test rows to fill a batch, so that the first run already has the driver's whole budget in use.
+    for title, small, large in (
+        ("40,000 → 400,000 training", (40_000, 20_000), (400_000, 20_000)),
+        ("100,000 → 1,000,000 test", (10_000, 100_000), (10_000, 1_000_000)),
     ):
-        compare(f"SML scoring, {title} rows", base, scoring(*sizes), lambda own: own["seconds"]["predict"])
+        lines.append(growth_row(f"SML scoring, {title} rows", [scoring(*small), scoring(*large)], ("predict",)))
     return table(["On `local[2]`", "Time", "Ratio", "Driver's Python", "Largest worker", "Accuracy"], lines)
 
 
-def parallel(data, scratch, size=16_000_000):
+def parallel(data, scratch, size=8_000_000):
     """`ss-kmdr` with large subsamples: nearly all of it is the scoring pass, as on large data."""
-    train = (
-        sphere_file(scratch / "large.svm", size),
-        "--model",
-        scratch / "m",
-        "--method",
-        "ss-kmdr",
-        "--C",
-        1,
-        "--gamma",
-        1,
-    )
-    train += ("--sample-size", 3000)
-    small = (sphere_file(scratch / "small.svm", size // 10), *train[1:])
-    one, two = (work_seconds(job(scratch, "train", *small, "--threads", threads)) for threads in (1, 2))
-    lines = [
-        [f"One thread, then two, on {size // 10:,} rows", f"{one:.1f} s, {two:.1f} s", f"**{one / two:.2f}×** as fast"]
-    ]
-    local, spark = (
-        work_seconds(job(scratch, "train", *train, *flags)) for flags in (("--threads", 2), ("--master", "local[2]"))
-    )
-    lines.append(
-        [
-            f"`--threads 2`, then `local[2]`, on {size:,} rows",
-            f"{local:.1f} s, {spark:.1f} s",
-            f"**{spark / local:.2f}×** as long",
-        ]
-    )
-    seconds, half = [], (sphere_file(scratch / "large.svm", size // 2), *train[1:])
+    options = ("--model", scratch / "m", "--method", "ss-kmdr", "--C", 1, "--gamma", 1, "--sample-size", 3000)
+    small, large = sphere_file(scratch / "small.svm", size // 8), sphere_file(scratch / "large.svm", size)
+
+    def seconds(path, *flags):
+        return seconds_of(job(scratch, "train", path, *options, *flags))
+
+    threads = [seconds(small, "--threads", count) for count in (1, 2)]
+    engines = [seconds(large, "--threads", 2), seconds(large, "--master", "local[2]")]
+    executors = []
     with ExitStack() as stack:
         cluster = Cluster(scratch, stack)
-        for executors in (1, 2):
-            cluster.run("train", *half, "--report", scratch / "r.json", executors=executors)
-            seconds.append(work_seconds(json.loads((scratch / "r.json").read_text())))
-    lines.append(
-        [
-            f"One executor, then two, on {size // 2:,} rows",
-            "{:.1f} s, {:.1f} s".format(*seconds),
-            f"**{seconds[0] / seconds[1]:.2f}×** as fast",
-        ]
+        for count in (1, 2):
+            cluster.run("train", large, *options, "--report", scratch / "r.json", executors=count)
+            executors.append(seconds_of(json.loads((scratch / "r.json").read_text())))
+    pairs = (
+        (f"One thread, then two, on {size // 8:,} rows", threads, threads[0] / threads[1], "fast"),
+        (f"`--threads 2`, then `local[2]`, on {size:,} rows", engines, engines[1] / engines[0], "long"),
+        (f"One executor, then two, on {size:,} rows", executors, executors[0] / executors[1], "fast"),
     )
+    lines = [[title, f"{a:.1f} s, {b:.1f} s", f"**{ratio:.2f}×** as {word}"] for title, (a, b), ratio, word in pairs]
     return table(["`ss-kmdr --sample-size 3000`", "Times", "Ratio"], lines)

@@ -34,9 +34,10 @@ def plain_files(data, name, scratch, sizes):
     """A public set unpacked, or generated files of these sizes; and what to call them."""
     paths = scratch / f"{name}-train.svm", scratch / f"{name}-test.svm"
     for seed, (path, part) in enumerate(zip(paths, ("train", "test"), strict=True)):
-        path.write_bytes(gzip.decompress(data_file(data, name, part).read_bytes())) if data else sphere_file(
-            path, sizes[seed], seed
-        )
+        if data:
+            path.write_bytes(gzip.decompress(data_file(data, name, part).read_bytes()))
+        else:
+            sphere_file(path, sizes[seed], seed)
     return *paths, name if data else f"{sizes[0]:,} sphere rows"
 
 
@@ -61,24 +62,10 @@ def reading(data, scratch):
     large.write_bytes(path.read_bytes() * 10)
     for threads in (1, 2):
         seconds = {"all": [], "sampled": []}
-        for mode in list(seconds) * 3:
-            options = (
-                "--method",
-                "kmdr",
-                "--sample-size",
-                500,
-                "--C",
-                10,
-                "--gamma",
-                0.5,
-                "--threads",
-                threads,
-                "--read",
-                mode,
-            )
-            python(
-                "-c", WARM_COMMAND, small, large, *options, "--model", scratch / mode, "--report", scratch / "r.json"
-            )
+        for mode in list(seconds) * 5:
+            options = f"--method kmdr --sample-size 500 --C 10 --gamma 0.5 --threads {threads} --read {mode}".split()
+            options += ["--model", scratch / mode, "--report", scratch / "r.json"]
+            python("-c", WARM_COMMAND, small, large, *options)
             seconds[mode].append(json.loads((scratch / "r.json").read_text())["seconds"]["total"])
         np.testing.assert_allclose(
             *(kernmill.load(scratch / mode).decision_function(X[:1000]) for mode in seconds), atol=1e-6
@@ -95,10 +82,8 @@ def command(data, scratch):
     peer, printed = python("-c", SCIKIT_LEARN_JOB, train, test)
     job = ("-m", "kernmill", "train", train, "--test", test, "--model", scratch / "m", "--C", 10, "--gamma", 0.3)
     job += ("--report", scratch / "r.json")
-    rows, cache = (
-        [["The same job as a scikit-learn script", f"{peer:.1f} s", "", "", ""]],
-        {"NUMBA_CACHE_DIR": str(scratch / "cache")},
-    )
+    rows = [["The same job as a scikit-learn script", f"{peer:.1f} s", "", "", ""]]
+    cache = {"NUMBA_CACHE_DIR": str(scratch / "cache")}
     for name, flags in (
         ("Cold: nothing compiled yet", ("--threads", 1)),
         ("Warm, `--threads 1`", ("--threads", 1)),
@@ -109,15 +94,8 @@ def command(data, scratch):
         report = json.loads((scratch / "r.json").read_text())
         assert abs(report["metrics"]["accuracy"] - float(printed)) < 5e-4
         phases = [report["seconds"][phase] for phase in ("read", "fit", "predict")]
-        rows.append(
-            [
-                name,
-                f"{seconds:.1f} s",
-                f"**{peer / seconds:.1f}×**",
-                " / ".join(f"{own:.2f}" for own in phases),
-                f"{seconds - sum(phases):.1f} s",
-            ]
-        )
+        parts = " / ".join(f"{own:.2f}" for own in phases), f"{seconds - sum(phases):.1f} s"
+        rows.append([name, f"{seconds:.1f} s", f"**{peer / seconds:.1f}×**", *parts])
     rows.append(["`kernmill --help`", f"{python('-m', 'kernmill', '--help')[0]:.2f} s", "", "", ""])
     return table(
         [f"Train and test on {title}", "Whole command", "Ratio", "Read / fit / predict", "Imports, JVM, saving, exit"],

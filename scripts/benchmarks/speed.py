@@ -56,17 +56,8 @@ def svm(data, scratch):
             peers["intelex"] = race(IntelexSVC(cache_size=2000, **options), X, y, some)
             if name == "ijcnn1":
                 peers["libsvm-official"] = race_libsvm(C, gamma, X, y, some)
-            rows.append(
-                [
-                    name,
-                    "Kernmill",
-                    f"{fit:.2f} s",
-                    "",
-                    f"{predict:.3f} s",
-                    "",
-                    f"{100 * model.score(Z, truth):.2f}% right",
-                ]
-            )
+            right = f"{100 * model.score(Z, truth):.2f}% right"
+            rows.append([name, "Kernmill", f"{fit:.2f} s", "", f"{predict:.3f} s", "", right])
             for peer, (own_fit, own_predict, own_scores) in peers.items():
                 same = np.mean((own_scores > 0) == (scores > 0))
                 assert same > 0.999, (name, peer, same)
