@@ -129,3 +129,16 @@ def test_no_key_of_a_pipeline_is_passed_over(cli, tmp_path):
     assert cli(*command, check=False).status == 3
     (tmp_path / "p.toml").write_text('output = "x.csv"\n' + CONFIG.read_text())
     cli(*command, check=False).refused("unknown key 'output'")
+
+
+def test_a_rollback_keeps_a_live_model_that_was_never_published(cli, tmp_path):
+    write_day(tmp_path, 1)
+    cli("pipeline", "--config", CONFIG, "--date", "2026-03-01", "--run-id", "a", "--C", 1, "--gamma", 1)
+    model = ("--model", "models/churn")
+    cli("train", "data/2026-03-01/labelled.parquet", *model, "--id-col", "id", "--C", 5, "--gamma", 2)
+    trained = live_scores()
+    cli("rollback", *model)
+    published, kept = cli("inspect", "models/churn").report["versions"]
+    assert published == "a" and live_scores() != trained
+    cli("rollback", *model, "--to", kept)
+    assert live_scores() == trained

@@ -200,3 +200,27 @@ def test_spark_connect_gets_a_clear_message():
     frame = type("DataFrame", (), {"__module__": "pyspark.sql.connect.dataframe"})()
     with pytest.raises(InputError, match="Spark Connect"):
         KernelSVC().fit(frame)
+
+
+def test_transform_loses_no_column_and_refuses_vectors_of_another_width(spark):
+    frame = spark.createDataFrame([(0.0, [1.0, 0.0]), (1.0, [0.0, 1.0])], "label double, features array<double>")
+    model = KernelSVC(C=9, gamma=1).fit(frame)
+    for rows, params in (
+        (frame.withColumn("Prediction", frame.label), {}),
+        (frame, {model.rawPredictionCol: "prediction"}),
+    ):
+        with pytest.raises(ValueError, match="already is a column"):
+            model.transform(rows, params)
+    scored = model.transform(frame, {model.rawPredictionCol: "r.x"})
+    assert [row["r.x"].toArray().argmax() for row in scored.collect()] == [0, 1] and scored.schema["r.x"].metadata
+    with pytest.raises(Exception, match="3 feature values"):
+        model.transform(spark.createDataFrame([([1.0, 0.0, 9.0],)], "features array<double>")).collect()
+
+
+def test_a_model_retrained_elsewhere_reads_its_new_column(cli, spark, tmp_path):
+    rows = [(0.0, [1.0, 0.0], [0.0, 1.0]), (1.0, [0.0, 1.0], [1.0, 0.0])]
+    frame = spark.createDataFrame(rows, "label double, old array<double>, new array<double>")
+    frame.write.parquet(str(tmp_path / "rows.parquet"))
+    KernelSVC(C=9, gamma=1, featuresCol="old").fit(frame).save(str(tmp_path / "m"))
+    cli("train", tmp_path / "rows.parquet", "--features-col", "new", "--model", tmp_path / "m", "--C", 9, "--gamma", 1)
+    assert [row.prediction for row in KernelSVCModel.load(str(tmp_path / "m")).transform(frame).collect()] == [0, 1]

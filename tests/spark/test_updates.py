@@ -5,6 +5,7 @@ import subprocess
 import time
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -121,3 +122,24 @@ def test_a_stream_is_scored_and_a_bad_file_waits_for_its_mending(cli, on_spark, 
     scores = pq.read_table(tmp_path / "out")["scores"].to_pylist()
     np.testing.assert_allclose(scores, kernmill.load(tmp_path / "m").decision_function(X), rtol=1e-4)
     assert "streams" not in json.loads((tmp_path / "m/manifest.json").read_text())
+
+
+def test_an_update_reads_a_table_as_training_did(cli, tmp_path):
+    def update(text, name="new.csv", **options):
+        (tmp_path / name).write_text(text)
+        return cli("update", tmp_path / name, "--model", tmp_path / "m", **options)
+
+    (tmp_path / "old.csv").write_text("label,a,b,w\ntrue,1,0,2\nfalse,0,1,3\n")
+    cli("train", tmp_path / "old.csv", "--model", tmp_path / "m", *SML, "--weight-col", "w")
+    assert update("label,a,b,w\ntrue,1,1,5\n").report["warnings"] == []
+    weights, columns = update("label,a,b,c\ntrue,1,1,7\n").report["warnings"]
+    assert "'w' is missing" in weights and "'c' are not among" in columns
+    assert model_rows(tmp_path / "m").weights.tolist() == [2, 3, 5, 1]
+    update("true 3:1\n", "new.svm", check=False).refused("cannot grow")
+
+
+def test_a_model_of_true_and_false_takes_no_third_label(cli, tmp_path):
+    pd.DataFrame({"label": [True, False], "a": [1.0, -1.0]}).to_parquet(tmp_path / "old.parquet")
+    (tmp_path / "new.csv").write_text("label,a\n2,1\n")
+    cli("train", tmp_path / "old.parquet", "--model", tmp_path / "m", *SML)
+    cli("update", tmp_path / "new.csv", "--model", tmp_path / "m", check=False).refused("true and false")

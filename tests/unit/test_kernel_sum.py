@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from kernmill.core.expansion import KernelExpansion
 from kernmill.core.kernels import Kernel
 from kernmill.core.layout import Layout
 from kernmill.core.threads import use_threads
+from support import ROOT, run_process
 
 KERNELS = [{"name": "rbf", "gamma": 0.2}, {"name": "poly", "gamma": 0.3, "degree": 3, "coef0": 1.0}, {"name": "linear"}]
 STORAGE = [np.asarray, sparse.csr_array]
@@ -104,3 +106,10 @@ def test_dense_common_and_rare_columns_in_any_order(options, store, outputs, exa
     expected = pairwise_kernels(Z, X, metric=options["name"], **parameters) @ W
     sums = KernelExpansion(kernel, store(X), W, exact=exact)(store(Z))
     np.testing.assert_allclose(sums, expected, atol=(1e-11 if exact else 2e-5) * np.abs(expected).max())
+
+
+@pytest.mark.slow
+def test_the_vector_blocks_at_the_width_of_a_plain_processor(tmp_path):
+    command = (sys.executable, "-m", "pytest", "-q", __file__, "-k", "many_tiles or common_and_rare")
+    result = run_process(*command, cwd=ROOT, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path))
+    assert result.returncode == 0, result.stdout

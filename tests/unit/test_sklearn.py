@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_wine
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -107,3 +108,60 @@ def test_a_served_model_matches_columns_by_name_and_refuses_bad_input(tmp_path):
             served.predict(bad)
     with pytest.raises(InputError, match="other estimator"):
         SMLClassifier.load(tmp_path / "m")
+
+
+def test_a_later_indicator_matrix_follows_the_classes():
+    X, sets = label_sets(200, labels=3)
+    named = [{label + 1 for label in own} for own in sets]
+    whole, model = (SMLClassifier(method="sml", gamma=4).fit(X[:rows], named[:rows]) for rows in (200, 100))
+    model.partial_fit(X[100:], indicator(sets[100:], 3))
+    assert model.classes_.tolist() == [1, 2, 3]
+    np.testing.assert_allclose(model.decision_function(X), whole.decision_function(X), rtol=1e-4)
+    with pytest.raises(InputError, match="4 columns"):
+        model.partial_fit(X, indicator(sets, 4))
+    frame = pd.DataFrame(indicator(sets, 3), columns=list("abc"))
+    with pytest.raises(InputError, match="in order"):
+        model.fit(X, frame).partial_fit(X, frame[list("cba")])
+
+
+def test_a_later_list_of_zero_and_one_is_a_label_set_if_the_first_were():
+    model = SMLClassifier(method="sml", gamma=50).fit(np.eye(3)[:2], [[0, 1], [2]])
+    assert model.partial_fit(np.eye(3)[2:], [[0, 1]]).predict(np.eye(3)[2:]).tolist() == [[1, 1, 0]]
+
+
+def test_a_failed_refit_leaves_no_model():
+    frame = pd.DataFrame(np.eye(2), columns=["a", "b"])
+    model = KernelSVC(C=1, gamma=1).fit(frame, [0, 1])
+    with pytest.raises(InputError, match="one class"):
+        model.fit(frame[["b", "a"]], [1, 1])
+    with pytest.raises(NotFittedError):
+        model.predict(frame[["b", "a"]])
+
+
+def test_an_index_base_is_never_assumed_in_silence(cli, tmp_path):
+    (tmp_path / "train.svm").write_text("1 0:1 1:1\n2 2:1\n")
+    (tmp_path / "test.svm").write_text("2 2:1\n")
+    with pytest.warns(UserWarning, match="index_base=0"):
+        KernelSVC(C=9, gamma=1).fit(*read_libsvm(tmp_path / "train.svm")).save(tmp_path / "m")
+    command = ("evaluate", tmp_path / "test.svm", "--model", tmp_path / "m")
+    assert "--index-base 0" in cli(*command).report["warnings"][0]
+    report = cli(*command, "--index-base", 0).report
+    assert (report["warnings"], report["metrics"]["accuracy"]) == ([], 1)
+    cli("train", tmp_path / "train.svm", "--model", tmp_path / "m", "--C", 9, "--gamma", 1)
+    KernelSVC.load(tmp_path / "m").save(tmp_path / "m")
+    report = cli(*command).report
+    assert (report["warnings"], report["metrics"]["accuracy"]) == ([], 1)
+
+
+def test_serving_takes_vector_columns_and_refuses_missing_values(cli, tmp_path):
+    pd.DataFrame({"label": [0, 1], "features": [[1.0, 0], [0, 1.0]]}).to_parquet(tmp_path / "rows.parquet")
+    cli("train", tmp_path / "rows.parquet", "--model", tmp_path / "m", "--C", 9, "--gamma", 1)
+    model = kernmill.load(tmp_path / "m")
+    vectors = [{"size": 2, "indices": [1], "values": [1.0]}, {"size": None, "indices": None, "values": [1.0, 0]}]
+    assert model.predict(pd.DataFrame({"features": vectors})).tolist() == [1, 0]
+    assert model.predict(pd.read_parquet(tmp_path / "rows.parquet")).tolist() == [0, 1]
+    with pytest.raises(InputError, match="row 1 of X"):
+        model.predict(pd.DataFrame({"features": [[1.0, 0], [1.0]]}))
+    KernelSVC(C=9, gamma=1).fit(np.eye(2), [0, 1]).save(tmp_path / "m")
+    with pytest.raises(InputError, match="NaN"):
+        kernmill.load(tmp_path / "m").predict(pd.DataFrame([[1, pd.NA]], dtype="Float64"))

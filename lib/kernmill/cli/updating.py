@@ -35,6 +35,11 @@ def _add_rows(run: Run, read: Read, batch: dict[str, int]) -> int:
             data = read(Expectation(stored.schema, model.multilabel, may_grow=True, may_be_empty=bool(batch)))
         if data.rows == data.bad_rows and batch:
             return 0
+        if len(stored.schema.columns or ()) == stored.schema.features < data.schema.features:
+            raise InputError(
+                f"the new rows have {data.schema.features} features, and the model's are {stored.schema.features} "
+                "named columns, which cannot grow. Train anew."
+            )
         with run.timed("fit"):
             model = update_sml(model, data.blocks, run.job.window, range(data.declared_labels))
         schema = replace(stored.schema, features=max(stored.schema.features, data.schema.features))

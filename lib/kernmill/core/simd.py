@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
+from numba.core import codegen, config
 
-# Blocks are sized for the 32 registers of AVX-512 and NEON, or the 16 of AVX. numba's cache is keyed by the
-# processor, so compiled code always matches these.
-_FEATURES = binding.get_host_cpu_features()
-LANES, VECTORS = (16, 4) if _FEATURES.get("avx512f") else (8, 2) if _FEATURES.get("avx") else (4, 4)
+# Blocks are sized for the 32 registers of AVX-512 and NEON, or the 16 of AVX. numba's cache is keyed by these
+# same features, so compiled code always matches the sizes.
+_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+LANES, VECTORS = (16, 4) if "+avx512f" in _FEATURES else (8, 2) if "+avx" in _FEATURES else (4, 4)
 PANEL = LANES * VECTORS  # queries that one block works on
 
 INDEX = ir.IntType(64)

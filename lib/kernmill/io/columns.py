@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kernmill.core.errors import InputError, warn
 from kernmill.io.diagnosis import quoted
 from kernmill.io.predictions import COLUMNS
-from kernmill.io.schema import Expectation, ReadOptions
+from kernmill.io.schema import Expectation, ReadOptions, Schema
 
 _ID_NAMES = ("id", "row", "index", "unnamed: 0", "__index_level_0__")
 
@@ -62,6 +62,8 @@ def choose_columns(place: str, present: list[str], options: ReadOptions, expecte
         features = trained
     is_labelled = expected.needs_labels or (expected.needs_labels is None and label in present)
     weight = options.weight_col if expected.needs_labels and (not expected.schema or expected.may_grow) else None
+    if expected.schema and expected.may_grow and not weight and expected.schema.weight_col in present:
+        weight = expected.schema.weight_col
     columns = Columns(features, label if is_labelled else None, weight, options.id_col)
     problem = columns.problem(present) or _misuse(columns, label)
     if expected.schema and len(features) > 1 and features != trained and len(features) != expected.schema.features:
@@ -75,7 +77,20 @@ def choose_columns(place: str, present: list[str], options: ReadOptions, expecte
         for name in features:
             if name.lower() in _ID_NAMES:
                 warn(f"the column {name!r} is used as a feature. If it only identifies rows, pass --id-col {name!r}.")
+    if expected.schema and expected.may_grow:
+        _warn_of_differences(columns, others if trained and not options.features_col else [], expected.schema)
     return columns
+
+
+def _warn_of_differences(columns: Columns, candidates: list[str], schema: Schema) -> None:
+    """Between the rows of an update and those that the model was trained on."""
+    if schema.weight_col and not columns.weight:
+        warn(f"the model's weight column {schema.weight_col!r} is missing, so these rows weigh 1. See --weight-col.")
+    if unused := [name for name in candidates if name not in columns.names]:
+        warn(
+            f"the columns {_listed(unused)} are not among the model's features, and are left out. "
+            "Train anew to use them, or confirm the model's columns with --features-col."
+        )
 
 
 def _misuse(columns: Columns, label: str) -> str | None:

@@ -108,7 +108,7 @@ def _zero_index(line: bytes) -> str:
     hint = " If lines start with label:weight, use --label-weights." if line.startswith(b"0:") else ""
     return (
         f"{quoted(line)} has the feature index 0, but the indices here are one-based. "
-        f"Add 1 to this file's indices, or train with --index-base 0.{hint}"
+        f"Add 1 to this file's indices; or, if the training data starts at 0 too, use --index-base 0.{hint}"
     )
 
 

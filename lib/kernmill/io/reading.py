@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.io.chunks import Chunk, Seen
 from kernmill.io.dataset import Dataset, assemble
@@ -27,6 +27,15 @@ def read_dataset(engine: Engine, path: str, options: ReadOptions, expected: Expe
         return read_table(engine.catalog_table(path), path, options, expected)
     source = engine.locate(path)
     return read_files(engine, source, source.storage.data_files(source.path), options, expected)
+
+
+def read_without_model(engine: Engine, path: str, multilabel: bool | None, index_base: int | str) -> Dataset:
+    """For `read_libsvm`, whose result cannot carry the index base to the next file as a model does."""
+    task = {None: "auto", True: "multilabel", False: "single"}[multilabel]
+    data = read_dataset(engine, path, ReadOptions(format="libsvm", task=task, index_base=str(index_base)))
+    if index_base == "auto" and data.schema.index_base == 0:
+        warn(f"{path} is zero-based. State index_base=0 for it and its test files, which may have no index 0.")
+    return data
 
 
 def _format_of(path: str) -> str | None:
@@ -50,6 +59,11 @@ def read_files(
     for name in _TABLE_ONLY if files else ():
         if getattr(options, name):
             raise InputError(f"--{name.replace('_', '-')} is for tables, and {source} is read as libsvm. See --format.")
+    if files and expected.schema and expected.schema.index_base_assumed and options.index_base == "auto":
+        warn(
+            f"the model was not trained on a libsvm file, so index 1 in {source} is taken for its first feature. "
+            "State --index-base 1 if that is right, and --index-base 0 if not."
+        )
     readers, well_spread = engine.text_pieces(source, files, tasks)
     chunks = _parsed(readers, options, expected)
     return assemble(chunks, source.path, options, expected, None if well_spread else tasks)
@@ -85,4 +99,5 @@ def read_table(table: Table, name: str, options: ReadOptions, expected: Expectat
     data = assemble(chunks, name, positional, expected, table.respread or options.partitions)
     base = 1 if options.index_base == "auto" else int(options.index_base)  # for libsvm files met later
     schema = replace(data.schema, index_base=base, columns=columns.features, label_col=columns.label)
+    schema = replace(schema, weight_col=columns.weight, index_base_assumed=options.index_base == "auto")
     return replace(data, schema=schema)

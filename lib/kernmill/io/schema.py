@@ -40,6 +40,8 @@ class Schema:
     label_col: str | None = None
     label_type: str | None = None  # in Spark's notation, for a model fitted on a DataFrame
     label_weights: bool = False
+    weight_col: str | None = None
+    index_base_assumed: bool = False  # the training data was no libsvm file, and no base was stated
 
 
 @dataclass(frozen=True)

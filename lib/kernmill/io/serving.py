@@ -24,6 +24,20 @@ def predict_matrix(model: Model, X: Matrix, threads: int | None) -> Predictions:
         return Predictions.concatenate([scorer(X[start : start + step]) for start in range(0, X.shape[0], step)])
 
 
+def _from_vectors(name: str, frame: Any) -> Matrix:
+    """A pandas column of arrays, or of Spark's vectors as Parquet gives them."""
+    import pyarrow as pa
+
+    from kernmill.io.table_features import Faults, feature_matrix
+
+    faults = Faults(np.zeros(len(frame), bool))
+    X, lengths = feature_matrix(pa.RecordBatch.from_pandas(frame[[name]]), (name,), False, faults)
+    faults.add((lengths >= 0) & (lengths < lengths.max()), lambda row: "its array is shorter than the others.")
+    if faults.bad.any():
+        raise InputError(f"row {faults.bad.argmax()} of X: {faults.describe(int(faults.bad.argmax()))}")
+    return X
+
+
 class Predictor:
     """What `kernmill.load` returns.
 
@@ -64,7 +78,9 @@ class Predictor:
         if hasattr(X, "columns") and columns:
             if missing := [name for name in columns if name not in X.columns]:
                 raise InputError(f"X lacks the model's feature columns {missing}.")
-            X = X[list(columns)] if len(columns) == self.n_features_in_ else np.stack(X[columns[0]].to_numpy())
+            X = X[list(columns)] if len(columns) == self.n_features_in_ else _from_vectors(columns[0], X)
+        if hasattr(X, "columns"):
+            X = X.to_numpy(np.float64, na_value=np.nan)
         X = X if sparse.issparse(X) else np.asarray(X)
         if X.ndim != 2:
             raise InputError(f"X must be 2-D, one row an example, but its shape is {X.shape}. Try X.reshape(1, -1).")

@@ -28,16 +28,21 @@ def manifest_name(version: str) -> str:
     return f"{VERSIONS}/{version}.json"
 
 
+def _keep_unpublished(folder: Location, live: Manifest, name: str) -> list[str]:
+    """A live model from train or update should be restorable too. Returns what to add to the history."""
+    if not live or live.get("version"):
+        return []
+    replace_file(folder / manifest_name(name), sealed(live | {"version": name}))
+    return [name]
+
+
 def publish(folder: Location, model: Model, schema: Schema, version: str, gated_against: Manifest, keep: int) -> None:
     """Make the model live, unless the live one is no longer that which it was compared with."""
     with staged(folder, model, schema) as manifest, committing(folder):
         live = live_manifest(folder) or {}
         require_unchanged(folder, live, gated_against)
-        history, previous = list(live.get("history", [])), live.get("version")
-        if live and previous is None:  # it came from train or update, and should be restorable too
-            previous = f"before-{version}"
-            history.append(previous)
-            replace_file(folder / manifest_name(previous), sealed(live | {"version": previous}))
+        added = _keep_unpublished(folder, live, f"before-{version}")
+        history, previous = [*live.get("history", []), *added], added[0] if added else live.get("version")
         kept = list(dict.fromkeys(filter(None, [version, previous, *reversed(history)])))[:keep]
         manifest |= {
             "version": version,
@@ -73,5 +78,6 @@ def rollback_target(folder: Location, wanted: str | None) -> str:
 
 def restore(folder: Location, version: str) -> None:
     with committing(folder):
-        manifest = read_manifest(folder, manifest_name(version)) | {"history": kept_versions(folder)}
-        replace_file(folder / MANIFEST, sealed(manifest))
+        manifest, live = read_manifest(folder, manifest_name(version)), live_manifest(folder) or {}
+        history = kept_versions(folder) + _keep_unpublished(folder, live, f"before-rollback-{live.get('id', '')[:8]}")
+        replace_file(folder / MANIFEST, sealed(manifest | {"history": history}))

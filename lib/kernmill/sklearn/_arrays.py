@@ -24,19 +24,20 @@ def single_labels(y: Any) -> Labels:
     return Labels(tuple(names.tolist()), codes.astype(np.int32))
 
 
-def is_label_sets(y: Any) -> bool:
-    """Sets or tuples of labels; lists too, unless they form a table of 0 and 1."""
+def is_label_sets(y: Any, expected: bool = False) -> bool:
+    """Sets or tuples of labels; lists too, unless they form a table of 0 and 1. [0, 1] is whichever is expected."""
     if sparse.issparse(y) or getattr(y, "ndim", 1) != 1 or not hasattr(y, "__iter__"):
         return False
     first = next(iter(y), None)
     if isinstance(first, list | np.ndarray):
-        return len(set(map(len, y))) > 1 or not set(chain.from_iterable(y)) <= {0, 1}
+        is_table = len(set(map(len, y))) == 1 and set(chain.from_iterable(y)) <= {0, 1}
+        return not is_table or (expected and set(map(len, map(set, y))) == {len(first)})
     return isinstance(first, set | frozenset | tuple)
 
 
-def any_labels(y: Any) -> tuple[Labels, bool, int]:
+def any_labels(y: Any, sets_expected: bool = False) -> tuple[Labels, bool, int]:
     """The labels, whether they are sets, and the number of columns if they came as an indicator matrix."""
-    if is_label_sets(y):
+    if is_label_sets(y, sets_expected):
         names, codes = np.unique(list(chain.from_iterable(y)), return_inverse=True)
         return Labels.ragged(names.tolist(), codes, offsets(list(map(len, y)))), True, 0
     y = y if sparse.issparse(y) else np.asarray(y)

@@ -6,6 +6,7 @@ import inspect
 import numbers
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -53,6 +54,11 @@ class _Classifier(ClassifierMixin, BaseEstimator):
     _declaration: ClassVar[Any]
     _model: Model
     threads: int | None
+    _schema: Schema | None = None  # of a loaded model
+    _fitted_on_sets = False
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -70,6 +76,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):
     def _features(self, X: Any, y: Any = "not needed", reset: bool = False) -> Matrix:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        for name in ("_model", "_schema", "classes_", "params_", "details_") if reset else ():
+            self.__dict__.pop(name, None)  # if this fit fails, the old model must not answer under the new columns
         return as_matrix(validate_data(self, X, accept_sparse="csr", dtype=[np.float64, np.float32], reset=reset))
 
     def _adopt(self, model: Model, y: Any = None) -> Self:
@@ -108,8 +116,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         """Accuracy; for label sets, the share of rows whose whole set is right."""
         check_is_fitted(self)
         vocabulary = self._model.vocabulary
-        if self._model.multilabel and is_label_sets(y):
-            truth, unknown = vocabulary.indicator(any_labels(y)[0])
+        if self._model.multilabel and is_label_sets(y, self._fitted_on_sets):
+            truth, unknown = vocabulary.indicator(any_labels(y, True)[0])
             right = (truth.toarray() == self.predict(X)).all(axis=1) & (unknown == 0)
             return float(np.average(right, weights=sample_weight))
         if vocabulary.positive is not None:
@@ -120,9 +128,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         """Store the model as a folder that every surface of Kernmill opens."""
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
-        schema = Schema(
-            self.n_features_in_, self._model.params.get("index_base", 1), None if names is None else tuple(names)
-        )
+        columns = None if names is None else tuple(names)
+        schema = self._schema or Schema(self.n_features_in_, columns=columns, index_base_assumed=True)
         with use_threads(self.threads):
             save_model(Engine().locate(os.fspath(path)), self._model, schema)
 
@@ -133,7 +140,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         with use_threads(None):
             stored = load_model(engine.locate(os.fspath(path)), engine.tasks)
         estimator = cls(**stored.params_for(cls._declaration))
-        estimator.n_features_in_ = stored.schema.features
+        estimator._schema, estimator.n_features_in_ = stored.schema, stored.schema.features
         if stored.schema.columns and len(stored.schema.columns) == stored.schema.features:
             estimator.feature_names_in_ = np.array(stored.schema.columns, object)
         return estimator._adopt(stored.model)
@@ -178,11 +185,26 @@ class SMLClassifier(_Classifier):
         """Add rows, and any new labels in them. Whatever is tuned is tuned on the first call alone."""
         return self._learn(X, y, () if classes is None else classes, sample_weight, first=not hasattr(self, "classes_"))
 
+    def _labels_of_columns(self, y: Any, count: int) -> tuple[Any, ...]:
+        """A later indicator matrix follows `classes_`, as predictions do. Labels 0, 1, ... may be continued."""
+        known, names = self._model.vocabulary.labels, getattr(self, "_y_columns", [])
+        if hasattr(y, "columns") and list(y.columns)[: len(names)] != names:
+            raise InputError(f"y's columns must start with those of the first fit, in order: {names}.")
+        if count == len(known):
+            return known
+        if known != tuple(range(len(known))):
+            raise InputError(f"y has {count} columns, and the model {len(known)} labels. Pass label sets instead.")
+        return tuple(range(count))
+
     def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any, first: bool) -> Self:
         params, X = self._params(), self._features(X, y, reset=first)
-        labels, multilabel, columns = any_labels(y)
+        labels, multilabel, columns = any_labels(y, not first and self._fitted_on_sets)
+        if first:
+            self._fitted_on_sets, self._y_columns = multilabel and not columns, list(getattr(y, "columns", ()))
+        elif columns:
+            labels = replace(labels, names=self._labels_of_columns(y, columns))
         data = as_blocks(X, labels, checked_weights(sample_weight, X.shape[0]))
-        declared = [*range(columns), *np.asarray(classes).tolist()]
+        declared = [*(labels.names if columns else ()), *np.asarray(classes).tolist()]
         with use_threads(self.threads):
             if first:
                 return self._adopt(fit_sml(data, params, multilabel, declared), y)

@@ -14,8 +14,7 @@ from kernmill.core.labels import Labels, Vocabulary
 from kernmill.core.matrix import stack, to_csr, widened
 from kernmill.core.threads import use_threads
 from kernmill.io.engine import Engine
-from kernmill.io.reading import read_dataset
-from kernmill.io.schema import ReadOptions
+from kernmill.io.reading import read_without_model
 
 
 def read_libsvm(
@@ -30,9 +29,8 @@ def read_libsvm(
 
     `path` is a file, folder or glob. Give a test file the `n_features` and `index_base` of its training file.
     """
-    options = ReadOptions(format="libsvm", task="multilabel" if multilabel else "single", index_base=str(index_base))
     with use_threads(threads):
-        data = read_dataset(Engine(), os.fspath(path), options)
+        data = read_without_model(Engine(), os.fspath(path), bool(multilabel), index_base)
         blocks = data.blocks.map(lambda block: (to_csr(block.X), block.labels)).collect()
     if n_features is not None and n_features < data.schema.features:
         raise InputError(f"{path} has {data.schema.features} features, more than n_features={n_features}.")

@@ -65,6 +65,8 @@ def _with_labels(rule: SmlRule, names: list[Name]) -> SmlRule:
     for label in labels:
         if isinstance(label, str) != known.is_text:
             raise InputError(f"the new rows have the text label {label!r}, and the model's labels are numbers.")
+        if isinstance(known.labels[0], bool) and label not in (False, True):
+            raise InputError(f"the new rows have the label {label!r}, and the model's labels are true and false.")
     vocabulary = Vocabulary.of([*known.labels, *labels])
     threshold = rule.threshold
     if threshold is not None:

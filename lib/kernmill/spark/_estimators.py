@@ -51,8 +51,11 @@ class _Model(ClassifierParams, Model, MLReadable[Any], MLWritable):
         features, fitted = self.getFeaturesCol(), self._fitted
         names = {"chosen": self.getPredictionCol(), "scores": self.getRawPredictionCol()}
         names |= {"chances": self.getProbabilityCol()} if fitted.has_probabilities else {}
-        for name in set(names.values()) & set(dataset.columns):
-            raise InputError(f"the DataFrame already has a column {name!r}. Drop it, or give the output another name.")
+        taken = [name.lower() for name in dataset.columns]  # Spark's names ignore case
+        for name in filter(None, names.values()):
+            if name.lower() in taken:
+                raise InputError(f"there already is a column {name!r}. Drop it, or give the output another name.")
+            taken.append(name.lower())
         frame, inputs = dataset, self._schema.columns or ()
         if (
             features not in dataset.columns
@@ -74,7 +77,7 @@ class _Model(ClassifierParams, Model, MLReadable[Any], MLWritable):
                     name, value.cast(self._schema.label_type) if self._schema.label_type else value
                 )
             elif name:
-                frame = frame.withColumn(name, array_to_vector(value)).withMetadata(name, metadata)
+                frame = frame.withColumn(name, array_to_vector(value).alias(name, metadata=metadata))
         return frame.drop(result, *([] if features in dataset.columns else [features]))
 
     def write(self) -> MLWriter:
@@ -110,6 +113,7 @@ class _Writer(MLWriter):
                 if param.name.endswith("Col") or param.name in ("broadcast_limit", "threads")
             },
             "defaultParamMap": {},
+            "trainedOn": model._schema.columns or [],
         }
         replace_file(folder / SPARK_METADATA / "part-00000", json.dumps(metadata).encode() + b"\n")
 
@@ -132,6 +136,8 @@ class _Reader(MLReader[Any]):
         )
         if (file := folder / SPARK_METADATA / "part-00000").stat():
             metadata = json.loads(file.read())
+            if metadata.get("trainedOn", list(columns)) != list(columns):  # another surface has retrained it since
+                metadata["paramMap"].pop("featuresCol", None)
             model._resetUid(metadata["uid"]).setParams(**metadata["paramMap"])
         return model._adopt(stored.model, stored.schema)  # type: ignore[no-any-return, unused-ignore]
 

@@ -18,8 +18,7 @@ from kernmill.core.matrix import to_csr
 from kernmill.core.summary import training_rows
 from kernmill.core.threads import use_threads
 from kernmill.io.arrow import list_array
-from kernmill.io.reading import read_dataset
-from kernmill.io.schema import ReadOptions
+from kernmill.io.reading import read_without_model
 from kernmill.spark._engine import SparkEngine
 from kernmill.spark._frames import to_frame
 from kernmill.spark._partitions import keep_with
@@ -38,10 +37,8 @@ def read_libsvm(
     The files are read and checked at once, so that bad input is reported here, with its line. They stay cached
     until the session ends. Give a test file the `index_base` of its training file.
     """
-    task = {None: "auto", True: "multilabel", False: "single"}[multilabel]
     with use_threads(None):
-        options = ReadOptions(format="libsvm", task=task, index_base=str(index_base))
-        data = read_dataset(SparkEngine(spark), os.fspath(path), options)
+        data = read_without_model(SparkEngine(spark), os.fspath(path), multilabel, index_base)
         names = training_rows(data.blocks)[1].counts
     size, are_sets, vocabulary = n_features or data.schema.features, data.multilabel, Vocabulary.of(names or [0])
     if not data.schema.features <= size < 2**31:

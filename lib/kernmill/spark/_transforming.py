@@ -23,7 +23,7 @@ from pyspark.sql.types import (
     StructType,
 )
 
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, warn
 from kernmill.core.labels import Vocabulary
 from kernmill.core.model import Model, Predictions
 from kernmill.io.arrow import rows_array
@@ -84,6 +84,10 @@ def with_predictions(
                 faults = Faults(np.zeros(len(batch), bool))
                 X, lengths = vectors(features, pa.StructArray.from_arrays(parts, list(kinds)), faults)
                 faults.add((lengths >= 0) & (lengths < width), lambda row, own=lengths: too_short(own[row], width))  # type: ignore[misc]
+                if schema.columns:  # a table's width is stated, unlike a libsvm file's
+                    faults.add(lengths > width, lambda row, own=lengths: too_short(own[row], width))  # type: ignore[misc]
+                elif lengths.max() > width:
+                    warn(f"rows have {lengths.max()} features and the model {width}; the rest count in distances.")
                 if faults.bad.any():
                     raise InputError(faults.describe(int(faults.bad.argmax())))
                 tables = (outputs.table(scorer(X[start : start + step])) for start in range(0, len(batch), step))
