@@ -162,8 +162,7 @@ def test_a_run_cut_short_says_so(budget, named):
         model = fitted(X, y, C=1, gamma=1, **budget)
     assert not model.details["converged"] and model.details["duality_gap"] > 1e-3
     assert model.details["support_vectors"] <= budget.get("max_support_vectors", 2000)
-    if "time_limit" not in budget:
-        assert np.mean(2 * model.scorer()(Z).chosen - 1 == truth) > 0.92
+    assert np.mean(2 * model.scorer()(Z).chosen - 1 == truth) > 0.92
 
 
 def test_more_passes_never_return_a_worse_model(small_batches):

@@ -48,6 +48,8 @@ def measure(run: Run, model: Model, blocks: Partitions[Block]) -> Evaluation:
     if total.unknown:
         shown = ", ".join(sorted(map(repr, total.unknown_labels))[:5])
         warn(f"labels unknown to the model ({shown}) occur {total.unknown:,} times, and count as missed.")
+    if vocabulary.positive is not None and not total.actual[1]:
+        warn(f"no evaluated row has the positive label {vocabulary.positive!r}. Check its spelling in this data.")
     return total
 
 

@@ -26,8 +26,9 @@ from kernmill.core.summary import training_rows
 _PAPER_METRICS = ("hamming_loss", "one_error", "coverage", "ranking_loss", "average_precision")
 
 
-def _fingerprint(block: Block) -> int:
-    return int(mix(content_hashes(block.X) + block.rows.astype(np.uint64)).sum())
+def _fingerprint(block: Block, vocabulary: Vocabulary) -> int:
+    labels = content_hashes(vocabulary.indicator(block.labels)[0])
+    return int(mix(mix(content_hashes(block.X) + block.rows.astype(np.uint64)) + labels).sum())
 
 
 def cv(run: Run) -> None:
@@ -68,7 +69,8 @@ def cv(run: Run) -> None:
         name: value if all(fold["params"][name] == value for fold in folds) else None
         for name, value in model.params.items()
     }
-    fingerprint = f"{sum(blocks.map(_fingerprint).collect()) % 2**64:016x}"
+    seen = labels if labels.positive is not None else Vocabulary.of(summary.counts)  # whatever --num-labels adds
+    fingerprint = f"{sum(blocks.map(lambda block: _fingerprint(block, seen)).collect()) % 2**64:016x}"
     run.report["split"] = {"kind": run.job.split, "seed": seed if shuffled else None, "data": fingerprint}
     print_facts(
         {name: None if mean is None else f"{mean:.4f} ± {deviations[name]:.4f}" for name, mean in means.items()}
@@ -104,7 +106,7 @@ def compare(run: Run) -> None:
         if _folding(reports[other]) != _folding(reports[first]):
             raise InputError(
                 f"{first} and {other} were not measured on the same folds, so they cannot be paired. "
-                "Run cv on the same data with the same --folds, --split and --seed."
+                "Run cv on the same data with the same --folds, --split, --seed and --positive-label."
             )
     results = {name: report["folds"] for name, report in reports.items()}
     wanted = _PAPER_METRICS if "hamming_loss" in results[first][0] else SINGLE_METRICS

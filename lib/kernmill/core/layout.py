@@ -15,7 +15,7 @@ import numpy as np
 from kernmill.core import tile_loops
 from kernmill.core.errors import InputError
 from kernmill.core.kernels import Kernel
-from kernmill.core.matrix import Array, Matrix, is_sparse, positions_in, used_columns
+from kernmill.core.matrix import Array, Matrix, is_sparse, positions_in, row_norms, used_columns
 from kernmill.core.tiles import Embedded
 
 LOG2_E = math.log2(math.e)
@@ -28,6 +28,8 @@ _WORTH_PANELS = 12  # lanes saved
 _ALL_DENSE_UP_TO = 48
 _LOOKUP_TABLE_UP_TO = 1 << 21
 _EMBED_ROWS = 2048
+_UNCENTRED_GAMMA_UP_TO = 1000
+_LARGEST_EXPONENT = 1e11  # float64 then leaves a kernel value four digits
 _NO_INDICES = np.empty(0, np.int32)
 
 
@@ -63,7 +65,9 @@ class Layout:
             len(counts)
         )
         self._mean = np.zeros(dense_width)
-        if kernel.is_rbf and not kernel.unit_rows:
+        # 2 − 2⟨x, z⟩ cancels for nearly equal unit rows, and a large gamma would show it.
+        self._centred = kernel.is_rbf and (not kernel.unit_rows or kernel.gamma > _UNCENTRED_GAMMA_UP_TO)
+        if self._centred:
             if is_sparse(centres):
                 sums = np.bincount(places, centres.data, len(counts))
             else:
@@ -92,7 +96,9 @@ class Layout:
             indptr[first + 1 : last + 1] = indptr[first] + tail[0][1:]
             indices.append(tail[1][: tail[0][-1]].copy())
             values.append(tail[2][: tail[0][-1]].copy())
-        if self.kernel.unit_rows:
+        if self.kernel.unit_rows and self._centred:
+            squares += self._scale**2 * (row_norms(X[start:stop], "l2") == 0)  # an all-zero row counts as of length 1
+        elif self.kernel.unit_rows:
             squares[:] = self._scale**2
         with np.errstate(over="ignore"):
             head[:, -2] = -squares / 2 if self.kernel.is_rbf else self.kernel.polynomial[1] / 2
@@ -119,8 +125,13 @@ class Layout:
         single = self.embed(X, np.float32)
         radius = float(single.squares.max(initial=0))
         if self.kernel.is_rbf:
-            exponent = 0 if self.kernel.unit_rows else radius / (2 * LOG2_E)  # γ‖x − μ‖²
-            fits = exponent <= 25 and gain * (1 + exponent) <= 2e4
+            exponent = radius / (2 * LOG2_E)  # γ‖x − μ‖²
+            if not exponent < _LARGEST_EXPONENT:
+                raise InputError(
+                    f"the rows lie too far apart for gamma {self.kernel.gamma:g}: rounding would swamp the kernel. "
+                    "Check for a timestamp, an id or a sentinel among the features, or use --scale standard."
+                )
+            fits = (exponent <= 25 or not self._centred) and gain * (1 + exponent) <= 2e4
         else:
             _, coef0, degree = self.kernel.polynomial
             digits = degree * math.log10(max(radius + abs(coef0), 1e-300))

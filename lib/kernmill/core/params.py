@@ -52,6 +52,12 @@ class LearnerParams(Options):
         for entry in options_of(self):
             if entry.methods and self.method not in entry.methods and getattr(self, entry.name) != entry.default:
                 warn(f"{entry.flag} has no effect on --method {self.method}; it is for {', '.join(entry.methods)}.")
+            needed, is_met = self._needs().get(entry.name, ("", True))
+            if not is_met and getattr(self, entry.name) != entry.default:
+                warn(f"{entry.flag} has no effect without {needed}.")
+
+    def _needs(self) -> dict[str, tuple[str, bool]]:
+        return dict.fromkeys(("degree", "coef0"), ("--kernel poly", self.kernel == "poly"))
 
     def described(self) -> dict[str, Any]:
         """The parameters that this method uses, as JSON values."""
@@ -114,6 +120,9 @@ class SmlParams(LearnerParams):
     sketch: str = option("none", choice("none", "uniform", "centroid"), "Keep a summary in place of all the rows.")
     sketch_fraction: float = option(0.1, FRACTION, "The sketch's share of the rows; 0 is one centroid a label set.")
     num_labels: int | None = option(None, whole(1, 1_000_000), "Declares the labels 0 to N - 1. Unset: those seen.")
+
+    def _needs(self) -> dict[str, tuple[str, bool]]:
+        return super()._needs() | {"sketch_fraction": ("--sketch", self.sketch != "none")}
 
 
 def candidates(value: float | tuple[float, ...] | None) -> tuple[float, ...]:

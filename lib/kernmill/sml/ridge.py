@@ -33,6 +33,7 @@ from kernmill.sml.tuning import query_count
 BLOCK_ROWS = 4000
 START_PENALTY = 0.3
 _SMALLEST_PENALTY = 1e-3  # stays clear of float32 rounding in K
+_FLOAT32_GAMMA_UP_TO = 32  # that rounding grows with gamma
 _CALIBRATION_ROWS, _CALIBRATION_SCORES = 4000, 2_000_000
 
 
@@ -52,7 +53,8 @@ def _solve(block: Block, gamma: float, penalty: float) -> _Solution:
     truth = labels.matrix().toarray()
     penalties = max(penalty, _SMALLEST_PENALTY) / weights
     with threaded_blas():
-        matrix = gram(kernel, Layout(kernel, block.X).embed(block.X, np.float32)).astype(np.float64)
+        precision = np.float32 if gamma <= _FLOAT32_GAMMA_UP_TO else np.float64
+        matrix = gram(kernel, Layout(kernel, block.X).embed(block.X, precision)).astype(np.float64, copy=False)
         matrix[np.diag_indices(len(block))] += penalties
         factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         if failed:

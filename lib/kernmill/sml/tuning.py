@@ -62,7 +62,8 @@ def choose_gamma(data: Partitions[Block], rule: SmlRule, rows: int, allowed: Seq
             totals += [ranking_totals(part.values[:, : truth.shape[1]], truth)[0][3] for part in sums]
         return dict(zip(gammas, totals.round(6), strict=True))
 
-    unit = 1.0 if rule.kernel.unit_rows else 2 / ColumnStats.of(queries).mean_squared_distance
+    spread = ColumnStats.of(queries).mean_squared_distance
+    unit = 1.0 if rule.kernel.unit_rows and spread > 0.01 else 2 / spread  # one large column makes unit rows alike
     results = precisions(allowed or (unit * _GRID).tolist())
     for _ in range(0 if allowed else 4):
         if max(results, key=results.__getitem__) != max(results):

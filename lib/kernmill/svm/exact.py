@@ -58,7 +58,8 @@ def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: fl
     best: _Measured | None = None
     last: _Measured | None = None
     while True:
-        solved, band = _solve(pool, params.tol, fine, deadline)
+        # With no time at all, the first solve would leave a constant.
+        solved, band = _solve(pool, params.tol, fine, deadline if best else max(deadline, time.monotonic() + 1))
         rule, late = pool.rule(), time.monotonic() > deadline
         if best and (len(rule) > params.max_support_vectors or (late and not solved)):
             obstacle = _OUT_OF_TIME if late else _OVER_BUDGET

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmill.core.blocks import Block
+from kernmill.core.errors import warn
 from kernmill.core.kernels import Kernel
 from kernmill.core.matrix import Array, row_norms
 from kernmill.core.params import SvmParams, candidates
@@ -85,6 +86,14 @@ def _mean_square(rows: Block) -> float:
     return float(np.average(row_norms(rows.X, "l2") ** 2, weights=rows.row_weights)) or 1.0
 
 
+def _typical_squared_distance(rows: Block) -> float:
+    """The mean; or the median, where a few far rows make up most of the mean, as far as precision allows."""
+    mean, half = ColumnStats.of(rows).mean_squared_distance, max(len(rows) // 2, 1)
+    squares = row_norms(rows.X[:half] - rows.X[-half:], "l2") ** 2
+    median = float(np.median(squares[squares > 0])) if squares.any() else mean
+    return max(median, mean * len(rows) * 1e-8) if mean > 10 * median else mean
+
+
 def _folds(sample: Block, fitted_rows: int) -> list[tuple[Array, Array]]:
     """A small sample is cross-validated; a large one is split once.
 
@@ -125,7 +134,7 @@ def tune(data: TrainingSet, row_bytes: float, params: SvmParams, deadline: float
 
     def gammas(name: str) -> list[float]:
         rows = sample.with_features(scalings[name].apply(sample.X))
-        unit = 2 / ColumnStats.of(rows).mean_squared_distance if params.kernel == "rbf" else 1 / _mean_square(rows)
+        unit = 2 / _typical_squared_distance(rows) if params.kernel == "rbf" else 1 / _mean_square(rows)
         return [float(f"{unit:.3g}") * factor for factor in (0.25, 1, 4)]
 
     if not folds:  # one row a class leaves nothing to validate on
@@ -142,4 +151,10 @@ def tune(data: TrainingSet, row_bytes: float, params: SvmParams, deadline: float
         ]
         if not settings or time.monotonic() > deadline:
             break
+    shares = np.bincount(sample.labels.codes, sample.row_weights) / sample.row_weights.sum()
+    if measured_rows >= 100 and best.loss > 0.95 * (1 - shares.max()):
+        warn(
+            "on validation rows, no setting did clearly better than always predicting the commonest label. "
+            "Check the features for sentinels and ids; for a rare class, try --class-weight balanced."
+        )
     return best
