@@ -18,6 +18,9 @@ JOBS = Path(__file__).resolve().parents[2] / "jobs"
 ENVIRONMENT = os.environ | {"SPARK_HOME": str(HOME), "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
 ENVIRONMENT |= {"SPARK_DAEMON_MEMORY": "256m", "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false"}
 
+# The daemons have process groups of their own, so they outlive a script that is ended without unwinding.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+
 
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds

@@ -51,7 +51,8 @@ def test_decision_values_match_svc(seed, kernel, C, weighted, copies, is_sparse,
     if copies:
         X[100:], y[100:140] = X[:50], y[:40]
     weights = random.uniform(0.2, 3, 150) if weighted else None
-    options = {"kernel": kernel, "C": C, "gamma": 0.3, "degree": 2, "coef0": 1, "tol": 1e-6}
+    shapes = {"rbf": {"gamma": 0.3}, "poly": {"gamma": 0.3, "degree": 2, "coef0": 1}, "linear": {}}
+    options = {"kernel": kernel, "C": C, "tol": 1e-6, **shapes[kernel]}
     # A shift changes neither an RBF nor a linear SVM, and SVC is only accurate without one.
     offset = {"rbf": offset, "linear": min(offset, 100), "poly": 0}[kernel]
     store = sparse.csr_array if is_sparse else np.asarray
