@@ -5,4 +5,4 @@ export KERNMILL_VENV=${KERNMILL_VENV:-$(cd "$(dirname "$0")/.." && pwd)/.venv-sp
 source "$(dirname "$0")/setup.sh"
 prepare test "$ROOT/conf/constraints-spark-3.5.txt"
 cd "$ROOT"
-exec python -m pytest tests/spark "$@"
+exec python -m pytest tests/spark --slow "$@"

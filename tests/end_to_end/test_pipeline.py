@@ -35,6 +35,7 @@ def snapshot(folder):
     return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_three_days_under_spark_submit(cli, tmp_path):
     def night(day):
         result = spark_submit("pipeline", "--config", CONFIG, "--run-id", f"2026-03-0{day}", "--C", 1, "--gamma", 1)
