@@ -174,6 +174,16 @@ def test_more_passes_never_return_a_worse_model(small_batches):
     assert errors == sorted(errors, reverse=True)
 
 
+def test_a_pass_that_only_memorises_its_rows_is_not_returned(monkeypatch):
+    monkeypatch.setattr("kernmill.svm.exact._BATCH", 600)
+    monkeypatch.setattr("kernmill.svm.exact._START", 150)
+    (X, y), (Z, truth) = sphere(2400, 20, seed=2, noise=0.1), sphere(10_000, 20, seed=99, noise=0.1)
+    with pytest.warns(KernmillWarning):
+        models = [fitted(X, y, C=100, gamma=1, max_passes=passes) for passes in (1, 2)]
+    first, second = (np.mean(2 * model.scorer()(Z).chosen - 1 == truth) for model in models)
+    assert second >= first - 0.005
+
+
 def test_a_high_degree_on_unscaled_data_ends_with_advice():
     X, y = sphere(300, 3)
     with pytest.warns(KernmillWarning, match="--scale standard"):

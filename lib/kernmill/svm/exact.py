@@ -55,6 +55,7 @@ def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: fl
     pool = Pool(kernel, _first_candidates(data, blocks, kernel, params), params.C)
     fine = data.rows <= min(_BATCH, params.max_support_vectors)
     history: list[dict[str, Any]] = []
+    first: _Measured | None = None
     best: _Measured | None = None
     last: _Measured | None = None
     while True:
@@ -67,7 +68,7 @@ def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: fl
         this = _next_pass(len(history) + 1, rule, last.rule if last else None, pool, band, params)
         findings = this.run(blocks)
         before, last = last, _measure(this, findings, pool, params.C)
-        best = last if best is None or last.error <= best.error else best
+        first, best = first or last, last if best is None or last.error <= best.error else best
         history.append(_logged(last, findings, this.limit))
         if fine and solved and not len(findings.drawn):
             return rule, _certificate(True, last, history)
@@ -75,7 +76,9 @@ def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: fl
             break
         fine = len(findings.drawn) <= _START
         pool = _next_pool(pool, this, findings, blocks, params.C)
-    assert best is not None
+    assert first is not None and best is not None
+    if best is not first and not _also_better_unfitted(best, first):
+        best = first
     rule, source = best.rule, f"pass {best.number}"
     if obstacle == _OVER_BUDGET:
         rule, source = best_within_budget(data, kernel, params, {source: rule}, deadline)
@@ -152,6 +155,17 @@ def _measure(this: Pass, findings: Findings, pool: Pool, C: float) -> _Measured:
     hinge = findings.hinge + float(weights @ (1 - margins).clip(min=0).sum(axis=1))
     error, mistakes = findings.error + weights[wrong].sum(), findings.mistakes + int(wrong.sum())
     return _Measured(this.number, this.rule, error, mistakes, half_norm + C * hinge, pool.multipliers.sum() - half_norm)
+
+
+def _also_better_unfitted(later: _Measured, first: _Measured) -> bool:
+    """Compares errors on rows that support neither rule: a pass can lower its total just by memorising its own."""
+    own, others = first.rule.support, later.rule.support
+    fitted = Block.concatenate([own, others.take(positions_in(own.rows, others.rows) < 0)])
+
+    def error_elsewhere(measured: _Measured) -> float:
+        return measured.error - fitted.row_weights[measured.rule.margins(fitted).min(axis=1) <= 0].sum()
+
+    return error_elsewhere(later) <= error_elsewhere(first)
 
 
 def _gap(primal: float, dual: float) -> float:
