@@ -53,6 +53,7 @@ def test_train_on_a_local_cluster_with_the_code_shipped(cli, tmp_path, python_wi
     np.testing.assert_allclose(*scores, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_ending_spark_submit_ends_the_fit_and_leaves_a_report(tmp_path):
     data, report = write_libsvm(tmp_path / "data.svm", *sphere(40_000, 5, noise=1)), tmp_path / "report.json"
     command = [BIN / "spark-submit", "--master", "local[2]", "--conf", "spark.ui.enabled=false", ROOT / "jobs/train.py"]

@@ -32,6 +32,7 @@ def test_an_endless_line(tmp_path, name):
     assert result.returncode == 2 and f"{name}:2: the line is longer than the limit of 64 MiB" in result.stderr
 
 
+@pytest.mark.slow
 def test_too_many_labels(tmp_path):
     with open(tmp_path / "d", "w") as file:
         for first in range(0, 1_010_000, 1000):
