@@ -114,15 +114,19 @@ def fail_each_request(proxy, bucket, name, after_effect, as_seen=lambda uri: uri
 
     status, requests = run(uri := fresh_model())
     assert status == 0
-    new, failing = scores(uri), [number for number, (method, _) in enumerate(requests) if chosen(method)]
+    new, uri = scores(uri), fresh_model()
+    failing = [number for number, (method, _) in enumerate(requests) if chosen(method)]
     for number in failing:
-        status, _ = run(uri := fresh_model(), number)
+        status, made = run(uri, number)
+        if status and all(method in ("GET", "HEAD") for method, _ in made):
+            continue  # it changed nothing, so the next attempt is its rerun
         found = scores(uri) if locate(f"{uri}/manifest.json").stat() else None
         assert found == new if status == 0 else found in (old, new), (number, requests[number], status)
         if not is_first:
             kept = kept_versions(locate(uri))
             assert kept == (["c", "b"] if name == "publish" and found == new else ["a", "c"]), requests[number]
             assert all(version_scores(locate(uri), own) == versions[own] for own in set(kept) - {"b"})
-        if name != "update" or found == old:
+        if status and (name != "update" or found == old):
             assert run(uri)[0] == 0 and scores(uri) == new, requests[number]
+        uri = fresh_model()
     return len(failing)

@@ -1,70 +1,62 @@
-"""A standalone Spark cluster on loopback, started from the pip package, and watching the memory of its processes."""
+"""A standalone Spark cluster on loopback, started from the pip package, and watching its processes."""
 
 import os
+import re
 import signal
-import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pyspark
 
+from common import ROOT, services
+
 HOME = Path(pyspark.__file__).parent
-JOBS = Path(__file__).resolve().parents[2] / "jobs"
-ENVIRONMENT = os.environ | {"SPARK_HOME": str(HOME), "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
+ENVIRONMENT = {"SPARK_HOME": str(HOME), "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
 ENVIRONMENT |= {"SPARK_DAEMON_MEMORY": "256m", "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false"}
+# Runs a command with an empty folder mounted over the one that is named first.
+HIDING = ("unshare", "--user", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"')
 
 # The daemons have process groups of their own, so they outlive a script that is ended without unwinding.
 signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError("the cluster did not get there in time")
-        time.sleep(0.05)
+def started(command, log, cwd=None, **environment):
+    return services.running(command, log, cwd=cwd, env=os.environ | ENVIRONMENT | environment)
 
 
-@contextmanager
-def started(command, log):
-    """A process in a group of its own, which ends with the block."""
-    with open(log, "w") as file:
-        process = subprocess.Popen(
-            list(map(str, command)), env=ENVIRONMENT, stdout=file, stderr=file, start_new_session=True
-        )
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+def in_process(folder, *arguments):
+    with started([sys.executable, "-m", "kernmill", *arguments], folder / "local.log") as process:
+        assert process.wait() == 0, (folder / "local.log").read_text()
 
 
 class Cluster:
-    """A master and two workers of one core and 1 GB each."""
+    """A master and two workers of one core and 1 GB each.
 
-    def __init__(self, folder, stack: ExitStack):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        self.url, self.folder = f"spark://127.0.0.1:{port}", folder
+    The driver works, and keeps its temporary files, in `driver_folder`. Workers that are `apart` cannot see it.
+    """
+
+    def __init__(self, folder, stack: ExitStack, apart=False):
+        (port,) = services.free_ports(1)
+        self.url, self.folder, self.driver_folder = f"spark://127.0.0.1:{port}", folder, folder / "driver"
+        self.driver_folder.mkdir()
+        self.settings = {"driver.maxResultSize": "64m", "ui.enabled": "false", "local.dir": self.driver_folder}
+        self.settings |= {"scheduler.minRegisteredResourcesRatio": 1, "log.level": "WARN"}
         daemon, shared = HOME / "bin/spark-class", ("--host", "127.0.0.1", "--webui-port", 0)
         master = [daemon, "org.apache.spark.deploy.master.Master", *shared, "--port", port]
         stack.enter_context(started(master, folder / "master.log"))
-        wait_until(lambda: "ALIVE" in (folder / "master.log").read_text())
+        services.wait_until(lambda: "ALIVE" in (folder / "master.log").read_text())
         self.workers = []
         for number in (1, 2):
-            worker = [daemon, "org.apache.spark.deploy.worker.Worker", *shared, "--cores", 1, "--memory", "1g"]
+            worker = [*HIDING, self.driver_folder] if apart else []
+            worker += [daemon, "org.apache.spark.deploy.worker.Worker", *shared, "--cores", 1, "--memory", "1g"]
             worker += ["--work-dir", folder / f"work-{number}", self.url]
-            self.workers.append(
-                psutil.Process(stack.enter_context(started(worker, folder / f"worker-{number}.log")).pid)
-            )
-        wait_until(lambda: (folder / "master.log").read_text().count("Registering worker") == 2)
+            own = started(worker, folder / f"worker-{number}.log", SPARK_LOCAL_DIRS=str(folder / f"disk-{number}"))
+            self.workers.append(psutil.Process(stack.enter_context(own).pid))
+        services.wait_until(lambda: (folder / "master.log").read_text().count("Registering worker") == 2)
 
     def pin_workers(self):
         """Holds each worker's executors to a core of their own, so that a lone one cannot borrow the idle core."""
@@ -74,16 +66,11 @@ class Cluster:
                     os.sched_setaffinity(thread.id, {core})
 
     def submit(self, job, *arguments, executors=2):
-        settings = {
-            "driver.maxResultSize": "64m",
-            "ui.enabled": "false",
-            "cores.max": executors,
-            "local.dir": self.folder,
-        }
-        settings |= {"scheduler.minRegisteredResourcesRatio": 1, "log.level": "WARN"}
         options = ["--master", self.url, "--driver-memory", "1g", "--executor-memory", "1g"]
-        options += [part for key, value in settings.items() for part in ("--conf", f"spark.{key}={value}")]
-        return started([HOME / "bin/spark-submit", *options, JOBS / f"{job}.py", *arguments], self.folder / "job.log")
+        for key, value in (self.settings | {"cores.max": executors}).items():
+            options += ["--conf", f"spark.{key}={value}"]
+        command = [HOME / "bin/spark-submit", *options, ROOT / "jobs" / f"{job}.py", *arguments]
+        return started(command, self.folder / "job.log", self.driver_folder, TMPDIR=str(self.driver_folder))
 
     def log(self):
         return (self.folder / "job.log").read_text(errors="replace")
@@ -97,21 +84,58 @@ class Cluster:
                 raise RuntimeError(self.log()[-4000:])
         return driver[0], worker[0]
 
+    def run_with_an_executor_killed(self, after, job, *arguments):
+        """Kills one executor once the log shows `after` and one of its Python workers is computing."""
+        with self.submit(job, *arguments) as process:
+            services.wait_until(lambda: after in self.log() or process.poll() is not None, 600)
+            assert process.poll() is None, self.log()[-4000:]
+            (executor,) = self.workers[0].children()
+            services.wait_until(lambda: any(own.status() == "running" for own in executor.children(recursive=True)))
+            executor.kill()
+            assert process.wait() == 0 and "Lost executor" in self.log(), self.log()[-4000:]
+
 
 @contextmanager
-def python_peak(roots, roots_too=True, children=True):
-    """Yields a list whose one item is the largest resident MiB yet of any Python process under the roots."""
-    peak, finished = [0], threading.Event()
+def _sampling(look):
+    finished = threading.Event()
 
     def watch():
         while not finished.wait(0.2):
             with suppress(psutil.Error):
-                family = [process for root in roots * children for process in root.children(recursive=True)]
-                family += roots * roots_too
-                peak[0] = max([peak[0], *(own.memory_info().rss >> 20 for own in family if "python" in own.name())])
+                look()
 
     threading.Thread(target=watch, daemon=True).start()
     try:
-        yield peak
+        yield
     finally:
         finished.set()
+
+
+@contextmanager
+def python_peak(roots, roots_too=True, children=True):
+    """Yields a list whose one item is the largest resident MiB yet of any Python process under the roots."""
+    peak = [0]
+
+    def look():
+        family = [process for root in roots * children for process in root.children(recursive=True)]
+        family += roots * roots_too
+        peak[0] = max([peak[0], *(own.memory_info().rss >> 20 for own in family if "python" in own.name())])
+
+    with _sampling(look):
+        yield peak
+
+
+@contextmanager
+def traffic(root):
+    """Yields the bytes sent and received yet on each TCP connection of a process and its children, as Linux counts."""
+    totals = {}
+
+    def look():
+        family = {own.pid for own in (root, *root.children(recursive=True))}
+        listing = subprocess.run(["ss", "-tinpHO"], capture_output=True, text=True, check=True).stdout
+        for line in listing.splitlines():
+            if family & set(map(int, re.findall(r"pid=(\d+)", line))):
+                totals[tuple(line.split()[3:5])] = sum(map(int, re.findall(r"bytes_(?:sent|received):(\d+)", line)))
+
+    with _sampling(look):
+        yield totals

@@ -4,14 +4,20 @@ import multiprocessing
 import os
 import platform
 import re
+import sys
 import time
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
 from kernmill.core.threads import available_cores
 from kernmill.sklearn import read_libsvm
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
+ROOT = Path(__file__).resolve().parents[2]
+DOCS = ROOT / "docs"
+
+sys.path.append(str(ROOT / "tests"))
+services = import_module("services")  # the servers that the tests start
 
 
 def data_file(folder, name, part):

@@ -17,22 +17,12 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import kernmill
-from cluster import Cluster, started, wait_until
+from cluster import Cluster, in_process, started
 from common import DOCS, machine, publish, table
 from generated import label_set_file, sphere_file
 from kernmill.data.synthetic import sphere
 
 PAGE = DOCS / "reliability.md"
-
-
-def with_an_executor_killed(cluster, after, job, *arguments):
-    """Kills one executor once the log shows `after` and one of its Python workers is computing."""
-    with cluster.submit(job, *arguments) as process:
-        wait_until(lambda: after in cluster.log() or process.poll() is not None)
-        (executor,) = cluster.workers[0].children()
-        wait_until(lambda: any(own.status() == "running" for own in executor.children(recursive=True)), 30)
-        executor.kill()
-        assert process.wait() == 0 and "Lost executor" in cluster.log(), cluster.log()[-4000:]
 
 
 def executor(cluster, folder):
@@ -41,7 +31,7 @@ def executor(cluster, folder):
     for method, after, own in (("svm", "Pass 1", ()), ("kmdr", "Reading", ("--sample-size", 10_000))):
         train = ("train", data, "--method", method, "--C", 1, "--gamma", 1, *own, "--model")
         in_process(folder, *train, folder / "calm")
-        with_an_executor_killed(cluster, after, *train, folder / "hit")
+        cluster.run_with_an_executor_killed(after, *train, folder / "hit")
         calm, hit = (kernmill.load(folder / name).decision_function(Z) for name in ("calm", "hit"))
         np.testing.assert_allclose(hit, calm, atol=3e-3)
         rows.append([f"`{method}` training", f"{np.abs(hit - calm).max():.1e}"])
@@ -49,16 +39,11 @@ def executor(cluster, folder):
     in_process(folder, "train", train, "--method", "sml", "--gamma", 8, "--model", folder / "sml")
     predict = ("predict", test, "--model", folder / "sml", "--broadcast-limit", 0, "--output")
     in_process(folder, *predict, folder / "calm.parquet")
-    with_an_executor_killed(cluster, "Scored", *predict, folder / "hit.parquet")
+    cluster.run_with_an_executor_killed("Scored", *predict, folder / "hit.parquet")
     calm, hit = (np.stack(pq.read_table(folder / f"{name}.parquet")["scores"].to_numpy()) for name in ("calm", "hit"))
     np.testing.assert_allclose(hit, calm, rtol=1e-4)
     rows.append(["SML scoring by broadcast batches (relative)", f"{np.abs(hit / calm - 1).max():.1e}"])
     publish(PAGE, "executor", table(["An executor killed during", "Largest difference from an undisturbed run"], rows))
-
-
-def in_process(folder, *arguments):
-    with started([sys.executable, "-m", "kernmill", *arguments], folder / "local.log") as process:
-        assert process.wait() == 0, (folder / "local.log").read_text()
 
 
 def driver(cluster, folder, kills=6):

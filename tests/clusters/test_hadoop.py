@@ -49,8 +49,5 @@ def test_mistakes_on_hdfs_are_named(cli, spark, hdfs, tmp_path):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_any_writing_request_through_s3a_may_fail(spark, proxy, bucket, s3a, name):
-    count = fail_each_request(
-        proxy, bucket, name, False, lambda uri: uri.replace("s3:", "s3a:"), lambda method: method not in ("GET", "HEAD")
-    )
-    print(name, count, "requests")
+def test_any_request_through_s3a_may_fail(spark, proxy, bucket, s3a, name):
+    print(name, fail_each_request(proxy, bucket, name, False, lambda uri: uri.replace("s3:", "s3a:")), "requests")

@@ -65,13 +65,15 @@ def test_ending_spark_submit_ends_the_fit_and_leaves_a_report(tmp_path):
             assert any(line.startswith("Reading") for line in process.stdout)
             time.sleep(1.5)
             process.terminate()
-            deadline = time.monotonic() + 60  # left alone, this fit takes hours
+            printed = process.communicate(timeout=60)[0]  # left alone, this fit takes hours
+            deadline = time.monotonic() + 60
             while not report.exists() and time.monotonic() < deadline:
                 time.sleep(0.1)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-    assert json.loads(report.read_text())["status"] == "failed" and not (tmp_path / "m").exists()
+    assert process.returncode == 143 and "Py4J" not in printed and not (tmp_path / "m").exists()
+    assert json.loads(report.read_text())["error"] == "stopped by SIGTERM."
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])

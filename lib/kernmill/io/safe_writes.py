@@ -16,7 +16,10 @@ _ABANDONED_AFTER = 24 * 3600
 
 def is_abandoned(storage: Storage, entry: Entry) -> bool:
     """Whether a draft is too old to be that of a writer still at work. An object store's folders have no true time."""
-    inside = storage.entries(entry.path) if entry.is_folder else []
+    try:
+        inside = storage.entries(entry.path) if entry.is_folder else []
+    except FileNotFoundError:  # another writer has removed it, or a store still lists a folder that it has emptied
+        return False
     if inside:
         return all(is_abandoned(storage, own) for own in inside)
     return entry.modified > 0 and time.time() - entry.modified > _ABANDONED_AFTER
