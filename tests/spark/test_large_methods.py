@@ -77,8 +77,8 @@ def test_the_estimator_takes_a_list_of_columns_and_is_saved_and_pickled(spark, t
         np.testing.assert_allclose([row.rawPrediction[1] for row in own.collect()], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("method", "own_rows"), [("svm", 0), ("logistic", 0), ("cells", 1), ("sml", 1)])
-def test_a_fit_leaves_no_cache_but_the_models_own_rows(spark, method, own_rows):
+@pytest.mark.parametrize("method", ["svm", "logistic", "cells", "sml"])
+def test_a_fit_leaves_no_cache(spark, method):
     def cached():
         return set(spark.sparkContext._jsc.getPersistentRDDs())
 
@@ -86,4 +86,4 @@ def test_a_fit_leaves_no_cache_but_the_models_own_rows(spark, method, own_rows):
     frame, before = spark.createDataFrame(pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "label": y})), cached()
     options = {} if method == "sml" else {"C": 1}
     model = KernelClassifier(featuresCol=["a", "b"], method=method, gamma=1, **options).fit(frame)
-    assert len(cached() - before) <= own_rows and model.labels == [-1, 1]
+    assert cached() <= before and model.labels == [-1, 1]

@@ -19,6 +19,7 @@ from pyspark.sql.types import ArrayType
 
 from kernmill.core.errors import InputError
 from kernmill.core.options import options_of
+from kernmill.core.partitions import LocalPartitions
 from kernmill.core.threads import use_threads
 from kernmill.data.schema import Schema
 from kernmill.io.options import TRAINING, ColumnOptions, ReadOptions
@@ -26,6 +27,7 @@ from kernmill.io.safe_writes import replace_file
 from kernmill.io.tables.dataset import read_table
 from kernmill.learner.model import Model as Fitted
 from kernmill.learner.task import Task
+from kernmill.methods import METHODS
 from kernmill.spark._engine import engine_for
 from kernmill.spark._feature_sources import feature_source
 from kernmill.spark._frames import frame_table
@@ -198,6 +200,16 @@ class KernelClassifierModel(_ListOfFeatures, _Model):
     _surface = ANY_OPTIONS
 
 
+def _on_the_driver(fitted: Fitted, limit: int) -> Fitted:
+    """A model that will be broadcast is gathered now, so that it needs none of the fit's caches."""
+    learner = METHODS[fitted.params["method"]]
+    if not learner.keeps_partitions or fitted.stays_in_partitions(limit):
+        return fitted
+    parts = fitted.to_parts()
+    gathered = replace(parts, shards=LocalPartitions(list(parts.shards.stream())))
+    return learner.from_parts(gathered).with_decision(fitted.decision)
+
+
 class _Estimator(ClassifierParams, Estimator[Any], DefaultParamsReadable[Any], DefaultParamsWritable):
     _model_class: ClassVar[type[_Model]]
 
@@ -231,7 +243,8 @@ class _Estimator(ClassifierParams, Estimator[Any], DefaultParamsReadable[Any], D
         if kind is not None and isinstance(kind, ArrayType) == data.multilabel:
             label_type = self._prediction_type(kind.simpleString(), fitted.model)
         schema = replace(fitted.schema, label_type=label_type)
-        model = self._model_class()._resetUid(self.uid)._adopt(fitted.model, schema)
+        kept = _on_the_driver(fitted.model, self._value("broadcast_limit"))
+        model = self._model_class()._resetUid(self.uid)._adopt(kept, schema)
         return self._copyValues(model)  # type: ignore[no-any-return, unused-ignore]
 
     def _prediction_type(self, label_type: str, fitted: Fitted) -> str:
