@@ -1,4 +1,7 @@
-"""Writes docs/options.md from the option declarations. With --check, only says whether it is up to date."""
+"""Writes docs/options.md, and the signatures that editors show, from the option declarations.
+
+With --check, it only says whether they are up to date.
+"""
 
 import sys
 from pathlib import Path
@@ -8,9 +11,12 @@ from kernmill.cli.options import JobOptions, RunOptions
 from kernmill.core.options import options_of
 from kernmill.io.options import ReadOptions
 from kernmill.methods import option_groups
+from kernmill.sklearn import _parameters as in_sklearn
+from kernmill.spark import _params as in_spark
+from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS
 from kernmill.workflows.pipeline_plan import STEPS
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/options.md"
+ROOT = Path(__file__).resolve().parents[1]
 INTRODUCTION = """# Options
 
 Written by `scripts/write_options.py`. A flag's name is also its key in a `--config` file, and in snake_case the
@@ -51,7 +57,27 @@ def page():
     return "\n".join(parts)
 
 
-if "--check" not in sys.argv:
-    PAGE.write_text(page())
-elif PAGE.read_text() != page():
-    sys.exit("docs/options.md is out of date: run python scripts/write_options.py")
+def keyword(entry):
+    plain = type(entry.default) in (bool, int, float) or entry.name == "method"
+    kind = type(entry.default).__name__ if plain else "Any"
+    return f"        {entry.name}: {kind} = {entry.default!r},".replace("'", '"')
+
+
+def stub(parameters_of):
+    lines = ["# Written by scripts/write_options.py.", "from typing import Any"]
+    for name, options in {"SvcKeywords": SVC_OPTIONS, "SmlKeywords": SML_OPTIONS, "AnyKeywords": ANY_OPTIONS}.items():
+        lines += ["", f"class {name}:", "    def __init__(", "        self,", "        *,"]
+        lines += [*map(keyword, parameters_of(options)), "    ) -> None: ..."]
+    return "\n".join(lines) + "\n"
+
+
+FILES = {
+    "docs/options.md": page(),
+    "lib/kernmill/sklearn/_keywords.pyi": stub(in_sklearn.parameters_of),
+    "lib/kernmill/spark/_keywords.pyi": stub(in_spark.parameters_of),
+}
+for name, text in FILES.items():
+    if "--check" not in sys.argv:
+        (ROOT / name).write_text(text)
+    elif (ROOT / name).read_text() != text:
+        sys.exit(f"{name} is out of date: run python scripts/write_options.py")

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.metadata import files
 from pathlib import Path
 
 import numpy as np
@@ -112,3 +113,17 @@ def spark_submit(job, *arguments, master="local[2]", options=(), **environment):
     quiet = ["--conf", "spark.ui.enabled=false", "--conf", "spark.log.level=WARN"]
     submit = [BIN / "spark-submit", "--master", master, *quiet, *options]
     return run_process(*submit, ROOT / "jobs" / f"{job}.py", *arguments, **environment)
+
+
+def run_with_only(folder, packages, code, *arguments):
+    """Runs Python code where nothing but these distributions and the standard library can be imported."""
+    only = Path(folder, "only")
+    only.mkdir(exist_ok=True)
+    for name in packages:
+        tops = {own.locate().parents[len(own.parts) - 2] if own.parts[1:] else own.locate() for own in files(name)}
+        for top in [ROOT / "lib/kernmill"] if name == "kernmill" else tops:
+            if top.name not in ("..", "__pycache__") and not (only / top.name).exists():
+                (only / top.name).symlink_to(top)
+    result = run_process(sys.executable, "-S", "-c", code, *arguments, cwd=folder, PYTHONPATH=str(only))
+    assert result.returncode == 0, result.stderr
+    return result.stdout

@@ -16,7 +16,7 @@ from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Label, Labels
 from kernmill.data.matrix import Matrix, as_matrix, is_sparse
-from kernmill.data.predictions import Predictions
+from kernmill.data.predictions import Predictions, best_labels
 from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
 from kernmill.io.options import ColumnOptions
@@ -32,6 +32,16 @@ def predict_matrix(model: Model, X: Matrix, threads: int | None) -> Predictions:
         if X.shape[0] <= step:
             return scorer(X)
         return Predictions.concatenate([scorer(X[start : start + step]) for start in range(0, X.shape[0], step)])
+
+
+def top_k_positions(predictions: Predictions, k: int) -> Array:
+    return best_labels(predictions.ranking, _count("k", k))
+
+
+def _count(name: str, value: object) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise InputError(f"{name} must be a whole number from 1, not {value!r}.")
+    return int(value)
 
 
 def needs_reading(X: Any, schema: Schema) -> bool:
@@ -101,15 +111,19 @@ class Predictor:
         chosen = self._predictions(X).chosen
         return chosen.astype(np.int64) if self._model.multilabel else self.classes_[chosen]
 
+    def predict_top_k(self, X: Any, k: int) -> Array:
+        """rows × k: each row's best labels, the best first. With fewer than k labels, it gives them all."""
+        return self.classes_[top_k_positions(self._predictions(X), k)]
+
     def decision_function(self, X: Any) -> Array:
         """For two classes one value a row, positive for the larger label; otherwise rows × labels."""
         return self._predictions(X).scores
 
     def predict_proba(self, X: Any) -> Array:
-        """rows × labels. Plain SML without --probability gives shares of the similarity, which are not calibrated."""
+        """rows × labels. Plain SML without `probability` gives shares of the similarity, uncalibrated."""
         probabilities = self._predictions(X).probabilities
         if probabilities is None:
-            raise InputError("this model has no probabilities. Train an SVM with --probability, or use sml-ridge.")
+            raise InputError("this model has no probabilities. Train it again with probability=True (--probability).")
         return probabilities
 
     def explain(self, X: Any, top_k: int = 5) -> Any:
@@ -122,8 +136,7 @@ class Predictor:
         from kernmill.workflows.explaining import Explanation
         from kernmill.workflows.runtime import Runtime
 
-        if not isinstance(top_k, numbers.Integral) or top_k < 1:
-            raise InputError(f"top_k must be a whole number from 1, not {top_k!r}.")
+        top_k = _count("top_k", top_k)
         if needs_reading(X, self._schema):
             data = read_model_frame(X, self._schema, ColumnOptions())
             blocks, rows = data.as_read, data.rows
@@ -135,7 +148,7 @@ class Predictor:
             raise InputError("X has no rows to explain.")
         with use_threads(None):
             explanation = Explanation.of(self._model, self._schema, blocks, rows)
-            waves = explanation.tables(Runtime(broadcast_limit=sys.maxsize), int(top_k))
+            waves = explanation.tables(Runtime(broadcast_limit=sys.maxsize), top_k)
             table = pa.concat_tables(table for wave in waves for table in wave.stream())
         frame = table.drop_columns("row").to_pandas()
         frame.attrs["importance"] = explanation.importance
@@ -161,6 +174,10 @@ class Predictor:
         X = as_matrix(X)
         if not np.isfinite(X.data if is_sparse(X) else X).all():
             raise InputError("X contains NaN or infinity. Replace them with numbers.")
+        if columns and X.shape[1] != self.n_features_in_:  # a table's width is stated, unlike a libsvm file's
+            raise InputError(
+                f"X has {X.shape[1]} columns, and the model {self.n_features_in_} features. Build X as for training."
+            )
         if not is_sparse(X) and X.shape[1] != self.n_features_in_:
             effect = "the rest are taken as 0" if X.shape[1] < self.n_features_in_ else "the rest count in distances"
             warn(f"X has {X.shape[1]} columns and the model {self.n_features_in_} features; {effect}.")

@@ -33,6 +33,8 @@ class Servers:
     def __init__(self, folder, stack):
         for name in ("s3", "hdfs"):
             (folder / name).mkdir()
+        (folder / "core-site.xml").write_text("<configuration/>")  # the shell insists on one
+        self._class_path = f"{folder}:{HOME}/jars/*:{services.s3a_class_path()}"
         port = stack.enter_context(services.s3_server(folder / "s3", "bucket"))
         os.environ.update(services.KEYS, AWS_ENDPOINT_URL=f"http://{services.HOST}:{port}")
         self.s3a = services.s3a_settings(port)
@@ -40,7 +42,7 @@ class Servers:
         self.roots = {"HDFS": f"{hdfs}/own", "S3": "s3://bucket/own", "S3A": "s3a://bucket/hadoop"}
 
     def _shell(self, *arguments):
-        command = ["java", "-cp", f"{HOME}/jars/*:{services.s3a_class_path()}", "org.apache.hadoop.fs.FsShell"]
+        command = ["java", "-cp", self._class_path, "org.apache.hadoop.fs.FsShell"]
         command += [f"-D{key}={value}" for key, value in self.s3a.items()]
         command += [str(own).replace("s3://", "s3a://") for own in arguments]
         result = subprocess.run(command, capture_output=True, text=True)

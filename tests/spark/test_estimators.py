@@ -1,3 +1,4 @@
+import inspect
 import json
 import sys
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 from chispa import assert_df_equality
 from pyspark.ml import Pipeline
-from pyspark.ml.evaluation import BinaryClassificationEvaluator
+from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator
 from pyspark.ml.feature import HashingTF, Tokenizer
 from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import Vectors
@@ -218,3 +219,30 @@ def test_a_model_retrained_elsewhere_reads_its_new_column(cli, spark, tmp_path):
     KernelSVC(C=9, gamma=1, featuresCol="old").fit(frame).save(str(tmp_path / "m"))
     cli("train", tmp_path / "rows.parquet", "--features-col", "new", "--model", tmp_path / "m", "--C", 9, "--gamma", 1)
     assert [row.prediction for row in KernelSVCModel.load(str(tmp_path / "m")).transform(frame).collect()] == [0, 1]
+
+
+def test_sparse_vectors_of_another_size_are_refused_unless_they_come_from_libsvm(spark, tmp_path):
+    def frame(size):
+        rows = [(float(place), Vectors.sparse(size, {place: 1.0})) for place in (0, 1) * 4]
+        return spark.createDataFrame(rows, ["label", "features"])
+
+    model = SMLClassifier(method="sml", gamma=1).fit(frame(5))
+    for limit in (0, 1 << 20):
+        with pytest.raises(Exception, match="has 3 feature values, and the model 5"):
+            model.setBroadcastLimit(limit).transform(frame(3)).collect()
+    narrow = read_libsvm(spark, write_libsvm(tmp_path / "narrow", np.eye(2), [0, 1]))
+    assert [row.prediction for row in model.transform(narrow).collect()] == [0, 1]
+
+
+def test_what_users_of_linear_svc_expect(spark):
+    X, y = sphere(200, 2)
+    frame = spark.createDataFrame(
+        [(int(b > 0), Vectors.dense(a)) for a, b in zip(X, y, strict=True)], ["label", "features"]
+    )
+    learner = KernelSVC(C=1, gamma=1, threshold=0.5, double_predictions=True)
+    predicted = learner.fit(frame).transform(frame)
+    assert all(row.prediction == (row.rawPrediction[1] >= 0.5) for row in predicted.collect())
+    assert MulticlassClassificationEvaluator(metricName="accuracy").evaluate(predicted) > 0.7
+    assert {"featuresCol", "C", "threshold"} <= inspect.signature(KernelSVC).parameters.keys()
+    with pytest.raises(TypeError, match=r"Use C = 1 / \(regParam"):
+        KernelSVC(regParam=0.1)

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from libsvm import svmutil
@@ -40,7 +42,6 @@ def test_what_the_format_cannot_hold_is_refused(cli, tmp_path):
     X, sets = label_sets(40)
     for y, options, word in [
         (sets, "--method sml", "SVMs only"),
-        (["a", "b"] * 20, "--C 1", "integers"),
         ([0, 1] * 20, "--C 1 --scale sqrt-idf", "not linear"),
     ]:
         cli("train", write_libsvm(tmp_path / "d", X, y), "--model", tmp_path / "m", "--gamma", 1, *options.split())
@@ -48,3 +49,14 @@ def test_what_the_format_cannot_hold_is_refused(cli, tmp_path):
             word
         )
         assert not (tmp_path / "x").exists()
+
+
+def test_text_labels_are_numbered_and_a_file_maps_them_back(cli, tmp_path):
+    X, y = make_blobs(150, cluster_std=3, random_state=1)
+    data = write_libsvm(tmp_path / "data.svm", X, np.array(["spam", "café", "10"])[y])
+    cli("train", data, "--model", tmp_path / "m", "--C", 1, "--gamma", 0.1)
+    exported = cli("export", "--model", tmp_path / "m", "--to", "libsvm", "--output", tmp_path / "m.txt")
+    names = json.loads((tmp_path / "m.txt.labels.json").read_text(encoding="utf-8"))
+    theirs = libsvm_labels(tmp_path / "m.txt", [dict(enumerate(row, 1)) for row in X.tolist()])
+    assert [names[f"{own:.0f}"] for own in theirs] == cli("predict", data, "--model", tmp_path / "m").out.split()
+    assert "m.txt.labels.json" in exported.err

@@ -8,6 +8,7 @@ from kernmill.data.synthetic import sphere
 from kernmill.kernels.cpu.layout import Layout
 from kernmill.kernels.names import kernel_class
 from kernmill.kernels.rbf import Rbf
+from kernmill.svm.gram import ComputedGram
 from kernmill.svm.kernel_rows import KernelRows
 from kernmill.svm.solver import Dual, Effort, solve
 
@@ -30,7 +31,7 @@ def test_reaches_the_objective_of_svc_with_a_bound_for_each_row(rows, features, 
     X, y = sphere(rows, features)
     weights, kernel = np.random.default_rng(0).uniform(0.5, 2, rows), kernel_class(name)(**options)
     dual = cold_dual(y, C * weights)
-    solve(kernel, Layout(kernel, X).embed(X, np.float32), dual, 1e-3, Effort(10**8))
+    solve(ComputedGram(kernel, Layout(kernel, X).embed(X, np.float32)), dual, 1e-3, Effort(10**8))
     svc = SVC(C=C, kernel=name, **options).fit(X, y, sample_weight=weights)
     gram = pairwise_kernels(X, metric=name, **options)
     expected = reference.dual_objective(svc.dual_coef_[0], gram[np.ix_(svc.support_, svc.support_)])
@@ -42,7 +43,7 @@ def test_reaches_the_objective_of_svc_with_a_bound_for_each_row(rows, features, 
 def test_stops_when_its_effort_is_spent():
     X, y = sphere(3000, 4)
     kernel, dual = Rbf(1), cold_dual(y, 100)
-    solve(kernel, Layout(kernel, X).embed(X, np.float32), dual, 1e-3, Effort(50))
+    solve(ComputedGram(kernel, Layout(kernel, X).embed(X, np.float32)), dual, 1e-3, Effort(50))
     assert 0 < np.count_nonzero(dual.beta) <= 100 and dual.violation() > 1
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.data.matrix import Matrix
 from kernmill.kernels.base import Kernel
+from kernmill.svm.duals import STEPS_PER_ROW
 from kernmill.svm.examples import Examples
-from kernmill.svm.pool import STEPS_PER_ROW, Pool
+from kernmill.svm.pool import Pool
 from kernmill.svm.rule import Rule, pairs_of
 
 # The decision for a class of the cell against one that it lacks: well outside the margin, as most such rows would be.
@@ -26,12 +27,17 @@ class Cell:
         """rows × the model's pairs of classes."""
         if self.rule is not None and len(self.classes) == class_count:
             return self.rule.decisions(X)
+        constants, is_own = self.constant_decisions(class_count)
+        decisions = np.tile(constants, (X.shape[0], 1))
+        if self.rule is not None:
+            decisions[:, is_own] = self.rule.decisions(X)
+        return decisions
+
+    def constant_decisions(self, class_count: int) -> tuple[Array, Array]:
+        """The decisions of the pairs that lack a class here, and a mask of the others."""
         pairs, present = pairs_of(class_count), np.isin(np.arange(class_count), self.classes)
         has_lower, has_upper = present[pairs.lower], present[pairs.upper]
-        decisions = np.tile(SURE * has_upper - SURE * has_lower, (X.shape[0], 1))
-        if self.rule is not None:
-            decisions[:, has_lower & has_upper] = self.rule.decisions(X)
-        return decisions
+        return SURE * has_upper - SURE * has_lower, has_lower & has_upper
 
 
 class CellSolver:

@@ -11,6 +11,7 @@ from kernmill.core.options import (
     SIZE,
     SWITCH,
     TEXT,
+    THREADS,
     Options,
     choice,
     option,
@@ -26,7 +27,9 @@ from kernmill.methods import LEARNER_OPTIONS
 class RunOptions(Options):
     master: str | None = option(None, TEXT, "Run on Spark: local[2], spark://host:7077, yarn. Unset: in-process.")
     remote: str | None = option(None, replace(TEXT, placeholder="URL"), "Run through Spark Connect: sc://host:15002.")
-    threads: int | None = option(None, whole(1, 4096), "Threads in this process. Unset: the cores available.")
+    threads: int | None = option(
+        None, THREADS, "Threads in this process; -1 is all cores. Unset: those available, up to OMP_NUM_THREADS."
+    )
     broadcast_limit: int = option(
         BROADCAST_LIMIT, SIZE, "A larger SML or cells model stays in its partitions; 0 forces that."
     )
@@ -55,7 +58,7 @@ class JobOptions(Options):
     folds: int = option(10, whole(2), "Number of folds.")
     split: str = option("shuffled", choice("shuffled", "modulo"), "Folds at random, or by row number modulo folds.")
     window: int | None = option(None, whole(1), "Keep only this many of the newest rows.")
-    to: str | None = option(None, TEXT, "export: the format, libsvm. rollback: the version; unset, the one before.")
+    to: str | None = option(None, TEXT, "export: onnx or libsvm. rollback: the version; unset, the one before.")
     run_id: str | None = option(None, TEXT, "Names the run; repeating a finished run changes nothing. Unset: the date.")
     date: str | None = option(None, TEXT, "The day, YYYY-MM-DD, put into paths. Unset: the run id's, else today (UTC).")
     checkpoint: str = option(None, PATH, "The stream's checkpoint folder.")

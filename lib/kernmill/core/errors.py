@@ -1,6 +1,11 @@
 """The errors and warnings that are addressed to the user."""
 
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_rewording: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=str)
 
 
 class InputError(ValueError):
@@ -16,4 +21,17 @@ class KernmillWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, KernmillWarning, stacklevel=2)
+    warnings.warn(_rewording.get()(message), KernmillWarning, stacklevel=2)
+
+
+@contextmanager
+def reworded(reword: Callable[[str], str]) -> Iterator[None]:
+    """Pass the enclosed work's warnings and input errors through `reword`."""
+    token = _rewording.set(reword)
+    try:
+        yield
+    except InputError as error:
+        error.args = (reword(str(error)),)
+        raise
+    finally:
+        _rewording.reset(token)

@@ -20,6 +20,7 @@ class Kind:
     expected: str
     placeholder: str
     repeats: bool = False  # its flag may be given several times
+    words: tuple[str, ...] = ()  # the names among its values
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,10 @@ def _checked(value: Any, valid: object) -> Any:
 
 
 def choice(*names: str) -> Kind:
-    return Kind(lambda value: _checked(str(value), str(value) in names), "one of " + ", ".join(names), "|".join(names))
+    def convert(value: Any) -> str:
+        return str(_checked(value, str(value) in names))
+
+    return Kind(convert, "one of " + ", ".join(names), "|".join(names), words=names)
 
 
 def whole(minimum: int, maximum: int = 2**63 - 1) -> Kind:
@@ -120,6 +124,7 @@ def _class_weights(value: Any) -> str | dict[Any, float]:
     return {label.strip() if isinstance(label, str) else label: POSITIVE.convert(weight) for label, weight in pairs}
 
 
+GAMMA_RULES = ("scale", "auto")
 POSITIVE = real("a positive number", lambda number: number > 0)
 NUMBER = real("a number", lambda number: True)
 FRACTION = real("a number from 0 to 1", lambda number: 0 <= number <= 1)
@@ -132,5 +137,18 @@ NAMES = Kind(lambda value: tuple(map(TEXT.convert, _items(value))), "names joine
 REPEATED = Kind(
     lambda value: tuple(map(TEXT.convert, [value] if isinstance(value, str) else value)), "text", "TEXT", repeats=True
 )
+THREADS = Kind(
+    lambda value: _checked(whole(-4096, 4096).convert(value), int(value)),
+    "a number of threads, or -1 for all cores",
+    "N",
+)
+GAMMAS = Kind(
+    lambda value: value if isinstance(value, str) and value in GAMMA_RULES else _candidates(value),
+    "a positive number, several joined by commas, scale or auto",
+    "X[,X...]|scale|auto",
+    words=GAMMA_RULES,
+)
 SIZE = Kind(_size, "a number of bytes, such as 1000000 or 64m", "BYTES")
-CLASS_WEIGHTS = Kind(_class_weights, "balanced, or LABEL=WEIGHT pairs joined by commas", "balanced|LABEL=W,...")
+CLASS_WEIGHTS = Kind(
+    _class_weights, "balanced, or LABEL=WEIGHT pairs joined by commas", "balanced|LABEL=W,...", words=("balanced",)
+)

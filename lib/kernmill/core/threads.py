@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -24,8 +24,25 @@ class _Context(threading.local):
 _context = _Context()
 
 
+@cache
+def _usable_cores() -> int:
+    """Within the process's affinity and its container's CPU quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """joblib's workers, Spark and cluster schedulers state a process's share in OMP_NUM_THREADS."""
+    share = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(_usable_cores(), int(share)) if share.isdecimal() and int(share) else _usable_cores()
+
+
+def _thread_count(stated: int | None) -> int:
+    """As scikit-learn's n_jobs: −1 is all the cores, and −2 all but one."""
+    if not stated:
+        return available_cores()
+    return stated if stated > 0 else max(1, _usable_cores() + 1 + stated)
 
 
 def thread_budget() -> int:
@@ -36,15 +53,37 @@ def thread_budget() -> int:
 def _libraries() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  (loads scipy's own BLAS, so that it is found and held too)
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasHold:
+    """The limit is the whole process's. So the first caller sets it, and the last one gives the host its own back."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limits = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limits.enter_context(_libraries().limit(limits=1, user_api="blas"))
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limits.close()
+
+
+_one_blas_thread = _BlasHold()
 
 
 @contextmanager
 def use_threads(count: int | None) -> Iterator[None]:
     """Let the enclosed work use `count` threads. They are ours: BLAS is held to one in each."""
-    previous, _context.budget = _context.budget, count or available_cores()
+    previous, _context.budget = _context.budget, _thread_count(count)
     try:
-        with _libraries().limit(limits=1, user_api="blas"):
+        with _one_blas_thread:
             yield
     finally:
         _context.budget = previous

@@ -52,3 +52,12 @@ def top_labels(scores: Array, counts: Array) -> Array:
     cut = np.sort(scores, axis=1)[np.arange(len(scores)), -counts.clip(1, scores.shape[1]), None]
     above, level = scores > cut, scores == cut
     return (above | (level & (level.cumsum(axis=1) <= (counts - above.sum(axis=1))[:, None]))) & (counts > 0)[:, None]
+
+
+def best_labels(ranking: Array, count: int) -> Array:
+    """Each row's best label positions, best first; a tie goes to the smaller label."""
+    count = min(count, ranking.shape[1])
+    _, positions = np.nonzero(top_labels(ranking, np.full(len(ranking), count)))
+    best = positions.reshape(-1, count)  # in label order, which the stable sort keeps among ties
+    best_first = np.argsort(-np.take_along_axis(ranking, best, axis=1), axis=1, kind="stable")
+    return np.take_along_axis(best, best_first, axis=1)

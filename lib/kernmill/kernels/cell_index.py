@@ -15,7 +15,7 @@ from kernmill.data.matrix import Matrix, csr, is_sparse, select_columns, to_csr,
 SAMPLE_ROWS_PER_CELL = 60
 _MOST_COLUMNS = 4096  # the commonest; rarer ones add about the same to a row's distance from every centre
 _FLAT_UP_TO = 512  # cells; beyond that, a search goes through branches
-_BRANCHES_SEARCHED = 4
+BRANCHES_SEARCHED = 4
 _DISTANCES_PER_STEP = 1 << 19
 _LLOYD_STEPS = 6
 
@@ -86,9 +86,9 @@ class CellIndex:
     def nearest(self, X: Matrix, count: int) -> Nearest:
         """Each row's `count` nearest cells, or all there are. Through branches, a near one may be missed."""
         rows, count = select_columns(X, self.columns), min(count, len(self))
-        if len(self.branch_starts) == 2 or count > self._fewest_searched:
+        if not self.searches_by_branch(count):
             return _nearest(rows, self.centres, count)
-        branches = _nearest(rows, self._hubs, _BRANCHES_SEARCHED).cells
+        branches = _nearest(rows, self.hubs, BRANCHES_SEARCHED).cells
         cells, distances = np.zeros((branches.size, count), np.int64), np.full((branches.size, count), np.inf)
         for branch, visits in positions_by_value(branches.ravel()):
             first, last = self.branch_starts[branch : branch + 2]
@@ -99,6 +99,9 @@ class CellIndex:
         best = _smallest(distances.reshape(candidates), count)
         return Nearest(np.take_along_axis(cells.reshape(candidates), best.cells, axis=1), best.distances)
 
+    def searches_by_branch(self, count: int) -> bool:
+        return len(self.branch_starts) > 2 and count <= self._fewest_searched
+
     def border_distances(self, nearest: Nearest) -> Array:
         """How far each row is from the plane between its own cell and each of its near ones; 0 for its own."""
         pairs, pair_of = np.unique(nearest.cells[:, :1] * len(self) + nearest.cells, return_inverse=True)
@@ -107,7 +110,7 @@ class CellIndex:
         return ((nearest.distances - nearest.distances[:, :1]) / np.maximum(2 * apart, 1e-300)).astype(np.float32)
 
     @cached_property
-    def _hubs(self) -> Array:
+    def hubs(self) -> Array:
         return np.add.reduceat(self.centres, self.branch_starts[:-1]) / np.diff(self.branch_starts)[:, None]
 
     @cached_property
@@ -116,7 +119,7 @@ class CellIndex:
 
     @cached_property
     def _fewest_searched(self) -> int:
-        return int(np.sort(np.diff(self.branch_starts))[:_BRANCHES_SEARCHED].sum())
+        return int(np.sort(np.diff(self.branch_starts))[:BRANCHES_SEARCHED].sum())
 
 
 def _commonest_columns(sample: Matrix) -> Array:

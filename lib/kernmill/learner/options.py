@@ -11,6 +11,7 @@ from kernmill.core.errors import InputError, warn
 from kernmill.core.options import (
     CANDIDATES,
     CLASS_WEIGHTS,
+    GAMMAS,
     LABEL,
     NUMBER,
     SWITCH,
@@ -49,11 +50,7 @@ def first_candidate(value: Searched, default: float = 1.0) -> float:
 
 
 _NAMED_KERNEL = choice(*KERNELS)
-_KERNEL = Kind(
-    lambda value: value if callable(value) else _NAMED_KERNEL.convert(value),
-    _NAMED_KERNEL.expected,
-    _NAMED_KERNEL.placeholder,
-)
+_KERNEL = replace(_NAMED_KERNEL, convert=lambda value: value if callable(value) else _NAMED_KERNEL.convert(value))
 _METRIC = replace(choice(*METRICS), placeholder="METRIC")
 _DATA = Kind(lambda value: value if isinstance(value, tuple) else os.fspath(value), "a path", "PATH")  # or (X, y)
 _FLOOR = real("above 0 and below 1", lambda share: 0 < share < 1)
@@ -64,7 +61,10 @@ class LearnerParams(Options):
     method: str = option(None, TEXT, "The training method.")
     kernel: str | Callable[..., Any] = option("rbf", _KERNEL, "The similarity function.")
     gamma: Searched = option(
-        None, CANDIDATES, "The kernel's scale, or values to search. Unset: chosen on validation rows."
+        None,
+        GAMMAS,
+        "How fast similarity falls with distance: a value, values to search, or scikit-learn's rule scale or auto. "
+        "Unset: chosen on validation rows.",
     )
     degree: int = option(3, whole(1, 64), "Degree of the polynomial kernel.")
     coef0: float = option(0.0, NUMBER, "The constant that a kernel adds to gamma times the inner product.")

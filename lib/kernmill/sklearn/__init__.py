@@ -2,5 +2,6 @@
 
 from kernmill.sklearn._estimators import KernelClassifier, KernelSVC, SMLClassifier
 from kernmill.sklearn._reading import read_libsvm
+from kernmill.sklearn._svc import SVC
 
-__all__ = ["KernelClassifier", "KernelSVC", "SMLClassifier", "read_libsvm"]
+__all__ = ["SVC", "KernelClassifier", "KernelSVC", "SMLClassifier", "read_libsvm"]

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import numbers
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -31,8 +29,9 @@ from kernmill.io.tables.frames import column_names, frame_features, is_frame, re
 from kernmill.kernels.names import KERNELS, kernel_class
 from kernmill.learner.model import Model
 from kernmill.learner.task import Task
-from kernmill.serving import Predictor, predict_matrix
+from kernmill.serving import Predictor, predict_matrix, top_k_positions
 from kernmill.sklearn._arrays import any_labels, as_blocks, is_label_sets, single_labels, with_labels
+from kernmill.sklearn._parameters import SklearnOptions, parameters_of
 from kernmill.sml.options import SML_METHODS
 from kernmill.store.folder import load_model, save_model
 from kernmill.store.pickling import packed_state, unpacked_state
@@ -40,25 +39,7 @@ from kernmill.workflows.estimator_options import EstimatorOptions
 from kernmill.workflows.fitting import fit_model
 from kernmill.workflows.sources import Source
 from kernmill.workflows.training_data import read_validation
-
-
-def initialiser(options: EstimatorOptions) -> Callable[..., None]:
-    """An __init__ with one keyword for each option, since scikit-learn reads parameters off the signature."""
-    defaults = {entry.name: entry.default for entry in options.parameters} | {
-        "random_state": None,
-        "threads": None,
-    }
-    keywords = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()
-    ]
-    signature = inspect.Signature([inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD), *keywords])
-
-    def __init__(self: Any, **given: Any) -> None:
-        signature.bind(self, **given)
-        vars(self).update(defaults | given)
-
-    __init__.__signature__ = signature  # type: ignore[attr-defined]
-    return __init__
+from kernmill.workflows.wording import in_python_words
 
 
 def _finds_columns_by_name(X: Any, schema: Schema) -> bool:
@@ -72,6 +53,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     _model: Model
     method: str
     threads: int | None
+    n_jobs: int | None
     _schema: Schema | None = None  # of a model that was loaded, or fitted on a table
     _fitted_on_sets = False
 
@@ -79,7 +61,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return packed_state(super().__getstate__())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        newer_parameters = {entry.name: entry.default for entry in self._options.parameters}
+        newer_parameters = {entry.name: entry.default for entry in parameters_of(self._options)}
         super().__setstate__(newer_parameters | unpacked_state(state))
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -90,6 +72,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    @property
+    def _threads(self) -> int | None:
+        own = SklearnOptions(threads=self.threads, n_jobs=self.n_jobs)
+        return own.threads or own.n_jobs
+
     def _stated(self) -> dict[str, Any]:
         values = self._options.stated(lambda name: getattr(self, name))
         if isinstance(self.random_state, numbers.Integral):
@@ -99,7 +86,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return values
 
     def _fit_model(self, data: Partitions[Block], stated: dict[str, Any], task: Task, y: Any) -> Self:
-        with use_threads(self.threads):
+        with use_threads(self._threads):
             if (given := stated.get("validation_data")) is not None:
                 task = replace(task, validation=self._validation_rows(given, task.multilabel))
             return self._adopt(fit_model(data, stated, task), y)
@@ -130,7 +117,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _start_fit(self, y: Any) -> None:
         """If this fit fails, the old model must not answer under the new columns."""
-        for name in ("_model", "_schema", "classes_", "params_", "details_", "columns_", "target_label_"):
+        for name in (
+            "_model",
+            "_schema",
+            "classes_",
+            "params_",
+            "details_",
+            "columns_",
+            "target_label_",
+            "label_names_",
+        ):
             self.__dict__.pop(name, None)
         self._require(y)
 
@@ -143,7 +139,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             self._start_fit(y)
         self._require(y)
         if self._schema and _finds_columns_by_name(X, self._schema):
-            with use_threads(self.threads):
+            with use_threads(self._threads):
                 return frame_features(X, self._schema, self._column_options())
         return as_matrix(validate_data(self, X, accept_sparse="csr", dtype=[np.float64, np.float32], reset=reset))
 
@@ -156,9 +152,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
             self.classes_ = self.classes_.astype(dtype)
         return self
 
+    @in_python_words()
     def _predictions(self, X: Any) -> Predictions:
         check_is_fitted(self)
-        return predict_matrix(self._deciding_model(), self._features(X), self.threads)
+        return predict_matrix(self._deciding_model(), self._features(X), self._threads)
 
     @property
     def threshold_(self) -> float | dict[Label, float] | None:
@@ -183,6 +180,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         chosen = self._predictions(X).chosen
         return chosen.astype(np.int64) if self._model.multilabel else self.classes_[chosen]
 
+    def predict_top_k(self, X: Any, k: int) -> Array:
+        """rows × k: each row's best labels, the best first."""
+        predictions = self._predictions(X)
+        return self.classes_[top_k_positions(predictions, k)]
+
     def decision_function(self, X: Any) -> Array:
         """For two classes one value a row, positive for the larger label; otherwise one column a label."""
         return self._predictions(X).scores
@@ -195,10 +197,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise InputError("this model was fitted without probabilities. Fit it again with probability=True.")
         return probabilities
 
+    @in_python_words()
     def explain(self, X: Any, top_k: int = 5) -> Any:
         """As `explain` of `kernmill.load`'s model: a DataFrame with each row's reasons and most similar rows."""
         check_is_fitted(self)
-        with use_threads(self.threads):
+        with use_threads(self._threads):
             return Predictor(self._deciding_model(), self._input_schema()).explain(X, top_k)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -213,10 +216,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
             y = self.classes_[vocabulary.classes(single_labels(y))]
         return float(super().score(X, y, sample_weight))
 
+    @in_python_words()
     def save(self, path: str | os.PathLike[str]) -> None:
         """Store the model as a folder that every surface of Kernmill opens."""
         check_is_fitted(self)
-        with use_threads(self.threads):
+        with use_threads(self._threads):
             save_model(Engine().locate(os.fspath(path)), self._deciding_model(), self._input_schema())
 
     @classmethod

@@ -15,26 +15,37 @@ from kernmill.io.options import ColumnOptions
 from kernmill.io.tables.frames import is_frame, read_frame
 from kernmill.learner.task import CLASSES, Task
 from kernmill.sklearn._arrays import any_labels, as_blocks, checked_weights, single_labels, with_labels
-from kernmill.sklearn._base import Classifier, initialiser
+from kernmill.sklearn._base import Classifier
+from kernmill.sklearn._keywords import AnyKeywords, SmlKeywords, SvcKeywords
+from kernmill.sklearn._parameters import parameters_of
 from kernmill.sml.update import updatable, update_sml
 from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS
+from kernmill.workflows.keywords import documented
 from kernmill.workflows.table_fitting import fit_rows
+from kernmill.workflows.wording import in_python_words
 
 _PUBLIC = "kernmill.sklearn"  # pickles record each class's module, so it must be one that stays
 
 
-class KernelSVC(Classifier):
-    """Kernel SVMs: exact (`method="svm"`), or by mean decision rules. docs/options.md lists the parameters.
+@documented(parameters_of(SVC_OPTIONS))
+class KernelSVC(SvcKeywords, Classifier):
+    """A kernel SVM for one label a row. It chooses C, gamma and the scaling, unless you give them.
 
-    `random_state` overrides `seed`, and `threads` defaults to all cores. After `fit`, `params_` has the parameters
-    as resolved, and `details_` the number of support vectors and the certificate.
+    It is exact unless `method` says otherwise, or it would need more than `max_support_vectors`, which it warns of.
+    For scikit-learn's own signature and attributes, use `SVC`.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of scores and probabilities.
+        params_: The parameters as they were resolved.
+        details_: The number of support vectors, and how near the fit came to the optimum.
     """
 
     __module__ = _PUBLIC
     _options = SVC_OPTIONS
-    __init__ = initialiser(SVC_OPTIONS)
 
+    @in_python_words()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two."""
         stated, X = self._stated(), self._features(X, y, reset=True)
         data = as_blocks(X, single_labels(y), checked_weights(sample_weight, X.shape[0]))
         return self._fit_model(data, stated, CLASSES, y)._summarised(X)
@@ -57,29 +68,39 @@ class _AnyLabels(Classifier):
     def _first_labels(self, y: Any, classes: Any) -> tuple[Labels, Task]:
         labels, multilabel, columns = any_labels(y)
         self._fitted_on_sets, self._y_columns = multilabel and not columns, list(getattr(y, "columns", ()))
+        if columns and self._y_columns:
+            self.label_names_ = np.array(self._y_columns, object)
         declared = (*(labels.names if columns else ()), *np.asarray(classes).tolist())
         return labels, Task(multilabel, declared)
 
+    @in_python_words()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two."""
         return self._first_fit(X, y, (), sample_weight)
 
 
-class KernelClassifier(_AnyLabels):
+@documented(parameters_of(ANY_OPTIONS))
+class KernelClassifier(AnyKeywords, _AnyLabels):
     """Any of Kernmill's methods; by default the one that does best on validation rows.
 
-    X may be a pandas or Polars DataFrame of numbers, categories, dates and text, with gaps; `columns_` then gives the
-    kind of each column. y is one label a row, an indicator matrix, or a list of label sets.
+    X may be a pandas or Polars DataFrame of numbers, categories, dates and text, with gaps. y is one label a row, a
+    matrix of 0 and 1, or a list of label sets. `probability=True` makes sure that `predict_proba` is there, whichever
+    method is chosen. `validation_data` may also be a pair (X, y).
 
-    After `fit`, `params_["method"]` is the method and `details_["choice"]` the reason for it. `probability=True` makes
-    sure that `predict_proba` is there, whichever is chosen. docs/options.md lists the parameters; `validation_data`
-    may also be a pair (X, y).
+    Attributes:
+        classes_: The labels, in the order of the columns of scores and probabilities.
+        params_: The parameters as they were resolved. `params_["method"]` is the method.
+        details_: Facts about the fit. `details_["choice"]` says why the method was chosen.
+        columns_: The kind of each column of a DataFrame X.
+        label_names_: The column names of a DataFrame y of 0 and 1, in the order of `classes_`.
     """
 
     __module__ = _PUBLIC
     _options = ANY_OPTIONS
-    __init__ = initialiser(ANY_OPTIONS)
 
+    @in_python_words()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two."""
         if is_frame(X):
             return self._fit_frame(X, y, sample_weight)
         if self._column_options() != ColumnOptions():
@@ -91,7 +112,7 @@ class KernelClassifier(_AnyLabels):
         self._start_fit(y)
         validate_data(self, X, skip_check_array=True)  # it notes the columns' names and their number
         labels, task = self._first_labels(y, ())
-        with use_threads(self.threads):
+        with use_threads(self._threads):
             data = read_frame(X, self._column_options())
             blocks = with_labels(data, labels, checked_weights(sample_weight, data.rows))
             self._schema = data.schema
@@ -102,17 +123,24 @@ class KernelClassifier(_AnyLabels):
         return self._adopt(fitted.model, y)
 
 
-class SMLClassifier(_AnyLabels):
-    """Classification by sums of similarities. y is one label a row, an indicator matrix, or a list of label sets.
+@documented(parameters_of(SML_OPTIONS))
+class SMLClassifier(SmlKeywords, _AnyLabels):
+    """Classification by sums of similarities to the training rows, for label sets or for one label a row.
 
-    With method="sml", `kernel` may be a function from two matrices Z and X to their len(Z) × len(X) similarities.
-    The other parameters and the attributes are as for KernelSVC.
+    y is one label a row, a matrix of 0 and 1, or a list of label sets. With method="sml", `kernel` may be a function
+    from two matrices Z and X to their len(Z) × len(X) similarities.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of predictions and scores.
+        params_: The parameters as they were resolved.
+        details_: Facts about the fit.
+        label_names_: The column names of a DataFrame y of 0 and 1, in the order of `classes_`.
     """
 
     __module__ = _PUBLIC
     _options = SML_OPTIONS
-    __init__ = initialiser(SML_OPTIONS)
 
+    @in_python_words()
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows, and any new labels in them. Whatever is tuned is tuned on the first call alone."""
         classes = () if classes is None else classes
@@ -122,11 +150,13 @@ class SMLClassifier(_AnyLabels):
         labels, multilabel, columns = any_labels(y, self._fitted_on_sets)
         if columns:
             labels = replace(labels, names=self._labels_of_columns(y, columns))
+            if hasattr(self, "label_names_") and hasattr(y, "columns"):
+                self.label_names_ = np.array(list(y.columns), object)
         if multilabel and not self._model.multilabel:
             raise InputError("y holds label sets, and the model was fitted on one label a row.")
         data = as_blocks(X, labels, checked_weights(sample_weight, X.shape[0]))
         declared = [*(labels.names if columns else ()), *np.asarray(classes).tolist()]
-        with use_threads(self.threads):
+        with use_threads(self._threads):
             return self._adopt(update_sml(updatable(self._model), data, None, declared), y)
 
     def _labels_of_columns(self, y: Any, count: int) -> tuple[Any, ...]:

@@ -15,8 +15,10 @@ from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import stack, to_csr, widened
 from kernmill.io.engine import Engine
 from kernmill.io.reading import read_without_model
+from kernmill.workflows.wording import in_python_words
 
 
+@in_python_words()
 def read_libsvm(
     path: str | os.PathLike[str],
     multilabel: bool = False,

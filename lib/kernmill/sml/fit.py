@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Name, Vocabulary
@@ -33,6 +33,8 @@ _TUNING_ROWS, _TUNING_BYTES = 2500, 32 << 20  # what the driver gathers to tune 
 
 
 def fit_sml(data: Partitions[Block], params: SmlParams, task: Task) -> SmlModel:
+    if params.method == "sml" and params.label_set != "size" and not task.multilabel:
+        warn(f"--label-set {params.label_set} has no effect, since each row has one label.")
     data, summary = training_rows(data)
     rule = _first_rule(data, summary, params, task)
     rows = normalise_rows(data, rule, summary, first_row=0).cache()
@@ -158,7 +160,9 @@ def normalise_rows(data: Partitions[Block], rule: SmlRule, summary: Summary, fir
     def prepare(block: Block) -> Block:
         numbers = first_row + positions[int(block.rows[0])] + np.arange(len(block))
         labels = rule.vocabulary.canonical(block.labels)
-        return Block(numbers, rule.prepare(block.X), labels, block.weights, block.ids, source_rows=block.rows)
+        X, weights = rule.prepare(block.X), None if block.weights is None else block.weights.copy()
+        own = X.copy() if X is block.X else X  # the caller may reuse its buffers
+        return Block(numbers, own, labels, weights, block.ids, source_rows=block.rows)
 
     return data.map(prepare)
 

@@ -14,7 +14,11 @@ SML_METHODS = ("sml-ridge", "sml")
 class SmlParams(LearnerParams):
     method: str = option("sml-ridge", choice(*SML_METHODS), "The training method.")
     label_set: str = option(
-        "size", choice("size", "majority", "threshold"), "How scores become a set: Eq. 13, 14 or 15-17.", "sml"
+        "size",
+        choice("size", "majority", "threshold"),
+        "How many labels a row gets: those of the most similar set size, of a size that has a majority, or over a "
+        "learned threshold.",
+        "sml",
     )
     norm: str = option("l2", choice("l2", "l1", "max", "none"), "Each row is divided by this norm.", "sml")
     probe: int | None = option(

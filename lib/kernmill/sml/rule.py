@@ -88,12 +88,16 @@ class SmlRule:
         scores, size_scores = np.hsplit(sums.values, [len(self.vocabulary)])
         return (scores / np.maximum(size_scores.sum(axis=1, keepdims=True), 1e-300)).clip(0, 1)
 
+    @property
+    def prior_log_odds(self) -> Array:
+        prior = (self.label_weights + 0.5) / (self.total_weight + 1)
+        return np.log(prior / (1 - prior))
+
     def evidence(self, sums: list[Sums]) -> list[Array]:
         """What a calibration's first three numbers multiply."""
         shares, floor = self.shares(sums[0]), 1 / self.total_weight
-        prior = (self.label_weights + 0.5) / (self.total_weight + 1)
         fitted = np.zeros(1) if self.ridge is None else sums[1].values + self.label_weights / self.total_weight
-        return [fitted, np.log((shares + floor) / (1 - shares + floor)), np.log(prior / (1 - prior))]
+        return [fitted, np.log((shares + floor) / (1 - shares + floor)), self.prior_log_odds]
 
     def decide(self, sums: list[Sums]) -> Predictions:
         result = self._by_similarity(sums[0]) if self.ridge is None else self._by_ridge(sums, self.ridge)

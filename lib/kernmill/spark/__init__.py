@@ -1,7 +1,19 @@
 """Spark ML estimators, an evaluator for label sets, and a libsvm reader."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # for editors
+    from kernmill.spark._estimators import (  # noqa: F401
+        KernelClassifier,
+        KernelClassifierModel,
+        KernelSVC,
+        KernelSVCModel,
+        SMLClassifier,
+        SMLClassifierModel,
+    )
+    from kernmill.spark._evaluation import MultilabelEvaluator  # noqa: F401
+    from kernmill.spark._reading import read_libsvm  # noqa: F401
 
 _HOMES = {
     "KernelClassifier": "_estimators",

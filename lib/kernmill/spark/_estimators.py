@@ -32,24 +32,35 @@ from kernmill.spark._engine import engine_for
 from kernmill.spark._feature_sources import feature_source
 from kernmill.spark._frames import frame_table
 from kernmill.spark._jobs import release_unused
-from kernmill.spark._params import ClassifierParams, with_params
+from kernmill.spark._keywords import AnyKeywords, SmlKeywords, SvcKeywords
+from kernmill.spark._params import ClassifierParams, in_spark_words, parameters_of, with_params
 from kernmill.spark._transforming import with_predictions
 from kernmill.store.folder import load_model, save_model
 from kernmill.store.manifests import SPARK_METADATA
 from kernmill.store.pickling import packed_state, unpacked_state
 from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS, EstimatorOptions
 from kernmill.workflows.fitting import validation_path
+from kernmill.workflows.keywords import documented
 from kernmill.workflows.sources import Source
 from kernmill.workflows.table_fitting import fit_rows
 from kernmill.workflows.training_data import read_validation
 
 LABELS_METADATA = "kernmill_labels"
 _PUBLIC = "kernmill.spark"  # saved pipelines record each class's module, so it must be one that stays
-_KEPT_PARAMS = ("broadcast_limit", "threads", *(entry.name for entry in options_of(ColumnOptions)))
+_KEPT_PARAMS = (
+    "broadcast_limit",
+    "threads",
+    "double_predictions",
+    *(entry.name for entry in options_of(ColumnOptions)),
+)
 
 
 def _name_or_names(value: Any) -> str | list[str]:
     return value if isinstance(value, str) else TypeConverters.toListString(value)
+
+
+def _fit_doubles(fitted: Fitted) -> bool:
+    return all(isinstance(label, int) and abs(label) <= 2**53 for label in fitted.vocabulary.labels)
 
 
 class _Model(ClassifierParams, Model, MLReadable[Any], MLWritable):
@@ -79,6 +90,7 @@ class _Model(ClassifierParams, Model, MLReadable[Any], MLWritable):
         vars(duplicate).update(vars(self))
         return duplicate
 
+    @in_spark_words
     def _transform(self, dataset: DataFrame) -> DataFrame:
         features, fitted = self.getFeaturesCol(), self._deciding_model()
         names = {"chosen": self.getPredictionCol(), "scores": self.getRawPredictionCol()}
@@ -95,12 +107,18 @@ class _Model(ClassifierParams, Model, MLReadable[Any], MLWritable):
         for part, name in names.items():
             value = F.col(result)[part]
             if name and part == "chosen":
-                frame = frame.withColumn(
-                    name, value.cast(self._schema.label_type) if self._schema.label_type else value
-                )
+                kind = self._prediction_type()
+                frame = frame.withColumn(name, value.cast(kind) if kind else value)
             elif name:
                 frame = frame.withColumn(name, array_to_vector(value).alias(name, metadata=metadata))
         return frame.drop(result)
+
+    def _prediction_type(self) -> str | None:
+        if not self._value("double_predictions"):
+            return self._schema.label_type
+        if not _fit_doubles(self._fitted):
+            raise InputError("double_predictions needs labels that are whole numbers. Use a StringIndexer first.")
+        return "array<double>" if self._fitted.multilabel else "double"
 
     def _deciding_model(self) -> Fitted:
         """`threshold` and `at_least_one` may be set after the fit."""
@@ -213,6 +231,7 @@ def _on_the_driver(fitted: Fitted, limit: int) -> Fitted:
 class _Estimator(ClassifierParams, Estimator[Any], DefaultParamsReadable[Any], DefaultParamsWritable):
     _model_class: ClassVar[type[_Model]]
 
+    @in_spark_words
     def _fit(self, dataset: DataFrame) -> _Model:
         try:
             return self._fitted_on(dataset)
@@ -253,15 +272,17 @@ class _Estimator(ClassifierParams, Estimator[Any], DefaultParamsReadable[Any], D
 
 
 @with_params(SVC_OPTIONS.entries)
-class KernelSVC(_Estimator):
-    """Kernel SVMs. Features are vectors or arrays; labels are numbers or text. docs/options.md lists the Params."""
+@documented(parameters_of(SVC_OPTIONS))
+class KernelSVC(SvcKeywords, _Estimator):
+    """Kernel SVMs. Features are vectors or arrays; labels are numbers or text."""
 
     __module__ = _PUBLIC
     _model_class = KernelSVCModel
 
 
 @with_params(SML_OPTIONS.entries)
-class SMLClassifier(_Estimator):
+@documented(parameters_of(SML_OPTIONS))
+class SMLClassifier(SmlKeywords, _Estimator):
     """Classification by sums of similarities. A label column of arrays holds label sets."""
 
     __module__ = _PUBLIC
@@ -269,7 +290,8 @@ class SMLClassifier(_Estimator):
 
 
 @with_params(ANY_OPTIONS.parameters)
-class KernelClassifier(_ListOfFeatures, _Estimator):
+@documented(parameters_of(ANY_OPTIONS))
+class KernelClassifier(AnyKeywords, _ListOfFeatures, _Estimator):
     """Any method; by default the one that does best on validation rows. `featuresCol` may list raw columns.
 
     A label column of arrays holds label sets. Whole-number classes are predicted as doubles, for Spark's evaluators.
@@ -280,6 +302,6 @@ class KernelClassifier(_ListOfFeatures, _Estimator):
 
     def _prediction_type(self, label_type: str, fitted: Fitted) -> str:
         is_whole = label_type in ("tinyint", "smallint", "int", "bigint")
-        if is_whole and all(abs(int(label)) <= 2**53 for label in fitted.vocabulary.labels):
+        if is_whole and _fit_doubles(fitted):
             return "double"
         return super()._prediction_type(label_type, fitted)

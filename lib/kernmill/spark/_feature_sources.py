@@ -26,7 +26,7 @@ from kernmill.io.tables.features import Faults, vectors
 from kernmill.io.tables.fields import FieldReader
 from kernmill.io.tables.frames import arrow_batch
 from kernmill.io.tables.table import as_spelled, matches
-from kernmill.spark._frames import column
+from kernmill.spark._frames import FROM_LIBSVM, column
 
 _VECTOR_PARTS = {"size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
 
@@ -36,10 +36,19 @@ class FeatureSource(ABC):
     names: tuple[str, ...]
     schema: Schema
     options: ColumnOptions
+    checks_sparse_sizes: bool = False
 
     @property
     def reading(self) -> ReadOptions:
         return ReadOptions(**vars(self.options), features_col=self.names)
+
+    def refuse_other_sizes(self, frame: DataFrame) -> None:
+        """In a job of its own, for rows that are not scored through `matrices`."""
+        width = self.schema.features
+        if isinstance(frame.schema[self.names[0]].dataType, UserDefinedType):
+            sizes = frame.select(F.unwrap_udt(self.struct(frame))["size"].alias("size"))
+            if other := sizes.where(F.col("size") != width).first():
+                raise InputError(too_short(other["size"], width))
 
     @abstractmethod
     def struct(self, frame: DataFrame) -> Column:
@@ -75,6 +84,9 @@ class _Vectors(FeatureSource):
             faults.add(lengths > width, lambda row: too_short(lengths[row], width))
         elif lengths.max() > width:
             warn(f"rows have {lengths.max()} features and the model {width}; the rest count in distances.")
+        if self.checks_sparse_sizes:
+            sizes = np.asarray(parts[0].fill_null(width))
+            faults.add(sizes != width, lambda row: too_short(sizes[row], width))
         _refuse(faults)
         yield X
 
@@ -124,12 +136,18 @@ def _holds_vectors(frame: DataFrame, name: str) -> bool:
     return name in frame.columns and isinstance(frame.schema[name].dataType, ArrayType | UserDefinedType)
 
 
+def _vectors_in(frame: DataFrame, name: str, schema: Schema, options: ColumnOptions) -> FeatureSource:
+    """A libsvm file is only as wide as its largest index, so there a size says nothing of how the rows were built."""
+    is_stated = bool(schema.columns) and FROM_LIBSVM not in frame.schema[name].metadata
+    return _Vectors((name,), schema, options, checks_sparse_sizes=is_stated)
+
+
 def feature_source(frame: DataFrame, stated: str | list[str], schema: Schema, options: ColumnOptions) -> FeatureSource:
     """`stated` is the model's featuresCol."""
     trained, count = schema.columns or (), len(schema.kinds) or schema.features
     if isinstance(stated, str):
         if _holds_vectors(frame, stated) and schema.takes_matrices:
-            return _Vectors((stated,), schema, options)
+            return _vectors_in(frame, stated, schema, options)
         if len(trained) != count or (schema.takes_matrices and not set(trained) <= set(frame.columns)):
             raise InputError(f"the DataFrame needs a vector or array column {stated!r}. See featuresCol.")
         names = list(trained)
@@ -140,7 +158,7 @@ def feature_source(frame: DataFrame, stated: str | list[str], schema: Schema, op
     if missing := [name for name in names if not matches(name, frame.columns)]:
         raise InputError(f"the DataFrame lacks the feature columns {missing}. See featuresCol.")
     if len(names) == 1 and _holds_vectors(frame, names[0]) and schema.takes_matrices:
-        return _Vectors(tuple(names), schema, options)
+        return _vectors_in(frame, names[0], schema, options)
     if len(names) != count:
         raise InputError(f"featuresCol lists {len(names)} columns, and the model has {count}: {list(trained)}.")
     return _RawColumns(tuple(as_spelled(names, frame.columns)), schema, options)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+FROM_LIBSVM = "numFeatures"  # the metadata by which Spark's own libsvm reader marks its vectors too
+
 
 def is_connect(thing: DataFrame | SparkSession) -> bool:
     return ".connect" in type(thing).__module__

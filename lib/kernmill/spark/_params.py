@@ -16,10 +16,20 @@ from pyspark.ml.param.shared import (
     HasWeightCol,
 )
 
-from kernmill.core.options import SIZE, Option, Options, option, options_of, whole
+from kernmill.core.options import SIZE, SWITCH, TEXT, THREADS, Option, Options, option, options_of
 from kernmill.learner.options import BROADCAST_LIMIT
+from kernmill.workflows.estimator_options import EstimatorOptions
+from kernmill.workflows.keywords import signature_of
+from kernmill.workflows.wording import as_python, in_python_words
 
 P = TypeVar("P", bound=type)
+in_spark_words = in_python_words(features_col="featuresCol", label_col="labelCol", weight_col="weightCol")
+_FOR_LINEAR_SVC = {
+    "regParam": "Use C = 1 / (regParam × rows), or leave C to be tuned.",
+    "maxIter": "The solver stops by itself; max_passes and time_limit bound it.",
+    "standardization": 'Use scale="standard", or leave the scaling to be chosen.',
+    "fitIntercept": "There always is an intercept.",
+}
 
 
 @dataclass(frozen=True)
@@ -27,7 +37,8 @@ class SparkOptions(Options):
     broadcast_limit: int = option(
         BROADCAST_LIMIT, SIZE, "A larger SML or cells model stays in its partitions; 0 forces that."
     )
-    threads: int | None = option(None, whole(1), "Threads on the driver. Unset: the cores available.")
+    threads: int | None = option(None, THREADS, "Threads on the driver; -1 is all cores. Unset: those available.")
+    double_predictions: bool = option(False, SWITCH, "Predict whole-number labels as doubles, for Spark's evaluators.")
 
 
 def with_params(options: list[Option]) -> Callable[[P], P]:
@@ -36,13 +47,41 @@ def with_params(options: list[Option]) -> Callable[[P], P]:
     def decorate(cls: Any) -> Any:
         cls._options = [*getattr(cls, "_options", []), *options]
         for entry in options:
-            setattr(cls, entry.name, Param(Params._dummy(), entry.name, entry.help, entry.read))
+            setattr(cls, entry.name, Param(Params._dummy(), entry.name, as_python(entry.help), entry.read))
             camel = "".join(word[0].upper() + word[1:] for word in entry.name.split("_"))
             setattr(cls, f"get{camel}", lambda self, name=entry.name: self._value(name))
             setattr(cls, f"set{camel}", lambda self, value, name=entry.name: self.setParams(**{name: value}))
         return cls
 
     return decorate
+
+
+def _column(name: str, default: str | None, help: str) -> Option:
+    return Option(name, default, TEXT, help, ())
+
+
+_COLUMNS = [
+    _column("featuresCol", "features", "A column of vectors or arrays. KernelClassifier also takes a list of columns."),
+    _column("labelCol", "label", "The column of labels, or of arrays of them."),
+    _column("weightCol", None, "A column of row weights."),
+    _column("predictionCol", "prediction", "The name of the predicted label's column."),
+    _column("rawPredictionCol", "rawPrediction", "The name of the scores' column."),
+    _column("probabilityCol", "probability", "The name of the probabilities' column."),
+]
+
+
+def parameters_of(options: EstimatorOptions) -> list[Option]:
+    return [*_COLUMNS, *options.parameters, *options_of(SparkOptions)]
+
+
+def initialiser(options: EstimatorOptions) -> Callable[..., None]:
+    """So that `help` shows the Params."""
+
+    def __init__(self: Any, **given: Any) -> None:
+        Keywords.__init__(self, **given)
+
+    __init__.__signature__ = signature_of(parameters_of(options))  # type: ignore[attr-defined]
+    return __init__
 
 
 class Keywords(Params):
@@ -53,10 +92,12 @@ class Keywords(Params):
         self._setDefault(**{entry.name: entry.default for entry in self._options if entry.default is not None})
         self.setParams(**given)
 
+    @in_spark_words
     def setParams(self, **given: Any) -> Self:
         for name, value in given.items():
             if not self.hasParam(name):
-                raise TypeError(f"{type(self).__name__} has no parameter {name!r}.")
+                advice = f" {_FOR_LINEAR_SVC[name]}" if name in _FOR_LINEAR_SVC else ""
+                raise TypeError(f"{type(self).__name__} has no parameter {name!r}.{advice}")
             self.clear(self.getParam(name)) if value is None else self._set(**{name: value})
         return self
 

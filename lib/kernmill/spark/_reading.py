@@ -19,9 +19,11 @@ from kernmill.data.summary import training_rows
 from kernmill.io.arrow import list_array
 from kernmill.io.reading import read_without_model
 from kernmill.spark._engine import engine_for
-from kernmill.spark._frames import to_frame
+from kernmill.spark._frames import FROM_LIBSVM, to_frame
+from kernmill.workflows.wording import in_python_words
 
 
+@in_python_words()
 def read_libsvm(
     spark: SparkSession,
     path: str | os.PathLike[str],
@@ -56,7 +58,7 @@ def read_libsvm(
     vars(spark).setdefault("_kernmill_kept", []).append(tables)
     kind = _label_type(vocabulary)
     fields = [StructField("label", ArrayType(kind) if are_sets else kind), StructField("features", VectorUDT())]
-    return to_frame(spark, tables, StructType(fields))
+    return to_frame(spark, tables, StructType(fields)).withMetadata("features", {FROM_LIBSVM: size})
 
 
 def _label_type(vocabulary: Vocabulary) -> DataType:

@@ -107,6 +107,8 @@ def _joined(frame: DataFrame, source: FeatureSource, model: Model, outputs: _Out
     """For a model too large to broadcast: score batch by batch, park each on the executors, and join them back."""
     spark, key = frame.sparkSession, f"{name}_row"
     keyed = _parked(frame.withColumn(key, F.monotonically_increasing_id()))
+    if source.checks_sparse_sizes:
+        source.refuse_other_sizes(keyed)
     expected = Expectation(source.schema, model.multilabel, needs_labels=False, may_be_empty=True)
     data = read_table(
         frame_table(keyed, "the DataFrame"), "the DataFrame", replace(source.reading, id_col=key), expected

@@ -44,6 +44,7 @@ class Fitted:
     details: Json = field(default_factory=dict)
     shortfall: str | None = None  # the warning that is due if the rule is not the exact SVM
     over_budget: bool = False
+    steps: Array | None = None  # SMO's, for each pair of classes
 
 
 def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float) -> Fitted:
@@ -51,14 +52,15 @@ def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: fl
         raise InputError(f"--max-support-vectors must be at least the number of classes, {len(data.counts)}.")
     history, obstacle = _run_passes(data, kernel, params, deadline)
     if obstacle is None:
-        return Fitted(history.last.rule, history.certificate(True, history.last))
+        return Fitted(history.last.rule, history.certificate(True, history.last), steps=history.last.steps)
     best = history.most_trusted()
     rule, source = best.rule, f"pass {best.number}"
     if obstacle == _OVER_BUDGET:
         rule, source = best_within_budget(data, kernel, params, {source: rule}, deadline)
     shortfall = f"this is not the exact SVM: {obstacle.format(params)}. It is the best model measured, from {source}."
     details = history.certificate(False, best) | {"returned": source}
-    return Fitted(rule, details, STALLED if obstacle == STALLED else shortfall, obstacle == _OVER_BUDGET)
+    warning = STALLED if obstacle == STALLED else shortfall
+    return Fitted(rule, details, warning, obstacle == _OVER_BUDGET, history.last.steps)
 
 
 def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float) -> tuple[History, str | None]:
@@ -175,6 +177,7 @@ def _measure(this: Pass, findings: Findings, pool: Pool, C: float) -> Measured:
         mistakes=findings.mistakes + int(wrong.sum()),
         primal=half_norm + C * hinge,
         dual=pool.multipliers.sum() - half_norm,
+        steps=pool.steps,
     )
 
 
@@ -218,6 +221,7 @@ def _next_pool(pool: Pool, this: Pass, findings: Findings, blocks: Partitions[Pa
     spare = spare[np.argsort(worst[spare], kind="stable")[: this.limit]]
     kept = np.union1d(np.flatnonzero(pool.multipliers.any(axis=1)), spare)
     result = Pool(pool.kernel, Examples.concatenate([pool.rows.take(kept), new]), C)
+    result.steps += pool.steps
     old, added = (np.searchsorted(result.rows.keys, own) for own in (pool.rows.keys[kept], new.keys))
     result.multipliers[old], result.sums[old] = pool.multipliers[kept], pool.sums[kept]
     result.sums[added] = margins - result.bias_terms(this.rule.bias)[added]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernmill.core.arrays import Array
 from kernmill.svm.examples import Examples
 from kernmill.svm.rule import Rule
 
@@ -23,6 +24,7 @@ class Measured:
     mistakes: int  # their number
     primal: float
     dual: float
+    steps: Array  # SMO's so far, for each pair
 
     @property
     def duality_gap(self) -> float:

@@ -40,6 +40,13 @@ def pairs_of(classes: int) -> Pairs:
     return Pairs(lower, upper, number, sign)
 
 
+def signed_weights(classes: Array, multipliers: Array) -> Csr:
+    """rows × pairs: y·λ."""
+    pairs, used = pairs_of(multipliers.shape[1] + 1), multipliers != 0
+    signed = (multipliers * pairs.sign[classes])[used]
+    return csr(signed, pairs.number[classes][used], offsets(used.sum(axis=1)), len(pairs))
+
+
 @dataclass(frozen=True)
 class Rule:
     """f_p(z) = Σ_j y_j·λ_j·k(z, x_j) + b_p for each pair p."""
@@ -84,10 +91,7 @@ class Rule:
 
     @property
     def signed_weights(self) -> Csr:
-        """support vectors × pairs: y·λ."""
-        classes, used = self.support.classes, self.multipliers != 0
-        signed = (self.multipliers * self.pairs.sign[classes])[used]
-        return csr(signed, self.pairs.number[classes][used], offsets(used.sum(axis=1)), len(self.bias))
+        return signed_weights(self.support.classes, self.multipliers)
 
     @cached_property
     def _expansion(self) -> KernelExpansion:

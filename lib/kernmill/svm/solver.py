@@ -10,9 +10,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.threads import stop_if_abandoned
-from kernmill.kernels.base import Kernel
-from kernmill.kernels.cpu.tiles import Embedded, gram
-from kernmill.svm.kernel_rows import CACHE_BYTES, KernelRows
+from kernmill.svm.gram import Gram
 from kernmill.svm.smo import smo
 
 WORKING_SET = 768
@@ -22,15 +20,17 @@ _STEPS_BETWEEN_CHECKS = 200_000
 
 @dataclass
 class Effort:
-    """How much longer a solve may go on."""
+    """How much longer a solve may go on. `steps` is also charged for the work between SMO's steps."""
 
     steps: int
     deadline: float = math.inf
+    most_taken: float = math.inf
+    taken: int = 0  # SMO's own steps
 
     @property
     def spent(self) -> bool:
         stop_if_abandoned()
-        return self.steps <= 0 or time.monotonic() > self.deadline
+        return self.steps <= 0 or self.taken >= self.most_taken or time.monotonic() > self.deadline
 
 
 @dataclass
@@ -58,20 +58,21 @@ class Dual:
 def solve_on_gram(matrix: Array, dual: Dual, tol: float, effort: Effort, max_steps: float = math.inf) -> None:
     scratch = np.empty((3, len(matrix)))
     while max_steps > 0 and not effort.spent:
-        allowed = int(min(max_steps, effort.steps, _STEPS_BETWEEN_CHECKS))
+        allowed = int(min(max_steps, effort.steps, effort.most_taken - effort.taken, _STEPS_BETWEEN_CHECKS))
         steps = smo(matrix, dual.beta, dual.gradient, dual.low, dual.high, scratch, tol, allowed)
         effort.steps -= steps + 1
+        effort.taken += steps
         max_steps -= steps
         if steps < allowed:
             break
 
 
-def solve(kernel: Kernel, rows: Embedded, dual: Dual, tol: float, effort: Effort) -> None:
+def solve(gram: Gram, dual: Dual, tol: float, effort: Effort) -> None:
     """Improve the dual in place, from any feasible start, until its violation is under tol or the effort is spent."""
-    if len(rows) <= WHOLE_GRAM_UP_TO:
-        solve_on_gram(gram(kernel, rows), dual, tol, effort)
+    if len(gram) <= WHOLE_GRAM_UP_TO:
+        solve_on_gram(gram.matrix(), dual, tol, effort)
         return
-    kernel_rows = KernelRows(kernel, rows, CACHE_BYTES)
+    kernel_rows = gram.columns()
     working = np.empty(0, np.int64)
     while not effort.spent:
         rising, falling = dual.scores()
@@ -81,15 +82,15 @@ def solve(kernel: Kernel, rows: Embedded, dual: Dual, tol: float, effort: Effort
             return
         # Shrinking: a row at a bound whose gradient lies beyond the violating range is unlikely to move.
         active = np.flatnonzero((rising >= bottom - violation / 8) | (-falling <= top + violation / 8))
-        if len(active) < 0.6 * len(rows):
+        if len(active) < 0.6 * len(gram):
             working, part = active, dual.take(active)
             kernel_rows.forget()  # the smaller problem makes better use of the memory
-            solve(kernel, rows.take(active), part, max(tol, violation / 30), effort)
+            solve(gram.take(active), part, max(tol, violation / 30), effort)
         else:
             working = _working_set(dual, rising, falling, working)
             part = dual.take(working)
             target = max(0.9 * tol, violation / 10)
-            solve_on_gram(gram(kernel, rows.take(working)), part, target, effort, 20 * WORKING_SET)
+            solve_on_gram(gram.take(working).matrix(), part, target, effort, 20 * WORKING_SET)
             effort.steps -= WORKING_SET  # the update below is work too
         moved = np.flatnonzero(part.beta != dual.beta[working])
         if not len(moved):

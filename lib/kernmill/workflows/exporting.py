@@ -1,44 +1,59 @@
-"""Writing a stored SVM in LIBSVM's format."""
+"""Writing a stored model in another program's format."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from importlib.util import find_spec
 
+from kernmill.core import progress
 from kernmill.core.errors import InputError, warn
+from kernmill.export.libsvm import exportable, mapping_text, model_text, range_text
 from kernmill.io.safe_writes import replace_file
 from kernmill.io.storage import Location
-from kernmill.store.libsvm_export import exportable, model_text, range_text
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
 
 
-@dataclass(frozen=True)
-class Exported:
-    model_file: Location
-    range_file: Location | None  # for svm-scale, if the model scales its features
+def libsvm_files(output: str) -> list[str]:
+    """The model, svm-scale's ranges, and the mapping of labels."""
+    return [output, f"{output}.range", f"{output}.labels.json"]
 
 
-def range_path(output: str) -> str:
-    return f"{output}.range"
-
-
-def export_libsvm(runtime: Runtime, model_path: str, output: str) -> Exported:
-    runtime.refuse_overwriting(inputs=[model_path], outputs=[output, range_path(output)])
+def export_libsvm(runtime: Runtime, model_path: str, output: str) -> None:
+    runtime.refuse_overwriting(inputs=[model_path], outputs=libsvm_files(output))
     stored = open_model(runtime, model_path)
     if not stored.schema.takes_matrices:
         raise InputError(
             "this model encodes a table's categories, dates, texts or gaps, which LIBSVM's format cannot express. "
-            "Score with kernmill.load, or train on numbers alone."
+            "Use --to onnx, score with kernmill.load, or train on numbers alone."
         )
     model = exportable(stored.model)
     text, ranges = model_text(model, stored.schema), range_text(model, stored.schema)
-    model_file, range_file = runtime.locate(output), runtime.locate(range_path(output))
-    if ranges:
-        replace_file(range_file, ranges.encode())
-        warn(f"the model expects scaled features. Pass data through 'svm-scale -r {range_file}' first.")
-    elif range_file.stat():
-        warn(f"{range_file} does not belong to this model, which takes its features unscaled.")
+    model_file, range_file, mapping_file = map(runtime.locate, libsvm_files(output))
+    scale_first = f"the model expects scaled features. Pass data through 'svm-scale -r {range_file}' first."
+    _write_beside(range_file, ranges, scale_first, "takes its features unscaled")
+    numbered = f"LIBSVM's labels are integers, so the export numbers them from 0. {mapping_file} maps them back."
+    _write_beside(mapping_file, mapping_text(model.vocabulary), numbered, "keeps its own labels")
     replace_file(model_file, text.encode())
     if stored.model.has_probabilities:
         warn("LIBSVM calibrates probabilities another way, so the exported model gives labels only.")
-    return Exported(model_file, range_file if ranges else None)
+
+
+def _write_beside(file: Location, text: str | None, how_to_use: str, why_none: str) -> None:
+    if text:
+        replace_file(file, text.encode())
+        warn(how_to_use)
+    elif file.stat():
+        warn(f"{file} does not belong to this model, which {why_none}.")
+
+
+def export_onnx(runtime: Runtime, model_path: str, output: str) -> None:
+    if not find_spec("onnx"):
+        raise InputError("--to onnx needs the onnx extra. In a clone of Kernmill, run pip install '.[onnx]'.")
+    from kernmill.export.onnx.model import onnx_bytes
+
+    runtime.refuse_overwriting(inputs=[model_path], outputs=[output])
+    stored = open_model(runtime, model_path)
+    content = onnx_bytes(stored.model, stored.schema)
+    replace_file(runtime.locate(output), content)
+    inputs = "the matrix X" if stored.schema.takes_matrices else "one input for each column"
+    progress.note(f"Wrote {output}: {len(content) / 2**20:.1f} MiB. It takes {inputs}.")

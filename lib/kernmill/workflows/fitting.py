@@ -12,6 +12,7 @@ from kernmill.core.options import options_of
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.learner.decision import refuse_impossible_probability
+from kernmill.learner.gamma_rules import gamma_by_rule
 from kernmill.learner.model import Model
 from kernmill.learner.options import LearnerParams
 from kernmill.learner.task import Task
@@ -86,6 +87,8 @@ def validation_path(stated: Stated) -> str | None:
 def fit_model(blocks: Partitions[Block], stated: Stated, task: Task) -> Model:
     params = learner_params(stated, task.multilabel)
     params.warn_of_unused()
+    if isinstance(params.gamma, str):
+        params = replace(params, gamma=gamma_by_rule(params.gamma, blocks, params))
     if params.scale == "learned":
         from kernmill.auto.learned_scaling import learn_scaling
 

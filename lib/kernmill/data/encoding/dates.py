@@ -9,8 +9,8 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.data.encoding.numbers import NumberEncoder
 
-_CYCLE_WEIGHT = 0.5
-_PERIODS = np.array([365.2425, 7, 1])  # in days: the time of the year, of the week and of the day
+CYCLE_WEIGHT = 0.5
+PERIODS = np.array([365.2425, 7, 1])  # in days: the time of the year, of the week and of the day
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class DateEncoder(NumberEncoder):
 
     @property
     def width(self) -> int:
-        return super().width + 2 * len(_PERIODS) + 1
+        return super().width + 2 * len(PERIODS) + 1
 
     def apply(self, column: Array) -> Array:
         days = column.astype(np.float64)
-        angles = 2 * np.pi * (days[:, None] / _PERIODS % 1)
+        angles = 2 * np.pi * (days[:, None] / PERIODS % 1)
         is_weekend = (np.floor(days) + 3) % 7 >= 5  # day 0 was a Thursday
         cycles = np.column_stack([np.sin(angles), np.cos(angles), is_weekend])
-        return np.hstack([super().apply(column), _CYCLE_WEIGHT * np.nan_to_num(cycles)])
+        return np.hstack([super().apply(column), CYCLE_WEIGHT * np.nan_to_num(cycles)])

@@ -9,7 +9,7 @@ import numpy as np
 from kernmill.core.arrays import Array
 
 _KNOTS = 256
-_WEIGHT = 0.7  # of each of the two views of a number, so that together they have a variance of about 1
+VIEW_WEIGHT = 0.7  # of each of the two views of a number, so that together they have a variance of about 1
 
 
 def median_of(sample: Array) -> float:
@@ -51,7 +51,7 @@ class NumberEncoder:
         units = (values - self.centre) / self.unit
         if len(self.knots):
             squashed = units / np.hypot(1, units / 3)  # u / √(1 + u²/9), which stays within ±3
-            features = [_WEIGHT * squashed, _WEIGHT * np.interp(values, self.knots, self.ranks)]
+            features = [VIEW_WEIGHT * squashed, VIEW_WEIGHT * np.interp(values, self.knots, self.ranks)]
         else:
             features = [np.clip(units, -3, 3)]
         if self.flags_gaps:

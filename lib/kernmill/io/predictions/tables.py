@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernmill.core.arrays import Array, offsets
+from kernmill.core.arrays import offsets
 from kernmill.data.labels import Vocabulary
-from kernmill.data.predictions import Predictions, Scored, top_labels
+from kernmill.data.predictions import Predictions, Scored, best_labels
 from kernmill.io.arrow import list_array, rows_array
 
 _PER_LABEL = ("scores", "probabilities", "top_labels", "top_scores", "top_probabilities")
@@ -25,15 +25,6 @@ def chosen_labels(labels: pa.Array, predictions: Predictions) -> pa.Array:
         return labels.take(chosen)
     _, positions = np.nonzero(chosen)
     return list_array(labels.take(positions), offsets(chosen.sum(axis=1)))
-
-
-def best_labels(ranking: Array, count: int) -> Array:
-    """Each row's best label positions, best first; a tie goes to the smaller label."""
-    count = min(count, ranking.shape[1])
-    _, positions = np.nonzero(top_labels(ranking, np.full(len(ranking), count)))
-    best = positions.reshape(-1, count)  # in label order, which the stable sort keeps among ties
-    best_first = np.argsort(-np.take_along_axis(ranking, best, axis=1), axis=1, kind="stable")
-    return np.take_along_axis(best, best_first, axis=1)
 
 
 @dataclass(frozen=True)
@@ -116,11 +107,14 @@ def _lines(text: pa.Array) -> bytes:
 
 
 def as_plain_text(column: pa.ChunkedArray) -> bytes:
-    """One prediction a line, label sets joined by commas; an empty line for a skipped row."""
+    """One prediction a line, label sets joined by commas; an empty line for a skipped row. Line breaks are escaped."""
     column = column.combine_chunks()
     if pa.types.is_list(column.type):
         column = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
-    return _lines(column.cast(pa.string()).fill_null(""))
+    text = column.cast(pa.string()).fill_null("")
+    for line_break, escape in (("\n", "\\n"), ("\r", "\\r")):
+        text = pc.replace_substring(text, line_break, escape)
+    return _lines(text)
 
 
 def as_json_lines(table: pa.Table) -> bytes:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.core.typing import Signature
 
 from kernmill.core.errors import warn
+from kernmill.core.jit import CPU_FEATURES
 
 
 def _block_shape() -> tuple[int, int]:
@@ -19,10 +20,9 @@ def _block_shape() -> tuple[int, int]:
 
     numba's cache is keyed by these same features, so compiled code always matches the sizes.
     """
-    features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    if "+avx512f" in features.split(","):
+    if "+avx512f" in CPU_FEATURES.split(","):
         return 16, 4
-    if "+avx" in features.split(","):
+    if "+avx" in CPU_FEATURES.split(","):
         return 8, 2
     return 4, 4
 

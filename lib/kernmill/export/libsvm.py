@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
@@ -9,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from kernmill.core.errors import InputError
+from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import to_csr
 from kernmill.data.schema import Schema
 from kernmill.learner.model import Model
@@ -27,12 +29,22 @@ class _Convertible(Protocol):
         """An SVM that predicts the same labels, or that warns of how far it does."""
 
 
+def own_numbers(vocabulary: Vocabulary) -> list[int] | None:
+    """The labels as LIBSVM's, which are 32-bit integers; None unless each is a different one. 01 is a 1."""
+    numbers = [int(label) for label in vocabulary.labels if isinstance(label, int) or label.isdecimal()]
+    return numbers if len(set(numbers)) == len(vocabulary) and max(map(abs, numbers)) < 2**31 else None
+
+
+def mapping_text(vocabulary: Vocabulary) -> str | None:
+    """JSON from LIBSVM's label to the user's, where the labels go by their positions."""
+    if own_numbers(vocabulary):
+        return None
+    return json.dumps(dict(enumerate(vocabulary.labels)), ensure_ascii=False, indent=2) + "\n"
+
+
 def exportable(model: Model) -> SvmModel:
     if not isinstance(model, _Convertible):
-        raise InputError(f"LIBSVM's format holds SVMs only, and this model is {model.params['method']}.")
-    numbers = {int(label) for label in model.vocabulary.labels if isinstance(label, int) or label.isdecimal()}  # or 01
-    if len(numbers) < len(model.vocabulary) or max(map(abs, numbers)) >= 2**31:
-        raise InputError("LIBSVM's labels are 32-bit integers, and this model's are not. Train on numbered labels.")
+        raise InputError(f"LIBSVM's format holds SVMs only, and this model is {model.params['method']}. Use --to onnx.")
     svm, threshold = model.as_svm(), model.decision.threshold
     if threshold is None:
         return svm
@@ -53,7 +65,7 @@ def model_text(model: SvmModel, schema: Schema) -> str:
     lines += [_line(name, [getattr(kernel, name)]) for name in kernel.parameters]
     # LIBSVM's decision value is Σ coef·k − rho and favours the lower class of a pair: ours, negated.
     lines += [f"nr_class {count}", f"total_sv {len(rule)}", _line("rho", rule.bias.tolist())]
-    lines += [_line("label", map(int, model.vocabulary.labels))]
+    lines += [_line("label", own_numbers(model.vocabulary) or range(count))]
     lines += [_line("nr_sv", np.bincount(classes, minlength=count).tolist()), "SV"]
     X = to_csr(rule.support.X)[order]
     if X.indices.max(initial=0) >= 2**31 - schema.index_base:

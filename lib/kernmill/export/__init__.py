@@ -1,0 +1,1 @@
+"""Private: a model in the formats of other programs."""

@@ -1,0 +1,128 @@
+"""The answers of an SVM, of cells and of logistic regression, from their features."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernmill.cells.model import CellsModel
+from kernmill.cells.region import Region
+from kernmill.core.arrays import Array, offsets
+from kernmill.core.errors import InputError
+from kernmill.data.matrix import Matrix, csr, stack, to_csr
+from kernmill.export.onnx.answers import Answers, of_two_classes
+from kernmill.export.onnx.geometry import Centres, cell_distances, scaled
+from kernmill.export.onnx.graph import Graph, Value
+from kernmill.kernels.base import Kernel
+from kernmill.kernels.rbf import Rbf
+from kernmill.logistic.model import LogisticModel
+from kernmill.svm.calibration import Calibration
+from kernmill.svm.model import SvmModel
+from kernmill.svm.rule import pairs_of
+
+
+def _kernel_sums(Z: Value, width: int, kernel: Kernel, centres: Matrix, weights: Matrix) -> Value:
+    if kernel.is_linear:  # Σ_j w_j ⟨z, x_j⟩ = ⟨z, Σ_j w_j x_j⟩
+        Z.graph.check_room(width * weights.shape[1])
+        vectors = Z.graph.dense(centres.astype(np.float64).T @ weights)
+        return Z @ np.pad(vectors, ((0, width - len(vectors)), (0, 0)))
+    return Centres.of(Z.graph, kernel, centres, width).kernel_values(Z) @ Z.graph.dense(weights)
+
+
+def of_svm(model: SvmModel, X: Value, width: int) -> Answers:
+    rule = model.rule
+    sums = _kernel_sums(scaled(X, model.scaling, width), width, rule.kernel, rule.support.X, rule.signed_weights)
+    return _by_vote(sums + rule.bias, len(model.vocabulary), model.calibration)
+
+
+def of_logistic(model: LogisticModel, X: Value, width: int) -> Answers:
+    Z = scaled(X, model.scaling, width)
+    logits = _kernel_sums(Z, width, model.kernel, model.centres, model.coefficients) + model.intercepts
+    if model.multilabel:
+        return Answers(logits >= 0.0, logits, logits, logits.sigmoid())
+    if len(model.vocabulary) > 2:
+        answers, each_class = Answers(logits.argmax(), logits, logits), logits
+    else:
+        answers, each_class = of_two_classes(logits), logits * np.array([0.0, 1.0])
+    return replace(answers, probabilities=(float(model.slope) * each_class - np.log(model.class_weights)).softmax())
+
+
+def of_cells(model: CellsModel, X: Value, width: int) -> Answers:
+    """A loop over the rows, each of which meets only its own region's centres and its own cell's support vectors."""
+    graph, classes = X.graph, len(model.vocabulary)
+    graph.check_room(model.nbytes // 8)
+    regions = sorted(model.regions.stream(), key=lambda region: region.number)
+    rows, weights, biases = zip(*(part for region in regions for part in _cells(graph, region, classes)), strict=True)
+    support = Centres.of(graph, model.kernel, stack(rows), width)
+    all_weights, all_biases = graph.constant(np.concatenate(weights)), graph.constant(np.concatenate(biases))
+    cell_starts = graph.constant(offsets([len(own) for own in weights]))
+    region_starts = graph.constant(offsets([len(region.index) for region in regions]))
+    centres = _cell_centres(graph, regions, width)
+    Z = scaled(X, model.scaling, width)
+    region_of_row = (-cell_distances(Z, model.index, 1)).argmax()
+
+    def decide(turn: Value) -> list[Value]:
+        row, region = Z.take(turn.with_axis(0), axis=0), region_of_row.take(turn, axis=0)
+        first, last = region_starts.take(region, axis=0), region_starts.take(region + 1, axis=0)
+        cell = first + (-centres.between(first, last).squared_distances(row)).argmax().reshape(1)
+        start, stop = cell_starts.take(cell, axis=0), cell_starts.take(cell + 1, axis=0)
+        values = support.between(start, stop).kernel_values(row)
+        return [values @ all_weights.rows_between(start, stop) + all_biases.take(cell, axis=0)]
+
+    (decisions,) = graph.stacked_loop(Z.row_count(), decide)
+    return _by_vote(decisions.reshape(-1, len(pairs_of(classes))), classes, model.calibration)
+
+
+def _cells(graph: Graph, region: Region, classes: int) -> list[tuple[Matrix, Array, Array]]:
+    """Each cell's rows, their weights in all the model's pairs, and its biases. Each has a row, if of no weight."""
+    result = []
+    for number in range(len(region.index)):
+        cell = region.cell(number)
+        bias, is_own = cell.constant_decisions(classes)
+        if cell.rule is not None:
+            bias[is_own] = cell.rule.bias
+        rows = cell.rule.support.X if cell.rule else region.rows.X[:1]
+        weights = np.zeros((rows.shape[0], len(bias)))
+        if cell.rule:
+            weights[:, is_own] = graph.dense(cell.rule.signed_weights)
+        result.append((rows, weights, bias[None]))
+    return result
+
+
+def _cell_centres(graph: Graph, regions: list[Region], width: int) -> Centres:
+    parts = []
+    for index in (region.index for region in regions):
+        if index.searches_by_branch(1):
+            raise InputError(
+                "a region of this model has too many cells for ONNX. Serve it with kernmill.load, "
+                "or train it with a larger --cell-size."
+            )
+        own = to_csr(index.centres)
+        parts.append(csr(own.data, index.columns[own.indices], own.indptr, width))
+    return Centres.of(graph, Rbf(), stack(parts), width)
+
+
+def _by_vote(decisions: Value, classes: int, calibration: Calibration | None) -> Answers:
+    """It restates `svm.voting` and `svm.calibration`."""
+    if classes == 2:
+        answers, upper = of_two_classes(decisions), np.array([0.0, 1.0])
+        evidence = decisions.at_most(0.0) * upper, decisions.at_least(0.0) * upper
+    else:
+        pairs = pairs_of(classes)
+        own = decisions.take(pairs.number)
+        margins = own * pairs.sign
+        tally = (own >= 0.0).equals(pairs.sign > 0).astype(float).sum(axis=2, keepdims=False)
+        confidence = margins.sum(axis=2, keepdims=False)
+        scores = tally + confidence / (3.0 * (confidence.then("Abs") + 1.0))
+        answers = Answers(tally.argmax(), scores, scores)
+        evidence = -(-margins).max(axis=2, keepdims=False), confidence / float(classes - 1)
+    if calibration is None:
+        return answers
+    logits = evidence[0] * float(calibration.slopes[0]) + evidence[1] * float(calibration.slopes[1])
+    if calibration.intercepts is not None:
+        return replace(answers, probabilities=(logits + np.array(calibration.intercepts, float)).softmax())
+    chances = logits.softmax()
+    is_ahead = chances >= chances.then("GatherElements", answers.chosen, axis=1)
+    level = (chances * is_ahead.astype(float)).sum() / is_ahead.astype(float).sum()
+    return replace(answers, probabilities=is_ahead.choose(level, chances))

@@ -1,0 +1,16 @@
+"""Each estimator's `__init__`. `_keywords.pyi` spells them out for editors."""
+
+from kernmill.sklearn._parameters import initialiser
+from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS
+
+
+class SvcKeywords:
+    __init__ = initialiser(SVC_OPTIONS)
+
+
+class SmlKeywords:
+    __init__ = initialiser(SML_OPTIONS)
+
+
+class AnyKeywords:
+    __init__ = initialiser(ANY_OPTIONS)

@@ -1,0 +1,35 @@
+"""The parameters of the scikit-learn estimators: their learners' options, and scikit-learn's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kernmill.core.options import THREADS, Kind, Option, Options, option, options_of
+from kernmill.workflows.estimator_options import EstimatorOptions
+from kernmill.workflows.keywords import signature_of
+
+
+@dataclass(frozen=True)
+class SklearnOptions(Options):
+    random_state: Any = option(None, Kind(lambda value: value, "", ""), "An int or a RandomState. It overrides seed.")
+    threads: int | None = option(None, THREADS, "-1 is all cores. Unset: those available, up to OMP_NUM_THREADS.")
+    n_jobs: int | None = option(None, THREADS, "scikit-learn's name for threads.")
+
+
+def parameters_of(options: EstimatorOptions) -> list[Option]:
+    return [*options.parameters, *options_of(SklearnOptions)]
+
+
+def initialiser(options: EstimatorOptions) -> Callable[..., None]:
+    """scikit-learn reads an estimator's parameters off this signature."""
+    defaults = {entry.name: entry.default for entry in parameters_of(options)}
+    signature = signature_of(parameters_of(options))
+
+    def __init__(self: Any, **given: Any) -> None:
+        signature.bind(self, **given)
+        vars(self).update(defaults | given)
+
+    __init__.__signature__ = signature  # type: ignore[attr-defined]
+    return __init__

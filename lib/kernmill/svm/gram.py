@@ -1,0 +1,79 @@
+"""The kernel values among the rows of one problem: computed on demand, or given by the user."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from kernmill.core.arrays import Array
+from kernmill.kernels.base import Kernel
+from kernmill.kernels.cpu.tiles import Embedded, gram
+from kernmill.svm.kernel_rows import CACHE_BYTES, KernelRows
+
+
+class Columns(Protocol):
+    def times(self, changed: Array, steps: Array) -> Array:
+        """K[:, changed] @ steps."""
+
+    def forget(self) -> None:
+        """Free what was cached."""
+
+
+class Gram(Protocol):
+    def __len__(self) -> int: ...
+
+    def take(self, rows: Array) -> Gram: ...
+
+    def matrix(self) -> Array:
+        """All the values, in C order."""
+
+    def columns(self) -> Columns: ...
+
+
+@dataclass(frozen=True)
+class ComputedGram:
+    kernel: Kernel
+    rows: Embedded
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Array) -> Gram:
+        return ComputedGram(self.kernel, self.rows.take(rows))
+
+    def matrix(self) -> Array:
+        return gram(self.kernel, self.rows)
+
+    def columns(self) -> Columns:
+        return KernelRows(self.kernel, self.rows, CACHE_BYTES)
+
+
+@dataclass(frozen=True)
+class GivenGram:
+    """Some rows of a symmetric matrix, which is never copied whole."""
+
+    values: Array
+    rows: Array
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Array) -> Gram:
+        return GivenGram(self.values, self.rows[rows])
+
+    def matrix(self) -> Array:
+        return self.values[np.ix_(self.rows, self.rows)]
+
+    def columns(self) -> Columns:
+        return self
+
+    def times(self, changed: Array, steps: Array) -> Array:
+        totals = np.zeros(len(self.values))
+        for row, step in zip(self.rows[changed], steps, strict=True):
+            totals += step * self.values[row]
+        return totals[self.rows]
+
+    def forget(self) -> None:
+        """Nothing is cached."""

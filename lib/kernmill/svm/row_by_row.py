@@ -1,0 +1,114 @@
+"""The exact SVM with no budget, as one multiplier for each of the caller's rows. The drop-in SVC rests on it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernmill.core.arrays import Array, positions_in
+from kernmill.core.partitions import LocalPartitions
+from kernmill.data.blocks import BLOCK_BYTES, Block
+from kernmill.data.labels import Labels, Vocabulary
+from kernmill.data.matrix import Matrix, matrix_bytes
+from kernmill.data.summary import training_rows
+from kernmill.kernels.base import Kernel
+from kernmill.kernels.cpu.layout import Layout
+from kernmill.learner.sampling import TrainingSet
+from kernmill.svm.duals import Duals
+from kernmill.svm.exact import fit_exact
+from kernmill.svm.examples import Examples, content_keys
+from kernmill.svm.gram import ComputedGram, GivenGram, Gram
+from kernmill.svm.options import SvmParams
+from kernmill.svm.rule import Rule, pairs_of, signed_weights
+
+_ONE_POOL_UP_TO = 1500  # rows: so few are solved in float64 before a pass would have begun
+_MOST_PASSES = 500
+
+
+@dataclass(frozen=True)
+class Solution:
+    multipliers: Array  # rows × (classes − 1)
+    bias: Array
+    steps: Array
+    is_optimal: bool
+
+
+@dataclass(frozen=True)
+class RowProblem:
+    """With no kernel, X is the Gram matrix. Only the rows whose bound is positive take part."""
+
+    kernel: Kernel | None
+    X: Matrix
+    classes: Array
+    class_count: int
+    bounds: Array
+    tol: float
+    most_steps: float = math.inf
+
+    def without(self, is_left_out: Array) -> RowProblem:
+        return replace(self, bounds=np.where(is_left_out, 0, self.bounds))
+
+    def solve(self) -> Solution:
+        rows = np.flatnonzero(self.bounds > 0)
+        has_every_class = len(np.unique(self.classes[rows])) == self.class_count
+        if self.kernel and len(rows) > _ONE_POOL_UP_TO and has_every_class and self.most_steps == math.inf:
+            own = self._in_passes(self.kernel, rows)
+        else:
+            own = self._in_one_pool(rows)
+        multipliers = np.zeros((len(self.classes), self.class_count - 1))
+        multipliers[rows] = own.multipliers
+        return replace(own, multipliers=multipliers)
+
+    def own_decisions(self, solution: Solution, rows: Array) -> Array:
+        """These rows' decision values in their own pairs, laid out like the multipliers."""
+        pairs, classes = pairs_of(self.class_count), self.classes[rows]
+        everything = Examples(np.arange(len(self.classes)), self.X, self.classes, self.class_count)
+        if self.kernel:
+            rule = Rule.of(self.kernel, everything, solution.multipliers, solution.bias)
+            return rule.margins(everything.take(rows)) * pairs.sign[classes]
+        decisions = self.X[rows] @ signed_weights(self.classes, solution.multipliers) + solution.bias
+        return np.take_along_axis(decisions, pairs.number[classes], axis=1)
+
+    def _in_one_pool(self, rows: Array) -> Solution:
+        duals = Duals(self._gram(rows), self.classes[rows], self.class_count, self.bounds[rows])
+        is_solved = duals.solve(self.tol, most_steps=self.most_steps)
+        is_optimal = is_solved and duals.steps.max() < self.most_steps
+        return Solution(duals.multipliers, duals.bias(), duals.steps, is_optimal)
+
+    def _gram(self, rows: Array) -> Gram:
+        if self.kernel is None:
+            return GivenGram(np.asarray(self.X), rows)
+        X = self.X[rows]
+        embedded = Layout(self.kernel, X).embed(X, np.float64)
+        self.kernel.fits_float32(float(embedded.squares.max()), 1.0)  # refuses what float64 cannot hold
+        return ComputedGram(self.kernel, embedded)
+
+    def _in_passes(self, kernel: Kernel, rows: Array) -> Solution:
+        names, C = tuple(range(self.class_count)), float(np.median(self.bounds[rows]))
+        weights = self.bounds / C if np.ptp(self.bounds[rows]) else None
+        whole = Block(np.arange(len(self.classes)), self.X, Labels(names, self.classes), weights)
+        blocks = [whole.take(own) for own in np.array_split(rows, 1 + matrix_bytes(self.X) // BLOCK_BYTES)]
+        data = TrainingSet.counted(*training_rows(LocalPartitions(blocks)), Vocabulary(names))
+        params = SvmParams(C=C, tol=self.tol, max_support_vectors=len(rows), max_passes=_MOST_PASSES)
+        fitted = fit_exact(data, kernel, params, math.inf)
+        assert fitted.steps is not None
+        keys = np.concatenate(data.blocks.map(lambda block: content_keys(block.X, block.labels.codes)).collect())
+        multipliers = _among_copies(fitted.rule, keys, self.bounds[rows])
+        return Solution(multipliers, fitted.rule.bias, fitted.steps, fitted.shortfall is None)
+
+
+def _among_copies(rule: Rule, keys: Array, bounds: Array) -> Array:
+    """Copies of a row were solved as one. They take its multiplier in turn, each up to its own bound."""
+    owner = positions_in(rule.support.keys, keys)
+    rows = np.flatnonzero(owner >= 0)
+    rows = rows[np.argsort(owner[rows], kind="stable")]
+    owner, own_bounds = owner[rows], bounds[rows]
+    before = np.cumsum(own_bounds) - own_bounds
+    taken_by_earlier_copies = before - before[np.searchsorted(owner, owner)]
+    whole = rule.multipliers[owner]
+    shares = (whole - taken_by_earlier_copies[:, None]).clip(0, own_bounds[:, None])
+    multipliers = np.zeros((len(keys), rule.multipliers.shape[1]))
+    multipliers[rows] = np.where(shares > 1e-9 * whole, shares, 0)  # less is only the rounding of the sums
+    return multipliers
