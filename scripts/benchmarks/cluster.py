@@ -89,7 +89,7 @@ class Cluster:
         with self.submit(job, *arguments) as process:
             services.wait_until(lambda: after in self.log() or process.poll() is not None, 600)
             assert process.poll() is None, self.log()[-4000:]
-            (executor,) = self.workers[0].children()
+            executor = max(self.workers[0].children(), key=psutil.Process.create_time)  # the last job's may linger
             services.wait_until(lambda: any(own.status() == "running" for own in executor.children(recursive=True)))
             executor.kill()
             assert process.wait() == 0 and "Lost executor" in self.log(), self.log()[-4000:]

@@ -62,7 +62,7 @@ def test_ending_spark_submit_ends_the_fit_and_leaves_a_report(tmp_path):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True, "start_new_session": True}
     with subprocess.Popen(command, env=clean_environment(), **options) as process:
         try:
-            assert any(line.startswith("Reading") for line in process.stdout)
+            assert any(line.startswith("Training subsamples") for line in process.stdout)
             time.sleep(1.5)
             process.terminate()
             printed = process.communicate(timeout=60)[0]  # left alone, this fit takes hours

@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import pty
+import shlex
 import subprocess
 import sys
 
@@ -11,6 +12,8 @@ import pytest
 from sklearn.metrics import accuracy_score
 
 import kernmill
+from kernmill.cli.arguments import parse
+from kernmill.cli.commands import COMMANDS
 from kernmill.data.synthetic import sphere
 from support import BIN, label_sets, read_jsonl, run_process, write_libsvm
 
@@ -118,3 +121,19 @@ def test_a_terminal_gets_progress_bars(data, tmp_path):
         command, stderr=theirs, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}, check=True, timeout=200
     )
     assert "━".encode() in os.read(ours, 1 << 16)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_examples_in_help_are_valid(name, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "nightly.toml").write_text("data = 'rows.csv'\nmodel = 'model'")
+    with pytest.raises(SystemExit):
+        parse([name, "--help"])
+    examples = [line for line in capsys.readouterr().out.splitlines() if line.startswith("  kernmill ")]
+    assert examples and all(parse(shlex.split(line)[1:]).command == name for line in examples)
+
+
+def test_each_progress_line_is_printed_once(cli, tmp_path):
+    data = write_libsvm(tmp_path / "data.svm", *label_sets(120))
+    lines = cli("train", data, "--model", tmp_path / "m", "--test", data).err.splitlines()
+    assert "Choosing the ridge's parameters" in lines and len(lines) == len(set(lines))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from argparse import RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -55,10 +56,13 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> _Parser:
     parser = _Parser(prog="kernmill", description="Kernel classifiers for large data.", allow_abbrev=False)
+    parser.epilog = "To start: kernmill train TABLE --label-col NAME --model model. Each command has its own --help."
     parser.add_argument("--version", action="version", version=f"kernmill {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
-        own = commands.add_parser(name, help=command.help, description=command.help, allow_abbrev=False)
+        examples = "".join(f"\n  kernmill {name} {arguments}" for arguments in command.examples)
+        own = commands.add_parser(name, help=command.help, allow_abbrev=False)
+        own.description, own.formatter_class = f"{command.help}\n\nexamples:{examples}", RawDescriptionHelpFormatter
         own.prog = f"kernmill {name}"
         positional = f" {command.positional.upper()}" if command.positional else ""
         own.usage = f"{own.prog}{positional} [options]"

@@ -10,26 +10,33 @@ from contextlib import contextmanager
 from kernmill.core.progress import Advance, Listener
 from kernmill.data.schema import ColumnFacts
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LINES = 30
 _NAMES_SHOWN = 6
 
 
 class PlainLines(Listener):
+    """A step is named when it first starts. One that takes long then says how far it is."""
+
+    def __init__(self) -> None:
+        self._named: set[str] = set()
+
     def note(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
     @contextmanager
     def step(self, title: str) -> Iterator[Advance]:
-        started = printed = time.monotonic()
+        printed = time.monotonic()
 
         def advance(done: int, total: int) -> None:
             nonlocal printed
-            if time.monotonic() - printed > _SECONDS_BETWEEN_LINES:
+            if time.monotonic() - printed > _SECONDS_BETWEEN_LINES and done < total:
                 printed = time.monotonic()
-                self.note(f"{title}: {done} of {total}")
+                self.note(f"  {done:,} of {total:,} parts are done")
 
+        if title not in self._named:
+            self._named.add(title)
+            self.note(title)
         yield advance
-        self.note(f"{title}: done in {time.monotonic() - started:.2f} s")
 
 
 class Bars(PlainLines):
@@ -39,6 +46,7 @@ class Bars(PlainLines):
         from rich.console import Console
         from rich.progress import Progress
 
+        super().__init__()
         self._bars = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
 
     @contextmanager

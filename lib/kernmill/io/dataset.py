@@ -68,7 +68,7 @@ def assemble(
     chunks: Partitions[Chunk], name: str, options: ReadOptions, expected: Expectation, respread: int | None = None
 ) -> Dataset:
     """`respread` asks for a shuffle into that many partitions of consecutive rows."""
-    chunks = chunks.cache("Reading")
+    chunks = chunks.cache("Reading the rows")
     survey = Survey(chunks.map(Chunk.outline).collect())
     headers = {chunk.file: chunk.header for chunk in survey.chunks if chunk.header}
     multilabel = expected.task(options)

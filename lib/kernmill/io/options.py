@@ -27,7 +27,7 @@ class ColumnOptions(Options):
     missing: str | None = option(
         None,
         choice("impute", "refuse"),
-        "Whether an empty feature is filled in, or a bad row. Unset: impute, but refuse with --max-bad-rows.",
+        "Whether an empty feature is filled in, or a bad row. Unset: impute, unless bad rows may be skipped.",
     )
     na_values: tuple[str, ...] = option(
         (), _SPELLINGS, "More spellings of a missing value, joined by commas or repeated."

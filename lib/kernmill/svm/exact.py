@@ -184,8 +184,8 @@ def _measure(this: Pass, findings: Findings, pool: Pool, C: float) -> Measured:
 def _note(measured: Measured, findings: Findings, limit: int) -> None:
     violators = f"over {limit:,}" if len(findings.drawn) > limit else f"{len(findings.drawn):,}"
     progress.note(
-        f"Pass {measured.number}: duality gap {measured.duality_gap:.2e}, "
-        f"{len(measured.rule):,} support vectors, {violators} violators"
+        f"Pass {measured.number} of the exact SVM: {len(measured.rule):,} support vectors, "
+        f"{violators} rows still to take in, duality gap {measured.duality_gap:.1e}"
     )
 
 

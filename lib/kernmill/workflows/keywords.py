@@ -24,7 +24,7 @@ def documented(parameters: Sequence[Option]) -> Callable[[C], C]:
     """Adds each parameter's meaning to the class's docstring."""
 
     def describe(entry: Option) -> str:
-        words = f" One of {', '.join(entry.kind.words)}." if entry.kind.expected.startswith("one of") else ""
+        words = f" One of {', '.join(map(repr, entry.kind.words))}." if entry.kind.expected.startswith("one of") else ""
         methods = f" For {', '.join(entry.methods)}." if entry.methods else ""
         text = f"{entry.name}: {as_python(entry.help)}{words}{methods}"
         return textwrap.fill(text, 110, initial_indent=" " * 4, subsequent_indent=" " * 8)

@@ -22,6 +22,7 @@ class Command:
     """Its code is named and not imported, so that `kernmill --help` loads no numba."""
 
     help: str
+    examples: tuple[str, ...]  # arguments, for --help
     module: str  # of this package, whose function `execute` runs the command
     required: tuple[str, ...] = ()  # fields of JobOptions, as are the next two
     optional: tuple[str, ...] = ()
@@ -53,6 +54,11 @@ class Command:
 COMMANDS = {
     "train": Command(
         help="Train a model and store it.",
+        examples=(
+            "customers.csv --label-col churned --id-col customer --model model --test later.csv",
+            "tickets.csv --label-col tags --task multilabel --model tagger",
+            "train.svm --C 10 --gamma 0.3 --model model --master 'local[4]'",
+        ),
         module="train",
         required=("data", "model"),
         optional=("test", "require"),
@@ -62,6 +68,7 @@ COMMANDS = {
     ),
     "predict": Command(
         help="Predict with a stored model.",
+        examples=("new.csv --model model --output scores.parquet", "tickets.csv --model tagger --top-k 3"),
         module="predict",
         required=("data", "model"),
         optional=("output", "top_k"),
@@ -71,6 +78,7 @@ COMMANDS = {
     ),
     "evaluate": Command(
         help="Measure a stored model on labelled data.",
+        examples=("later.csv --model model --require 'auc>=0.8' --report report.html",),
         module="evaluate",
         required=("data", "model"),
         optional=("require",),
@@ -80,6 +88,7 @@ COMMANDS = {
     ),
     "explain": Command(
         help="Say which columns matter, and with --output each row's reasons and most similar training rows.",
+        examples=("new.csv --model model --output reasons.jsonl",),
         module="explain",
         required=("data", "model"),
         optional=("output", "top_k", "sample_rows"),
@@ -89,6 +98,7 @@ COMMANDS = {
     ),
     "cv": Command(
         help="Cross-validate a method.",
+        examples=("customers.csv --label-col churned --folds 5 --method logistic --report logistic.json",),
         module="cv",
         required=("data",),
         optional=("folds", "split", "require"),
@@ -98,12 +108,14 @@ COMMANDS = {
     ),
     "compare": Command(
         help="Order methods by their cv reports.",
+        examples=("logistic.json svm.json",),
         module="compare",
         required=("reports",),
         positional="reports",
     ),
     "update": Command(
         help="Add rows to a stored sml or sml-ridge model.",
+        examples=("today.csv --model tagger --window 1000000",),
         module="update",
         required=("data", "model"),
         optional=("window",),
@@ -112,6 +124,7 @@ COMMANDS = {
     ),
     "stream": Command(
         help="Update a model from a watched folder, or with --output score what arrives there.",
+        examples=("incoming/ --model tagger --checkpoint checkpoint --once",),
         module="stream",
         required=("data", "model", "checkpoint"),
         optional=("window", "output", "top_k", "interval", "once", "files_per_batch"),
@@ -121,18 +134,21 @@ COMMANDS = {
     ),
     "inspect": Command(
         help="Describe a data set or a model.",
+        examples=("customers.csv --label-col churned", "model"),
         module="inspect",
         required=("data",),
         positional="data",
         reads_data=True,
     ),
     "export": Command(
-        help="Write an SVM in LIBSVM's format.",
+        help="Write a model as an ONNX graph, or in LIBSVM's format.",
+        examples=("--model model --to onnx --output model.onnx",),
         module="export",
         required=("model", "to", "output"),
     ),
     "pipeline": Command(
         help="Split, train, gate, publish and score, as one TOML file says.",
+        examples=("--config nightly.toml --date 2026-03-01",),
         module="pipeline",
         required=("data", "model"),
         optional=("run_id", "date", "require"),
@@ -142,12 +158,14 @@ COMMANDS = {
     ),
     "rollback": Command(
         help="Make an earlier published version live.",
+        examples=("--model model --to 2026-02-27",),
         module="rollback",
         required=("model",),
         optional=("to",),
     ),
     "demo": Command(
         help="Train and evaluate both learners on local Spark.",
+        examples=("--output demo",),
         module="demo",
         optional=("output",),
     ),

@@ -78,7 +78,7 @@ def summarise(blocks: Partitions[Block], kinds: tuple[ColumnKind, ...], most_row
     if any(column.kind == "text" for column in kinds):
         counted = counted.flat_map(in_small_pieces)
     summaries = counted.map(lambda block: TableSummary.of(block, kinds, share))
-    summary = summaries.fold(TableSummary.merge, "Measuring columns")
+    summary = summaries.fold(TableSummary.merge, "Summarising the columns")
     if summary is None:
         raise InputError("there is no row to train on: the input is empty, or every weight is zero.")
     return summary

@@ -37,7 +37,7 @@ def convert(table: Table, options: ReadOptions, expected: Expectation) -> Conver
 
     profiled = [column.name for column in (*kinds, *filter(None, [weight])) if not (schema and column.is_string)]
     look = FirstLook(guess, Profiler(tuple(dict.fromkeys(profiled)), stated_gaps, _date_formats(options, kinds)))
-    chunks = table.rows(columns).map(look.chunk).cache("Reading")
+    chunks = table.rows(columns).map(look.chunk).cache("Reading the rows")
     findings = chunks.map(findings_of).fold(Findings.merge) or Findings()
     if findings.has_vectors:
         if schema and not schema.takes_matrices:
@@ -48,7 +48,7 @@ def convert(table: Table, options: ReadOptions, expected: Expectation) -> Conver
         kinds = _inferred_kinds(table, kinds, stated, findings.profile, options)
     settled = _respelled(table, guess, kinds, findings.profile, options)
     if not findings.is_converted or _differ(settled, guess):
-        chunks = table.rows(settled.columns).map(settled.chunk).cache("Reading the columns by their kinds")
+        chunks = table.rows(settled.columns).map(settled.chunk).cache("Converting each column to its kind")
     return Converted(chunks, settled.columns, settled.fields.kinds, _facts(table, settled, findings.profile))
 
 

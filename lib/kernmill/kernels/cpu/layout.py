@@ -31,6 +31,7 @@ _WORTH_PANELS = 12  # lanes saved
 _ALL_DENSE_UP_TO = 48
 _LOOKUP_TABLE_UP_TO = 1 << 21
 _EMBED_ROWS = 2048
+_MOST_SPARSE_ROUNDINGS = 14_000  # they then move a kernel value by about 1e-4
 _NO_INDICES = np.empty(0, np.int32)
 
 
@@ -155,6 +156,9 @@ class Layout:
         """
         single = self.embed(X, np.float32)
         fits = self.kernel.fits_float32(float(single.squares.max(initial=0)), gain, slack)
+        # Each of a sparse row's terms is rounded into an argument of about its squared length, often the same way.
+        roundings = (single.squares * np.diff(single.indptr)).max(initial=0)
+        fits &= not self.kernel.is_radial or roundings <= _MOST_SPARSE_ROUNDINGS * slack
         return single if fits else self.embed(X, np.float64)
 
     def _split(self, rows: _FlatRows, head: Array, squares: Array) -> tuple[Array, Array, Array]:

@@ -1,0 +1,60 @@
+"""Writes the made-up files of the README and the tutorials into the folder examples/."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+FOLDER = Path("examples")
+TOPICS = {
+    "billing": ["my invoice is wrong", "I was charged twice", "the bill went up", "a fee that I never agreed to"],
+    "login": ["I cannot sign in", "my password is rejected", "the account is locked", "no code arrives by text"],
+    "network": ["the line keeps dropping", "pages load very slowly", "the router blinks red", "no signal upstairs"],
+    "refund": ["I want my money back", "please return the payment", "credit my card", "I was charged twice"],
+}
+FILLER = ["since Monday", "as I said before", "please help", "thank you", "this is urgent", "after the update"]
+
+
+def customers(rows, seed):
+    """New customers and those with a high bill leave, and the more so on a monthly contract."""
+    random = np.random.default_rng(seed)
+    months, bill = random.integers(1, 72, rows), random.gamma(9, 8, rows).round(2)
+    contract = random.choice(["monthly", "one year", "two years"], rows, p=[0.5, 0.3, 0.2])
+    calls = random.poisson(1.2, rows)
+    risk = 3 * np.exp(-months / 10) + (contract == "monthly") * (1 + (bill - 70) / 15) + 1.5 * (calls > 2) - 2.8
+    return pd.DataFrame(
+        {
+            "customer": [f"C{seed}-{number:05d}" for number in range(rows)],
+            "contract": contract,
+            "region": random.choice(["north", "south", "east", "west"], rows),
+            "months": months,
+            "monthly_bill": np.where(random.random(rows) < 0.03, np.nan, bill),
+            "support_calls": calls,
+            "churned": np.where(risk + random.logistic(size=rows) > 0, "yes", "no"),
+        }
+    )
+
+
+def tickets(rows, seed, topics):
+    """Each tag brings a phrase, but one in ten goes unsaid."""
+    random, records = np.random.default_rng(seed), []
+    for number in range(rows):
+        tags = sorted(random.choice(topics, random.choice([1, 2], p=[0.7, 0.3]), replace=False))
+        phrases = [random.choice(TOPICS[tag]) for tag in tags if random.random() < 0.9]
+        phrases += list(random.choice(FILLER, 2, replace=False))
+        records.append((f"T{seed}-{number:04d}", ", ".join(random.permutation(phrases)) + ".", "|".join(tags)))
+    return pd.DataFrame(records, columns=["ticket", "text", "tags"])
+
+
+FILES = {
+    "customers.csv": customers(1500, 1),
+    "customers-later.csv": customers(1000, 2),
+    "customers-new.csv": customers(200, 3).drop(columns="churned"),
+    "tickets.csv": tickets(800, 1, list(TOPICS)),
+    "tickets-later.csv": tickets(300, 2, list(TOPICS)),
+    "tickets-new.csv": tickets(3, 3, list(TOPICS)).drop(columns="tags"),
+}
+FOLDER.mkdir(exist_ok=True)
+for name, table in FILES.items():
+    table.to_csv(FOLDER / name, index=False)
+print(f"Wrote {len(FILES)} files to {FOLDER}/")
