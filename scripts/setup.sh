@@ -28,19 +28,21 @@ find_java() {
 }
 
 prepare() {
-  local extras=${1:-} constraints=${2:-$ROOT/conf/constraints.txt} stamp
+  local extras=${1:-} constraints=${2:-$ROOT/conf/constraints.txt} stamp extra
   if ! "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
     echo "Kernmill needs Python 3.11 or later. Name one in PYTHON." >&2
     exit 2
   fi
   find_java
   [ -x "$VENV/bin/pip" ] || "${PYTHON:-python3}" -m venv "$VENV"
-  stamp=$VENV/installed-$({ echo "$ROOT $extras"; cat "$ROOT/pyproject.toml" "$constraints"; } | cksum | cut -d' ' -f1)
-  if [ ! -e "$stamp" ]; then
-    echo "Installing Kernmill into $VENV" >&2
-    "$VENV/bin/pip" install --quiet --constraint "$constraints" --editable "$ROOT${extras:+[$extras]}" >&2
-    touch "$stamp"
-  fi
+  stamp=$VENV/installed-$({ echo "$ROOT"; cat "$ROOT/pyproject.toml" "$constraints"; } | cksum | cut -d' ' -f1)
+  for extra in kernmill ${extras//,/ }; do
+    if ! grep -qsx "$extra" "$stamp"; then
+      echo "Installing Kernmill into $VENV" >&2
+      "$VENV/bin/pip" install --quiet --constraint "$constraints" --editable "$ROOT${extras:+[$extras]}" >&2
+      printf '%s\n' kernmill ${extras//,/ } >>"$stamp"
+    fi
+  done
   unset SPARK_HOME  # the pip package's own Spark is the one that matches it
   export PATH=$VENV/bin:$PATH PYSPARK_PYTHON=$VENV/bin/python SPARK_LOCAL_IP=127.0.0.1
 }

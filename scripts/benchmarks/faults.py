@@ -28,7 +28,7 @@ PAGE = DOCS / "reliability.md"
 def executor(cluster, folder):
     """The undisturbed runs are in-process, so the engines are compared as well."""
     data, Z, rows = sphere_file(folder / "sphere.svm", 60_000), sphere(2000, 10, seed=7)[0], []
-    for method, after, own in (("svm", "Pass 1", ()), ("kmdr", "Reading", ("--sample-size", 10_000))):
+    for method, after, own in (("svm", "Pass 1", ()), ("kmdr", "Training subsamples", ("--sample-size", 10_000))):
         train = ("train", data, "--method", method, "--C", 1, "--gamma", 1, *own, "--model")
         in_process(folder, *train, folder / "calm")
         cluster.run_with_an_executor_killed(after, *train, folder / "hit")

@@ -95,9 +95,9 @@ def kills(cluster, servers, folder):
         servers.put(root, classes, more, folder / "update")
     given = ("--C", 1, "--gamma", 1)
     cases = {  # the job, its data and options, the line after which the executor dies, and rows to score
-        "update": ("update", more, (), "Reading", np.random.default_rng(0).normal(size=(2000, 30))),
-        "cells": ("train", classes, ("--method", "cells", *given), "Reading", Z),
-        "logistic": ("train", classes, ("--method", "logistic", *given), "Reading", Z),
+        "update": ("update", more, (), "Updating", np.random.default_rng(0).normal(size=(2000, 30))),
+        "cells": ("train", classes, ("--method", "cells", *given), "Training cells", Z),
+        "logistic": ("train", classes, ("--method", "logistic", *given), "Fitting logistic", Z),
     }
     rows = []
     for name, (job, data, options, after, probe) in cases.items():

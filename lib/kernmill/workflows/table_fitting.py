@@ -56,7 +56,12 @@ def fit_rows(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Tas
     schema = with_encoding(data, blocks, keeps_numbers, stated.get("positive_label"))
     assert schema.encoding is not None
     if data.has_gaps or not schema.takes_matrices:
-        blocks = blocks.map(Block.usable).filter(len).flat_map(schema.encoding.for_training().apply).cache("Encoding the columns as features")
+        blocks = (
+            blocks.map(Block.usable)
+            .filter(len)
+            .flat_map(schema.encoding.for_training().apply)
+            .cache("Encoding the columns as features")
+        )
     if task.validation is not None:
         task = replace(task, validation=encoded(task.validation, schema))
     return Fitted(fit_model(blocks, stated, task), schema)
