@@ -80,7 +80,8 @@ def _put_in_place(draft: Location, target: Location) -> None:
 
 def _move_objects(draft: Location, target: Location) -> None:
     """An object store renames no folder. The target lacks its _SUCCESS until it has the new files, and no others."""
-    storage, names = target.storage, [entry.name for entry in draft.entries()]
+    storage = target.storage
+    names = [entry.name for entry in draft.entries() if not entry.is_hidden]  # some still list a folder they emptied
     if (old := target.stat()) and old.is_folder:
         storage.remove((target / SUCCESS).path)
     elif old:
