@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numbers
 import sys
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError, reworded, warn
 from kernmill.core.partitions import LocalPartitions
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
@@ -68,6 +69,13 @@ def _from_vectors(name: str, frame: Any) -> Matrix:
     if faults.bad.any():
         raise InputError(f"row {faults.bad.argmax()} of X: {faults.describe(int(faults.bad.argmax()))}")
     return X
+
+
+def _without_options() -> AbstractContextManager[None]:
+    """A Predictor has no parameters, so its warnings suggest none."""
+    from kernmill.data.encoding.surprises import HOW_TO_REFUSE_GAPS
+
+    return reworded(lambda message: message.removesuffix(HOW_TO_REFUSE_GAPS))
 
 
 class Predictor:
@@ -138,7 +146,8 @@ class Predictor:
 
         top_k = _count("top_k", top_k)
         if needs_reading(X, self._schema):
-            data = read_model_frame(X, self._schema, ColumnOptions())
+            with _without_options():
+                data = read_model_frame(X, self._schema, ColumnOptions())
             blocks, rows = data.as_read, data.rows
         else:
             matrix = self._matrix(X)
@@ -155,10 +164,10 @@ class Predictor:
         return frame.set_axis(X.index) if hasattr(X, "iloc") else frame
 
     def _predictions(self, X: Any) -> Predictions:
-        is_raw = needs_reading(X, self._schema)
-        return predict_matrix(
-            self._model, frame_features(X, self._schema, ColumnOptions()) if is_raw else self._matrix(X), None
-        )
+        if not needs_reading(X, self._schema):
+            return predict_matrix(self._model, self._matrix(X), None)
+        with _without_options():
+            return predict_matrix(self._model, frame_features(X, self._schema, ColumnOptions()), None)
 
     def _matrix(self, X: Any) -> Matrix:
         columns = self._schema.columns

@@ -10,7 +10,7 @@ from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClass
 from pyspark.ml.feature import HashingTF, Tokenizer
 from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import Vectors
-from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
+from pyspark.ml.tuning import CrossValidator, ParamGridBuilder, TrainValidationSplit
 from pyspark.sql import functions as F
 from sklearn.svm import SVC
 
@@ -20,6 +20,7 @@ from kernmill import sklearn as local
 from kernmill.core.errors import InputError
 from kernmill.data.synthetic import sphere
 from kernmill.spark import (
+    KernelClassifier,
     KernelSVC,
     KernelSVCModel,
     MultilabelEvaluator,
@@ -246,3 +247,14 @@ def test_what_users_of_linear_svc_expect(spark):
     assert {"featuresCol", "C", "threshold"} <= inspect.signature(KernelSVC).parameters.keys()
     with pytest.raises(TypeError, match=r"Use C = 1 / \(regParam"):
         KernelSVC(regParam=0.1)
+
+
+def test_integer_labels_go_through_sparks_own_tuning(spark):
+    X, y = sphere(200, 2)
+    rows = [(int(b > 0), Vectors.dense(a)) for a, b in zip(X, y, strict=True)]
+    learner = KernelClassifier(C=1, gamma=1)
+    grid = ParamGridBuilder().addGrid(learner.gamma, [1]).build()
+    tuning = TrainValidationSplit(
+        estimator=learner, estimatorParamMaps=grid, evaluator=MulticlassClassificationEvaluator(), seed=0
+    )
+    assert tuning.fit(spark.createDataFrame(rows, ["label", "features"])).validationMetrics[0] > 0.7

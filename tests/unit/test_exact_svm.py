@@ -196,7 +196,7 @@ def test_a_signal_stops_a_fit(tmp_path, number):
     command = [BIN / "kernmill", "train", data, "--model", tmp_path / "m", "--C", "1e5", "--gamma", "1"]
     command += ["--method", "kmdr", "--sample-size", "30000", "--threads", "2"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert "Reading" in process.stderr.readline()
+        assert any("Training subsamples" in line for line in process.stderr)
         time.sleep(1.5)
         process.send_signal(number)
         try:

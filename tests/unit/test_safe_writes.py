@@ -13,6 +13,8 @@ import kernmill
 from kernmill.cli import main
 from kernmill.core.errors import InputError
 from kernmill.io.local_storage import LocalStorage
+from kernmill.io.safe_writes import replacing_folder
+from kernmill.io.storage import Entry, Location
 from kernmill.store.manifests import sealed
 from kernmill.workflows import updating
 from support import label_sets, write_libsvm
@@ -195,3 +197,16 @@ def test_a_damaged_model_is_refused_by_name_and_can_be_replaced(cli, folder, dam
     cli("evaluate", "a", "--model", "own", check=False).refused("own")
     cli("train", "a", "--model", "own", *SML)
     assert np.isfinite(scores("own")).all() and (folder / "a").exists()
+
+
+def test_a_removed_draft_that_a_store_still_lists_is_not_moved(tmp_path):
+    class LingeringStore(LocalStorage):
+        def replacement(self, path):
+            return "write"
+
+        def entries(self, folder):
+            return [*super().entries(folder), Entry(f"{folder}/.gone", True, None, 0)]
+
+    with replacing_folder(Location(LingeringStore(), str(tmp_path / "out"))) as draft:
+        draft.storage.write((draft / "part").path, b"rows")
+    assert sorted(os.listdir(tmp_path / "out")) == ["_SUCCESS", "part"]

@@ -11,6 +11,7 @@ from kernmill.data.encoding.categories import CategoryEncoder
 from kernmill.data.encoding.table import ColumnEncoding, columns_of, gaps_in
 from kernmill.data.schema import Schema
 
+HOW_TO_REFUSE_GAPS = " To refuse such rows, use --missing refuse."
 _SHOWN = 8
 
 
@@ -40,7 +41,7 @@ class Surprises:
     def warn(self) -> None:
         if self.gaps:
             counts = [f"{count:,} in {name!r}" for name, count in self.gaps.most_common()]
-            warn(f"missing values were filled in: {_listed(counts)}. To refuse such rows, use --missing refuse.")
+            warn(f"missing values were filled in: {_listed(counts)}.{HOW_TO_REFUSE_GAPS}")
         if self.unseen:
             counts = [
                 f"{count:,} in {name!r} (such as {self.examples[name]})" for name, count in self.unseen.most_common()
