@@ -209,3 +209,14 @@ def test_a_signal_stops_a_fit(tmp_path, number):
 @pytest.mark.parametrize("method", ["svm", "kmdr", "ss-kmdr"])
 def test_one_row_a_class_trains_with_no_options(method):
     assert fitted(np.eye(3), [5, 6, 7], parts=1, method=method).scorer()(np.eye(3)).chosen.tolist() == [0, 1, 2]
+
+
+def test_hundreds_of_tiny_classes_give_libsvms_scores(monkeypatch):
+    monkeypatch.setattr("kernmill.svm.small_pairs._ONE_BAND_UP_TO", 100)
+    random, y = np.random.default_rng(0), np.arange(140).repeat(6)
+    X = random.normal(size=(140, 5))[y] + random.normal(size=(len(y), 5)) / 2
+    expected = SVC(C=3, gamma=0.2, tol=1e-6, decision_function_shape="ovo").fit(X, y)
+    model = fitted(X, y, parts=2, method="svm", C=3, gamma=0.2, tol=1e-6)
+    assert model.details["converged"] and model.details["duality_gap"] < 1e-5
+    np.testing.assert_allclose(model.rule.decisions(X[::9]), -expected.decision_function(X[::9]), atol=1e-4)
+    assert (model.scorer()(X).chosen == expected.predict(X)).mean() > 0.995

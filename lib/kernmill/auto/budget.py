@@ -12,6 +12,7 @@ from kernmill.data.blocks import Block
 from kernmill.learner.options import ClassifierParams
 from kernmill.learner.problem import Problem
 from kernmill.svm.examples import Examples
+from kernmill.svm.linear.fit import suits
 from kernmill.svm.options import SvmParams
 from kernmill.svm.pool import Pool
 from kernmill.svm.rule import Rule
@@ -32,7 +33,7 @@ def sample_svm(rows: Block, params: ClassifierParams, choice: Choice) -> Rule:
 def surplus_support_vectors(problem: Problem, params: SvmParams, choice: Choice, tuner: Tuner) -> int | None:
     """About how many support vectors the exact SVM needs, if two separate estimates both put that over the budget."""
     limit = _SURELY * params.budget
-    if problem.rows <= limit:
+    if problem.rows <= limit or suits(params.kernel_at(1), problem.rows, len(problem.vocabulary)):
         return None
 
     # 1. On samples, s(n) ≈ s(m)·(n / m)^p. The power is 1 where noise makes the support vectors, and less otherwise.

@@ -64,7 +64,7 @@ class _LargeSvm:
 
     def _tuned_at_density(self, svm: Choice) -> Choice | None:
         problem, params = self._problem, self._params
-        if not problem.is_large or params.is_settled or params.time_limit:
+        if not problem.is_large or params.is_settled or params.time_limit or params.kernel_class.is_linear:
             return None
         with suppress(NoTrialCells):
             if denser := self._tuner.gains_from_density(svm):

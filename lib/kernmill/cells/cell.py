@@ -11,8 +11,9 @@ from kernmill.data.matrix import Matrix
 from kernmill.kernels.base import Kernel
 from kernmill.svm.duals import STEPS_PER_ROW
 from kernmill.svm.examples import Examples
+from kernmill.svm.pairs import pairs_of
 from kernmill.svm.pool import Pool
-from kernmill.svm.rule import Rule, pairs_of
+from kernmill.svm.rule import Rule
 
 # The decision for a class of the cell against one that it lacks: well outside the margin, as most such rows would be.
 SURE = 2.0

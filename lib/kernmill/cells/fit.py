@@ -24,7 +24,7 @@ from kernmill.learner.options import BROADCAST_LIMIT
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import CLASSES, Task
 from kernmill.svm.calibration import Calibration, evidence
-from kernmill.svm.rule import pairs_of
+from kernmill.svm.pairs import pairs_of
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from kernmill.kernels.cell_index import CellIndex
 from kernmill.learner.model import SCORES_PER_BATCH, Json, Model, Parts, Scorer, StoredRows
 from kernmill.svm.calibration import Calibration, described
 from kernmill.svm.model import SvmModel
-from kernmill.svm.rule import pairs_of
+from kernmill.svm.pairs import pairs_of
 from kernmill.svm.voting import predictions_from
 
 

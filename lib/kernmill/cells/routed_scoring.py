@@ -17,7 +17,7 @@ from kernmill.data.predictions import Predictions, Scored
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.cell_index import CellIndex
 from kernmill.svm.calibration import Calibration
-from kernmill.svm.rule import pairs_of
+from kernmill.svm.pairs import pairs_of
 from kernmill.svm.voting import predictions_from
 
 TASK_BYTES = 32 << 20  # of rows for one copy of a region; a region that gets more is sent to several tasks

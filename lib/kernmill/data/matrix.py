@@ -36,6 +36,7 @@ class Csr(Protocol):
     def __matmul__(self, other: Matrix) -> Any: ...  # sparse only if both sides are
     def __rmatmul__(self, other: Array) -> Array: ...
     def __mul__(self, other: Csr) -> Csr: ...
+    def __add__(self, other: Csr) -> Csr: ...
     def __sub__(self, other: Csr) -> Csr: ...
     def astype(self, dtype: DTypeLike) -> Csr: ...
     def copy(self) -> Csr: ...
@@ -140,9 +141,14 @@ def matrix_bytes(X: Matrix) -> int:
     return X.data.nbytes + X.indices.nbytes + X.indptr.nbytes
 
 
+def _is_mostly_unused(X: Csr) -> bool:
+    """Whether a table of all its columns would cost more than searching."""
+    return X.shape[1] > 8 * X.nnz + 4096
+
+
 def used_columns(X: Csr) -> tuple[Array, Array]:
     """The columns that a CSR matrix uses, and for each stored value its place among them."""
-    if X.shape[1] > 8 * X.nnz + 4096:
+    if _is_mostly_unused(X):
         return np.unique(X.indices, return_inverse=True)
     used = np.zeros(X.shape[1], bool)
     used[X.indices] = True
@@ -156,7 +162,12 @@ def select_columns(X: Matrix, columns: Array) -> Matrix:
         if len(inside) == len(columns) == X.shape[1]:
             return X
         return np.pad(X[:, inside], ((0, 0), (0, len(columns) - len(inside))))
-    places = positions_in(columns, X.indices)
+    if _is_mostly_unused(X):
+        places = positions_in(columns, X.indices)
+    else:
+        inside, place_of = columns[: np.searchsorted(columns, X.shape[1])], np.full(X.shape[1], -1, np.int32)
+        place_of[inside] = np.arange(len(inside))
+        places = place_of[X.indices]
     kept = places >= 0
     return csr(X.data[kept], places[kept], offsets(kept)[X.indptr], len(columns))
 

@@ -22,7 +22,8 @@ from kernmill.logistic.loss import Link
 from kernmill.svm.calibration import Calibration
 from kernmill.svm.examples import Examples
 from kernmill.svm.model import SvmModel
-from kernmill.svm.rule import Rule, pairs_of
+from kernmill.svm.pairs import pairs_of
+from kernmill.svm.rule import Rule
 
 
 @dataclass

@@ -32,4 +32,5 @@ def initialiser(options: EstimatorOptions) -> Callable[..., None]:
         vars(self).update(defaults | given)
 
     __init__.__signature__ = signature  # type: ignore[attr-defined]
+    __init__.__module__ = f"{__package__}._keywords"  # where it is assigned, for the API reference
     return __init__

@@ -21,9 +21,10 @@ from kernmill.data.matrix import Matrix, as_matrix, row_norms, to_dense
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.names import kernel_class
 from kernmill.svm.examples import Examples
+from kernmill.svm.pairs import pairs_of, votes
 from kernmill.svm.platt import Sigmoids, cross_validated_sigmoids
 from kernmill.svm.row_by_row import RowProblem, Solution
-from kernmill.svm.rule import Rule, pairs_of, votes
+from kernmill.svm.rule import Rule
 from kernmill.workflows.wording import in_python_words
 
 _LARGEST_C = 1e15  # stands for infinity

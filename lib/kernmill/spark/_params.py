@@ -81,6 +81,7 @@ def initialiser(options: EstimatorOptions) -> Callable[..., None]:
         Keywords.__init__(self, **given)
 
     __init__.__signature__ = signature_of(parameters_of(options))  # type: ignore[attr-defined]
+    __init__.__module__ = f"{__package__}._keywords"  # where it is assigned, for the API reference
     return __init__
 
 

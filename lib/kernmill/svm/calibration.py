@@ -14,7 +14,7 @@ from scipy.special import log_softmax, logit, softmax
 
 from kernmill.core.arrays import Array
 from kernmill.learner.model import Json
-from kernmill.svm.rule import Pairs
+from kernmill.svm.pairs import Pairs
 
 
 def evidence(pairs: Pairs, decisions: Array) -> Array:

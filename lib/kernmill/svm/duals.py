@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from kernmill.core.arrays import Array
+from kernmill.core.jit import jit
 from kernmill.core.threads import parallel_each
 from kernmill.svm.gram import Gram
-from kernmill.svm.rule import pairs_of
+from kernmill.svm.pairs import pairs_of
 from kernmill.svm.small_pairs import SmallPairs
 from kernmill.svm.solver import WHOLE_GRAM_UP_TO, Dual, Effort, solve
 
@@ -54,13 +55,9 @@ class Duals:
 
     def _bias_range(self) -> tuple[Array, Array]:
         """For each pair, the largest gradient that may rise and the smallest that may fall."""
-        sign, number = self.pairs.sign[self.classes], self.pairs.number[self.classes]
-        gradient = sign * (1 - self.sums)
-        below, above = self.multipliers < self.bounds[:, None], self.multipliers > 0
-        rising, falling = np.where(sign > 0, below, above), np.where(sign > 0, above, below)
         top, bottom = np.full(len(self.pairs), -np.inf), np.full(len(self.pairs), np.inf)
-        np.maximum.at(top, number[rising], gradient[rising])
-        np.minimum.at(bottom, number[falling], gradient[falling])
+        rows = self.classes.astype(np.int64), self.bounds, self.multipliers, self.sums
+        _narrow_bias_range(*rows, self.pairs.number, self.pairs.sign, top, bottom)
         return top, bottom
 
     def violations(self) -> Array:
@@ -75,4 +72,28 @@ class Duals:
 
     def bias_terms(self, bias: Array) -> Array:
         """What the bias adds to each entry of `sums` to make it a margin."""
-        return (self.pairs.sign * bias[self.pairs.number])[self.classes]
+        return self.pairs.bias_terms(bias, self.classes)
+
+
+@jit
+def _narrow_bias_range(
+    classes: Array,
+    bounds: Array,
+    multipliers: Array,
+    sums: Array,
+    number: Array,
+    sign: Array,
+    top: Array,
+    bottom: Array,
+) -> None:
+    for row in range(len(classes)):
+        for column in range(sums.shape[1]):
+            pair, y = number[classes[row], column], sign[classes[row], column]
+            gradient = y * (1 - sums[row, column])
+            is_below, is_above = multipliers[row, column] < bounds[row], multipliers[row, column] > 0
+            if np.isnan(gradient):  # so that an overflow never counts as solved
+                top[pair] = np.inf
+            if is_below if y > 0 else is_above:
+                top[pair] = max(top[pair], gradient)
+            if is_above if y > 0 else is_below:
+                bottom[pair] = min(bottom[pair], gradient)

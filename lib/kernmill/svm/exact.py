@@ -30,12 +30,13 @@ from kernmill.svm.rule import Rule
 
 _START = 2000
 _BATCH = 8000
+_TINY_CLASS = 50  # rows
 _ROUGH_TOL = 0.1  # while many violators are still to come, a finer solve would be thrown away
 _STAYS_UNDER = 1.1  # the margin under which a candidate that is no support vector is kept
 
 _OVER_BUDGET = "the exact SVM needs more than --max-support-vectors {0.budget:,}"
-_OUT_OF_PASSES = "--max-passes {0.max_passes} was reached"
-_OUT_OF_TIME = "--time-limit {0.time_limit:g} was reached"
+OUT_OF_PASSES = "--max-passes {0.max_passes} was reached"
+OUT_OF_TIME = "--time-limit {0.time_limit:g} was reached"
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,14 @@ def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: 
     """The passes, and what cut them short, if anything did."""
     blocks = data.blocks.map(PassBlock.of).cache()
     pool = Pool(kernel, _first_candidates(data, blocks, kernel, params), params.cost)
-    fine = data.rows <= min(_BATCH, params.budget)
+    fine = _takes_all_at_once(data, params)
     history: History | None = None
     while True:
         # 1. Solve over the candidates. With no time at all, the first solve would leave a constant.
         solved, band = _solve(pool, params.tol, fine, deadline if history else max(deadline, time.monotonic() + 1))
         rule, late = pool.rule(), time.monotonic() > deadline
         if history and (len(rule) > params.budget or (late and not solved)):
-            return history, _OUT_OF_TIME if late else _OVER_BUDGET
+            return history, OUT_OF_TIME if late else _OVER_BUDGET
 
         # 2. Score all the other rows.
         this = _next_pass(history, rule, pool, band, params)
@@ -99,10 +100,15 @@ def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: 
         pool = _next_pool(pool, this, findings, blocks, params.cost)
 
 
+def _takes_all_at_once(data: TrainingSet, params: SvmParams) -> bool:
+    """In tiny pairs nearly every row ends as a support vector, so passes would leave out none."""
+    return data.rows <= min(max(_BATCH, _TINY_CLASS * len(data.counts)), params.budget)
+
+
 def _first_candidates(data: TrainingSet, blocks: Partitions[PassBlock], kernel: Kernel, params: SvmParams) -> Examples:
     """Everything if that is little, else a smart sample; for many classes, whose pairs are small, a random one."""
     budget, examples = params.budget, blocks.map(lambda block: block.examples)
-    if data.rows <= min(_BATCH, budget):
+    if _takes_all_at_once(data, params):
         return Examples.concatenate(examples.collect()).merged()
     if len(data.counts) > 2 or budget < _START:
         sample = data.sample(min(_BATCH, 500 * len(data.counts), budget), params.seed, "start")
@@ -192,11 +198,11 @@ def _note(measured: Measured, findings: Findings, limit: int) -> None:
 def _obstacle(params: SvmParams, solved: bool, deadline: float, history: History) -> str | None:
     before, last = history.before_last, history.last
     if time.monotonic() > deadline:
-        return _OUT_OF_TIME
+        return OUT_OF_TIME
     if not solved:
         return STALLED
     if last.number >= params.max_passes:
-        return _OUT_OF_PASSES
+        return OUT_OF_PASSES
     # Every misclassified row ends as a support vector. If they are far too many and stay so, that is noise.
     if before and min(before.mistakes, last.mistakes) > max(4 * params.budget, before.mistakes / 2):
         return _OVER_BUDGET

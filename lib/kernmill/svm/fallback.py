@@ -15,7 +15,8 @@ from kernmill.learner.sampling import TrainingSet
 from kernmill.svm.examples import content_keys
 from kernmill.svm.kmdr import fit_smart, subsample_rules
 from kernmill.svm.options import SvmParams
-from kernmill.svm.rule import Rule, votes
+from kernmill.svm.pairs import votes
+from kernmill.svm.rule import Rule
 
 _VALIDATION_ROWS = 200_000
 

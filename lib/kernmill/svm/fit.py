@@ -22,6 +22,7 @@ from kernmill.learner.trials import Setting
 from kernmill.svm.exact import Fitted, fit_exact
 from kernmill.svm.held_out import calibrate
 from kernmill.svm.kmdr import fit_kmdr, fit_smart
+from kernmill.svm.linear import fit as linear
 from kernmill.svm.model import SvmModel
 from kernmill.svm.options import SvmParams
 from kernmill.svm.rule import Rule
@@ -67,7 +68,8 @@ def fit_setting(problem: Problem, params: SvmParams, setting: Setting, deadline:
 
 def _fit_rule(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float) -> Fitted:
     if params.method == "svm":
-        return fit_exact(data, kernel, params, deadline)
+        fit = linear.fit_linear if linear.suits(kernel, data.rows, len(data.counts)) else fit_exact
+        return fit(data, kernel, params, deadline)
     return Fitted((fit_kmdr if params.method == "kmdr" else fit_smart)(data, kernel, params))
 
 

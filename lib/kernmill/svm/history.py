@@ -10,7 +10,7 @@ from kernmill.svm.examples import Examples
 from kernmill.svm.rule import Rule
 
 
-def _relative_gap(primal: float, dual: float) -> float:
+def relative_gap(primal: float, dual: float) -> float:
     return max(float(primal - dual) / primal, 0.0) if primal > 0 else 0.0
 
 
@@ -28,7 +28,7 @@ class Measured:
 
     @property
     def duality_gap(self) -> float:
-        return _relative_gap(self.primal, self.dual)
+        return relative_gap(self.primal, self.dual)
 
     def error_outside(self, rows: Examples) -> float:
         wrong = self.rule.margins(rows).min(axis=1) <= 0
@@ -70,7 +70,7 @@ class History:
             "converged": converged,
             "passes": len(self.entries),
             "dual_objective": dual,
-            "duality_gap": _relative_gap(returned.primal, dual),
+            "duality_gap": relative_gap(returned.primal, dual),
             "history": self.entries,
         }
 

@@ -11,7 +11,7 @@ from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
-from kernmill.learner.model import Model, Parts, Scorer, Shard
+from kernmill.learner.model import Model, Parts, Scorer, Shard, StoredRows
 from kernmill.svm.calibration import Calibration, described
 from kernmill.svm.examples import Examples
 from kernmill.svm.rule import Rule
@@ -54,7 +54,7 @@ class SvmModel(Model):
             self.scaling,
             self.params,
             self.details,
-            sections={"svm": described(self.calibration)},
+            sections={"svm": described(self.calibration) | {"weight_vectors": self.rule.holds_vectors}},
             arrays={"bias": self.rule.bias},
             shards=LocalPartitions([shard]),
         )
@@ -64,9 +64,14 @@ class SvmModel(Model):
         (shard,) = parts.shards.collect()
         assert shard.coefficients is not None and isinstance(parts.kernel, Kernel)
         support = Examples(shard.keys, shard.X, shard.labels.codes, len(parts.vocabulary), origins=shard.origins)
-        rule = Rule(parts.kernel, support, shard.coefficients, parts.arrays["bias"])
+        holds_vectors = parts.sections["svm"].get("weight_vectors", False)
+        rule = Rule(parts.kernel, support, shard.coefficients, parts.arrays["bias"], holds_vectors=holds_vectors)
         calibration = Calibration.from_json(parts.sections["svm"])
         return SvmModel(parts.vocabulary, parts.scaling, rule, calibration, parts.params, parts.details)
+
+    def stored_rows(self) -> StoredRows:
+        rows = super().stored_rows()
+        return replace(rows, shards=LocalPartitions([])) if self.rule.holds_vectors else rows
 
     def _predict(self, X: Matrix) -> Predictions:
         return predictions_from(self.rule.pairs, self.rule.decisions(self.scaling.apply(X)), self.calibration)

@@ -9,8 +9,8 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from kernmill.core.arrays import Array
+from kernmill.svm.pairs import Pairs, pairs_of
 from kernmill.svm.row_by_row import RowProblem
-from kernmill.svm.rule import Pairs, pairs_of
 
 _FOLDS = 5
 _LEAST_PROBABILITY = 1e-7

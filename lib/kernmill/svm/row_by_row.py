@@ -9,6 +9,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.partitions import LocalPartitions
+from kernmill.core.threads import parallel_map
 from kernmill.data.blocks import BLOCK_BYTES, Block
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import Matrix, matrix_bytes
@@ -20,8 +21,11 @@ from kernmill.svm.duals import Duals
 from kernmill.svm.exact import fit_exact
 from kernmill.svm.examples import Examples, content_keys
 from kernmill.svm.gram import ComputedGram, GivenGram, Gram
+from kernmill.svm.linear.fit import suits
+from kernmill.svm.linear.optimum import solve_rows
 from kernmill.svm.options import SvmParams
-from kernmill.svm.rule import Rule, pairs_of, signed_weights
+from kernmill.svm.pairs import pairs_of
+from kernmill.svm.rule import Rule, signed_weights
 
 _ONE_POOL_UP_TO = 1500  # rows: so few are solved in float64 before a pass would have begun
 _MOST_PASSES = 500
@@ -54,7 +58,8 @@ class RowProblem:
         rows = np.flatnonzero(self.bounds > 0)
         has_every_class = len(np.unique(self.classes[rows])) == self.class_count
         if self.kernel and len(rows) > _ONE_POOL_UP_TO and has_every_class and self.most_steps == math.inf:
-            own = self._in_passes(self.kernel, rows)
+            is_linear = suits(self.kernel, len(rows), self.class_count)
+            own = self._by_weight_vectors(rows) if is_linear else self._in_passes(self.kernel, rows)
         else:
             own = self._in_one_pool(rows)
         multipliers = np.zeros((len(self.classes), self.class_count - 1))
@@ -84,6 +89,20 @@ class RowProblem:
         embedded = Layout(self.kernel, X).embed(X, np.float64)
         self.kernel.fits_float32(float(embedded.squares.max()), 1.0)  # refuses what float64 cannot hold
         return ComputedGram(self.kernel, embedded)
+
+    def _by_weight_vectors(self, rows: Array) -> Solution:
+        pairs, classes = pairs_of(self.class_count), self.classes[rows]
+        multipliers = np.zeros((len(rows), self.class_count - 1))
+
+        def solve(pair: int) -> tuple[float, int, bool]:
+            members, columns = np.nonzero((pairs.number == pair)[classes])
+            y = pairs.sign[classes[members], columns]
+            optimum = solve_rows(self.X[rows[members]], y, self.bounds[rows[members]], self.tol, math.inf)
+            multipliers[members, columns] = optimum.multipliers
+            return optimum.plane.bias, optimum.steps, optimum.is_solved
+
+        bias, steps, solved = map(np.array, zip(*parallel_map(solve, range(len(pairs))), strict=True))
+        return Solution(multipliers, bias, steps, bool(solved.all()))
 
     def _in_passes(self, kernel: Kernel, rows: Array) -> Solution:
         names, C = tuple(range(self.class_count)), float(np.median(self.bounds[rows]))

@@ -1,14 +1,10 @@
-"""One-vs-one decision rules in LIBSVM's layout. Two classes are the case of one pair.
-
-A row of class c has one multiplier for each other class, in class order.
-In the pair (a, b) with a < b, y = +1 for b.
-"""
+"""One-vs-one decision rules, laid out as in `pairs`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -18,26 +14,10 @@ from kernmill.kernels.base import Kernel
 from kernmill.kernels.expansion import KernelExpansion
 from kernmill.learner.model import SCORES_PER_BATCH
 from kernmill.svm.examples import Examples
+from kernmill.svm.many_classes import ManyClasses
+from kernmill.svm.pairs import Pairs, pairs_of
 
-
-@dataclass(frozen=True)
-class Pairs:
-    lower: Array
-    upper: Array
-    number: Array  # classes × (classes − 1): the pair of each multiplier
-    sign: Array  # and its y
-
-    def __len__(self) -> int:
-        return len(self.lower)
-
-
-@cache
-def pairs_of(classes: int) -> Pairs:
-    lower, upper = np.triu_indices(classes, 1)
-    number, sign = np.empty((classes, classes - 1), np.int64), np.empty((classes, classes - 1))
-    number[lower, upper - 1] = number[upper, lower] = np.arange(len(lower))
-    sign[lower, upper - 1], sign[upper, lower] = -1, 1
-    return Pairs(lower, upper, number, sign)
+_MANY_CLASSES = 128
 
 
 def signed_weights(classes: Array, multipliers: Array) -> Csr:
@@ -56,6 +36,7 @@ class Rule:
     multipliers: Array
     bias: Array
     exact: bool = False  # score in float64
+    holds_vectors: bool = False  # its rows are the linear kernel's weight vectors, and no training rows
 
     @staticmethod
     def of(kernel: Kernel, rows: Examples, multipliers: Array, bias: Array) -> Rule:
@@ -87,7 +68,7 @@ class Rule:
 
     @property
     def batch_rows(self) -> int:
-        return max(64, 2 * SCORES_PER_BATCH // len(self.bias))
+        return max(32, 2 * SCORES_PER_BATCH // len(self.bias))
 
     @property
     def signed_weights(self) -> Csr:
@@ -97,20 +78,22 @@ class Rule:
     def _expansion(self) -> KernelExpansion:
         return KernelExpansion(self.kernel, self.support.X, self.signed_weights, exact=self.exact)
 
+    @cached_property
+    def _by_class(self) -> ManyClasses | None:
+        is_faster = self.support.class_count >= _MANY_CLASSES and len(self) and not self.holds_vectors
+        return ManyClasses(self.kernel, self.support, self.multipliers) if is_faster else None
+
     def decisions(self, X: Matrix) -> Array:
         """rows × pairs."""
-        return self._expansion(X) + self.bias
+        return (self._by_class.in_all_pairs(X, self.pairs) if self._by_class else self._expansion(X)) + self.bias
 
     def margins(self, rows: Examples) -> Array:
         """y·f of each row in each of its own pairs, laid out like the multipliers."""
+        if self._by_class:
+            return self._by_class.in_own_pairs(rows) + self.pairs.bias_terms(self.bias, rows.classes)
         parts = []
         for piece in rows.pieces(self.batch_rows):
             classes = piece.classes
             own = np.take_along_axis(self.decisions(piece.X), self.pairs.number[classes], axis=1)
             parts.append(own * self.pairs.sign[classes])
         return np.concatenate(parts)
-
-
-def votes(pairs: Pairs, decisions: Array) -> Array:
-    """rows × classes. As in LIBSVM, a decision of exactly 0 goes to the upper class."""
-    return ((decisions >= 0)[:, pairs.number] == (pairs.sign > 0)).sum(axis=2)

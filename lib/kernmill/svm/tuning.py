@@ -37,8 +37,8 @@ from kernmill.learner.validation import (
 from kernmill.metrics.estimates import Judge, Verdicts
 from kernmill.svm.examples import Examples
 from kernmill.svm.options import SvmParams
+from kernmill.svm.pairs import Pairs
 from kernmill.svm.pool import Pool
-from kernmill.svm.rule import Pairs
 from kernmill.svm.voting import choose_classes
 
 COSTS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)

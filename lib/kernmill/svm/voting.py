@@ -5,7 +5,7 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.data.predictions import Predictions
 from kernmill.svm.calibration import Calibration
-from kernmill.svm.rule import Pairs, votes
+from kernmill.svm.pairs import Pairs, tally, votes
 
 
 def choose_classes(pairs: Pairs, decisions: Array) -> Array:
@@ -18,9 +18,8 @@ def predictions_from(pairs: Pairs, decisions: Array, calibration: Calibration | 
         scores = decisions[:, 0]
         chosen, ranking = choose_classes(pairs, decisions), np.stack([-scores, scores], axis=1)
     else:
-        tally = votes(pairs, decisions)
-        confidence = (decisions[:, pairs.number] * pairs.sign).sum(axis=2)
-        chosen = tally.argmax(axis=1)
-        scores = ranking = tally + confidence / (3 * (np.abs(confidence) + 1))  # scikit-learn's "ovr" values
+        counts, confidence = tally(pairs, decisions)
+        chosen = counts.argmax(axis=1)
+        scores = ranking = counts + confidence / (3 * (np.abs(confidence) + 1))  # scikit-learn's "ovr" values
     calibrated = None if calibration is None else calibration.probabilities(pairs, decisions, chosen)
     return Predictions(chosen, scores, ranking, calibrated)

@@ -31,6 +31,8 @@ def documented(parameters: Sequence[Option]) -> Callable[[C], C]:
 
     def decorate(cls: C) -> C:
         cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", "Args:", *map(describe, parameters)])
+        for method in filter(inspect.isfunction, vars(cls).values()):
+            method.__module__ = cls.__module__  # the public one, under which the API reference looks for it
         return cls
 
     return decorate

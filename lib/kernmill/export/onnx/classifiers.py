@@ -19,7 +19,7 @@ from kernmill.kernels.rbf import Rbf
 from kernmill.logistic.model import LogisticModel
 from kernmill.svm.calibration import Calibration
 from kernmill.svm.model import SvmModel
-from kernmill.svm.rule import pairs_of
+from kernmill.svm.pairs import pairs_of
 
 
 def _kernel_sums(Z: Value, width: int, kernel: Kernel, centres: Matrix, weights: Matrix) -> Value:

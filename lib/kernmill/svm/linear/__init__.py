@@ -1,0 +1,1 @@
+"""The exact SVM with a linear kernel, solved on its weight vector."""
