@@ -9,6 +9,7 @@ import decisions
 import growth
 import jobs
 import large
+import shapes
 import speed
 import tables
 from common import DOCS, machine, publish
@@ -26,6 +27,13 @@ SECTIONS = {
     "svm": speed.svm,
     "sml": speed.sml,
     "alternatives": speed.alternatives,
+    "linear": shapes.linear,
+    "classes": shapes.classes,
+    "labels": shapes.labels,
+    "files": shapes.files,
+    "one-row": shapes.one_row,
+    "streaming": shapes.streaming,
+    "stopping": shapes.stopping,
     "reading": jobs.reading,
     "command": jobs.command,
     "mllib": jobs.mllib,

@@ -15,6 +15,7 @@ from sklearnex.svm import SVC as IntelexSVC
 from threadpoolctl import threadpool_limits
 
 from common import DOCS, best_time, load_split, table, timed
+from generated import zipf_rows
 from kernmill.data.synthetic import sphere
 from kernmill.sklearn import KernelSVC, SMLClassifier
 
@@ -72,12 +73,6 @@ def svm(data, scratch):
         plot.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "images/speed.png", dpi=90)
     return table(["Data", "Program", "Fit", "Ratio", "Predict", "Ratio", "Test labels"], rows)
-
-
-def zipf_rows(random, rows, terms=50_000, length=100):
-    chances = 1 / np.arange(1, terms + 1)
-    words = random.choice(terms, rows * length, p=chances / chances.sum())
-    return sparse.csr_matrix((np.ones(len(words)), (np.repeat(np.arange(rows), length), words)), (rows, terms))
 
 
 def sml(data, scratch, size=10_000):

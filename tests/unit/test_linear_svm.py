@@ -78,7 +78,7 @@ def test_its_objective_is_as_good_as_liblinears(data):
         w = np.array(values) - bias
         return w @ w / 2 + (1 - (2 * y - 1) * (X @ w + bias)).clip(min=0).sum()
 
-    model = ours.KernelSVC(kernel="linear", C=1, tol=1e-5).fit(X, y)
+    model = ours.KernelSVC(kernel="linear", C=1).fit(X, y)
     assert objective(model) <= objective(LinearSVC(loss="hinge", random_state=0).fit(X, y))
 
 

@@ -27,6 +27,8 @@ _NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 def as_number(name: Name) -> int | float | None:
     """The number that a label stands for, as an int where it is whole."""
     if isinstance(name, bytes):
+        if len(name) < 19 and name.isdigit():
+            return int(name)
         if not _NUMBER.fullmatch(name):
             return None
         exact = Decimal(name.decode())
@@ -163,7 +165,7 @@ class Vocabulary:
         return isinstance(self._example, str)
 
     @cached_property
-    def _places(self) -> dict[Label | float, int]:
+    def _places(self) -> dict[Name, int]:
         return {label: place for place, label in enumerate(self.labels)}
 
     @cached_property
@@ -196,7 +198,10 @@ class Vocabulary:
 
     def places(self, names: Iterable[Name]) -> Array:
         """Each name's position among the labels, or −1."""
-        return np.array([self._places.get(self.read(name), -1) for name in names], np.int32)
+        places = self._places
+        as_they_are = places if self.positive is None else {}  # most are spelled so, which spares reading them
+        found = [as_they_are[name] if name in as_they_are else places.get(self.read(name), -1) for name in names]
+        return np.array(found, np.int32)
 
     def place_of_stated(self, label: Name) -> int:
         """For a label in an option. Against the rest, it is the positive label's own name, 1 or −1."""

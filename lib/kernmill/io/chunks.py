@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from kernmill.data.blocks import Block
+from kernmill.io.small_files import Members
 
 PLACES_SHOWN = 5
 
@@ -67,6 +68,7 @@ class Chunk:
     header: Header | None = None
     array_lengths: dict[int, int] = field(default_factory=dict)  # of dense feature arrays, with the first line of each
     unit: str = ":"  # between the file and the line in a message
+    members: Members | None = None  # if it is several files, of which `file` is the first
 
     @staticmethod
     def unreadable(file: str, order: tuple[int, ...], message: str, line: int | None = None) -> Chunk:

@@ -9,6 +9,7 @@ from kernmill.core.errors import InputError
 from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.io.local_storage import LocalStorage
+from kernmill.io.small_files import in_runs
 from kernmill.io.storage import Entry, Location, is_object_uri, is_remote, local_path
 from kernmill.io.tables.table import Table
 from kernmill.io.text import Split, TableText, TextSource, splits_of
@@ -44,11 +45,19 @@ class Engine:
         cores = self.tasks.cores
         return cores * (1 + sum(file.size or 0 for file in files) // (cores * PARTITION_BYTES))
 
-    def text_pieces(self, source: Location, files: list[Entry], tasks: int) -> tuple[Partitions[TextSource], bool]:
-        """Splits or pieces of the files, and whether they are already in order and spread over the tasks."""
+    def text_pieces(
+        self, source: Location, files: list[Entry], tasks: int
+    ) -> tuple[Partitions[list[TextSource]], bool]:
+        """Runs of splits or pieces of the files, and whether they are already in order and spread over the tasks."""
         split_bytes = _split_bytes(files, tasks)
         splits = [split for file in files for split in splits_of(source.storage, file.path, file.size, split_bytes)]
-        return self.tasks.spread(splits, tasks), _are_well_spread(splits, tasks)
+        return self._in_runs(splits, files, tasks), _are_well_spread(splits, tasks)
+
+    def _in_runs(self, splits: list[Split], files: list[Entry], tasks: int) -> Partitions[list[TextSource]]:
+        cut = {split.path for split in splits if split.start}
+        size_of = {file.path: file.size for file in files if file.path not in cut}
+        sources: list[TextSource] = list(splits)
+        return self.tasks.spread(in_runs(sources, [size_of.get(split.path) for split in splits], tasks), tasks)
 
     def table_text(self, source: Location, files: list[Entry], tasks: int, wide_encoding: str | None) -> TableText:
         """`text_pieces` for CSV and ARFF, where cutting a file costs a pass and is not worth it for a small one."""
@@ -61,7 +70,7 @@ class Engine:
                 splits += splits_of(source.storage, file.path, file.size, split_bytes)
         well_spread = len(splits) >= tasks and _are_well_spread(splits, tasks)
         is_cut = len(splits) > len(files)
-        return TableText(self.tasks.spread(splits, tasks), is_cut, respread=None if well_spread else tasks)
+        return TableText(self._in_runs(splits, files, tasks), is_cut, respread=None if well_spread else tasks)
 
     def parquet_table(self, source: Location, files: list[Entry], tasks: int, declared: pa.Schema | None) -> Table:
         """`declared` has a Delta table's columns, some of which its older files may lack."""

@@ -113,8 +113,8 @@ def read_files(engine: Engine, listing: Listing, options: ReadOptions, expected:
     if files:
         _check_libsvm_options(source, options, expected)
     tasks = options.partitions or engine.task_count(files)
-    readers, well_spread = engine.text_pieces(source, files, tasks)
-    chunks = _parsed(readers, options, expected)
+    runs, well_spread = engine.text_pieces(source, files, tasks)
+    chunks = _parsed(runs, options, expected)
     return assemble(chunks, source.path, options, expected, respread=None if well_spread else tasks)
 
 
@@ -133,19 +133,19 @@ def _check_libsvm_options(source: Location, options: ReadOptions, expected: Expe
         )
 
 
-def _parsed(readers: Partitions[TextSource], options: ReadOptions, expected: Expectation) -> Partitions[Chunk]:
+def _parsed(runs: Partitions[list[TextSource]], options: ReadOptions, expected: Expectation) -> Partitions[Chunk]:
     base = expected.index_base(options)
     parser = LibsvmParser(bool(options.label_weights), base, expected.model_width, options.read == "sampled")
     refusing = (Seen.BAD_ROW,) if expected.needs_labels is False else (Seen.BAD_ROW, Seen.BAD_LABEL)
     refused: list[tuple[str, tuple[int, ...]]] = []  # whatever follows a sure refusal need not be read
 
-    def parse(reader: TextSource) -> Iterator[Chunk]:
-        if any(place < reader.place for place in refused):
+    def parse(run: list[TextSource]) -> Iterator[Chunk]:
+        if any(place < run[0].place for place in refused):
             return
-        for chunk in map(parser.parse, reader.pieces()):
+        for chunk in parser.parse_run(run):
             yield chunk
             if chunk.count(Seen.FATAL) or sum(map(chunk.count, refusing)) > options.max_bad_rows:
                 refused.append((chunk.file, chunk.order))
                 return
 
-    return readers.flat_map(parse)
+    return runs.flat_map(parse)

@@ -9,7 +9,7 @@ from kernmill.io.chunks import Chunk, Seen
 
 
 class Survey:
-    """The chunks' outlines in order: about 200 bytes on the driver for each 4 MB of input."""
+    """The chunks' outlines in order: about 200 bytes on the driver for each 4 MB of input, and the files' names."""
 
     def __init__(self, outlines: list[Chunk]) -> None:
         self.chunks = sorted(outlines, key=lambda chunk: (chunk.file, chunk.order))
@@ -39,6 +39,9 @@ class Survey:
     def place(self, chunk: Chunk, line: int | None) -> str:
         if line is None:
             return chunk.file
+        if chunk.members:
+            file, number = chunk.members.place(line)
+            return f"{file}{chunk.unit}{number}"
         _, first_line = self.firsts[chunk.file, chunk.order]
         return f"{chunk.file}{chunk.unit}{first_line + line}"
 

@@ -16,6 +16,7 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.io.libsvm.scanner import MAX_LINE_BYTES
 from kernmill.io.local_storage import LocalStorage
+from kernmill.io.small_files import Members
 from kernmill.io.storage import Storage
 
 
@@ -83,6 +84,7 @@ class Piece:
     text: bytes = b"\n"
     offset: int | None = None
     failure: str | None = None
+    members: Members | None = None  # if it is several files
 
     @property
     def place(self) -> tuple[str, tuple[int, int]]:
@@ -127,9 +129,13 @@ TextSource: TypeAlias = Split | Piece  # text that a task is yet to read, or alr
 class TableText:
     """The text of CSV or ARFF files, on its way to the tasks."""
 
-    sources: Partitions[TextSource]
+    runs: Partitions[list[TextSource]]
     is_cut: bool  # some file may come in several sources
     respread: int | None  # a number of tasks, if the rows need a shuffle
+
+    @property
+    def sources(self) -> Partitions[TextSource]:
+        return self.runs.flat_map(iter)
 
 
 def terminated(text: bytes) -> bytes:

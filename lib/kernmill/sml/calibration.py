@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from scipy.special import expit
 
@@ -10,6 +12,7 @@ from kernmill.data.blocks import Block
 from kernmill.sml.rule import SmlRule
 
 _ROWS, _SCORES = 4000, 2_000_000
+_LABELS_OF_A_ROW, _LIKELIEST = 1000, 50  # that the fit holds
 _RIDGE_ANCHOR = np.array([8.0, 0.0, 0.0, -4.0])  # r above ½ means yes
 _PLAIN_ANCHOR = np.array([0.0, 1.0, 0.0, 0.0])  # the share is the probability
 
@@ -20,11 +23,28 @@ def calibration_rows(rule: SmlRule) -> int:
 
 def fit_calibration(evidence: list[list[Array]], rule: SmlRule, queries: Block) -> Array:
     """`evidence` is the rule's, for each batch of the queries."""
-    features = np.concatenate([np.stack(np.broadcast_arrays(*batch, 1.0), axis=-1) for batch in evidence])
-    truth = rule.vocabulary.indicator(queries.labels)[0].toarray()
-    weights = np.repeat(queries.row_weights / queries.row_weights.mean(), len(rule.vocabulary))
-    anchor = _PLAIN_ANCHOR if rule.ridge is None else _RIDGE_ANCHOR
-    return _logistic(features.reshape(-1, 4), truth.ravel(), weights, anchor)
+    truth, weights = rule.vocabulary.indicator(queries.labels)[0], queries.row_weights / queries.row_weights.mean()
+    stride, first, parts = math.ceil(truth.shape[1] / _LABELS_OF_A_ROW), 0, []
+    for batch in evidence:
+        rows = slice(first, first + len(batch[1]))
+        parts.append(_thinned(batch, truth[rows].toarray(), weights[rows], stride, first))
+        first = rows.stop
+    features, answers, counts = map(np.concatenate, zip(*parts, strict=True))
+    return _logistic(features, answers, counts, _PLAIN_ANCHOR if rule.ridge is None else _RIDGE_ANCHOR)
+
+
+def _thinned(
+    evidence: list[Array], truth: Array, weights: Array, stride: int, first: int
+) -> tuple[Array, Array, Array]:
+    """The features, answers and weights of each row's true and likeliest labels, and of one in `stride` others."""
+    is_sure = truth > 0
+    for scores in evidence[:2] if stride > 1 else ():
+        if scores.shape == truth.shape:
+            is_sure |= scores > np.partition(scores, -_LIKELIEST, axis=1)[:, -_LIKELIEST, None]
+    turns = np.arange(first, first + len(truth))[:, None] + np.arange(truth.shape[1])
+    kept = np.nonzero(is_sure | (turns % stride == 0))
+    features = np.stack([np.broadcast_to(own, truth.shape)[kept] for own in (*evidence, np.ones(1))], axis=1)
+    return features, truth[kept], weights[kept[0]] * np.where(is_sure[kept], 1, stride)
 
 
 def _logistic(features: Array, truth: Array, weights: Array, anchor: Array) -> Array:

@@ -25,7 +25,7 @@ from kernmill.sml.model import SmlModel
 from kernmill.sml.model_block import ModelBlock
 from kernmill.sml.options import SmlParams
 from kernmill.sml.probing import Probe
-from kernmill.sml.rule import Ridge, SmlRule
+from kernmill.sml.rule import MANY_LABELS, Ridge, SmlRule
 from kernmill.sml.sketch import centroid_sketch, uniform_sketch
 from kernmill.sml.tuning import choose_gamma, gamma_trial, learn_calibration, learn_threshold
 
@@ -83,7 +83,8 @@ def _first_rule(data: Partitions[Block], summary: Summary, params: SmlParams, ta
 
 
 def _tuning_sample(rows: Partitions[Block], count: int, summary: Summary, seed: int) -> Block:
-    size = int(np.clip(_TUNING_BYTES * summary.rows / summary.nbytes, 500, _TUNING_ROWS))
+    most = _TUNING_ROWS if len(summary.counts) <= MANY_LABELS else _TUNING_ROWS // 2  # as its blocks are halved
+    size = int(np.clip(_TUNING_BYTES * summary.rows / summary.nbytes, 500, most))
     return sample_rows(rows, count, size, seed, "tuning")
 
 

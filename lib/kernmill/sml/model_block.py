@@ -12,10 +12,14 @@ from kernmill.learner.model import Json, Shard
 
 @dataclass(frozen=True)
 class ModelBlock:
-    """Scaled, normalised rows. What it holds besides is true of the whole block only, so a part is a plain Block."""
+    """Scaled, normalised rows. What it holds besides is true of the whole block only, so a part is a plain Block.
+
+    `coefficients` are sml-ridge's learned weights α, as rows × the block's labels. Where the labels outnumber the rows,
+    they are the smaller rows × rows matrix M with α = M·Y.
+    """
 
     block: Block
-    coefficients: Array | None = None  # sml-ridge's learned weights: rows × the block's labels
+    coefficients: Array | None = None
     entry: Json | None = None  # the file that it was loaded from, which an update need not write again
 
     @staticmethod
@@ -32,6 +36,11 @@ class ModelBlock:
 
     def __len__(self) -> int:
         return len(self.block)
+
+    def by_label(self, values: Array) -> Array:
+        """From one column for each of the coefficients' to one for each of the block's labels."""
+        labels = self.block.labels
+        return values if values.shape[1] == len(labels.names) else values @ labels.matrix().astype(values.dtype)
 
     @property
     def first_row(self) -> int:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.errors import InputError
@@ -20,40 +20,57 @@ from kernmill.core.partitions import Partitions
 from kernmill.core.shuffle import Addressed, to_targets
 from kernmill.core.threads import stop_if_abandoned, threaded_blas
 from kernmill.data.blocks import Block
-from kernmill.data.matrix import normalised
+from kernmill.data.labels import Labels
+from kernmill.data.matrix import normalised, select_columns, to_csr
 from kernmill.data.scaling import ColumnStats, Scaling
 from kernmill.data.summary import Summary
 from kernmill.kernels.cpu.layout import Layout
 from kernmill.kernels.cpu.tiles import gram
-from kernmill.kernels.expansion import Sums
+from kernmill.kernels.expansion import KernelExpansion, Sums
 from kernmill.kernels.rbf import Rbf
 from kernmill.metrics.ranking import average_precision
 from kernmill.sml.calibration import calibration_rows, fit_calibration
 from kernmill.sml.model import queries_per_batch, summed
 from kernmill.sml.model_block import ModelBlock
-from kernmill.sml.rule import Ridge, SmlRule
+from kernmill.sml.rule import MANY_LABELS, Ridge, SmlRule
 from kernmill.sml.tuning import query_count
 
 BLOCK_ROWS = 4000
 START_PENALTY = 0.3
 _SMALLEST_PENALTY = 1e-3  # stays clear of float32 rounding in K
 _FLOAT32_GAMMA_UP_TO = 32  # that rounding grows with gamma
+_TUNED_LABELS = 1000
+_BAND = 256
 
 
 @dataclass(frozen=True)
 class _Solution:
-    """Rows × the block's labels. Leaving a row out changes its own fitted value by `left_out`."""
+    """With G = (K + λI)⁻¹, a row's residual is λ·α when it is fitted, and α / G_ii when it is left out."""
 
-    truth: Array
-    alpha: Array
-    residual: Array
-    left_out: Array
+    part: ModelBlock  # with α itself, not yet weighted
+    diagonal: Array  # of G
+    penalties: Array
+
+    def _alpha(self, rows: Array | slice) -> Array:
+        assert self.part.coefficients is not None
+        return self.part.by_label(self.part.coefficients[rows])
+
+    def residuals(self) -> Array:
+        """Of each row when it is left out."""
+        return self._alpha(slice(None)) / self.diagonal[:, None]
+
+    def left_out(self, rows: Array) -> Array:
+        """How leaving each of these rows out changes its own fitted values."""
+        return self._alpha(rows) * (self.penalties[rows] - 1 / self.diagonal[rows])[:, None]
+
+    def weighted(self) -> ModelBlock:
+        assert self.part.coefficients is not None
+        return ModelBlock(self.part.block, _weighted(self.part.block, self.part.coefficients))
 
 
 def _solve(block: Block, gamma: float, penalty: float) -> _Solution:
     stop_if_abandoned()
-    kernel, labels, weights = Rbf(gamma, unit_rows=True), block.labels, block.row_weights
-    truth = labels.matrix().toarray()
+    kernel, weights = Rbf(gamma, unit_rows=True), block.row_weights
     penalties = max(penalty, _SMALLEST_PENALTY) / weights
     with threaded_blas():
         precision = np.float32 if gamma <= _FLOAT32_GAMMA_UP_TO else np.float64
@@ -62,25 +79,43 @@ def _solve(block: Block, gamma: float, penalty: float) -> _Solution:
         factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         if failed:
             raise InputError("a ridge block cannot be solved, because some row weights are huge. Scale them to near 1.")
-        inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-        alpha = inverse.T @ (inverse @ (truth - np.average(truth, axis=0, weights=weights)))
-    # With G = (K + λI)⁻¹, a row's residual is λ·α when fitted and α / G_ii when left out.
-    residual = alpha / np.einsum("ij,ij->j", inverse, inverse)[:, None]
-    return _Solution(truth, alpha, residual, alpha * penalties[:, None] - residual)
+        stop_if_abandoned()
+        root = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]  # G = rootᵀ·root
+        diagonal = np.einsum("ij,ij->j", root, root)
+        stop_if_abandoned()
+        return _Solution(ModelBlock(block, _coefficients(block, root)), diagonal, penalties)
+
+
+def _coefficients(block: Block, root: Array) -> Array:
+    """α = G·(Y − prior). With many labels Y stays sparse: α = M·Y, where M = G·(I − 1·wᵀ / Σw)."""
+    labels, weights = block.labels, block.row_weights
+    if len(labels.names) <= len(block) / 8:
+        truth = labels.matrix().toarray()
+        return np.asarray(root.T @ (root @ (truth - np.average(truth, axis=0, weights=weights))))
+    upper = lapack.dlauum(root, lower=True, overwrite_c=True)[0].T
+    for first in range(0, len(block), _BAND):  # in place, and a band at a time
+        band = slice(first, first + _BAND)
+        upper[band, : band.stop] += np.tril(upper[: band.stop, band].T, first - 1)
+    M = blas.dger(-1 / weights.sum(), weights, upper.sum(axis=1), a=upper.T, overwrite_a=True).T
+    return np.asarray(M if len(labels.names) > len(block) else M @ labels.matrix())
 
 
 def _weighted(block: Block, per_row: Array) -> Array:
-    return (per_row * block.row_weights.sum()).astype(np.float32)
+    return np.multiply(per_row, block.row_weights.sum(), out=np.empty(per_row.shape, np.float32), casting="same_kind")
 
 
 def solved(block: Block, ridge: Ridge, model_rows: int) -> ModelBlock:
-    solution = _solve(block, ridge.gamma, ridge.penalty * len(block) / model_rows)
-    return ModelBlock(block, _weighted(block, solution.alpha))
+    return _solve(block, ridge.gamma, ridge.penalty * len(block) / model_rows).weighted()
+
+
+def block_rows(labels: int) -> int:
+    """A row keeps a weight for each of its block's labels or rows, so many labels get smaller blocks."""
+    return BLOCK_ROWS if labels <= MANY_LABELS else BLOCK_ROWS // 2
 
 
 def in_random_blocks(rows: Partitions[Block], summary: Summary, seed: int) -> Partitions[Block]:
     """The rows dealt into equal blocks. They keep their numbers, by which a window knows the oldest."""
-    count, positions = math.ceil(summary.rows / BLOCK_ROWS), summary.first_positions()
+    count, positions = math.ceil(summary.rows / block_rows(len(summary.counts))), summary.first_positions()
     sources = summary.block_numbers()
 
     def address(block: Block) -> Addressed[Block]:
@@ -96,15 +131,26 @@ def _start_gamma(sample: Block) -> float:
     return float(f"{2 / ColumnStats.of(sample).mean_squared_distance:.3g}")
 
 
+def _with_commonest_labels(sample: Block) -> Block:
+    """Tuning holds rows × labels, and learns little from the rarest."""
+    labels = sample.labels
+    if len(labels.names) <= _TUNED_LABELS:
+        return sample
+    counts = np.bincount(labels.codes, minlength=len(labels.names))
+    kept = np.sort(np.lexsort((np.array(labels.names), -counts))[:_TUNED_LABELS])
+    matrix = to_csr(select_columns(labels.matrix(), kept))
+    return replace(sample, labels=Labels.ragged([labels.names[code] for code in kept], matrix.indices, matrix.indptr))
+
+
 def choose_scaling(engine: Partitions[Block], sample: Block) -> str:
     """By leave-one-out average precision at the starting gamma and penalty."""
-    stats = ColumnStats.of(sample)
+    stats, sample = ColumnStats.of(sample), _with_commonest_labels(sample)
     names = [name for name in stats.sensible_scalings() if name != "maxabs"]
 
     def precision(name: str) -> float:
         rows = sample.with_features(normalised(Scaling.of(name, stats, centred=True).apply(sample.X), "l2"))
-        solution = _solve(rows, _start_gamma(rows), START_PENALTY)
-        return round(average_precision(solution.truth - solution.residual, rows.labels.matrix()), 5)
+        residuals, truth = _solve(rows, _start_gamma(rows), START_PENALTY).residuals(), rows.labels.matrix()
+        return round(average_precision(truth.toarray() - residuals, truth), 5)
 
     if len(names) == 1:
         return names[0]
@@ -114,10 +160,10 @@ def choose_scaling(engine: Partitions[Block], sample: Block) -> str:
 
 def choose_ridge(engine: Partitions[Block], sample: Block) -> tuple[float, float]:
     """Gamma and penalty, by climbing on the leave-one-out squared error in steps of 2 and 3."""
-    gamma = _start_gamma(sample)
+    gamma, sample = _start_gamma(sample), _with_commonest_labels(sample)
 
     def error(step: tuple[int, int]) -> float:
-        residual = _solve(sample, gamma * 2.0 ** step[0], START_PENALTY * 3.0 ** step[1]).residual
+        residual = _solve(sample, gamma * 2.0 ** step[0], START_PENALTY * 3.0 ** step[1]).residuals()
         return float(f"{sample.row_weights @ (residual**2).sum(axis=1):.5g}")
 
     def untried_around(gamma_step: int, penalty_step: int) -> list[tuple[int, int]]:
@@ -156,8 +202,8 @@ def fit_blocks(
         solution = _solve(block, ridge.gamma, ridge.penalty * len(block) / rows)
         sampled = uniform(block.rows, seed, "calibration") < wanted / rows
         corrections = np.zeros((sampled.sum(), len(vocabulary)), np.float32)
-        corrections[:, vocabulary.places(block.labels.names)] = _weighted(block, solution.left_out[sampled])
-        return ModelBlock(block, _weighted(block, solution.alpha)), _Probes(block.take(sampled), corrections)
+        corrections[:, vocabulary.places(block.labels.names)] = _weighted(block, solution.left_out(sampled))
+        return solution.weighted(), _Probes(block.take(sampled), corrections)
 
     results = blocks.map(solve).cache("Solving ridge blocks")
     parts = results.map(itemgetter(0))
@@ -172,6 +218,7 @@ def _calibrate(parts: Partitions[ModelBlock], rule: SmlRule, probes: _Probes) ->
 
         def sums_of(part: ModelBlock, batch: Block = batch) -> list[Sums]:
             similarity, learned = rule.expansions([part])
+            assert isinstance(similarity, KernelExpansion)
             return [similarity.sums(batch.X, positions_in(part.block.rows, batch.rows)), learned.sums(batch.X)]
 
         similarities, learned = summed(parts, sums_of, None if evidence else "Calibrating")

@@ -19,7 +19,10 @@ from kernmill.kernels.custom import CustomKernel
 from kernmill.kernels.expansion import KernelExpansion, Sums
 from kernmill.learner.model import Json
 from kernmill.sml import label_sets
+from kernmill.sml.learned_sums import BlockSums, learned_sums
 from kernmill.sml.model_block import ModelBlock
+
+MANY_LABELS = 4000
 
 
 @dataclass(frozen=True)
@@ -65,20 +68,19 @@ class SmlRule:
         both = sparse.hstack([labels, sizes], format="csr")
         return csr(np.repeat(block.row_weights, np.diff(both.indptr)), both.indices, both.indptr, both.shape[1])
 
-    def expansions(self, parts: list[ModelBlock]) -> list[KernelExpansion]:
-        """The sums of similarities, and for sml-ridge the learned sums too."""
+    def similarity(self, parts: list[ModelBlock]) -> KernelExpansion:
         centres = stack([part.block.X for part in parts])
         indicators = stack([self.indicators(part.block) for part in parts])
-        similarity = KernelExpansion(self.kernel, centres, indicators, ranked=True)
+        return KernelExpansion(self.kernel, centres, indicators, ranked=True)
+
+    def expansions(self, parts: list[ModelBlock]) -> list[KernelExpansion | BlockSums]:
+        """The sums of similarities, and for sml-ridge the learned sums too."""
+        similarity = self.similarity(parts)
         if self.ridge is None:
             return [similarity]
-        weights, first = np.zeros((centres.shape[0], len(self.vocabulary)), np.float32), 0
-        for part in parts:
-            assert part.coefficients is not None
-            labels = self.vocabulary.places(part.block.labels.names)
-            weights[first : first + len(part), labels] = part.coefficients / self.total_weight
-            first += len(part)
-        return [similarity, KernelExpansion(self.kernel_at(self.ridge.gamma), centres, weights)]
+        kernel = self.kernel_at(self.ridge.gamma)
+        assert isinstance(kernel, Kernel)
+        return [similarity, learned_sums(kernel, similarity.centres, parts, self.vocabulary, self.total_weight)]
 
     def kernel_at(self, gamma: float) -> Kernel | CustomKernel:
         return replace(self.kernel, gamma=gamma) if isinstance(self.kernel, Kernel) else self.kernel

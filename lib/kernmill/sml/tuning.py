@@ -26,7 +26,7 @@ from kernmill.sml.calibration import calibration_rows, fit_calibration
 from kernmill.sml.label_sets import fit_threshold
 from kernmill.sml.model import queries_per_batch, summed
 from kernmill.sml.options import SmlParams
-from kernmill.sml.rule import SmlRule
+from kernmill.sml.rule import MANY_LABELS, SmlRule
 
 _GAMMA_QUERIES = 2000
 _THRESHOLD_QUERIES = 5000
@@ -99,6 +99,15 @@ def choose_gamma(trial: GammaTrial, rule: SmlRule, params: SmlParams) -> float:
 
 
 def _merits(trial: GammaTrial, rule: SmlRule, gammas: Sequence[float], params: SmlParams) -> dict[float, float]:
+    """With many labels few sums fit a pass, and one gamma for many queries costs less than the reverse."""
+    step = len(gammas) if len(rule.vocabulary) <= MANY_LABELS else 1
+    merits: dict[float, float] = {}
+    for first in range(0, len(gammas), step):
+        merits |= _measured(trial, rule, gammas[first : first + step], params)
+    return merits
+
+
+def _measured(trial: GammaTrial, rule: SmlRule, gammas: Sequence[float], params: SmlParams) -> dict[float, float]:
     metric, target = params.optimize, check_aims(params, rule.vocabulary, rule.multilabel)
     precisions, evaluations = np.zeros(len(gammas)), [list[Evaluation]() for _ in gammas]
     for batch, sums in _left_out(trial.rows, rule, trial.queries, gammas, "Choosing gamma"):

@@ -63,7 +63,9 @@ def update_sml(model: SmlModel, data: Partitions[Block], window: int | None, dec
     added = new.map(len).total(int.__add__)
 
     newest = max(outlines, default=None)
-    if newest and newest.row_count + added <= ridge.BLOCK_ROWS:  # top up, or a stream would leave countless crumbs
+    if newest and newest.row_count + added <= ridge.block_rows(
+        len(rule.vocabulary)
+    ):  # top up, or a stream would leave countless crumbs
         first_row = newest.first_row
         both = old.filter(lambda part: part.first_row == first_row).map(lambda part: part.block).followed_by(new)
         new = both.map(lambda block: (0, block)).group(1).map(lambda group: Block.concatenate(group[1]))

@@ -95,7 +95,9 @@ class SparkEngine(SessionEngine):
         by_size = min(sum(file.size or 0 for file in files) // _DYNAMIC_PARTITION_BYTES, _MOST_DYNAMIC_PARTITIONS)
         return max(super().task_count(files), by_size * is_dynamic)
 
-    def text_pieces(self, source: Location, files: list[Entry], tasks: int) -> tuple[Partitions[TextSource], bool]:
+    def text_pieces(
+        self, source: Location, files: list[Entry], tasks: int
+    ) -> tuple[Partitions[list[TextSource]], bool]:
         if not isinstance(source.storage, HadoopStorage):
             return super().text_pieces(source, files, tasks)
         return self._pieces(source.storage, files), False
@@ -109,7 +111,7 @@ class SparkEngine(SessionEngine):
 
     def _pieces(
         self, storage: HadoopStorage, files: list[Entry], wide_encoding: str | None = None
-    ) -> Partitions[TextSource]:
+    ) -> Partitions[list[TextSource]]:
         by_line, whole = list[str](), list[str]()
         for path in spark_readable(files):
             hadoop_finds_lines = not (wide_encoding or path.endswith(".xz"))
@@ -120,7 +122,7 @@ class SparkEngine(SessionEngine):
         if whole:
             contents = storage.read_each(whole, self.tasks)
             pieces = pieces.followed_by(contents.flat_map(partial(_pieces_of_content, wide_encoding)))
-        return pieces
+        return pieces.map(lambda piece: [piece])
 
     def _lines(self, paths: list[str]) -> DataFrame:
         line = F.concat(F.col("value").cast("binary"), F.lit(b"\n"))

@@ -11,6 +11,7 @@ from kernmill.export.onnx.answers import Answers
 from kernmill.export.onnx.geometry import FAR, Centres, cell_distances, normalised, scaled
 from kernmill.export.onnx.graph import Value
 from kernmill.kernels.base import Kernel
+from kernmill.sml.learned_sums import all_weights
 from kernmill.sml.model import SmlModel
 from kernmill.sml.probing import Probe
 from kernmill.sml.rule import SmlRule
@@ -20,7 +21,8 @@ def of_sml(model: SmlModel, X: Value, width: int) -> Answers:
     rule, graph, labels = model.rule, X.graph, len(model.vocabulary)
     assert isinstance(rule.kernel, Kernel)  # a model folder holds no function
     graph.check_room(model.nbytes // 8)
-    similarity, *learned = rule.expansions(sorted(model.rows.stream(), key=lambda part: part.first_row))
+    parts = sorted(model.rows.stream(), key=lambda part: part.first_row)
+    similarity = rule.similarity(parts)
     Z = normalised(scaled(X, rule.scaling, width), rule.norm)
     centres = Centres.of(graph, rule.kernel, similarity.centres, width)
 
@@ -34,7 +36,9 @@ def of_sml(model: SmlModel, X: Value, width: int) -> Answers:
         shift = exponents.max().at_least(-FAR / 2)
         values, size = (exponents - shift).then("Exp"), shift.then("Exp")
         if rule.ridge is not None:
-            sums = (-float(rule.ridge.gamma) * distances).then("Exp") @ graph.dense(learned[0].weights)
+            graph.check_room(sum(map(len, parts)) * labels)
+            weights = all_weights(parts, rule.vocabulary, rule.total_weight)
+            sums = (-float(rule.ridge.gamma) * distances).then("Exp") @ graph.dense(weights)
             fitted = sums + rule.label_weights / rule.total_weight
     else:
         values = centres.kernel_values(Z)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import cast
 
 import numpy as np
@@ -22,7 +24,8 @@ from kernmill.io.libsvm import scanner
 from kernmill.io.libsvm.diagnosis import explain
 from kernmill.io.libsvm.scanner import FAULT, FLAGS, LABELS_END, LINE, START, VALUES_END, VERDICT
 from kernmill.io.messages import START_BYTES, TABLE_HINT, other_format, quoted
-from kernmill.io.text import Piece, terminated
+from kernmill.io.small_files import Members, joined
+from kernmill.io.text import Piece, TextSource, terminated
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*(\d{1,18})[ \t]+(\d{1,10})[ \t]+(\d{1,10})[ \t]*(?=[\r\n])")
 _ZERO = np.zeros(1, np.int32)
@@ -130,6 +133,20 @@ def _split_header(text: bytes) -> tuple[Header | None, bytes]:
     return Header(rows, features, labels), b" " * match.end() + text[match.end() :]
 
 
+def _plain_or_none(piece: Piece) -> bool | None:
+    """None for a file whose start means something only at the start of a piece."""
+    text = piece.text
+    is_special = piece.failure or text.startswith(codecs.BOM_UTF8) or _HEADER.match(text)
+    return None if is_special or other_format(text[:START_BYTES], "libsvm") else True
+
+
+def _one_piece(pieces: list[Piece]) -> Piece:
+    texts = [piece.text for piece in pieces]
+    line_counts = [text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n") for text in texts]
+    members = Members.of((piece.file for piece in pieces), line_counts)
+    return Piece(pieces[0].file, (0, 0), b"".join(texts), members=members)
+
+
 def _zero_index(line: bytes) -> str:
     hint = " If lines start with label:weight, use --label-weights." if line.startswith(b"0:") else ""
     return (
@@ -146,6 +163,13 @@ class LibsvmParser:
     index_base: int | None = None
     model_width: int | None = None
     labels_only: bool = False
+
+    def parse_run(self, run: list[TextSource]) -> Iterator[Chunk]:
+        """Sampled reading goes back to each file, so it joins none."""
+        files = (source.pieces() for source in run)
+        if len(run) == 1 or self.labels_only:
+            return map(self.parse, chain.from_iterable(files))
+        return map(self.parse, joined(files, _plain_or_none, lambda piece: len(piece.text), _one_piece))
 
     def parse(self, piece: Piece) -> Chunk:
         starts_file = piece.order == (0, 0)
@@ -185,6 +209,7 @@ class LibsvmParser:
             block=block,
             seen={kind: sighting for kind, sighting in seen.items() if sighting.count},
             header=header,
+            members=piece.members,
         )
 
     def _assumed_base(self, has_zero: bool, header: Header | None) -> int:

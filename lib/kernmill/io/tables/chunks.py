@@ -36,7 +36,7 @@ class TableConverter:
         if not len(rows.batch):
             return Chunk(file, order, rows.line_count, unit=unit)
         try:
-            return replace(self._chunk(file, order, rows), unit=unit)
+            return replace(self._chunk(file, order, rows), unit=unit, members=rows.members)
         except InputError as error:
             return Chunk.unreadable(file, order, str(error))
 

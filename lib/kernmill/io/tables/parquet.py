@@ -16,7 +16,9 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.io.local_storage import LocalStorage
 from kernmill.io.messages import START_BYTES, other_format
+from kernmill.io.small_files import in_runs
 from kernmill.io.storage import Entry, Storage
+from kernmill.io.tables.joining import joined_rows
 from kernmill.io.tables.table import Rows, Table, Unreadable, Wanted, as_spelled, check_column_count
 from kernmill.io.tables.typed_rows import typed_rows
 from kernmill.io.text import AFTER_ALL_PIECES, why_unreadable
@@ -122,13 +124,15 @@ class _Share:
 def parquet_table(
     engine: Partitions[Any], storage: Storage, files: list[Entry], tasks: int, declared: pa.Schema | None
 ) -> Table:
-    shares = []
+    shares, sizes = [], []
     for file in files:
         count = 1 + (file.size or 0) // _SHARE_BYTES
         shares += [_Share(storage, file.path, number, count) for number in range(count)]
+        sizes += [file.size] * count
+    runs = in_runs(shares, sizes, tasks)
 
     def rows(wanted: Wanted) -> Partitions[Rows | Unreadable]:
-        return engine.spread(shares, tasks).flat_map(lambda share: share.rows(wanted, declared))
+        return engine.spread(runs, tasks).flat_map(lambda run: joined_rows(own.rows(wanted, declared) for own in run))
 
     first = file_schema(storage, files[0].path)
     schema = first if declared is None else declared

@@ -12,6 +12,7 @@ from kernmill.io.chunks import PLACES_SHOWN
 from kernmill.io.tables.csv.scanner import OPEN, scan
 from kernmill.io.tables.cuts import Framing, Mending, Place, after_lines, mend, uncut
 from kernmill.io.tables.decoding import Encoding, Undecodable, plain_lines
+from kernmill.io.tables.joining import joined_rows
 from kernmill.io.tables.table import Rows, Unreadable
 from kernmill.io.text import Piece, Split, TableText, TextSource
 
@@ -62,7 +63,7 @@ class Stretches:
                         faults.append(source.place)
                         return
 
-        return self.text.sources.flat_map(read)
+        return self.text.runs.flat_map(lambda run: joined_rows(map(read, run)))
 
 
 def _rows(stretch: Stretch | Unreadable, encoding: Encoding, parse: Parser) -> Iterator[Rows | Unreadable]:

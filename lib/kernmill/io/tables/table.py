@@ -10,6 +10,7 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
+from kernmill.io.small_files import Members
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,6 +34,7 @@ class Rows:
     line_count: int = 0
     blank_lines: tuple[int, ...] = ()
     malformed: dict[int, str] = field(default_factory=dict)
+    members: Members | None = None  # if it is several files, of which `file` is the first
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ def solve_rows(X: Matrix, y: Array, bounds: Array, tol: float, deadline: float, 
         if violation < tol or effort.spent:
             break
         descent = descent or Descent(to_csr(X), y)
-        descent.improve(dual, weights, bias, max(0.7 * tol, violation / 30), effort)
+        is_last = violation < 100 * tol  # it goes well past tol, since few rows are still active by then
+        descent.improve(dual, weights, bias, (tol if is_last else violation) / 30, effort)
     plane = Plane(columns, weights, bias - float(centre @ weights))
     primal = plane.half_norm + float(bounds @ (y * (dual.gradient - bias)).clip(min=0))
     return Optimum(plane, np.abs(dual.beta), primal, violation < tol, effort.taken)

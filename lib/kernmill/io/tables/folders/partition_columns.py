@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
+from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
+from kernmill.io.small_files import Members
 from kernmill.io.tables.folders.listing import Listing
 from kernmill.io.tables.table import Rows, Table, Unreadable, Wanted, matches
 
@@ -51,14 +54,23 @@ def with_partition_columns(table: Table, listing: Listing) -> Table:
             if isinstance(rows, Unreadable):
                 return rows
             columns = dict(zip(of_files, rows.batch.columns, strict=True))
+            files, file_of_row = _files_of(rows)
             for name, key in key_of.items():
-                value = pa.scalar(values[rows.file].get(key) or gap, pa.string())
-                columns[name] = pa.repeat(value, len(rows.batch))
+                columns[name] = pa.array([values[file].get(key) or gap for file in files], pa.string()).take(
+                    file_of_row
+                )
             return replace(rows, batch=pa.record_batch([columns[name] for name in names], names))
 
         return table.rows(_WantedOfFiles(of_files, wanted, keys)).map(completed)
 
     return replace(table, names=table.names + keys, rows=rows, partition_columns=tuple(keys))
+
+
+def _files_of(rows: Rows) -> tuple[tuple[str, ...], Array]:
+    """The batch's files, and each row's place among them."""
+    members = rows.members or Members((rows.file,), (0,))
+    lines = np.arange(len(rows.batch)) if rows.lines is None else rows.lines
+    return members.files, np.searchsorted(members.first_lines, lines, side="right") - 1
 
 
 def _folder_values(source: str, path: str) -> dict[str, str | None]:
