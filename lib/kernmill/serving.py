@@ -51,10 +51,15 @@ def needs_reading(X: Any, schema: Schema) -> bool:
         return True
     if not (schema.kinds and is_frame(X)):
         return False
-    if schema.na_values or not hasattr(X, "iloc") or not set(schema.columns or ()) <= set(X.columns):
+    if schema.na_values or not hasattr(X, "iloc") or not set(schema.columns or ()) <= set(X.columns.tolist()):
         return True
-    values = X[list(schema.columns or ())].to_numpy()
+    values = _selected(X, schema.columns or ()).to_numpy()
     return values.dtype.kind not in "fiub" or bool(np.isnan(values).any())
+
+
+def _selected(frame: Any, columns: tuple[str, ...]) -> Any:
+    """Selecting costs more than scoring a row, so a frame that has just these columns stays as it is."""
+    return frame if tuple(frame.columns) == columns else frame[list(columns)]
 
 
 def _from_vectors(name: str, frame: Any) -> Matrix:
@@ -172,9 +177,10 @@ class Predictor:
     def _matrix(self, X: Any) -> Matrix:
         columns = self._schema.columns
         if hasattr(X, "columns") and columns:
-            if missing := [name for name in columns if name not in X.columns]:
+            present = set(X.columns)
+            if missing := [name for name in columns if name not in present]:
                 raise InputError(f"X lacks the model's feature columns {missing}.")
-            X = X[list(columns)] if len(columns) == self.n_features_in_ else _from_vectors(columns[0], X)
+            X = _selected(X, columns) if len(columns) == self.n_features_in_ else _from_vectors(columns[0], X)
         if hasattr(X, "columns"):
             X = X.to_numpy(np.float64, na_value=np.nan) if hasattr(X, "iloc") else X.to_numpy()
         X = X if sparse.issparse(X) else np.asarray(X)

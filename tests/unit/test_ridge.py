@@ -7,7 +7,7 @@ from sklearn.preprocessing import normalize
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
 from kernmill.learner.task import LABEL_SETS
-from kernmill.sml import ridge
+from kernmill.sml import learned_sums, ridge
 from kernmill.sml.fit import fit_sml
 from kernmill.sml.options import SmlParams
 from support import blocks_of, indicator, label_sets, labels_of
@@ -33,6 +33,24 @@ def test_one_block_is_kernel_ridge():
     model = fitted(X, sets, weights=weights, scale="none")
     terms = model.rule.ridge
     expected = kernel_ridge(normalize(X), indicator(sets, 4), normalize(Z), terms.gamma, terms.penalty, weights)
+    np.testing.assert_allclose(fitted_values(model, Z), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("labels", [100, 5000])
+def test_many_labels_give_kernel_ridge_in_the_room_of_the_rows(monkeypatch, labels):
+    monkeypatch.setattr(learned_sums, "_SMALL_TABLE", 0)
+    random = np.random.default_rng(0)
+    X, Z, weights = random.normal(size=(300, 6)), random.normal(size=(30, 6)), random.uniform(0.5, 2, 300)
+    sets = [random.choice(labels, 3, replace=False).tolist() for _ in X]
+    model = fitted(X, sets, weights=weights, scale="none", gamma=4, num_labels=labels)
+    terms, (part,) = model.rule.ridge, model.rows.collect()
+    expected = kernel_ridge(normalize(X), indicator(sets, labels), normalize(Z), terms.gamma, terms.penalty, weights)
+    np.testing.assert_allclose(fitted_values(model, Z), expected, atol=2e-4)
+    assert part.coefficients.shape[1] <= min(labels, len(X))
+    predicted = model.scorer()(Z).probabilities.sum(axis=1).mean()
+    assert predicted == pytest.approx(3, rel=0.2)  # the calibration counts the labels that it left out
+
+    monkeypatch.setattr(learned_sums, "_SMALL_TABLE", 10**9)  # as the ONNX export takes them
     np.testing.assert_allclose(fitted_values(model, Z), expected, atol=2e-4)
 
 
@@ -65,8 +83,8 @@ def test_the_closed_form_equals_leaving_each_row_out():
     solution = ridge._solve(Block(np.arange(40), X, labels_of(sets)), 1.5, 0.3)
     peer, centred = KernelRidge(alpha=0.3, kernel="rbf", gamma=1.5), Y - Y.mean(axis=0)
     left_out = np.array([peer.fit(np.delete(X, i, 0), np.delete(centred, i, 0)).predict(X[[i]])[0] for i in range(40)])
-    np.testing.assert_allclose(solution.residual, centred - left_out, atol=1e-4)
-    np.testing.assert_allclose(solution.left_out, left_out - peer.fit(X, centred).predict(X), atol=1e-4)
+    np.testing.assert_allclose(solution.residuals(), centred - left_out, atol=1e-4)
+    np.testing.assert_allclose(solution.left_out(np.arange(40)), left_out - peer.fit(X, centred).predict(X), atol=1e-4)
 
 
 @pytest.mark.parametrize("block_rows", [4000, 200])

@@ -26,6 +26,8 @@ def _extend(left: list[T], right: list[T]) -> list[T]:
 class Partitions(ABC, Generic[T]):
     """A cache or broadcast belongs to the Partitions that made it, and goes when nothing refers to that."""
 
+    is_spooled = False  # it is there to keep memory level, so its items should not be grouped
+
     @property
     @abstractmethod
     def cores(self) -> int:
@@ -59,6 +61,13 @@ class Partitions(ABC, Generic[T]):
     def followed_by(self, other: Partitions[T]) -> Partitions[T]:
         """These items, then those of another collection on the same engine."""
 
+    def succeeding(self, earlier: Partitions[T]) -> Partitions[T]:
+        """What the next round of a loop should start from, once this cache has been filled from the earlier one.
+
+        It is these items, and the earlier cache goes; or on an engine that cannot chain caches, the earlier ones.
+        """
+        return self
+
     def map(self, function: Callable[[T], U]) -> Partitions[U]:
         return self.flat_map(lambda item: (function(item),))
 
@@ -83,6 +92,10 @@ class LocalPartitions(Partitions[T]):
         self._sources = sources
         self._expand = expand
 
+    def _like(self, sources: Sequence[Any], expand: Callable[[Any], Iterable[U]] | None = None) -> LocalPartitions[U]:
+        same_kind: type[LocalPartitions[Any]] = type(self)
+        return same_kind(sources, expand)
+
     def _items_of(self, source: Any) -> Iterable[T]:
         return (source,) if self._expand is None else self._expand(source)
 
@@ -91,7 +104,7 @@ class LocalPartitions(Partitions[T]):
         return thread_budget()
 
     def flat_map(self, function: Callable[[T], Iterable[U]]) -> Partitions[U]:
-        return LocalPartitions(self._sources, lambda source: (u for t in self._items_of(source) for u in function(t)))
+        return self._like(self._sources, lambda source: (u for t in self._items_of(source) for u in function(t)))
 
     def stream(self, title: str | None = None) -> Iterator[T]:
         with progress.listener(title).step(title or "") as advance:
@@ -116,7 +129,7 @@ class LocalPartitions(Partitions[T]):
         return self if self._expand is None else LocalPartitions(list(self.stream(title)))
 
     def spread(self, items: Sequence[U], tasks: int | None = None) -> Partitions[U]:
-        return LocalPartitions(items)
+        return self._like(items)
 
     def followed_by(self, other: Partitions[T]) -> Partitions[T]:
         assert isinstance(other, LocalPartitions)

@@ -21,6 +21,7 @@ Name: TypeAlias = bytes | str | int | float | bool
 Label: TypeAlias = int | str | bool
 
 MAX_LABELS = 1_000_000
+_REMEMBERED_FROM, _MOST_REMEMBERED = 1000, 64
 _NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 
 
@@ -198,6 +199,23 @@ class Vocabulary:
 
     def places(self, names: Iterable[Name]) -> Array:
         """Each name's position among the labels, or −1."""
+        if not isinstance(names, tuple) or len(names) < _REMEMBERED_FROM:
+            return self._looked_up(names)
+        if (entry := self._remembered.get(id(names))) is None:
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered.clear()
+            entry = self._remembered[id(names)] = names, self._looked_up(names)
+        return entry[1].copy()
+
+    @cached_property
+    def _remembered(self) -> dict[int, tuple[tuple[Name, ...], Array]]:
+        """The places of long tuples, which come back with each batch. Holding a tuple keeps its id its own."""
+        return {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def _looked_up(self, names: Iterable[Name]) -> Array:
         places = self._places
         as_they_are = places if self.positive is None else {}  # most are spelled so, which spares reading them
         found = [as_they_are[name] if name in as_they_are else places.get(self.read(name), -1) for name in names]

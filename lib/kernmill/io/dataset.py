@@ -95,7 +95,7 @@ def assemble(
     blocks = _numbered(chunks, survey, base, skip_by_label, multilabel)
     if expected.needs_labels and not expected.schema:
         warn_of_label_spellings(survey, blocks)
-    if respread and survey.rows:
+    if respread and survey.rows and not blocks.is_spooled:
         blocks = _respread(blocks, survey.rows, respread, whole=options.read == "sampled")
     declared_features = max((header.features for header in headers.values()), default=0)
     declared_labels = max((header.labels for header in headers.values()), default=0)

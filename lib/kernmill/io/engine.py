@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import TYPE_CHECKING, Any
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import LocalPartitions, Partitions
+from kernmill.core.spooling import SpooledPartitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.io.local_storage import LocalStorage
 from kernmill.io.small_files import in_runs
@@ -27,6 +29,13 @@ class Engine:
 
     def __init__(self) -> None:
         self.tasks: Partitions[Any] = LocalPartitions([])  # has no items: it is there to `spread` others
+
+    def for_scoring(self) -> Engine:
+        """The engine for reading rows that need not stay in memory."""
+        engine = copy.copy(self)
+        if isinstance(self.tasks, LocalPartitions):
+            engine.tasks = SpooledPartitions([])
+        return engine
 
     def locate(self, path: str) -> Location:
         if is_object_uri(path):

@@ -181,6 +181,10 @@ class ConnectPartitions(Partitions[T]):
         release_with(result, frame.unpersist)
         return result
 
+    def succeeding(self, earlier: Partitions[T]) -> Partitions[T]:
+        """A chain would be sent with every request, and without a cache be worked out again for each."""
+        return earlier
+
     def stream(self, title: str | None = None) -> Iterator[T]:
         """First the items' sizes, and then the items in batches of bounded size."""
         cached = self.cache()

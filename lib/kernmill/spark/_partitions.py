@@ -89,6 +89,11 @@ class SparkPartitions(Partitions[T]):
         release_with(result, result.rdd.unpersist)
         return result
 
+    def succeeding(self, earlier: Partitions[T]) -> Partitions[T]:
+        assert isinstance(earlier, SparkPartitions)
+        earlier.rdd.unpersist()  # its broadcasts stay, for a lost partition
+        return self
+
     def stream(self, title: str | None = None) -> Iterator[T]:
         """Small partitions come with the first job; the others follow in batches of bounded size."""
         packed = SparkPartitions[bytes](self.rdd.map(lambda item: pickle.dumps(item, 5)), [self]).cache()

@@ -24,13 +24,14 @@ from kernmill.svm.fallback import best_within_budget
 from kernmill.svm.history import History, Measured
 from kernmill.svm.kmdr import STALLED, subsample_rules
 from kernmill.svm.options import SvmParams
-from kernmill.svm.passes import Findings, Pass, PassBlock
+from kernmill.svm.passes import Findings, Pass, PassBlock, fetch
 from kernmill.svm.pool import Pool
 from kernmill.svm.rule import Rule
 
 _START = 2000
 _BATCH = 8000
 _TINY_CLASS = 50  # rows
+_LONGEST_CHAIN = 25  # passes; Spark keeps the lineage of each, and its stack is finite
 _ROUGH_TOL = 0.1  # while many violators are still to come, a finer solve would be thrown away
 _STAYS_UNDER = 1.1  # the margin under which a candidate that is no support vector is kept
 
@@ -66,7 +67,7 @@ def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: fl
 
 def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float) -> tuple[History, str | None]:
     """The passes, and what cut them short, if anything did."""
-    blocks = data.blocks.map(PassBlock.of).cache()
+    blocks = unscored = data.blocks.map(PassBlock.of).cache()
     pool = Pool(kernel, _first_candidates(data, blocks, kernel, params), params.cost)
     fine = _takes_all_at_once(data, params)
     history: History | None = None
@@ -79,7 +80,8 @@ def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: 
 
         # 2. Score all the other rows.
         this = _next_pass(history, rule, pool, band, params)
-        findings = this.run(blocks)
+        scored = blocks.map(this.scored).cache()
+        findings = this.findings(scored)
 
         # 3. Record how good the rule is.
         measured = _measure(this, findings, pool, params.cost)
@@ -97,7 +99,8 @@ def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: 
 
         # 5. Take in the violators.
         fine = len(findings.drawn) <= _START
-        pool = _next_pool(pool, this, findings, blocks, params.cost)
+        pool = _next_pool(pool, this, findings, scored, params.cost)
+        blocks = scored.succeeding(blocks) if this.number % _LONGEST_CHAIN else unscored
 
 
 def _takes_all_at_once(data: TrainingSet, params: SvmParams) -> bool:
@@ -221,7 +224,7 @@ def _next_pool(pool: Pool, this: Pass, findings: Findings, blocks: Partitions[Pa
     keys = np.sort(_newcomers(findings, this))
     if not len(keys):
         return pool
-    new, margins = this.fetch(blocks, keys)
+    new, margins = fetch(blocks, keys)
     worst = (pool.sums + pool.bias_terms(this.rule.bias)).min(axis=1)
     spare = np.flatnonzero((worst < _STAYS_UNDER) & ~pool.multipliers.any(axis=1))
     spare = spare[np.argsort(worst[spare], kind="stable")[: this.limit]]

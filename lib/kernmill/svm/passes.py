@@ -15,22 +15,18 @@ from kernmill.svm.rule import Rule
 
 
 @dataclass(frozen=True)
-class KnownMargins:
-    pass_number: int
-    known: Array  # a mask of the rows
-    margins: Array
-
-
-@dataclass
 class PassBlock:
-    """`last` is what a pass leaves for the next. It survives in-process; Spark's tasks work on copies."""
+    """Examples, and what a pass has left for the next: the margins of those that were no candidates."""
 
     examples: Examples
-    last: KnownMargins | None = None
+    pass_number: int
+    known: Array  # a mask
+    margins: Array
 
     @staticmethod
     def of(block: Block) -> PassBlock:
-        return PassBlock(Examples.by_content(block))
+        examples = Examples.by_content(block)
+        return PassBlock(examples, 0, np.zeros(len(examples), bool), np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -76,50 +72,48 @@ class Pass:
     limit: int
     seed: int
 
-    def margins(self, block: PassBlock, wanted: Array) -> Array:
-        """Where the block still has the last pass's margins, only the changed multipliers are scored."""
-        rows, last = block.examples, block.last
-        if last and last.pass_number == self.number and last.known[wanted].all():
-            return last.margins[wanted]
+    def scored(self, block: PassBlock) -> PassBlock:
+        """Where the block has the last pass's margins, only the changed multipliers are scored."""
+        rows = block.examples
+        wanted = unknown = ~rows.among(self.candidates)
         margins = np.zeros((len(rows), self.rule.multipliers.shape[1]))
-        unknown = wanted
-        if last and last.pass_number == self.number - 1 and self.change is not None:
-            margins, stale, unknown = last.margins, wanted & last.known, wanted & ~last.known
+        if block.pass_number == self.number - 1 and self.change is not None:
+            stale, unknown = wanted & block.known, wanted & ~block.known
             if stale.any():
-                margins[stale] += self.change.margins(rows.take(stale))
+                margins[stale] = block.margins[stale] + self.change.margins(rows.take(stale))
         if unknown.any():
             margins[unknown] = self.rule.margins(rows if unknown.all() else rows.take(unknown))
         if self.band:
             close = wanted & (np.abs(margins - 1) < self.band).any(axis=1)
             if close.any():
                 margins[close] = self.exact.margins(rows.take(close))
-        block.last = KnownMargins(self.number, wanted, margins)
-        return margins[wanted]
+        return PassBlock(rows, self.number, wanted, margins)
 
-    def examine(self, block: PassBlock) -> Findings:
-        outside = ~block.examples.among(self.candidates)
-        keys, weights = block.examples.keys[outside], block.examples.row_weights[outside]
-        margins = self.margins(block, outside)
-        worst = margins.min(axis=1)
-        wrong = worst <= 0
-        hinge = float(weights @ (1 - margins).clip(min=0).sum(axis=1))
-        findings = Findings(hinge, weights[wrong].sum(), int(wrong.sum()), keys[worst < self.threshold], keys, worst)
-        return findings.cut(self.limit, self.seed, self.number)
+    def findings(self, scored: Partitions[PassBlock]) -> Findings:
+        threshold, cutting = self.threshold, (self.limit, self.seed, self.number)  # so that no rule is shipped again
+        each = scored.map(lambda block: _examined(block, threshold).cut(*cutting))
+        return each.total(lambda left, right: left.merge(right).cut(*cutting))
 
-    def run(self, data: Partitions[PassBlock]) -> Findings:
-        limit, seed, number = self.limit, self.seed, self.number  # so that merging does not ship the rules
-        return data.map(self.examine).total(lambda left, right: left.merge(right).cut(limit, seed, number))
 
-    def fetch(self, data: Partitions[PassBlock], keys: Array) -> tuple[Examples, Array]:
-        """The examples of these sorted keys, and their margins."""
+def _examined(block: PassBlock, threshold: float) -> Findings:
+    known = block.known
+    keys, weights, margins = block.examples.keys[known], block.examples.row_weights[known], block.margins[known]
+    worst = margins.min(axis=1)
+    wrong = worst <= 0
+    hinge = float(weights @ (1 - margins).clip(min=0).sum(axis=1))
+    return Findings(hinge, weights[wrong].sum(), int(wrong.sum()), keys[worst < threshold], keys, worst)
 
-        def pick(block: PassBlock) -> list[tuple[Examples, Array]]:
-            wanted = block.examples.among(keys)
-            return [(block.examples.take(wanted), self.margins(block, wanted))] if wanted.any() else []
 
-        pieces = data.flat_map(pick).collect()
-        rows = Examples.concatenate([piece for piece, _ in pieces]).merged()
-        margins = np.empty((len(rows), self.rule.multipliers.shape[1]))
-        for piece, own in pieces:
-            margins[np.searchsorted(rows.keys, piece.keys)] = own
-        return rows, margins
+def fetch(scored: Partitions[PassBlock], keys: Array) -> tuple[Examples, Array]:
+    """The examples of these sorted keys, and their margins."""
+
+    def pick(block: PassBlock) -> list[tuple[Examples, Array]]:
+        wanted = block.examples.among(keys)
+        return [(block.examples.take(wanted), block.margins[wanted])] if wanted.any() else []
+
+    pieces = scored.flat_map(pick).collect()
+    rows = Examples.concatenate([piece for piece, _ in pieces]).merged()
+    margins = np.empty((len(rows), rows.class_count - 1))
+    for piece, own in pieces:
+        margins[np.searchsorted(rows.keys, piece.keys)] = own
+    return rows, margins

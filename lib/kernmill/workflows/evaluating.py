@@ -20,7 +20,7 @@ from kernmill.workflows.fitting import Stated
 from kernmill.workflows.gates import Requirement, enforce
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, good_rows, read_source
+from kernmill.workflows.sources import Source, good_rows, read_for_scoring
 
 _UNKNOWN_LABELS_SHOWN = 5
 
@@ -44,7 +44,7 @@ def evaluate(
     """Measure a stored model. Raises Rejected if it misses a requirement."""
     stored = open_model(runtime, model_path, source.options.task, overrides=overrides)
     expected = Expectation(stored.schema, stored.model.multilabel, labels=stored.model.vocabulary.labels)
-    data = read_source(runtime, source, expected)
+    data = read_for_scoring(runtime, source, expected)
     runtime.observer.rows_read(good_rows(data), data.bad_rows)
     watch_for_drift(runtime, data, stored.schema)
     evaluation = measure(runtime, stored.model, data.blocks)

@@ -14,7 +14,7 @@ from kernmill.workflows.drifting import watch_for_drift
 from kernmill.workflows.fitting import Stated
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, read_source
+from kernmill.workflows.sources import Source, read_for_scoring
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def prepare_scoring(
     runtime: Runtime, source: Source, model_path: str, top_k: int | None = None, overrides: Stated | None = None
 ) -> Scoring:
     stored = open_model(runtime, model_path, source.options.task, overrides=overrides)
-    data = read_source(runtime, source, Expectation(stored.schema, stored.model.multilabel, needs_labels=False))
+    data = read_for_scoring(runtime, source, Expectation(stored.schema, stored.model.multilabel, needs_labels=False))
     runtime.observer.rows_read(data.rows, data.bad_rows)
     watch_for_drift(runtime, data, stored.schema)
     return Scoring(stored.model, data, top_k)

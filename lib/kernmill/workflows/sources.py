@@ -34,6 +34,10 @@ def read_source(runtime: Runtime, source: Source, expected: Expectation) -> Data
         return source.read_all(runtime.engine, expected)
 
 
+def read_for_scoring(runtime: Runtime, source: Source, expected: Expectation) -> Dataset:
+    return read_source(replace(runtime, engine=runtime.engine.for_scoring()), source, expected)
+
+
 def good_rows(data: Dataset) -> int:
     return data.rows - data.bad_rows
 

@@ -1,0 +1,79 @@
+"""Folders of small files, which are read in runs; and scoring from a spool."""
+
+import gzip
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import kernmill
+from kernmill.core import spooling
+from kernmill.data.synthetic import sphere
+from kernmill.io.engine import Engine
+from kernmill.io.options import ReadOptions
+from kernmill.io.reading import read_dataset
+from support import dense_rows, write_libsvm
+
+X, Y = sphere(300, 3)
+GIVEN = ("--C", 1, "--gamma", 1)
+
+
+def write_folder(folder, form, folder_of=lambda number: "."):
+    """100 files of three rows."""
+    paths = []
+    for number, rows in enumerate(np.arange(300).reshape(100, 3)):
+        paths.append(path := folder / folder_of(number) / f"{number:03}.{form}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        frame = pd.DataFrame(X[rows], columns=list("abc")).assign(label=Y[rows])
+        if form == "svm":
+            write_libsvm(path, X[rows], Y[rows])
+        else:
+            (frame.to_csv if form == "csv" else frame.to_parquet)(path, index=False)
+    return paths
+
+
+@pytest.mark.parametrize("form", ["svm", "csv", "parquet"])
+def test_they_give_their_rows_in_order_in_a_few_blocks(tmp_path, form):
+    paths = write_folder(tmp_path, form)
+    if form != "parquet":
+        paths[7].write_bytes(b"\xef\xbb\xbf" + paths[7].read_bytes())
+        paths[20].write_bytes(paths[20].read_bytes().rstrip())
+        paths[30].write_bytes(paths[30].read_bytes().replace(b"\n", b"\r"))
+    data = read_dataset(Engine(), str(tmp_path), ReadOptions())
+    np.testing.assert_allclose(dense_rows(data), X, rtol=1e-5)
+    assert len(data.blocks.collect()) < 8
+
+
+@pytest.mark.parametrize("form, place", [("svm", "058.svm:3"), ("csv", "058.csv:4"), ("parquet", "058.parquet row 3")])
+def test_a_bad_row_is_named_by_its_own_file_and_line(cli, tmp_path, form, place):
+    paths = write_folder(tmp_path / "data", form)
+    if form == "parquet":
+        pd.read_parquet(paths[58]).assign(a=[0, 1, np.inf]).to_parquet(paths[58])
+    else:
+        paths[3].write_bytes(paths[3].read_bytes().replace(b"\n", b"\r\n\r\n"))
+        *good, _ = paths[58].read_text().splitlines()
+        paths[58].write_text("\n".join([*good, "1 1:x" if form == "svm" else "inf,1,1,1"]))
+    cli("train", tmp_path / "data", "--model", tmp_path / "m", *GIVEN, check=False).refused(place)
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_each_row_gets_its_own_folders_value(tmp_path, form):
+    write_folder(tmp_path, form, lambda number: f"day={number // 10}")
+    data = read_dataset(Engine(), str(tmp_path), ReadOptions(features_col=("a", "day")))
+    assert dense_rows(data)[:, 1].tolist() == (np.arange(300) // 30).tolist()
+
+
+def test_predicting_ten_times_the_rows_takes_no_more_memory(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(spooling, "MEMORY_BYTES", 1)
+    train, model, peaks = write_libsvm(tmp_path / "train.svm", X, Y), tmp_path / "m", []
+    cli("train", train, "--model", model, *GIVEN)
+    for copies in (1, 500, 5000):  # the first compiles
+        (tmp_path / "rows.gz").write_bytes(gzip.compress(train.read_bytes() * copies, 1))
+        tracemalloc.start()
+        cli("predict", tmp_path / "rows.gz", "--model", model, "--output", tmp_path / "p.parquet", "--threads", 1)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+    scores = pd.read_parquet(tmp_path / "p.parquet")["score"]
+    np.testing.assert_allclose(scores, np.tile(kernmill.load(model).decision_function(X), 5000), atol=1e-4)
