@@ -57,6 +57,17 @@ def test_a_bad_row_is_named_by_its_own_file_and_line(cli, tmp_path, form, place)
     cli("train", tmp_path / "data", "--model", tmp_path / "m", *GIVEN, check=False).refused(place)
 
 
+def test_each_csv_file_keeps_its_own_layout_and_its_own_quotes(cli, tmp_path):
+    paths = write_folder(tmp_path / "data", "csv")
+    pd.read_csv(paths[10])[["label", "c", "b", "a"]].to_csv(paths[10], index=False, sep=";")
+    header, *lines = paths[20].read_text().splitlines()
+    paths[20].write_text("\n".join([header, *(line + "," for line in lines)]))
+    np.testing.assert_allclose(dense_rows(read_dataset(Engine(), str(tmp_path / "data"), ReadOptions())), X)
+    for path in paths[40:42]:
+        path.write_text(path.read_text() + '"1,2,3,1\n')
+    cli("train", tmp_path / "data", "--model", tmp_path / "m", *GIVEN, check=False).refused("040.csv:5", "quote")
+
+
 @pytest.mark.parametrize("form", ["csv", "parquet"])
 def test_each_row_gets_its_own_folders_value(tmp_path, form):
     write_folder(tmp_path, form, lambda number: f"day={number // 10}")

@@ -41,7 +41,7 @@ def test_many_labels_give_kernel_ridge_in_the_room_of_the_rows(monkeypatch, labe
     monkeypatch.setattr(learned_sums, "_SMALL_TABLE", 0)
     random = np.random.default_rng(0)
     X, Z, weights = random.normal(size=(300, 6)), random.normal(size=(30, 6)), random.uniform(0.5, 2, 300)
-    sets = [random.choice(labels, 3, replace=False).tolist() for _ in X]
+    sets = [set(random.choice(labels, 3, replace=False).tolist()) for _ in X]
     model = fitted(X, sets, weights=weights, scale="none", gamma=4, num_labels=labels)
     terms, (part,) = model.rule.ridge, model.rows.collect()
     expected = kernel_ridge(normalize(X), indicator(sets, labels), normalize(Z), terms.gamma, terms.penalty, weights)

@@ -23,15 +23,16 @@ class Members:
 
     files: tuple[str, ...]
     first_lines: tuple[int, ...]
+    header_lines: int = 0  # of each file, which the batch lacks
 
     @staticmethod
-    def of(files: Iterable[str], line_counts: Sequence[int]) -> Members:
-        return Members(tuple(files), tuple(accumulate(line_counts[:-1], initial=0)))
+    def of(files: Iterable[str], line_counts: Sequence[int], header_lines: int = 0) -> Members:
+        return Members(tuple(files), tuple(accumulate(line_counts[:-1], initial=0)), header_lines)
 
     def place(self, line: int) -> tuple[str, int]:
         """The file that has this line of the batch, and the line's number in it."""
         member = bisect_right(self.first_lines, line) - 1
-        return self.files[member], line - self.first_lines[member] + 1
+        return self.files[member], self.header_lines + line - self.first_lines[member] + 1
 
 
 def in_runs(sources: Sequence[T], file_sizes: Sequence[int | None], tasks: int) -> list[list[T]]:

@@ -34,7 +34,7 @@ class TableConverter:
             return Chunk.unreadable(file, order, rows.message, rows.line)
         unit = " row " if rows.lines is None else ":"
         if not len(rows.batch):
-            return Chunk(file, order, rows.line_count, unit=unit)
+            return Chunk(file, order, rows.line_count, unit=unit, members=rows.members)
         try:
             return replace(self._chunk(file, order, rows), unit=unit, members=rows.members)
         except InputError as error:

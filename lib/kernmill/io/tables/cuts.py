@@ -71,6 +71,9 @@ def after_lines(text: bytes, count: int) -> tuple[bytes, int]:
     """The text without its first `count` lines, and how many of them it had."""
     if not count:
         return text, 0
+    if count == 1:  # the usual header
+        _, line_break, rest = text.partition(b"\n")
+        return rest, len(line_break)
     line_ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))[:count]
     return text[line_ends[-1] + 1 :], len(line_ends)
 

@@ -16,9 +16,8 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.io.local_storage import LocalStorage
 from kernmill.io.messages import START_BYTES, other_format
-from kernmill.io.small_files import in_runs
+from kernmill.io.small_files import Members, in_runs, joined
 from kernmill.io.storage import Entry, Storage
-from kernmill.io.tables.joining import joined_rows
 from kernmill.io.tables.table import Rows, Table, Unreadable, Wanted, as_spelled, check_column_count
 from kernmill.io.tables.typed_rows import typed_rows
 from kernmill.io.text import AFTER_ALL_PIECES, why_unreadable
@@ -121,6 +120,24 @@ class _Share:
         yield from file.iter_batches(batch_rows, own_groups, columns, use_threads=False)
 
 
+def _schema_if_plain(rows: Rows | Unreadable) -> pa.Schema | None:
+    """A small file with a fault is joined to no other, and nor is one with dictionaries of its own."""
+    if isinstance(rows, Unreadable) or rows.malformed or not len(rows.batch):
+        return None
+    return None if any(map(pa.types.is_dictionary, rows.batch.schema.types)) else rows.batch.schema
+
+
+def _size(rows: Rows | Unreadable) -> int:
+    return int(rows.batch.get_total_buffer_size()) if isinstance(rows, Rows) else 0
+
+
+def _one_batch(files: list[Rows | Unreadable]) -> Rows:
+    parts = [rows for rows in files if isinstance(rows, Rows)]
+    [batch] = pa.Table.from_batches([rows.batch for rows in parts]).combine_chunks().to_batches()
+    members = Members.of((rows.file for rows in parts), [len(rows.batch) for rows in parts])
+    return Rows(parts[0].file, parts[0].order, batch, members=members)
+
+
 def parquet_table(
     engine: Partitions[Any], storage: Storage, files: list[Entry], tasks: int, declared: pa.Schema | None
 ) -> Table:
@@ -132,7 +149,10 @@ def parquet_table(
     runs = in_runs(shares, sizes, tasks)
 
     def rows(wanted: Wanted) -> Partitions[Rows | Unreadable]:
-        return engine.spread(runs, tasks).flat_map(lambda run: joined_rows(own.rows(wanted, declared) for own in run))
+        def read(run: list[_Share]) -> Iterator[Rows | Unreadable]:
+            return joined((share.rows(wanted, declared) for share in run), _schema_if_plain, _size, _one_batch)
+
+        return engine.spread(runs, tasks).flat_map(read)
 
     first = file_schema(storage, files[0].path)
     schema = first if declared is None else declared

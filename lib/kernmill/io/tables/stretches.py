@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
 from kernmill.io.chunks import PLACES_SHOWN
-from kernmill.io.tables.csv.scanner import OPEN, scan
+from kernmill.io.small_files import Members, joined
+from kernmill.io.tables.csv.scanner import COMPLETE, OPEN, scan
 from kernmill.io.tables.cuts import Framing, Mending, Place, after_lines, mend, uncut
 from kernmill.io.tables.decoding import Encoding, Undecodable, plain_lines
-from kernmill.io.tables.joining import joined_rows
 from kernmill.io.tables.table import Rows, Unreadable
 from kernmill.io.text import Piece, Split, TableText, TextSource
 
@@ -25,6 +25,7 @@ class Stretch:
     order: tuple[int, ...]
     text: bytes
     header_lines: int
+    members: Members | None = None  # if it is several files
 
 
 Parser = Callable[[Stretch], Iterator[Rows | Unreadable]]
@@ -48,34 +49,53 @@ class Stretches:
     def _mending(self) -> Mending:
         return mend(self.text.sources, self.framings) if self.text.is_cut else uncut(self.framings)
 
-    def parsed(self, parse: Parser) -> Partitions[Rows | Unreadable]:
+    def parsed(self, parse: Parser, layouts: Mapping[str, object] | None = None) -> Partitions[Rows | Unreadable]:
+        """Small CSV files that have the same one of the `layouts` are parsed as one."""
         mending, framings, encoding = self._mending, self.framings, self.encoding
         faults: list[Place] = [mending.last] if mending.last else []  # whatever follows one need not be read
 
-        def read(source: TextSource) -> Iterator[Rows | Unreadable]:
-            if any(place < source.place for place in faults):
-                return
+        def stretches_of(source: TextSource) -> Iterator[Stretch | Unreadable]:
             path, _ = source.place
-            for stretch in _stretches(source, mending, framings[path].separator):
-                for rows in _rows(stretch, encoding, parse):
+            return (_decoded(own, encoding) for own in _stretches(source, mending, framings[path].separator))
+
+        def layout_if_whole(stretch: Stretch | Unreadable) -> object:
+            if layouts is None or isinstance(stretch, Unreadable) or not stretch.text:
+                return None
+            is_whole = scan(stretch.text, framings[stretch.file].separator or ",").ending == COMPLETE
+            return layouts[stretch.file] if is_whole else None
+
+        def read(run: list[TextSource]) -> Iterator[Rows | Unreadable]:
+            if any(place < run[0].place for place in faults):
+                return
+            files = map(stretches_of, run)
+            for stretch in next(files) if len(run) == 1 else joined(files, layout_if_whole, _size, _one_stretch):
+                for rows in [stretch] if isinstance(stretch, Unreadable) else parse(stretch):
                     yield rows
                     if isinstance(rows, Unreadable):
-                        faults.append(source.place)
+                        faults.append(run[0].place)
                         return
 
-        return self.text.runs.flat_map(lambda run: joined_rows(map(read, run)))
+        return self.text.runs.flat_map(read)
 
 
-def _rows(stretch: Stretch | Unreadable, encoding: Encoding, parse: Parser) -> Iterator[Rows | Unreadable]:
+def _decoded(stretch: Stretch | Unreadable, encoding: Encoding) -> Stretch | Unreadable:
     if isinstance(stretch, Unreadable):
-        yield stretch
-        return
+        return stretch
     try:
-        text = encoding.as_utf8(stretch.text)
+        return Stretch(stretch.file, stretch.order, encoding.as_utf8(stretch.text), stretch.header_lines)
     except Undecodable as error:
-        yield Unreadable(stretch.file, stretch.order, str(error), stretch.header_lines + error.line)
-        return
-    yield from parse(Stretch(stretch.file, stretch.order, text, stretch.header_lines))
+        return Unreadable(stretch.file, stretch.order, str(error), stretch.header_lines + error.line)
+
+
+def _size(stretch: Stretch | Unreadable) -> int:
+    return len(stretch.text) if isinstance(stretch, Stretch) else 0
+
+
+def _one_stretch(files: list[Stretch | Unreadable]) -> Stretch:
+    parts = [stretch for stretch in files if isinstance(stretch, Stretch)]
+    first, texts = parts[0], [stretch.text for stretch in parts]
+    members = Members.of((stretch.file for stretch in parts), [text.count(b"\n") for text in texts], first.header_lines)
+    return Stretch(first.file, first.order, b"".join(texts), 0, members)
 
 
 def _stretches(source: TextSource, mending: Mending, separator: str | None) -> Iterator[Stretch | Unreadable]:

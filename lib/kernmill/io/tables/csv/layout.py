@@ -6,7 +6,7 @@ import csv
 import re
 from collections import Counter
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 import numpy as np
@@ -61,7 +61,7 @@ class _Record:
         return sum(map(bool, self.fields))
 
     def named(self, known_names: set[str]) -> int:
-        return sum(field.casefold() in known_names for field in self.fields)
+        return sum(own.casefold() in known_names for own in self.fields)
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,14 @@ class _Head:
                 check_column_count(f"{self.path}:{line + 1}", scanned.field_counts[number])
             text = scanned.record(number).decode()
             fields = next(csv.reader([text], delimiter=separator))
-            records.append(_Record([field.strip() for field in fields], line, next_line, text.startswith('"')))
+            records.append(_Record([own.strip() for own in fields], line, next_line, text.startswith('"')))
         return records
+
+    def is_plainly(self, layout: Layout) -> bool:
+        """Whether it starts with a header that names every field, and all its lines have that many."""
+        if self.skipped or layout.header_lines != 1 or not all(layout.fields) or len(layout.fields) == 1:
+            return False
+        return all(line.count(layout.separator) == len(layout.fields) - 1 for line in self.text.split("\n") if line)
 
     def refuse_fault(self, separator: str) -> None:
         scanned = scanner.scan(self.text.encode(), separator)
@@ -100,11 +106,21 @@ class LayoutReader:
     encoding: Encoding
     options: ReadOptions
     expected: Expectation
+    _plain: dict[str, Layout] = field(default_factory=dict)  # by the header's line, which most files of a folder share
 
     def layout(self, path: str) -> Layout | None:
         """None if the file has only blank lines."""
         head = self._head(path)
-        separator = self._separator(head)
+        first_line = head.text.partition("\n")[0]
+        if (known := self._plain.get(first_line)) and head.is_plainly(known):
+            return known
+        layout = self._layout_of(head)
+        if layout and head.is_plainly(layout):
+            self._plain[first_line] = layout
+        return layout
+
+    def _layout_of(self, head: _Head) -> Layout | None:
+        path, separator = head.path, self._separator(head)
         records = head.records(separator)
         if not records:
             head.refuse_fault(separator)

@@ -61,6 +61,7 @@ class CsvParser:
             line_count=int(lines[-1]),
             blank_lines=tuple(lines[:-1][records.kinds == BLANK].tolist()),
             malformed={int(row_of[record]): cause for record, cause in causes.items()},
+            members=stretch.members,
         )
 
     def _why_unsound(self, records: Records, record: int) -> str:

@@ -39,7 +39,7 @@ def csv_table(
         def parse(stretch: Stretch) -> Iterator[Rows | Unreadable]:
             return parsers[stretch.file].parse(stretch)
 
-        return stretches.parsed(parse)
+        return stretches.parsed(parse, parsers)
 
     first, (path, *_) = next(iter(paths_of.items()))
     return Table(

@@ -75,6 +75,8 @@ def _files_of(rows: Rows) -> tuple[tuple[str, ...], Array]:
 
 def _folder_values(source: str, path: str) -> dict[str, str | None]:
     """From the folders below the one that the user named, as for Spark."""
+    if "=" not in path:
+        return {}
     named = os.path.commonpath([source, path])
     values: dict[str, str | None] = {}
     for folder in PurePosixPath(path).relative_to(named).parent.parts:
