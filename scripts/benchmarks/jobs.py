@@ -21,6 +21,13 @@ from sklearn.svm import SVC
 X, y, Z, truth = load_svmlight_files(sys.argv[1:3])
 print(SVC(C=10, gamma=0.3, cache_size=2000).fit(X.toarray(), y).score(Z.toarray(), truth))
 """
+SPARK_COUNT_JOB = """
+import sys
+from pyspark.sql import SparkSession
+spark = SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false").getOrCreate()
+print([spark.read.text(path).count() for path in sys.argv[1:]])
+spark.stop()
+"""
 # Compiles on a small file first. The timed run then still pays for fresh memory, as a real job does.
 WARM_COMMAND = """
 import sys
@@ -96,6 +103,9 @@ def command(data, scratch):
         phases = [report["seconds"][phase] for phase in ("read", "fit", "predict")]
         parts = " / ".join(f"{own:.2f}" for own in phases), f"{seconds - sum(phases):.1f} s"
         rows.append([name, f"{seconds:.1f} s", f"**{peer / seconds:.1f}×**", *parts])
+    counting = python("-c", SPARK_COUNT_JOB, train, test)[0]
+    share = f"The line above takes **{seconds / counting:.2f}×** as long"
+    rows.append(["A `local[2]` script that only counts the lines", f"{counting:.1f} s", share, "", ""])
     rows.append(["`kernmill --help`", f"{python('-m', 'kernmill', '--help')[0]:.2f} s", "", "", ""])
     return table(
         [f"Train and test on {title}", "Whole command", "Ratio", "Read / fit / predict", "Imports, JVM, saving, exit"],

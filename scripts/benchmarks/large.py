@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from common import DOCS, load_split, table, timed
 from kernmill.data.synthetic import waves
-from kernmill.sklearn import KernelClassifier, SMLClassifier
+from kernmill.sklearn import KernelClassifier, KernelSVC, SMLClassifier
 
 NEEDS_DATA = "This section needs the public data sets."
 
@@ -103,6 +103,21 @@ def covtype(data, scratch):
     draw(binary)
     lines = lines_of("Class 2 against the rest", binary) + lines_of("Seven classes", all_classes)
     return table(["covtype", "Program", "Accuracy", "Fit", "Ratio", "Predict"], lines)
+
+
+def exact_covtype(data, scratch, limit=600):
+    """On all the cores, unlike the rest."""
+    if not data:
+        return NEEDS_DATA
+    X, y, Z, truth = load_covtype(data)
+    unit = MinMaxScaler().fit(X)
+    model = KernelSVC(C=32, gamma=32, max_support_vectors=len(y), time_limit=limit)
+    seconds, details = timed(lambda: model.fit(unit.transform(X), y == 2).details_)
+    print(details, flush=True)
+    row = [f"{seconds:.0f} s", "yes" if details["converged"] else f"no, stopped at {limit} s", details["passes"]]
+    row += [f"{details['support_vectors']:,}", f"{details['duality_gap']:.1e}"]
+    accuracy = f"{100 * model.score(unit.transform(Z), truth == 2):.2f}"
+    return table(["Fit", "Converged", "Passes", "Support vectors", "Duality gap", "Accuracy"], [[*row, accuracy]])
 
 
 def noisy(data, scratch):

@@ -16,6 +16,7 @@ from common import DOCS, machine, publish
 
 SECTIONS = {
     "covtype": large.covtype,
+    "exact-covtype": large.exact_covtype,
     "noisy": large.noisy,
     "tables": tables.raw,
     "table-growth": tables.growth,

@@ -35,7 +35,7 @@ def command_seconds(*arguments):
 
 
 def compared(title, ours, peer_name, peer, unit="s"):
-    return [title, f"{ours:.3g} {unit}", f"{peer_name}, {peer:.3g} {unit}", f"**{ours / peer:.2g}×**"]
+    return [title, f"{ours:,.1f} {unit}", f"{peer_name}, {peer:,.1f} {unit}", f"**{ours / peer:.2f}×**"]
 
 
 def linear(data, scratch):
@@ -50,7 +50,7 @@ def linear(data, scratch):
 
     peers = {}
     for loss in ("hinge", "squared_hinge"):
-        seconds = command_seconds("-c", LINEAR_SVC_JOB, path, scratch / "peer", loss)
+        seconds = python("-c", LINEAR_SVC_JOB, path, scratch / "peer", loss)[0]
         peers[loss] = seconds, objective(pd.read_pickle(scratch / "peer"))
     peer = min(seconds for seconds, _ in peers.values())
     options = ("--kernel", "linear", "--C", 1, "--threads", 1)

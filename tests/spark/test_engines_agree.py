@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from chispa import assert_approx_df_equality, assert_df_equality
 from pyspark.sql import functions as F
+from sklearn.svm import SVC
 
 import kernmill
 from kernmill.data.synthetic import sphere
@@ -142,3 +143,19 @@ def test_ridge_and_sketches_are_the_same_on_spark(cli, on_spark, tmp_path, monke
     assert report["params"] == local["params"] and report["metrics"] == pytest.approx(local["metrics"], abs=1e-3)
     scores = [kernmill.load(tmp_path / name).decision_function(X) for name in ("local", "spark")]
     np.testing.assert_allclose(*scores, rtol=1e-3, atol=1e-2)
+
+
+def test_the_linear_svm_in_passes_over_many_small_files(cli, on_spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("kernmill.svm.linear.fit.DRIVER_BYTES", 50_000)
+    random = np.random.default_rng(0)
+    y = random.choice([-1, 1], 3000)
+    X = random.normal(size=(3000, 4)) + y[:, None] / 2
+    (tmp_path / "data").mkdir()
+    for number, rows in enumerate(np.arange(3000).reshape(100, 30)):
+        write_libsvm(tmp_path / f"data/{number:03}.svm", X[rows], y[rows])
+    report = cli(
+        "train", tmp_path / "data", "--model", tmp_path / "m", "--kernel", "linear", "--C", 1, *on_spark
+    ).report
+    expected = SVC(kernel="linear", tol=1e-5).fit(X, y).decision_function(X)
+    assert report["converged"]
+    np.testing.assert_allclose(kernmill.load(tmp_path / "m").decision_function(X), expected, atol=5e-3)

@@ -95,6 +95,10 @@ class Labels:
         counts = np.bincount(self.codes, minlength=len(self.names))
         return [self.names[code] for code in np.flatnonzero(counts)]
 
+    def without_unused(self) -> Labels:
+        used, codes = np.unique(self.codes, return_inverse=True)
+        return Labels(tuple(self.names[code] for code in used.tolist()), codes.astype(np.int32), self.indptr)
+
     def names_in(self, row: int) -> list[Name]:
         return [self.names[code] for code in self.take(np.array([row])).codes]
 

@@ -123,8 +123,12 @@ def in_random_blocks(rows: Partitions[Block], summary: Summary, seed: int) -> Pa
         targets = balanced_groups(positions[first_row] + np.arange(len(block)), count, seed, "blocks")
         return Addressed(sources[first_row], block, targets)
 
+    def join(group: tuple[int, list[Block]]) -> Block:
+        block = Block.concatenate(group[1])
+        return replace(block, labels=block.labels.without_unused())
+
     pieces = to_targets(rows.map(address), len(sources), count)
-    return pieces.group(count).map(lambda group: Block.concatenate(group[1]))
+    return pieces.group(count).map(join)
 
 
 def _start_gamma(sample: Block) -> float:
