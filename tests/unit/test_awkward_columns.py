@@ -21,7 +21,7 @@ def accuracy(model, rows):
 @pytest.mark.parametrize("method", ["svm", "kmdr"])
 def test_a_gamma_that_float64_cannot_follow_is_refused(method):
     rows = np.c_[1.7e9 * (np.arange(700) % 2), X]
-    with pytest.raises(InputError, match="--scale standard"):
+    with pytest.raises(InputError, match='scale="standard"'):
         accuracy(KernelSVC(method=method, C=1, gamma=0.25), rows)
     assert accuracy(KernelSVC(method=method), rows) > 0.9
 

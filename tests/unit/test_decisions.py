@@ -258,7 +258,7 @@ def test_a_threshold_is_not_chosen_on_fitted_rows():
     """This SVM memorises noise, so its own rows would promise any precision."""
     random = np.random.default_rng(0)
     X, y = random.normal(size=(600, 10)), random.random(600) < 0.3
-    with pytest.warns(KernmillWarning, match="--min-precision 0.95 cannot be reached"):
+    with pytest.warns(KernmillWarning, match="min_precision=0.95 cannot be reached"):
         KernelSVC(C=100, gamma=0.5, min_precision=0.95).fit(X, y)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from libsvm import svmutil
 from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.svm import SVC, LinearSVC
@@ -93,3 +94,20 @@ def test_a_fit_that_is_cut_short_says_so(monkeypatch):
     with pytest.warns(KernmillWarning, match="max_passes=1 was reached"):
         model = ours.KernelSVC(kernel="linear", C=1, max_passes=1).fit(*narrow())
     assert not model.details_["converged"] and model.details_["duality_gap"] > 1e-6
+
+
+def test_probabilities_with_classes_of_one_row():
+    X, y = narrow(8000)
+    y[:2] = 2, 3
+    model = ours.KernelSVC(kernel="linear", C=1, probability=True).fit(X, y)
+    chances = model.predict_proba(X)
+    assert abs(chances.max(axis=1).mean() - model.score(X, y)) < 0.03
+
+
+def test_libsvm_reads_its_export(cli, tmp_path):
+    X, y = narrow(3300, 3)
+    model = ours.KernelSVC(kernel="linear", C=1).fit(X, y)
+    model.save(tmp_path / "m")
+    cli("export", "--model", tmp_path / "m", "--output", tmp_path / "m.txt")
+    labels = svmutil.svm_predict([], X, svmutil.svm_load_model(str(tmp_path / "m.txt")), "-q")[0]
+    assert (labels == model.predict(X)).all()

@@ -48,5 +48,5 @@ def test_a_stored_model_keeps_its_cells_through_an_update(cli, tmp_path):
 
 
 def test_a_kernel_that_does_not_fade_is_refused():
-    with pytest.raises(InputError, match="--kernel rbf"):
+    with pytest.raises(InputError, match='kernel="rbf"'):
         SMLClassifier(method="sml", kernel="linear", probe=2).fit(*label_sets(20))

@@ -46,7 +46,7 @@ class FeatureSource(ABC):
         """In a job of its own, for rows that are not scored through `matrices`."""
         width = self.schema.features
         if isinstance(frame.schema[self.names[0]].dataType, UserDefinedType):
-            sizes = frame.select(F.unwrap_udt(self.struct(frame))["size"].alias("size"))
+            sizes = frame.select(self.struct(frame)["size"].alias("size"))
             if other := sizes.where(F.col("size") != width).first():
                 raise InputError(too_short(other["size"], width))
 

@@ -64,10 +64,20 @@ def _pairs(data: TrainingSet) -> list[tuple[int, int]]:
     return list(zip(pairs.lower.tolist(), pairs.upper.tolist(), strict=True))
 
 
+def _if_one_sided(data: TrainingSet, lower: int, upper: int) -> list[Progress]:
+    """A fit on part of the rows may lack a class, which then loses all its pairs."""
+    if data.counts[lower] and data.counts[upper]:
+        return []
+    constant = Plane(np.empty(0, np.int64), np.empty(0), 1.0 if data.counts[upper] else -1.0)
+    return [Progress(constant, primal=0.0, dual=0.0, support_vectors=0, is_optimal=True)]
+
+
 def _on_the_driver(data: TrainingSet, params: SvmParams, deadline: float) -> list[list[Progress]]:
     rows = Examples.concatenate(list(data.blocks.map(_by_number).stream("Solving the linear SVM")))
 
     def solve(pair: tuple[int, int]) -> list[Progress]:
+        if constant := _if_one_sided(data, *pair):
+            return constant
         own = _of_pair(rows, *pair)
         return [Progress.at(solve_rows(own.X, signs(own), params.cost * own.row_weights, params.tol, deadline))]
 
@@ -82,6 +92,8 @@ def _in_passes(data: TrainingSet, params: SvmParams, deadline: float) -> list[li
     blocks = data.blocks.map(lambda block: replace(Examples.by_content(block), origins=None)).cache()
 
     def solve(pair: tuple[int, int]) -> list[Progress]:
+        if constant := _if_one_sided(data, *pair):
+            return constant
         own, history = blocks.map(lambda rows: _of_pair(rows, *pair)).filter(len), []
         for reached in islice(solve_in_passes(own, params, DRIVER_BYTES, deadline), params.max_passes):
             history.append(reached)
