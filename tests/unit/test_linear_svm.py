@@ -108,6 +108,6 @@ def test_libsvm_reads_its_export(cli, tmp_path):
     X, y = narrow(3300, 3)
     model = ours.KernelSVC(kernel="linear", C=1).fit(X, y)
     model.save(tmp_path / "m")
-    cli("export", "--model", tmp_path / "m", "--output", tmp_path / "m.txt")
+    cli("export", "--to", "libsvm", "--model", tmp_path / "m", "--output", tmp_path / "m.txt")
     labels = svmutil.svm_predict([], X, svmutil.svm_load_model(str(tmp_path / "m.txt")), "-q")[0]
     assert (labels == model.predict(X)).all()
