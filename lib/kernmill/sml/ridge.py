@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
+from kernmill.core import lapack
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.errors import InputError
 from kernmill.core.hashing import balanced_groups, uniform
@@ -76,11 +77,11 @@ def _solve(block: Block, gamma: float, penalty: float) -> _Solution:
         precision = np.float32 if gamma <= _FLOAT32_GAMMA_UP_TO else np.float64
         matrix = gram(kernel, Layout(kernel, block.X).embed(block.X, precision)).astype(np.float64, copy=False)
         matrix[np.diag_indices(len(block))] += penalties
-        factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-        if failed:
+        root = matrix.T  # in the end, G = rootᵀ·root
+        if not lapack.cholesky(root):
             raise InputError("a ridge block cannot be solved, because some row weights are huge. Scale them to near 1.")
         stop_if_abandoned()
-        root = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]  # G = rootᵀ·root
+        lapack.invert_triangle(root)
         diagonal = np.einsum("ij,ij->j", root, root)
         stop_if_abandoned()
         return _Solution(ModelBlock(block, _coefficients(block, root)), diagonal, penalties)
@@ -92,7 +93,8 @@ def _coefficients(block: Block, root: Array) -> Array:
     if len(labels.names) <= len(block) / 8:
         truth = labels.matrix().toarray()
         return np.asarray(root.T @ (root @ (truth - np.average(truth, axis=0, weights=weights))))
-    upper = lapack.dlauum(root, lower=True, overwrite_c=True)[0].T
+    lapack.square_triangle(root)
+    upper = root.T
     for first in range(0, len(block), _BAND):  # in place, and a band at a time
         band = slice(first, first + _BAND)
         upper[band, : band.stop] += np.tril(upper[: band.stop, band].T, first - 1)
