@@ -163,3 +163,8 @@ def test_a_serving_image_needs_only_the_listed_packages(cli, tmp_path, monkeypat
     lines = (ROOT / "conf/serving.txt").read_text().splitlines()
     packages = ["kernmill", *(line for line in lines if not line.startswith("#"))]
     assert run_with_only(tmp_path, packages, SERVE, *methods).splitlines() == expected
+
+
+def test_the_workers_daemon_starts_no_thread_before_it_forks():
+    code = "import psutil; from kernmill.spark._daemon import preload; preload(); print(psutil.Process().num_threads())"
+    assert run_process(sys.executable, "-c", code, OMP_NUM_THREADS="1").stdout == "1\n"  # Spark sets that variable

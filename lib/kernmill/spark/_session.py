@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import Any
 
@@ -44,6 +46,8 @@ def spark_session(master: str | None, submitted: bool, catalog: bool = False) ->
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         if not master or master.startswith(("local", "spark://")):
             os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        if _runs_our_python_here(master):
+            builder = builder.config("spark.python.daemon.module", "kernmill.spark._daemon")
         if master and master.startswith("local-cluster"):
             from pyspark.find_spark_home import _find_spark_home
 
@@ -55,6 +59,17 @@ def spark_session(master: str | None, submitted: bool, catalog: bool = False) ->
         yield session
     finally:
         session.stop()
+
+
+def _is_installed() -> bool:
+    """As opposed to found through a path that only this process has."""
+    return any(True for _ in distributions(name="kernmill"))
+
+
+def _runs_our_python_here(master: str | None) -> bool:
+    """Whether Spark's daemon can surely import Kernmill, and safely fork afterwards."""
+    is_local = re.fullmatch(r"local(\[.*\])?", master or "") is not None
+    return is_local and _is_installed() and sys.platform == "linux" and os.environ["PYSPARK_PYTHON"] == sys.executable
 
 
 @contextmanager
