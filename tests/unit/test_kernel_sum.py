@@ -119,7 +119,8 @@ def test_dense_common_and_rare_columns_in_any_order(options, store, outputs, exa
 
 def test_the_vector_blocks_compile():
     """The other tests would pass on the slower loops that stand in for them."""
-    assert fused.is_available()
+    assert fused.is_available(np.dtype(np.float32))
+    assert fused.is_available(np.dtype(np.float64))
     assert sparse_products.vectors_are_available(np.dtype(np.float32))
     assert sparse_products.vectors_are_available(np.dtype(np.float64))
 

@@ -15,7 +15,7 @@ from kernmill.core.errors import InputError
 from kernmill.core.threads import parallel_each, stop_if_abandoned
 from kernmill.data.matrix import Csr, Matrix, is_sparse, select_columns, to_csr, to_dense, used_columns, widened
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.cpu import tile_loops
+from kernmill.kernels.cpu import boxes, tile_loops
 from kernmill.kernels.cpu.fused import padded_weights
 from kernmill.kernels.cpu.layout import Layout
 from kernmill.kernels.cpu.tiles import QUERIES_PER_TILE, Embedded, Queries, aligned, aligned_zeros
@@ -141,7 +141,9 @@ class KernelExpansion:
             centres = layout.embed_centres(self.centres, self._error_gain())
         if self.ranked or is_sparse(weights):
             return _SparseWeights(layout, centres, sparse.csr_array(weights), self.ranked)
-        if kernel.is_radial and weights.shape[1] == 1 and centres.head.dtype == np.float32:
+        if weights.shape[1] == 1 and boxes.are_worthwhile(kernel, centres):
+            return _BoxedRbf(layout, centres, weights)
+        if kernel.is_radial and weights.shape[1] == 1:
             return _FusedRbf(layout, centres, weights)
         return _DenseWeights(layout, centres, weights)
 
@@ -233,17 +235,32 @@ class _Tiled:
 
 
 class _FusedRbf(_Tiled):
-    """A radial kernel with one output, in float32: see `cpu.fused`."""
+    """A radial kernel with one output: see `cpu.fused`."""
 
     def __init__(self, layout: Layout, centres: Embedded, weights: Array) -> None:
         super().__init__(layout, centres, outputs=1)
-        self._weights = padded_weights(weights[:, 0])
+        self._weights = padded_weights(weights[:, 0], self._dtype)
         if not centres.tail_width:  # no tile, so only the cost of each call sets the width
             self.width = 4 * QUERIES_PER_TILE
 
     def score(self, Z: Matrix, rows: slice, leave_out: Array | None) -> Sums:
         totals = self._centres.rbf_sums(self._embed(Z, rows).queries(), self._weights)
         return _unshifted(totals[:, None])
+
+
+class _BoxedRbf(_Tiled):
+    """A radial kernel with one output, whose centres mostly lie far apart: see `cpu.boxes`."""
+
+    def __init__(self, layout: Layout, centres: Embedded, weights: Array) -> None:
+        super().__init__(layout, centres, outputs=1)
+        self._by_column = boxes.Centres(centres, weights[:, 0])
+        self.width = 128 * boxes.BOX  # the more queries there are, the tighter their boxes
+
+    def score(self, Z: Matrix, rows: slice, leave_out: Array | None) -> Sums:
+        order, sums = boxes.Boxes(self._embed(Z, rows)).sums(self._by_column)
+        totals = np.empty((len(order), 1))
+        totals[order, 0] = sums
+        return _unshifted(totals)
 
 
 class _DenseWeights(_Tiled):

@@ -9,8 +9,9 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.kernels.base import Kernel
+from kernmill.kernels.cpu import boxes
 from kernmill.kernels.cpu.tiles import Embedded, gram
-from kernmill.svm.kernel_rows import CACHE_BYTES, KernelRows
+from kernmill.svm.kernel_rows import CACHE_BYTES, KernelRows, NearRows
 
 
 class Columns(Protocol):
@@ -47,6 +48,8 @@ class ComputedGram:
         return gram(self.kernel, self.rows)
 
     def columns(self) -> Columns:
+        if boxes.are_worthwhile(self.kernel, self.rows):
+            return NearRows(self.rows)
         return KernelRows(self.kernel, self.rows, CACHE_BYTES)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.core.threads import parallel_each, stop_if_abandoned, thread_budget
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.cpu import tile_loops
+from kernmill.kernels.cpu import boxes, tile_loops
 from kernmill.kernels.cpu.fused import padded_weights
 from kernmill.kernels.cpu.tiles import QUERIES_PER_TILE, Embedded, aligned
 
@@ -42,8 +42,8 @@ class KernelRows:
         slots = self._slot_of[changed]
         cached_slots, cached_steps, new_slots = slots[~passing], steps[~passing], slots[admitted]
         to_cache, to_add = self._rows.take(changed[admitted]), self._rows.take(changed[passing])
-        fused = self._kernel.is_radial and self._rows.head.dtype == np.float32
-        passing_steps = padded_weights(steps[passing]) if fused else steps[passing]
+        fused = self._kernel.is_radial
+        passing_steps = padded_weights(steps[passing], self._rows.head.dtype) if fused else steps[passing]
         totals = np.zeros(len(self._rows))
 
         def update(tiles: range) -> None:
@@ -83,3 +83,25 @@ class KernelRows:
             self._slot_of[changed[wanting]] = slots
             admitted[wanting] = True
         return admitted
+
+
+class NearRows:
+    """For rows that mostly lie far apart. The few values that matter are quicker to compute than to fetch."""
+
+    def __init__(self, rows: Embedded) -> None:
+        self._rows, self._boxes = rows, boxes.Boxes(rows)
+
+    def forget(self) -> None:
+        """Nothing is cached."""
+
+    def times(self, changed: Array, steps: Array) -> Array:
+        """K[:, changed] @ steps."""
+        centres, totals = boxes.Centres(self._rows.take(changed), steps), np.empty(len(self._rows))
+        shares = max(1, min(thread_budget(), int(4 * len(changed) * len(self._rows) / _WORTH_A_THREAD)))
+
+        def update(share: int) -> None:
+            rows, sums = self._boxes.sums(centres, share, shares)
+            totals[rows] = sums
+
+        parallel_each(update, range(shares))
+        return totals

@@ -31,7 +31,6 @@ LANES, VECTORS = _block_shape()
 PANEL = LANES * VECTORS  # queries that one block works on
 
 INDEX = ir.IntType(64)
-INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
 
 def compiles(trial: Callable[[], None], purpose: str) -> bool:
@@ -72,12 +71,12 @@ def array_arguments(
 class Vectors:
     """The few operations that the blocks need, on vectors of one type. Offsets count elements from the first."""
 
-    def __init__(self, builder: ir.IRBuilder, element: ir.Type) -> None:
-        self.builder = builder
-        self.type = ir.VectorType(element, LANES)
+    def __init__(self, builder: ir.IRBuilder, element: ir.Type, lanes: int = LANES) -> None:
+        self.builder, self.lanes = builder, lanes
+        self.type = ir.VectorType(element, lanes)
 
     def constant(self, value: float) -> ir.Value:
-        return self.type([float(value)] * LANES)
+        return self.type([float(value)] * self.lanes)
 
     def _address(self, array: ArrayArgument, offset: ir.Value) -> ir.Value:
         return self.builder.bitcast(self.builder.gep(array.data, [offset]), self.type.as_pointer())
@@ -93,11 +92,11 @@ class Vectors:
 
     def across_panel(self, offset: ir.Value) -> list[ir.Value]:
         """The offset of each vector of the panel that starts here."""
-        return [self.builder.add(offset, INDEX(vector * LANES)) for vector in range(VECTORS)]
+        return [self.builder.add(offset, INDEX(vector * self.lanes)) for vector in range(VECTORS)]
 
-    def load_panel(self, panels: ArrayArgument, feature: ir.Value) -> list[ir.Value]:
-        """One feature of all the queries in a features × PANEL array."""
-        start = self.builder.mul(feature, INDEX(PANEL))
+    def load_panel(self, panels: ArrayArgument, feature: ir.Value, first_query: int = 0) -> list[ir.Value]:
+        """One feature of VECTORS vectors of the queries in a features × PANEL array."""
+        start = self.builder.add(self.builder.mul(feature, INDEX(PANEL)), INDEX(first_query))
         return [self.load(panels, offset) for offset in self.across_panel(start)]
 
     def broadcast(self, array: ArrayArgument, offset: ir.Value) -> ir.Value:
@@ -105,7 +104,7 @@ class Vectors:
         element = self.builder.load(self.builder.gep(array.data, [offset]))
         blank = self.type(ir.Undefined)
         in_first_lane = self.builder.insert_element(blank, element, ir.IntType(32)(0))
-        return self.builder.shuffle_vector(in_first_lane, blank, INTEGERS([0] * LANES))
+        return self.builder.shuffle_vector(in_first_lane, blank, ir.VectorType(ir.IntType(32), self.lanes)(None))
 
     def multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
         """a·b + c, in one instruction where the processor has it."""

@@ -76,7 +76,7 @@ class Queries:
         """For `fused`: the same, cut into panels that each lie together. Zeros fill up the last."""
         width = self.rows.shape[1]
         full, left_over = divmod(len(self), PANEL)
-        panels = aligned((math.ceil(len(self) / PANEL), width, PANEL), np.float32)
+        panels = aligned((math.ceil(len(self) / PANEL), width, PANEL), self.rows.dtype)
         panels[:full] = self.rows[: full * PANEL].reshape(full, PANEL, width).transpose(0, 2, 1)
         if left_over:
             panels[full] = 0
@@ -115,6 +115,15 @@ class Embedded:
             return taken
         indptr, entries = ragged_take(self.indptr, rows)
         return replace(taken, indptr=indptr, indices=self.indices[entries], values=self.values[entries])
+
+    def coordinates(self) -> Array:
+        """Columns × rows, dense, without the two constants."""
+        dense_width = self.head.shape[1] - 2
+        columns = np.zeros((dense_width + self.tail_width, len(self)), self.head.dtype)
+        columns[:dense_width] = self.head[:, :dense_width].T
+        if self.tail_width:
+            columns[dense_width + self.indices, np.repeat(np.arange(len(self)), np.diff(self.indptr))] = self.values
+        return columns
 
     def queries(self, start: int = 0, stop: int | None = None) -> Queries:
         stop = len(self) if stop is None else min(stop, len(self))
@@ -156,8 +165,9 @@ class Embedded:
         return tile
 
     def rbf_sums(self, queries: Queries, weights: Array) -> Array:
-        """Σ weight · 2^argument for each query, for a float32 head. The weights are `fused.padded_weights`."""
-        if fused.is_available():
+        """Σ weight · 2^argument for each query. The weights are `fused.padded_weights`."""
+        is_mostly_padding = self.head.dtype == np.float64 and 8 * len(queries) <= PANEL
+        if not is_mostly_padding and fused.is_available(self.head.dtype):
             return self._rbf_sums_in_registers(queries, weights)
         return self._rbf_sums_in_tiles(queries, weights)
 
@@ -165,7 +175,7 @@ class Embedded:
         padded_width = len(queries.panels) * PANEL
         step = self._fused_step(padded_width)
         tail_height = min(step, len(weights)) if self.tail_width else 0
-        tail = aligned_zeros((tail_height, padded_width), np.float32)
+        tail = aligned_zeros((tail_height, padded_width), self.head.dtype)
         totals = np.zeros(padded_width)
         for first in range(0, len(self), step):
             stop_if_abandoned()
@@ -182,7 +192,7 @@ class Embedded:
 
     def _rbf_sums_in_tiles(self, queries: Queries, weights: Array) -> Array:
         height = self.tile_height()
-        buffer = aligned(height * len(queries), np.float32)
+        buffer = aligned(height * len(queries), self.head.dtype)
         totals = np.zeros(len(queries))
         for first in range(0, len(self), height):
             stop_if_abandoned()
