@@ -8,17 +8,20 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.svm import SVC
 
 import kernmill
 import reference
 from kernmill.core.errors import InputError
 from kernmill.core.threads import use_threads
-from kernmill.kernels.cpu import fused, sparse_products
+from kernmill.kernels.cpu import boxes, fused, sparse_products
 from kernmill.kernels.cpu.layout import Layout
+from kernmill.kernels.cpu.tiles import gram
 from kernmill.kernels.expansion import KernelExpansion
 from kernmill.kernels.names import kernel_class
 from kernmill.kernels.polynomial import Polynomial
 from kernmill.kernels.rbf import Rbf
+from kernmill.sklearn import KernelSVC
 from support import ROOT, read_jsonl, run_process, write_libsvm
 
 KERNELS = [{"name": "rbf", "gamma": 0.2}, {"name": "poly", "gamma": 0.3, "degree": 3, "coef0": 1.0}, {"name": "linear"}]
@@ -129,7 +132,7 @@ def test_the_vector_blocks_at_the_width_of_a_plain_processor(tmp_path):
     plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     lanes = run_process(sys.executable, "-c", "from kernmill.kernels.cpu.simd import LANES; print(LANES)", **plain)
     assert lanes.stdout.strip() == "4", lanes.stderr
-    chosen = "many_tiles or common_and_rare or vector_blocks_compile"
+    chosen = "many_tiles or common_and_rare or far_centres or gram_matrix or vector_blocks_compile"
     result = run_process(sys.executable, "-m", "pytest", "-q", __file__, "-k", chosen, cwd=ROOT, **plain)
     assert result.returncode == 0, result.stdout
 
@@ -170,3 +173,46 @@ def test_vector_blocks_that_fail_to_compile_change_no_result(cli, tmp_path):
     without_vector_blocks("predict", data, "--model", tmp_path / "plain", "--output", tmp_path / "scores.jsonl")
     scores = [row["score"] for row in read_jsonl(tmp_path / "scores.jsonl")]
     np.testing.assert_allclose(scores, kernmill.load(tmp_path / "usual").decision_function(X), atol=2e-4)
+
+
+def far_apart_groups(random, rows):
+    """Three numbers and a category of 60 values, one-hot. At gamma 32, two categories are out of each other's reach."""
+    return np.hstack([random.random((rows, 3)), np.eye(60)[random.zipf(1.5, rows) % 60]])
+
+
+@pytest.mark.parametrize("store", STORAGE)
+@pytest.mark.parametrize("queries", [1, 129, 3001])
+def test_leaving_out_far_centres_stays_within_its_bound(store, queries):
+    random = np.random.default_rng(0)
+    X, W = far_apart_groups(random, 2500), 32 * random.normal(size=(2500, 1))
+    Z = np.hstack([far_apart_groups(random, queries), np.arange(queries)[:, None] % 7 / 50])  # and a new column
+    Z[::5, :3] *= 1.5
+    kernel = Rbf(gamma=32)
+    assert boxes.are_worthwhile(kernel, Layout(kernel, store(X)).embed_centres(store(X), 1.0))
+    expected = np.exp(-32 * cdist(Z, np.pad(X, ((0, 0), (0, 1))), "sqeuclidean")) @ W
+    assert np.abs(expected).max() > 1
+    np.testing.assert_allclose(KernelExpansion(kernel, store(X), W)(store(Z)), expected, atol=1e-12 * np.abs(W).sum())
+
+
+def test_a_centre_just_within_reach_is_counted():
+    X = np.column_stack([np.arange(2500) * 100.0, np.zeros(2500)])
+    distances = np.linspace(4.5, 5.25, 300)  # k falls from 2e-9 to 1.1e-12
+    expansion = KernelExpansion(Rbf(gamma=1), X, np.ones((2500, 1)))
+    sums = [expansion(np.array([[125_000, distance]]))[0, 0] for distance in distances]
+    np.testing.assert_allclose(sums, np.exp(-(distances**2)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rows", [15, 16, 17, 63, 64, 65, 127, 200])
+def test_the_gram_matrix_at_the_edges_of_its_blocks(rows, dtype):
+    X, kernel = np.random.default_rng(rows).normal(size=(rows, 5)), Rbf(gamma=0.3)
+    matrix = gram(kernel, Layout(kernel, X).embed(X, dtype))
+    np.testing.assert_allclose(matrix, pairwise_kernels(X, metric="rbf", gamma=0.3), atol=50 * np.finfo(dtype).eps)
+
+
+def test_the_exact_svm_on_far_apart_groups():
+    random = np.random.default_rng(1)
+    X, Z = far_apart_groups(random, 4000), far_apart_groups(random, 500)
+    y = np.sin(9 * X[:, 0]) + X[:, 3:] @ random.normal(size=60) + 0.3 * random.normal(size=4000) > 0
+    ours, theirs = (own(C=8, gamma=32).fit(X, y).decision_function(Z) for own in (KernelSVC, SVC))
+    np.testing.assert_allclose(ours, theirs, atol=5e-3)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kernmill.core.arrays import Array
+from kernmill.core.jit import inlined, jit
 
 
 def mix(values: Array) -> Array:
@@ -14,6 +15,28 @@ def mix(values: Array) -> Array:
     values *= np.uint64(0x94D049BB133111EB)
     values ^= values >> np.uint64(31)
     return values
+
+
+_mix_one = inlined(mix)
+
+
+def row_hashes(values: Array, columns: Array | None, indptr: Array) -> Array:
+    """Σ mix(bits ^ mix(column)) over each row's values but its zeros. Dense rows have no list of columns."""
+    hashes = np.empty(len(indptr) - 1, np.uint64)
+    own_columns = np.empty(0, np.int64) if columns is None else columns.astype(np.int64)
+    _hash_rows(np.require(values, np.float64, ["C", "W"]), own_columns, indptr.astype(np.int64), hashes)
+    return hashes
+
+
+@jit
+def _hash_rows(values: Array, columns: Array, indptr: Array, hashes: Array) -> None:
+    for row in range(len(hashes)):
+        total = np.uint64(0)
+        for entry in range(indptr[row], indptr[row + 1]):
+            if values[entry] != 0:
+                column = columns[entry] if len(columns) else entry - indptr[row]
+                total += _mix_one(np.float64(values[entry]).view(np.uint64) ^ _mix_one(np.uint64(column)))
+        hashes[row] = total
 
 
 def generator(seed: int, purpose: str, number: int = 0) -> np.random.Generator:

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from kernmill.core.arrays import Array, offsets, positions_in
-from kernmill.core.hashing import mix, sum_by_row
+from kernmill.core.hashing import row_hashes
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -198,8 +198,6 @@ def normalised(X: Matrix, norm: str) -> Matrix:
 
 def content_hashes(X: Matrix) -> Array:
     """64 bits of each row's values, the same for any storage, width and float type."""
-    bits = ((X.data if is_sparse(X) else X).astype(np.float64) + 0.0).view(np.uint64)  # + 0.0 turns −0 into 0
-    columns = X.indices if is_sparse(X) else np.arange(X.shape[1])
-    entries = mix(bits ^ mix(columns.astype(np.uint64)))
-    entries *= bits != 0
-    return sum_by_row(entries, X.indptr) if is_sparse(X) else entries.sum(axis=1, dtype=np.uint64)
+    if is_sparse(X):
+        return row_hashes(X.data, X.indices, X.indptr)
+    return row_hashes(np.ravel(X), None, np.arange(X.shape[0] + 1) * X.shape[1])

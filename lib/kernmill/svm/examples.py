@@ -76,9 +76,8 @@ class Examples:
             positions = np.flatnonzero(positions)
         weights = None if self.weights is None else self.weights[positions]
         origins = None if self.origins is None else self.origins.take(positions)
-        return Examples(
-            self.keys[positions], self.X[positions], self.classes[positions], self.class_count, weights, origins
-        )
+        X = self.X[positions] if is_sparse(self.X) else self.X.take(positions, axis=0)
+        return Examples(self.keys[positions], X, self.classes[positions], self.class_count, weights, origins)
 
     def among(self, sorted_keys: Array) -> Array:
         """A mask of the examples that have one of these keys."""

@@ -15,6 +15,10 @@ from kernmill.svm.kernel_rows import CACHE_BYTES, KernelRows, NearRows
 
 
 class Columns(Protocol):
+    @property
+    def are_mostly_kept(self) -> bool:
+        """Whether they are dear to compute and the cache holds most, so that a smaller problem would save nothing."""
+
     def times(self, changed: Array, steps: Array) -> Array:
         """K[:, changed] @ steps."""
 
@@ -59,6 +63,7 @@ class GivenGram:
 
     values: Array
     rows: Array
+    are_mostly_kept = False
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -27,6 +27,7 @@ class KernelRows:
         # Most rows move once, straight to a bound. So a cheap row is cached only when it keeps coming back.
         self._uses_left = np.full(len(rows), 0 if rows.cost > _ALWAYS_CACHED else 4)
         self._clock = 0
+        self.are_mostly_kept = rows.cost > _ALWAYS_CACHED and 2 * self._slots >= len(rows)
 
     def forget(self) -> None:
         shape = len(self._queries), self._slots, self._width
@@ -87,6 +88,8 @@ class KernelRows:
 
 class NearRows:
     """For rows that mostly lie far apart. The few values that matter are quicker to compute than to fetch."""
+
+    are_mostly_kept = False
 
     def __init__(self, rows: Embedded) -> None:
         self._rows, self._boxes = rows, boxes.Boxes(rows)

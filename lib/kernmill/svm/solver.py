@@ -82,7 +82,7 @@ def solve(gram: Gram, dual: Dual, tol: float, effort: Effort) -> None:
             return
         # Shrinking: a row at a bound whose gradient lies beyond the violating range is unlikely to move.
         active = np.flatnonzero((rising >= bottom - violation / 8) | (-falling <= top + violation / 8))
-        if len(active) < 0.6 * len(gram):
+        if len(active) < 0.6 * len(gram) and not kernel_rows.are_mostly_kept:
             working, part = active, dual.take(active)
             kernel_rows.forget()  # the smaller problem makes better use of the memory
             solve(gram.take(active), part, max(tol, violation / 30), effort)

@@ -5,7 +5,7 @@
 With few features, writing a tile to memory and reading it back costs as much as computing it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -128,15 +128,30 @@ class _Block:
                 total = vectors.multiply_add(vectors.broadcast(weights, centre), power, total)
             doubles.add_to(totals, query, builder.fpext(total, doubles.type) if self._precision is _SINGLE else total)
 
+    def store_powers(self, matrix: ArrayArgument, row_length: ir.Value) -> None:
+        """matrix[c · row_length + q] = 2^exponents[c, q]."""
+        builder, vectors = self._builder, self._vectors
+        for centre, exponents in zip(self._centres, self._exponents, strict=True):
+            for query, exponent in zip(self._queries, exponents, strict=True):
+                power = _exp2(vectors, self._precision, builder.load(exponent))
+                vectors.store(power, matrix, builder.add(builder.mul(centre, row_length), query))
+
+
+def _blocks(
+    builder: ir.IRBuilder, signature: Signature, first_centre: ir.Value, first_query: ir.Value
+) -> Iterator[_Block]:
+    """Those that cover one panel. The first argument of the signature is the head."""
+    precision = _SINGLE if signature.args[0].dtype == types.float32 else _DOUBLE
+    for place in range(0, PANEL, VECTORS * precision.lanes):
+        yield _Block(builder, precision, first_centre, first_query, place)
+
 
 def _emit_block(
     context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
 ) -> None:
     *arrays, first_centre, first_query = arguments
     head, panel, weights, tail, totals = simd.array_arguments(context, builder, signature, arrays)
-    precision = _SINGLE if signature.args[0].dtype == types.float32 else _DOUBLE
-    for place in range(0, PANEL, VECTORS * precision.lanes):
-        block = _Block(builder, precision, first_centre, first_query, place)
+    for block in _blocks(builder, signature, first_centre, first_query):
         block.take_tail(tail)
         block.add_products(head, panel)
         block.add_powers(weights, totals)
@@ -158,6 +173,33 @@ def add_sums(head: Array, panels: Array, weights: Array, tail: Array, totals: Ar
         panel = panels[number]
         for first_centre in range(0, len(head), CENTRES):
             add_block(head, panel, weights, tail, totals, first_centre, number * PANEL)
+
+
+def _emit_values(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+) -> None:
+    *arrays, first_centre, first_query = arguments
+    head, panel, matrix = simd.array_arguments(context, builder, signature, arrays)
+    for block in _blocks(builder, signature, first_centre, first_query):
+        block.add_products(head, panel)
+        block.store_powers(matrix, row_length=head.shape[0])
+
+
+@intrinsic
+def _store_block(context, head, panel, matrix, first_centre, first_query):  # type: ignore[no-untyped-def]
+    return types.void(head, panel, matrix, types.int64, types.int64), _emit_values
+
+
+@jit
+def fill_gram(head: Array, panels: Array, matrix: Array) -> None:
+    """The flat matrix = 2^(head · queries), for at least a panel of rows that are their own queries.
+
+    Whole blocks are stored, so the matrix needs room for CENTRES more rows. A row's last panel spills into the start of
+    the next row, and therefore goes first.
+    """
+    for first_centre in range(0, len(head), CENTRES):
+        for number in range(len(panels) - 1, -1, -1):
+            _store_block(head, panels[number], matrix, first_centre, number * PANEL)
 
 
 @cache

@@ -123,8 +123,13 @@ class Layout:
         squares = np.empty(row_count)
         indptr = np.zeros(row_count + 1, np.int64)
         indices, values = [np.empty(0, np.uint32)], [np.empty(0, dtype)]
+        is_all_head = not is_sparse(X) and X.shape[1] == self._dense_width == self._columns.max(initial=-1) + 1
         for first in range(0, row_count, _EMBED_ROWS):
             last = min(first + _EMBED_ROWS, row_count)
+            if is_all_head:
+                dense = np.require(X[start + first : start + last], np.float64, ["C", "W", "A", "E"])
+                tile_loops.centre_rows(dense, self._mean, self._scale, head[first:last], squares[first:last])
+                continue
             rows = self._flat_rows(X, start + first, start + last)
             tail_indptr, tail_indices, tail_values = self._split(rows, head[first:last], squares[first:last])
             indptr[first + 1 : last + 1] = indptr[first] + tail_indptr[1:]

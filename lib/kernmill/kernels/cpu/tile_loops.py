@@ -110,6 +110,18 @@ def split_rows(
         tail_indptr[row + 1] = stored
 
 
+@jit
+def centre_rows(rows: Array, mean: Array, scale: float, head: Array, squares: Array) -> None:
+    """What `split_rows` does, for dense rows whose columns are just the head's."""
+    for row in range(len(rows)):
+        values, dense, square = rows[row], head[row], 0.0
+        for column in range(len(mean)):
+            dense[column] = (values[column] - mean[column]) * scale
+        for column in range(len(mean)):
+            square += np.float64(dense[column]) * dense[column]
+        squares[row] = square
+
+
 @vectorised
 def exponentiate(tile: Array) -> None:
     """tile = 2^tile."""

@@ -110,7 +110,7 @@ class Embedded:
         return self.head.shape[1] + 2 * len(self.values) / max(len(self), 1)
 
     def take(self, rows: Array) -> Embedded:
-        taken = replace(self, head=self.head[rows], squares=self.squares[rows])
+        taken = replace(self, head=self.head.take(rows, axis=0), squares=self.squares[rows])
         if not self.tail_width:
             return taken
         indptr, entries = ragged_take(self.indptr, rows)
@@ -213,6 +213,11 @@ def gram(kernel: Kernel, rows: Embedded) -> Array:
     """All the kernel values among at most 65,536 rows."""
     size, band_height = len(rows), rows.tile_height() // 2
     queries = rows.queries()
+    is_narrow = not rows.tail_width and rows.head.nbytes <= _FUSED_BYTES
+    if kernel.is_radial and is_narrow and size >= PANEL and fused.is_available(rows.head.dtype):
+        matrix = aligned((size + fused.CENTRES) * size, rows.head.dtype)
+        fused.fill_gram(rows.head, queries.panels, matrix)
+        return matrix[: size * size].reshape(size, size)
     matrix = aligned(size * size, rows.head.dtype)
     for first in range(0, size, band_height):  # each band is finished while it is in the cache
         band = rows.products(queries, first, first + band_height, matrix[first * size :])
