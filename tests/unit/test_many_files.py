@@ -9,10 +9,14 @@ import pytest
 
 import kernmill
 from kernmill.core import spooling
+from kernmill.data.blocks import Block
+from kernmill.data.labels import Labels
+from kernmill.data.summary import Summary
 from kernmill.data.synthetic import sphere
 from kernmill.io.engine import Engine
 from kernmill.io.options import ReadOptions
 from kernmill.io.reading import read_dataset
+from kernmill.sklearn import KernelSVC
 from support import dense_rows, write_libsvm
 
 X, Y = sphere(300, 3)
@@ -88,3 +92,32 @@ def test_predicting_ten_times_the_rows_takes_no_more_memory(cli, tmp_path, monke
     assert peaks[2] < 1.3 * peaks[1]
     scores = pd.read_parquet(tmp_path / "p.parquet")["score"]
     np.testing.assert_allclose(scores, np.tile(kernmill.load(model).decision_function(X), 5000), atol=1e-4)
+
+
+def test_parquet_files_keep_their_own_categories_and_column_order(tmp_path):
+    for number in range(200):  # together they have more categories than one file's index type can number
+        frame = pd.DataFrame({"a": [number], "label": pd.Categorical([f"c{number:03}"])})
+        frame[["label", "a"] if number == 150 else ["a", "label"]].to_parquet(tmp_path / f"{number:03}.parquet")
+    data = read_dataset(Engine(), str(tmp_path), ReadOptions())
+    blocks = data.blocks.collect()
+    assert dense_rows(data)[:, 0].tolist() == list(range(200)) and len(blocks) < 12
+    assert [own.labels.names[code] for own in blocks for code in own.labels.codes] == [f"c{n:03}" for n in range(200)]
+
+
+def test_a_damaged_parquet_file_among_small_ones_is_named(cli, tmp_path):
+    paths = write_folder(tmp_path / "data", "parquet")
+    paths[58].write_bytes(paths[58].read_bytes()[:-20])
+    cli("train", tmp_path / "data", "--model", tmp_path / "m", *GIVEN, check=False).refused(
+        "058.parquet", "not a whole"
+    )
+
+
+def test_the_summary_of_very_many_classes_keeps_none_for_each_block():
+    rows, labels = sphere(6000, 3)[0], np.arange(6000) % 3000
+    labels[rows[:, 0] > 0.5] = 0
+    block = Block(np.arange(6000), rows, Labels(tuple(range(3000)), labels))
+    assert Summary.of(block).blocks[0].classes == {}
+    options = {"method": "kmdr", "C": 1, "gamma": 1}
+    among_many = KernelSVC(positive_label=0, **options).fit(rows, labels)
+    of_two = KernelSVC(**options).fit(rows, labels == 0)
+    np.testing.assert_allclose(among_many.decision_function(rows), of_two.decision_function(rows), atol=1e-4)

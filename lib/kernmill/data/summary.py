@@ -13,17 +13,19 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import MAX_LABELS, Name, Vocabulary
 
+MAX_CLASSES = 1000  # of the learners that draw samples by class
+
 
 @dataclass
 class BlockCount:
     first_row: int
     rows: int
-    classes: dict[Name, int]  # empty unless each row has one label
+    classes: dict[Name, int]  # empty unless each row has one label, of at most MAX_CLASSES
 
 
 @dataclass
 class Summary:
-    """The driver holds a few numbers for each block of about 4 MB, and one for each of its classes."""
+    """The driver holds a few numbers for each block of about 4 MB, and one for each of its classes, if they are few."""
 
     rows: int
     width: int
@@ -45,7 +47,7 @@ class Summary:
             weights = np.bincount(labels.codes, np.repeat(block.weights, sizes), len(labels.names))
         seen = np.flatnonzero(counts)
         counted = Counter({labels.names[code]: int(counts[code]) for code in seen})
-        classes = dict(counted) if one_each else {}
+        classes = dict(counted) if one_each and len(seen) <= MAX_CLASSES else {}
         return Summary(
             rows=len(block),
             width=block.X.shape[1],

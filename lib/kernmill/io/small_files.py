@@ -13,7 +13,7 @@ from kernmill.data.blocks import BLOCK_BYTES
 
 T = TypeVar("T")
 
-_SMALL_BYTES = 64 << 10
+SMALL_BYTES = 64 << 10
 _RUNS_FROM = 64  # small files
 
 
@@ -37,7 +37,7 @@ class Members:
 
 def in_runs(sources: Sequence[T], file_sizes: Sequence[int | None], tasks: int) -> list[list[T]]:
     """Neighbouring small files together, and every other source alone. There is a run for every task."""
-    sizes = [math.inf if size is None or size > _SMALL_BYTES else size for size in file_sizes]
+    sizes = [math.inf if size is None or size > SMALL_BYTES else size for size in file_sizes]
     small_files = sum(map(math.isfinite, sizes))
     longest = math.ceil(small_files / tasks) if small_files >= _RUNS_FROM else 1
     runs: list[list[T]] = []

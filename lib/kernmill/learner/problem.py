@@ -15,14 +15,13 @@ from kernmill.data.blocks import Block
 from kernmill.data.label_spellings import respellings, warn_of_respellings
 from kernmill.data.labels import Labels, Name, Vocabulary
 from kernmill.data.scaling import ColumnStats, Scaling
-from kernmill.data.summary import Summary, by_label, training_rows
+from kernmill.data.summary import MAX_CLASSES, Summary, by_label, training_rows
 from kernmill.learner.decision import Decision, find_target, refuse_threshold_of_many, task_in_words
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.sampling import TrainingSet, sample_rows
 from kernmill.learner.task import Task
 from kernmill.metrics.names import CLASS_METRICS, SET_METRICS, SINGLE_METRICS
 
-MAX_CLASSES = 1000
 _LARGE_FROM = 50_000
 _SAMPLE_ROWS = 12_000
 _SAMPLE_BYTES = 32 << 20  # what the driver gathers and broadcasts, though never under 1,000 rows
@@ -82,7 +81,11 @@ class Problem:
     @cached_property
     def training(self) -> TrainingSet:
         """For stratified samples. It needs one label a row."""
-        return TrainingSet.counted(self.blocks, self.summary, self.vocabulary)
+        if all(block.classes for block in self.summary.blocks):
+            return TrainingSet.counted(self.blocks, self.summary, self.vocabulary)
+        # One label against very many: the summary kept no counts for each block.
+        summary = self.blocks.map(Summary.of).total(Summary.merge)
+        return TrainingSet.counted(self.blocks, summary, Vocabulary(tuple(range(len(self.vocabulary)))))
 
     @cached_property
     def stats(self) -> ColumnStats:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.io.local_storage import LocalStorage
 from kernmill.io.messages import START_BYTES, other_format
-from kernmill.io.small_files import Members, in_runs, joined
+from kernmill.io.small_files import SMALL_BYTES, Members, in_runs, joined
 from kernmill.io.storage import Entry, Storage
 from kernmill.io.tables.table import Rows, Table, Unreadable, Wanted, as_spelled, check_column_count
-from kernmill.io.tables.typed_rows import typed_rows
+from kernmill.io.tables.typed_rows import long_fields, plain_batch, typed_rows
 from kernmill.io.text import AFTER_ALL_PIECES, why_unreadable
 
 _SHARE_BYTES = 64 << 20  # of a file, for one task
+_WHOLE_ROWS = 8192  # of a small file that is read in one piece
 
 
 class _Refused(Exception):
@@ -30,12 +32,14 @@ class _Refused(Exception):
 
 
 @contextmanager
-def _opened(storage: Storage, path: str) -> Iterator[pq.ParquetFile]:
+def _opened(storage: Storage, path: str, is_small: bool = False) -> Iterator[pq.ParquetFile]:
     try:
         with storage.reader(path) as file:
             try:
-                # By its path, Arrow reads a local file without Python's lock.
-                yield pq.ParquetFile(path if isinstance(storage, LocalStorage) else file)
+                if is_small:  # one read, and none of Arrow's threads
+                    yield pq.ParquetFile(pa.BufferReader(file.read()), pre_buffer=False)
+                else:  # by its path, Arrow reads a local file without Python's lock
+                    yield pq.ParquetFile(path if isinstance(storage, LocalStorage) else file)
             except (pa.ArrowException, OSError) as error:
                 file.seek(0)
                 raise _Refused(_why_not_parquet(file.read(START_BYTES), error)) from None
@@ -93,6 +97,47 @@ class Selection:
 
 
 @dataclass(frozen=True)
+class _WholeFiles:
+    """The wanted columns of one small file, or of several with the same schema, as Arrow has read them."""
+
+    paths: list[str]
+    selection: Selection
+    tables: list[pa.Table]
+    nbytes: int
+
+    @staticmethod
+    def kind(item: _Item) -> pa.Schema | None:
+        """A file that unpacks to a whole block is joined to no other."""
+        return item.tables[0].schema if isinstance(item, _WholeFiles) and item.nbytes <= BLOCK_BYTES else None
+
+    @staticmethod
+    def size(item: _Item) -> int:
+        return item.nbytes if isinstance(item, _WholeFiles) else 0
+
+    @staticmethod
+    def join(items: list[_Item]) -> _WholeFiles:
+        files = [item for item in items if isinstance(item, _WholeFiles)]
+        paths, tables = [own.paths[0] for own in files], [own.tables[0] for own in files]
+        return _WholeFiles(paths, files[0].selection, tables, sum(own.nbytes for own in files))
+
+    def rows(self) -> Iterator[Rows | Unreadable]:
+        whole = pa.concat_tables(self.tables)
+        if len(self.paths) == 1:
+            yield from typed_rows(self.paths[0], 0, map(self.selection.applied, whole.to_batches()))
+            return
+        if any(pa.types.is_dictionary(kind) or pa.types.is_nested(kind) for kind in whole.schema.types):
+            # Each file has dictionaries of its own, and together they may outgrow their index type.
+            whole = pa.Table.from_batches(map(plain_batch, whole.to_batches()))
+        [batch] = whole.combine_chunks().to_batches()
+        batch = plain_batch(self.selection.applied(batch))
+        members = Members.of(self.paths, list(map(len, self.tables)))
+        yield Rows(self.paths[0], (0, 0), batch, malformed=long_fields(batch), members=members)
+
+
+_Item = Rows | Unreadable | _WholeFiles
+
+
+@dataclass(frozen=True)
 class _Share:
     """One of `count` consecutive runs of a file's row groups."""
 
@@ -100,13 +145,18 @@ class _Share:
     path: str
     number: int
     count: int
+    is_small: bool
 
-    def rows(self, wanted: Wanted, declared: pa.Schema | None) -> Iterator[Rows | Unreadable]:
+    def items(self, select: Callable[[tuple[str, ...]], Selection]) -> Iterator[_Item]:
         try:
-            with _opened(self.storage, self.path) as file:
-                selection = Selection.of(wanted, file.schema_arrow.names, declared)
-                batches = map(selection.applied, self._batches(file, selection.read))
-                yield from typed_rows(self.path, self.number, batches)
+            with _opened(self.storage, self.path, self.is_small) as file:
+                selection = select(tuple(file.schema_arrow.names))
+                if self.is_small and 0 < file.metadata.num_rows <= _WHOLE_ROWS:
+                    table = file.read(selection.read, use_threads=False)
+                    yield _WholeFiles([self.path], selection, [table], table.get_total_buffer_size())
+                else:
+                    batches = map(selection.applied, self._batches(file, selection.read))
+                    yield from typed_rows(self.path, self.number, batches)
         except (_Refused, InputError) as error:
             yield Unreadable(self.path, (self.number, AFTER_ALL_PIECES), str(error))
 
@@ -120,22 +170,13 @@ class _Share:
         yield from file.iter_batches(batch_rows, own_groups, columns, use_threads=False)
 
 
-def _schema_if_plain(rows: Rows | Unreadable) -> pa.Schema | None:
-    """A small file with a fault is joined to no other, and nor is one with dictionaries of its own."""
-    if isinstance(rows, Unreadable) or rows.malformed or not len(rows.batch):
-        return None
-    return None if any(map(pa.types.is_dictionary, rows.batch.schema.types)) else rows.batch.schema
+def _read_run(run: list[_Share], wanted: Wanted, declared: pa.Schema | None) -> Iterator[Rows | Unreadable]:
+    @cache
+    def select(present: tuple[str, ...]) -> Selection:
+        return Selection.of(wanted, list(present), declared)
 
-
-def _size(rows: Rows | Unreadable) -> int:
-    return int(rows.batch.get_total_buffer_size()) if isinstance(rows, Rows) else 0
-
-
-def _one_batch(files: list[Rows | Unreadable]) -> Rows:
-    parts = [rows for rows in files if isinstance(rows, Rows)]
-    [batch] = pa.Table.from_batches([rows.batch for rows in parts]).combine_chunks().to_batches()
-    members = Members.of((rows.file for rows in parts), [len(rows.batch) for rows in parts])
-    return Rows(parts[0].file, parts[0].order, batch, members=members)
+    for item in joined((share.items(select) for share in run), _WholeFiles.kind, _WholeFiles.size, _WholeFiles.join):
+        yield from item.rows() if isinstance(item, _WholeFiles) else [item]
 
 
 def parquet_table(
@@ -144,15 +185,13 @@ def parquet_table(
     shares, sizes = [], []
     for file in files:
         count = 1 + (file.size or 0) // _SHARE_BYTES
-        shares += [_Share(storage, file.path, number, count) for number in range(count)]
+        is_small = file.size is not None and file.size <= SMALL_BYTES
+        shares += [_Share(storage, file.path, number, count, is_small) for number in range(count)]
         sizes += [file.size] * count
     runs = in_runs(shares, sizes, tasks)
 
     def rows(wanted: Wanted) -> Partitions[Rows | Unreadable]:
-        def read(run: list[_Share]) -> Iterator[Rows | Unreadable]:
-            return joined((share.rows(wanted, declared) for share in run), _schema_if_plain, _size, _one_batch)
-
-        return engine.spread(runs, tasks).flat_map(read)
+        return engine.spread(runs, tasks).flat_map(lambda run: _read_run(run, wanted, declared))
 
     first = file_schema(storage, files[0].path)
     schema = first if declared is None else declared

@@ -13,7 +13,7 @@ from kernmill.io.tables.table import LONG_FIELD, MAX_FIELD_BYTES, Rows, Unreadab
 def typed_rows(file: str, part: int, batches: Iterable[pa.RecordBatch]) -> Iterator[Rows | Unreadable]:
     """One part of a file, as batches of about a block. A row that holds text over the limit is marked as malformed."""
     for number, batch in enumerate(sized(map(plain_batch, batches))):
-        yield Rows(file, (part, number), batch, malformed=_long_fields(batch))
+        yield Rows(file, (part, number), batch, malformed=long_fields(batch))
 
 
 def plain_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -34,7 +34,7 @@ def _plain(column: pa.Array) -> pa.Array:
     return column
 
 
-def _long_fields(batch: pa.RecordBatch) -> dict[int, str]:
+def long_fields(batch: pa.RecordBatch) -> dict[int, str]:
     found: dict[int, str] = {}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
