@@ -153,7 +153,7 @@ def test_any_features_labels_and_weights(spark, features, label_type, labels):
 
 
 def test_a_model_too_large_to_broadcast_gives_the_same_frame(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("kernmill.sml.model.SUM_BYTES", 4000)
+    monkeypatch.setattr("kernmill.sml.large_model.SUM_BYTES", 4000)
     X, sets = label_sets(100)
     frame = read_libsvm(spark, write_libsvm(tmp_path / "d", X, sets))
     model = SMLClassifier(method="sml", gamma=4).fit(frame)
@@ -163,6 +163,19 @@ def test_a_model_too_large_to_broadcast_gives_the_same_frame(spark, tmp_path, mo
     evaluator = MultilabelEvaluator(metricName="ranking_loss")
     assert evaluator.evaluate(eager) == pytest.approx(reference.ranking_metrics(raw(lazy), sets)["ranking_loss"])
     assert not evaluator.isLargerBetter() and MultilabelEvaluator().isLargerBetter()
+
+
+@pytest.mark.parametrize("options", [{"method": "sml-ridge"}, {"method": "sml", "probe": 2}])
+def test_a_large_models_transform_sends_no_row_through_the_driver(spark, tmp_path, monkeypatch, options):
+    X, sets = label_sets(900)
+    frame = read_libsvm(spark, write_libsvm(tmp_path / "d", X, sets))
+    SMLClassifier(gamma=4, **options).fit(frame.repartition(3)).save(str(tmp_path / "m"))
+    model = SMLClassifierModel.load(str(tmp_path / "m"))
+    expected = raw(model.transform(frame))
+    large = SMLClassifierModel.load(str(tmp_path / "m")).setParams(broadcast_limit=0)
+    monkeypatch.setattr("kernmill.spark._partitions.SparkPartitions.stream", lambda *_: pytest.fail("it gathered rows"))
+    np.testing.assert_allclose(raw(large.transform(frame)), expected, rtol=1e-4, atol=1e-4)
+    assert large.transform(frame.limit(0)).count() == 0
 
 
 def test_the_evaluator_takes_empty_sets_and_other_models_columns(spark):

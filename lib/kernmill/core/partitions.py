@@ -6,9 +6,12 @@ the few things needed, never over a Partitions.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from kernmill.core import progress
@@ -16,6 +19,9 @@ from kernmill.core.threads import parallel_map, thread_budget
 
 T = TypeVar("T")
 U = TypeVar("U")
+V = TypeVar("V")
+Meet = Callable[[Any, Any], tuple[int, Any]]
+_MOST_SHARES = 16  # whose results for one item are merged in one task
 
 
 def _extend(left: list[T], right: list[T]) -> list[T]:
@@ -60,6 +66,36 @@ class Partitions(ABC, Generic[T]):
     @abstractmethod
     def followed_by(self, other: Partitions[T]) -> Partitions[T]:
         """These items, then those of another collection on the same engine."""
+
+    @abstractmethod
+    def _met(
+        self: Partitions[tuple[int, U]], others: Partitions[Any], shares: int, meet: Meet, merge: Callable[[V, V], V]
+    ) -> Partitions[tuple[int, tuple[int, V]]]:
+        """For each item's key and each share of the others: a number that orders the shares, and the merged results."""
+
+    def crossed(
+        self: Partitions[tuple[int, U]],
+        keys: int,
+        others: Partitions[Any],
+        meet: Callable[[U, Any], V],
+        merge: Callable[[V, V], V],
+    ) -> Partitions[V]:
+        """For the one item of each key in range(keys), the merged results of its meeting every one of the others.
+
+        Both are on one engine, and neither passes through the driver. Each item's tasks read all the others.
+        """
+        alone, held = self.group(keys).map(lambda group: (group[0], group[1][0])).cache(), others.cache()
+        for cached in (alone, held):  # filled by all the cores, and only once
+            cached.filter(lambda _: False).collect()
+
+        def meet_under_key(keyed: tuple[int, U], other: Any) -> tuple[int, V]:
+            return keyed[0], meet(keyed[1], other)
+
+        def merge_shares(group: tuple[int, list[tuple[int, V]]]) -> V:
+            return reduce(merge, (result for _, result in sorted(group[1], key=itemgetter(0))))
+
+        shares = min(math.ceil(2 * self.cores / keys), self.cores, _MOST_SHARES)
+        return alone._met(held, shares, meet_under_key, merge).group(keys).map(merge_shares)
 
     def succeeding(self, earlier: Partitions[T]) -> Partitions[T]:
         """What the next round of a loop should start from, once this cache has been filled from the earlier one.
@@ -135,3 +171,9 @@ class LocalPartitions(Partitions[T]):
         assert isinstance(other, LocalPartitions)
         sources = [(part, source) for part in (self, other) for source in part._sources]
         return LocalPartitions(sources, lambda pair: pair[0]._items_of(pair[1]))
+
+    def _met(
+        self: Partitions[tuple[int, U]], others: Partitions[Any], shares: int, meet: Meet, merge: Callable[[V, V], V]
+    ) -> Partitions[tuple[int, tuple[int, V]]]:
+        listed = others.collect()
+        return self.map(lambda item: (item[0], (0, reduce(merge, (meet(item, other)[1] for other in listed)))))

@@ -167,6 +167,10 @@ class Model(ABC):
         scorer, rows = self.scorer(), self.batch_rows
         yield data.flat_map(lambda block: ((piece, scorer(piece.X)) for piece in block.pieces(rows)))
 
+    def score_in_tasks(self, data: Partitions[Block]) -> Iterator[Partitions[Scored]]:
+        """`score` for a model that stays in its partitions, if possible with no row passing through the driver."""
+        return self.score(data, 0)
+
     def predictor(self) -> Scorer:
         """`scorer`, followed by the decision."""
         scorer, decide = self.scorer(), self._decider()
@@ -174,9 +178,11 @@ class Model(ABC):
 
     def predict(self, data: Partitions[Block], broadcast_limit: int) -> Iterator[Partitions[Scored]]:
         """`score`, followed by the decision."""
+        return map(self.decided, self.score(data, broadcast_limit))
+
+    def decided(self, wave: Partitions[Scored]) -> Partitions[Scored]:
         decide = self._decider()
-        for wave in self.score(data, broadcast_limit):
-            yield wave.map(lambda scored: (scored[0], decide(scored[1])))
+        return wave.map(lambda scored: (scored[0], decide(scored[1])))
 
     def _decider(self) -> Decider:
         return self.decision.decider(self.vocabulary, self.multilabel, self.has_probabilities)

@@ -1,40 +1,21 @@
-"""A fitted SML model, and its two routes to the same scores."""
+"""A fitted SML model."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
-
-from kernmill.core import progress
-from kernmill.core.arrays import Array
-from kernmill.core.partitions import LocalPartitions, Partitions
+from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.matrix import Matrix, matrix_bytes, stack
+from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.kernels.cell_index import CellIndex
-from kernmill.kernels.expansion import Sums
 from kernmill.learner.model import Json, Model, Parts, Scorer, StoredRows
+from kernmill.sml import large_model
 from kernmill.sml.model_block import ModelBlock
 from kernmill.sml.probing import Probe, ProbedRows
 from kernmill.sml.rule import Ridge, SmlRule
-
-T = TypeVar("T")
-
-# One batch of queries is broadcast, and at most eight partial results of it reach the driver at once.
-QUERY_BYTES = 32 << 20
-SUM_BYTES = 6 << 20
-
-
-def queries_per_batch(outputs: int) -> int:
-    return max(1, SUM_BYTES // (8 * (outputs + 2)))
-
-
-def summed(rows: Partitions[T], sums_of: Callable[[T], list[Sums]], title: str | None = None) -> list[Sums]:
-    """One pass over the model's rows: each block's partial sums, merged."""
-    return rows.map(sums_of).total(lambda left, right: [a.merge(b) for a, b in zip(left, right, strict=True)], title)
 
 
 @dataclass
@@ -131,33 +112,20 @@ class SmlModel(Model):
 
     def score(self, data: Partitions[Block], broadcast_limit: int) -> Iterator[Partitions[Scored]]:
         if not self.stays_in_partitions(broadcast_limit):
-            yield from super().score(data, broadcast_limit)
-            return
-        done = 0
-        for batch in _batches(data.stream(), queries_per_batch(self.rule.outputs)):
-            yield LocalPartitions(self._score_batch(batch))
-            done += sum(map(len, batch))
-            progress.note(f"Scored {done:,} rows")
+            return super().score(data, broadcast_limit)
+        return large_model.by_broadcasts(data, self.rule, self.probe, self._parts_to_sum())
 
-    def _score_batch(self, batch: list[Block]) -> list[Scored]:
-        """Broadcast the queries, and take the sums where the model's rows are."""
-        rule = self.rule
-        Z = rule.prepare(stack([block.X for block in batch]))
+    def score_in_tasks(self, data: Partitions[Block]) -> Iterator[Partitions[Scored]]:
+        if type(self.rows) is not type(data):  # it was unpickled, so the driver holds it
+            return self.score(data, 0)
+        return iter([large_model.in_tasks(data, self.rule, self.probe, self._parts_to_sum())])
+
+    def _parts_to_sum(self) -> Partitions[Any]:
         if self.probe is None:
-            sums = summed(self.rows, lambda part: [expansion.sums(Z) for expansion in rule.expansions([part])])
-        else:
-            if self._by_cell is None:
-                self._by_cell = self.probe.in_order_of_cells(
-                    self.rows.map(lambda part: part.block), self.nbytes
-                ).cache()
-            index, visitors = self.probe.index, self.probe.visitors(Z)
-            sums = summed(self._by_cell, lambda block: [ProbedRows(rule, index, block).sums(Z, visitors)])
-        ends: Array = np.cumsum([len(block) for block in batch])
-        spans = [slice(end - len(block), end) for block, end in zip(batch, ends, strict=True)]
-        return [
-            (block, rule.decide([Sums(part.values[span], part.shift[span]) for part in sums]))
-            for block, span in zip(batch, spans, strict=True)
-        ]
+            return self.rows
+        if self._by_cell is None:
+            self._by_cell = self.probe.in_order_of_cells(self.rows.map(lambda part: part.block), self.nbytes).cache()
+        return self._by_cell
 
 
 def _full_scorer(rule: SmlRule, parts: list[ModelBlock]) -> Scorer:
@@ -178,18 +146,3 @@ def _probing_scorer(rule: SmlRule, parts: list[ModelBlock], probe: Probe) -> Sco
         return rule.decide([rows.sums(Z, probe.visitors(Z))])
 
     return predict
-
-
-def _batches(blocks: Iterator[Block], max_rows: int) -> Iterator[list[Block]]:
-    batch: list[Block] = []
-    rows = size = 0
-    for block in blocks:
-        row_bytes = max(1, matrix_bytes(block.X) // len(block))
-        for piece in block.pieces(max(1, min(max_rows, QUERY_BYTES // row_bytes))):
-            if batch and (rows + len(piece) > max_rows or size + len(piece) * row_bytes > QUERY_BYTES):
-                yield batch
-                batch, rows, size = [], 0, 0
-            batch.append(piece)
-            rows, size = rows + len(piece), size + len(piece) * row_bytes
-    if batch:
-        yield batch

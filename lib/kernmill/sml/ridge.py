@@ -31,7 +31,7 @@ from kernmill.kernels.expansion import KernelExpansion, Sums
 from kernmill.kernels.rbf import Rbf
 from kernmill.metrics.ranking import average_precision
 from kernmill.sml.calibration import calibration_rows, fit_calibration
-from kernmill.sml.model import queries_per_batch, summed
+from kernmill.sml.large_model import queries_per_batch, summed
 from kernmill.sml.model_block import ModelBlock
 from kernmill.sml.rule import MANY_LABELS, Ridge, SmlRule
 from kernmill.sml.tuning import query_count

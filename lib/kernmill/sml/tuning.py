@@ -24,7 +24,7 @@ from kernmill.metrics.names import LOWER_IS_BETTER
 from kernmill.metrics.ranking import ranking_totals
 from kernmill.sml.calibration import calibration_rows, fit_calibration
 from kernmill.sml.label_sets import fit_threshold
-from kernmill.sml.model import queries_per_batch, summed
+from kernmill.sml.large_model import queries_per_batch, summed
 from kernmill.sml.options import SmlParams
 from kernmill.sml.rule import MANY_LABELS, SmlRule
 

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -25,13 +26,14 @@ from pyspark.storagelevel import StorageLevel
 
 from kernmill.core import progress
 from kernmill.core.errors import warn
-from kernmill.core.partitions import Partitions
+from kernmill.core.partitions import Meet, Partitions
 from kernmill.spark._artifacts import Uploaded
 from kernmill.spark._jobs import FAN_IN, plain_errors, release_unused, release_with, spans
-from kernmill.spark._tasks import accepted, flat_mapping, gathered, keyed_for, merged, task_of_key
+from kernmill.spark._tasks import accepted, flat_mapping, gathered, keyed_for, merged, merged_by_key, task_of_key
 
 T = TypeVar("T")
 U = TypeVar("U")
+V = TypeVar("V")
 
 Step = Callable[[int, Iterable[Any]], Iterable[Any]]  # over one task's number and items
 LAYOUT = "task int, place int, item binary"
@@ -164,6 +166,28 @@ class ConnectPartitions(Partitions[T]):
             return ((task_of(pair[0]), pair) for item in items for pair in keyed(item))
 
         return self._shuffled(address, count)._then(gathered)
+
+    def _met(
+        self: ConnectPartitions[tuple[int, U]],
+        others: Partitions[Any],
+        shares: int,
+        meet: Meet,
+        merge: Callable[[V, V], V],
+    ) -> Partitions[tuple[int, tuple[int, V]]]:
+        assert isinstance(others, ConnectPartitions)
+        # Spark streams the left side and holds the right. Without the hint it may gather either on its driver.
+        left = others.frame.coalesce(shares).select(F.col("item").alias("other"))
+        pairs = left.crossJoin(self.frame.select("item").hint("shuffle_replicate_nl"))
+        meeting = flat_mapping(Uploaded[list[Any], Any](self._session.spark, lambda pair: [meet(*pair)]))
+
+        def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            cells = (row for batch in batches for row in zip(batch["item"], batch["other"], strict=True))
+            results = meeting([pickle.loads(cell.as_buffer()) for cell in row] for row in cells)
+            task = TaskContext.get().partitionId()  # type: ignore[union-attr]
+            for place, item in enumerate(merged_by_key(task, results, merge)):
+                yield item_batch(task, place, item)
+
+        return ConnectPartitions(pairs.mapInArrow(run, LAYOUT), None, (), [self, others])
 
     def cache(self, title: str | None = None) -> ConnectPartitions[T]:
         """Where the server has no cache, the items are worked out again for each pass."""

@@ -73,7 +73,7 @@ def to_frame(spark: SparkSession, tables: Partitions[pa.Table], schema: StructTy
                 table = accepted(pickle.loads(item))
                 yield from table.cast(to_arrow_schema(schema)).to_batches()
 
-    if isinstance(tables, LocalPartitions):  # a batch of SML's sums, which meet on the driver
+    if isinstance(tables, LocalPartitions):  # from a model that the driver holds
         tables = no_items(spark).spread(tables.collect(), 1)
     if isinstance(tables, ConnectPartitions):
         return tables.frame.mapInArrow(unpack, schema)

@@ -15,12 +15,23 @@ from typing import Any, TypeVar
 from pyspark import RDD, SparkContext, StorageLevel
 
 from kernmill.core import progress
-from kernmill.core.partitions import Partitions
+from kernmill.core.partitions import Meet, Partitions
 from kernmill.spark._jobs import FAN_IN, STREAM_BYTES, plain_errors, release_unused, release_with, spans
-from kernmill.spark._tasks import Broadcasted, Refusal, accepted, flat_mapping, gathered, keyed_for, merged, task_of_key
+from kernmill.spark._tasks import (
+    Broadcasted,
+    Refusal,
+    accepted,
+    flat_mapping,
+    gathered,
+    keyed_for,
+    merged,
+    merged_by_key,
+    task_of_key,
+)
 
 T = TypeVar("T")
 U = TypeVar("U")
+V = TypeVar("V")
 
 
 class SparkPartitions(Partitions[T]):
@@ -78,6 +89,20 @@ class SparkPartitions(Partitions[T]):
 
         shuffled = self.rdd.flatMap(keyed_for(count)).partitionBy(count, task_of_key(keys, count))
         return SparkPartitions(shuffled.mapPartitions(gathered), [self])
+
+    def _met(
+        self: SparkPartitions[tuple[int, U]],
+        others: Partitions[Any],
+        shares: int,
+        meet: Meet,
+        merge: Callable[[V, V], V],
+    ) -> Partitions[tuple[int, tuple[int, V]]]:
+        assert isinstance(others, SparkPartitions)
+        # Spark reads the right side once for each item on the left, where a partition has only one.
+        pairs = SparkPartitions[Any](self.rdd.cartesian(others.rdd.coalesce(shares)), [self, others])
+        results = pairs.flat_map(lambda pair: [meet(*pair)])
+        merging = results.rdd.mapPartitionsWithIndex(lambda task, items: merged_by_key(task, items, merge))
+        return SparkPartitions(merging, [results])
 
     def cache(self, title: str | None = None) -> SparkPartitions[T]:
         if self.rdd.is_cached:

@@ -113,6 +113,18 @@ def merged(items: Iterable[T | Refusal], merge: Callable[[T, T], T]) -> list[T |
     return result
 
 
+def merged_by_key(task: int, items: Iterable[Any], merge: Callable[[T, T], T]) -> Iterator[Any]:
+    """One result for each key among the items, marked with this task's number. Refusals are passed on."""
+    results: dict[int, T] = {}
+    for item in items:
+        if isinstance(item, Refusal):
+            yield item
+        else:
+            key, result = item
+            results[key] = merge(results[key], result) if key in results else result
+    yield from ((key, (task, result)) for key, result in results.items())
+
+
 def keyed_for(tasks: int) -> Callable[[Any], list[tuple[int, Any]]]:
     """In a shuffle, a refusal goes to every task, under the key −1 − task, which sorts before all the real ones."""
     return lambda item: [(-1 - task, item) for task in range(tasks)] if isinstance(item, Refusal) else [item]

@@ -104,7 +104,7 @@ def _parked(frame: DataFrame) -> DataFrame:
 
 
 def _joined(frame: DataFrame, source: FeatureSource, model: Model, outputs: _Outputs, name: str) -> DataFrame:
-    """For a model too large to broadcast: score batch by batch, park each on the executors, and join them back."""
+    """For a model too large to broadcast: score the rows, park the scores on the executors, and join them back."""
     spark, key = frame.sparkSession, f"{name}_row"
     keyed = _parked(frame.withColumn(key, F.monotonically_increasing_id()))
     if source.checks_sparse_sizes:
@@ -120,8 +120,8 @@ def _joined(frame: DataFrame, source: FeatureSource, model: Model, outputs: _Out
         block, predictions = scored
         return outputs.table(predictions).append_column(key, block.ids)
 
-    for wave in model.predict(data.blocks, 0):
-        tables = wave.map(tabulate)
+    for wave in model.score_in_tasks(data.blocks):
+        tables = model.decided(wave).map(tabulate)
         parked.append(_parked(to_frame(spark, tables, layout)))
     while len(parked) > 1:  # pairwise, since a long chain of unions would overflow the planner's stack
         parked = [reduce(lambda a, b: a.union(b), parked[start : start + 2]) for start in range(0, len(parked), 2)]
