@@ -33,6 +33,7 @@ class Partitions(ABC, Generic[T]):
     """A cache or broadcast belongs to the Partitions that made it, and goes when nothing refers to that."""
 
     is_spooled = False  # it is there to keep memory level, so its items should not be grouped
+    caches_for_free = False  # it holds the items as they are, and a further step over them costs no job
 
     @property
     @abstractmethod
@@ -123,6 +124,8 @@ class Partitions(ABC, Generic[T]):
 
 class LocalPartitions(Partitions[T]):
     """In-process: a list of sources, each expanded into items by one thread."""
+
+    caches_for_free = True
 
     def __init__(self, sources: Sequence[Any], expand: Callable[[Any], Iterable[T]] | None = None) -> None:
         self._sources = sources

@@ -35,7 +35,7 @@ class _Spool:
 
 
 class SpooledPartitions(LocalPartitions[T]):
-    is_spooled = True
+    is_spooled, caches_for_free = True, False
     _is_cached = False
 
     def cache(self, title: str | None = None) -> Partitions[T]:

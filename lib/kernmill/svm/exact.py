@@ -32,6 +32,7 @@ _START = 2000
 _BATCH = 8000
 _TINY_CLASS = 50  # rows
 _LONGEST_CHAIN = 25  # passes; Spark keeps the lineage of each, and its stack is finite
+_WORTH_KEEPING = 2e9  # kernel values for each core; fewer are quicker to compute again than to cache
 _ROUGH_TOL = 0.1  # while many violators are still to come, a finer solve would be thrown away
 _STAYS_UNDER = 1.1  # the margin under which a candidate that is no support vector is kept
 
@@ -80,7 +81,8 @@ def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: 
 
         # 2. Score all the other rows.
         this = _next_pass(history, rule, pool, band, params)
-        scored = blocks.map(this.scored).cache()
+        keeps_margins = blocks.caches_for_free or data.rows * len(rule) / blocks.cores > _WORTH_KEEPING
+        scored = blocks.map(this.scored).cache() if keeps_margins else blocks.map(this.scored)
         findings = this.findings(scored)
 
         # 3. Record how good the rule is.
@@ -99,8 +101,11 @@ def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: 
 
         # 5. Take in the violators.
         fine = len(findings.drawn) <= _START
-        pool = _next_pool(pool, this, findings, scored, params.cost)
-        blocks = scored.succeeding(blocks) if this.number % _LONGEST_CHAIN else unscored
+        if len(keys := np.sort(_newcomers(findings, this))):
+            fetched = fetch(scored, keys) if keeps_margins else fetch(blocks, keys, this.scored)
+            pool = _next_pool(pool, this, *fetched, params.cost)
+        if keeps_margins:
+            blocks = scored.succeeding(blocks) if this.number % _LONGEST_CHAIN else unscored
 
 
 def _takes_all_at_once(data: TrainingSet, params: SvmParams) -> bool:
@@ -220,11 +225,7 @@ def _newcomers(findings: Findings, this: Pass) -> Array:
     return findings.nearest[np.argsort(findings.margins, kind="stable")[: max(_START, 4 * violators)]]
 
 
-def _next_pool(pool: Pool, this: Pass, findings: Findings, blocks: Partitions[PassBlock], C: float) -> Pool:
-    keys = np.sort(_newcomers(findings, this))
-    if not len(keys):
-        return pool
-    new, margins = fetch(blocks, keys)
+def _next_pool(pool: Pool, this: Pass, new: Examples, margins: Array, C: float) -> Pool:
     worst = (pool.sums + pool.bias_terms(this.rule.bias)).min(axis=1)
     spare = np.flatnonzero((worst < _STAYS_UNDER) & ~pool.multipliers.any(axis=1))
     spare = spare[np.argsort(worst[spare], kind="stable")[: this.limit]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,7 +26,10 @@ class PassBlock:
 
     @staticmethod
     def of(block: Block) -> PassBlock:
-        examples = Examples.by_content(block)
+        return PassBlock.unscored(Examples.by_content(block))
+
+    @staticmethod
+    def unscored(examples: Examples) -> PassBlock:
         return PassBlock(examples, 0, np.zeros(len(examples), bool), np.empty(0))
 
 
@@ -104,14 +108,19 @@ def _examined(block: PassBlock, threshold: float) -> Findings:
     return Findings(hinge, weights[wrong].sum(), int(wrong.sum()), keys[worst < threshold], keys, worst)
 
 
-def fetch(scored: Partitions[PassBlock], keys: Array) -> tuple[Examples, Array]:
-    """The examples of these sorted keys, and their margins."""
+def fetch(
+    blocks: Partitions[PassBlock], keys: Array, score: Callable[[PassBlock], PassBlock] | None = None
+) -> tuple[Examples, Array]:
+    """The examples of these sorted keys, and their margins: as the blocks hold them, or else from `score`."""
 
     def pick(block: PassBlock) -> list[tuple[Examples, Array]]:
         wanted = block.examples.among(keys)
-        return [(block.examples.take(wanted), block.margins[wanted])] if wanted.any() else []
+        if not wanted.any():
+            return []
+        rows = block.examples.take(wanted)
+        return [(rows, score(PassBlock.unscored(rows)).margins if score else block.margins[wanted])]
 
-    pieces = scored.flat_map(pick).collect()
+    pieces = blocks.flat_map(pick).collect()
     rows = Examples.concatenate([piece for piece, _ in pieces]).merged()
     margins = np.empty((len(rows), rows.class_count - 1))
     for piece, own in pieces:
