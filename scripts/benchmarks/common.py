@@ -60,13 +60,20 @@ def capped(work, seconds):
         child.join()
 
 
-def machine(*packages):
+def processor():
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    return f"{model[1] if model else platform.machine()}, {available_cores()} cores, {memory:.0f} GiB"
+
+
+def software(*packages):
     versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "scikit-learn", *packages))
-    processor = model[1] if model else platform.machine()
-    return f"{processor}, {available_cores()} cores, {memory:.0f} GiB; Python {platform.python_version()}, {versions}."
+    return f"Python {platform.python_version()}, {versions}."
+
+
+def machine(*packages):
+    return f"{processor()}; {software(*packages)}"
 
 
 def table(header, rows):

@@ -12,7 +12,7 @@ import large
 import shapes
 import speed
 import tables
-from common import DOCS, machine, publish
+from common import DOCS, processor, publish, software
 
 SECTIONS = {
     "covtype": large.covtype,
@@ -48,7 +48,8 @@ parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
 parser.add_argument("--data", help="the folder of public data sets; without it, only generated data is used")
 arguments = parser.parse_args()
 warnings.simplefilter("ignore")
-publish(DOCS / "performance.md", "machine", machine("scikit-learn-intelex", "libsvm-official", "lightgbm", "pyspark"))
+publish(DOCS / "performance.md", "machine", software("scikit-learn-intelex", "libsvm-official", "lightgbm", "pyspark"))
 with tempfile.TemporaryDirectory() as scratch:
     for name in arguments.sections or SECTIONS:
-        publish(DOCS / "performance.md", name, SECTIONS[name](arguments.data, Path(scratch)))
+        figures = SECTIONS[name](arguments.data, Path(scratch))
+        publish(DOCS / "performance.md", name, f"{figures}\n\n<small>Measured on {processor()}.</small>")

@@ -173,5 +173,9 @@ def stopping(data, scratch):
         assert status in (0, 128 + signal.SIGTERM), status
         return waited
 
-    rows = [[name, f"{max(wait_after(delay, own) for delay in (2, 5, 9)):.1f} s"] for name, own in cases.items()]
+    def longest_wait(arguments, delays):
+        return f"{max(wait_after(delay, arguments) for delay in delays):.1f} s"
+
+    rows = [[name, longest_wait(own, (2, 5, 9))] for name, own in cases.items()]
+    rows.append(["`svm` on `local[2]`", longest_wait((*cases["`svm`"], "--master", "local[2]"), (5, 25, 40))])
     return table(["Fit", "Longest time from SIGTERM to exit"], rows)

@@ -100,7 +100,7 @@ def run(folder, is_thorough):
             everything_else(spark, folder)
         refuse_caching(spark)
         for method in ("sml", "cells", "svm") if is_thorough else ["sml"]:
-            estimator(spark, folder, method, ("256m", "0") if is_thorough else ())
+            estimator(spark, folder, method, ("256m", "0") if is_thorough else ("0",))
 
 
 if __name__ == "__main__":

@@ -216,3 +216,8 @@ def test_the_exact_svm_on_far_apart_groups():
     y = np.sin(9 * X[:, 0]) + X[:, 3:] @ random.normal(size=60) + 0.3 * random.normal(size=4000) > 0
     ours, theirs = (own(C=8, gamma=32).fit(X, y).decision_function(Z) for own in (KernelSVC, SVC))
     np.testing.assert_allclose(ours, theirs, atol=5e-3)
+
+
+def test_many_unit_rows_that_are_all_zero():
+    expansion = KernelExpansion(Rbf(gamma=5000.0, unit_rows=True), np.zeros((2100, 3)), np.ones((2100, 1)))
+    np.testing.assert_allclose(expansion(np.zeros((200, 3))), 0, atol=1e-200)

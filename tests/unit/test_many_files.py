@@ -9,13 +9,15 @@ import pytest
 
 import kernmill
 from kernmill.core import spooling
-from kernmill.data.blocks import Block
-from kernmill.data.labels import Labels
-from kernmill.data.summary import Summary
+from kernmill.core.partitions import LocalPartitions
+from kernmill.data.blocks import BLOCK_BYTES, Block
+from kernmill.data.labels import Labels, Vocabulary
+from kernmill.data.summary import Summary, training_rows
 from kernmill.data.synthetic import sphere
 from kernmill.io.engine import Engine
 from kernmill.io.options import ReadOptions
 from kernmill.io.reading import read_dataset
+from kernmill.learner.sampling import TrainingSet
 from kernmill.sklearn import KernelSVC
 from support import dense_rows, write_libsvm
 
@@ -121,3 +123,18 @@ def test_the_summary_of_very_many_classes_keeps_none_for_each_block():
     among_many = KernelSVC(positive_label=0, **options).fit(rows, labels)
     of_two = KernelSVC(**options).fit(rows, labels == 0)
     np.testing.assert_allclose(among_many.decision_function(rows), of_two.decision_function(rows), atol=1e-4)
+
+
+def test_every_row_of_over_a_thousand_classes_is_counted():
+    names, classes = tuple(range(1001)), np.arange(5000) % 1001
+    whole = Block(np.arange(5000), np.ones((5000, 1)), Labels(names, classes))
+    data = TrainingSet.counted(*training_rows(LocalPartitions(list(whole.pieces(4500)))), Vocabulary(names))
+    assert data.counts.tolist() == np.bincount(classes).tolist()
+
+
+def test_small_files_of_long_categories_are_joined_by_their_unpacked_size(tmp_path):
+    frame = pd.DataFrame({"a": 1.0, "label": pd.Categorical(["x" * 200, "y" * 200] * 2000)})  # 0.8 MB unpacked
+    for number in range(70):
+        frame.to_parquet(tmp_path / f"{number:03}.parquet")
+    blocks = read_dataset(Engine(), str(tmp_path), ReadOptions()).blocks.collect()
+    assert sum(map(len, blocks)) == 280_000 and 200 * max(map(len, blocks)) <= 2 * BLOCK_BYTES

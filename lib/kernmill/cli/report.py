@@ -100,6 +100,8 @@ class Report(Observer):
     def model_fitted(self, model: Model, features: int) -> None:
         self.model_in_use(model, features)
         facts = model.params | model.details
+        if facts.get("kernel") == "linear":
+            facts["gamma"] = None  # it has none
         print_facts({name: _headline_text(facts[name]) for name in _HEADLINE if facts.get(name) is not None})
         if "choice" in facts:
             print(facts["choice"])

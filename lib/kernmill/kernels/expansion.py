@@ -16,7 +16,7 @@ from kernmill.core.threads import parallel_each, stop_if_abandoned
 from kernmill.data.matrix import Csr, Matrix, is_sparse, select_columns, to_csr, to_dense, used_columns, widened
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import boxes, tile_loops
-from kernmill.kernels.cpu.fused import padded_weights
+from kernmill.kernels.cpu.fused import CENTRES, padded_weights
 from kernmill.kernels.cpu.layout import Layout
 from kernmill.kernels.cpu.tiles import QUERIES_PER_TILE, Embedded, Queries, aligned, aligned_zeros
 from kernmill.kernels.custom import CustomKernel
@@ -222,15 +222,17 @@ class _Tiled:
 
     def _tiles(self, queries: Queries, leave_out: Array | None, exponents: bool) -> Iterator[tuple[int, Array]]:
         """Each tile's first centre, and its kernel values or a radial kernel's `exponents`. They share one buffer."""
-        buffer = aligned(self._height * len(queries), self._dtype)
+        buffer = aligned((self._height + CENTRES) * len(queries), self._dtype)
         for first in range(0, len(self._centres), self._height):
             stop_if_abandoned()
-            tile = self._centres.products(queries, first, first + self._height, buffer)
+            span = first, first + self._height
             if exponents:
-                _blank(tile, first, leave_out, 2 * _LOWEST)  # far below even the lowest shift
+                tile = self._centres.products(queries, *span, buffer)
+            elif self._centres.has_fused_values(self._kernel, queries):
+                tile = self._centres.fused_values(queries, *span, buffer)
             else:
-                self._kernel.finish(tile)
-                _blank(tile, first, leave_out, 0)
+                tile = self._kernel.finish(self._centres.products(queries, *span, buffer))
+            _blank(tile, first, leave_out, 2 * _LOWEST if exponents else 0)  # an exponent far below the lowest shift
             yield first, tile
 
 
@@ -304,13 +306,13 @@ class _SparseWeights(_Tiled):
 
     def _plain_sums(self, queries: Queries, leave_out: Array | None) -> Sums:
         """Partial sums are in the tiles' precision, and move into float64 before their rounding adds up."""
-        radial = self._kernel.is_radial
-        shift = np.zeros(len(queries) if radial else 0, self._dtype)  # with none, a tile holds finished values
+        exponents = self._kernel.is_radial and not self._centres.has_fused_values(self._kernel, queries)
+        shift = np.zeros(len(queries) if exponents else 0, self._dtype)  # with none, a tile holds finished values
         row = aligned(len(queries), self._dtype)
         totals = np.zeros((self._outputs, len(queries)))
         partial = aligned_zeros(totals.shape, self._dtype)
         centres_per_move = 1024 * (1 + self._outputs // 256)  # a multiple of every tile height
-        for first, tile in self._tiles(queries, leave_out, exponents=radial):
+        for first, tile in self._tiles(queries, leave_out, exponents):
             if first and first % centres_per_move == 0:
                 totals += partial
                 partial[:] = 0

@@ -81,11 +81,7 @@ class Problem:
     @cached_property
     def training(self) -> TrainingSet:
         """For stratified samples. It needs one label a row."""
-        if all(block.classes for block in self.summary.blocks):
-            return TrainingSet.counted(self.blocks, self.summary, self.vocabulary)
-        # One label against very many: the summary kept no counts for each block.
-        summary = self.blocks.map(Summary.of).total(Summary.merge)
-        return TrainingSet.counted(self.blocks, summary, Vocabulary(tuple(range(len(self.vocabulary)))))
+        return TrainingSet.counted(self.blocks, self.summary, self.vocabulary)
 
     @cached_property
     def stats(self) -> ColumnStats:

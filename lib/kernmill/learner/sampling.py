@@ -46,11 +46,20 @@ class TrainingSet:
 
     @staticmethod
     def counted(blocks: Partitions[Block], summary: Summary, vocabulary: Vocabulary) -> TrainingSet:
-        ordered = sorted(summary.blocks, key=lambda block: block.first_row)
-        table = np.array([by_label(vocabulary, block.classes) for block in ordered], np.int64)
+        classes = len(vocabulary)
+
+        def count(block: Block) -> tuple[int, Array]:
+            return int(block.rows[0]), np.bincount(block.labels.codes, minlength=classes)
+
+        if all(block.classes for block in summary.blocks):
+            by_first_row = {block.first_row: by_label(vocabulary, block.classes) for block in summary.blocks}
+        else:  # the labels were too many for the summary to keep
+            by_first_row = dict(blocks.map(count).collect())
+        first_rows = sorted(by_first_row)
+        table = np.array([by_first_row[first] for first in first_rows], np.int64)
         counts = table.sum(axis=0)
         firsts = offsets(counts)[:-1] + np.cumsum(table, axis=0) - table
-        return TrainingSet(blocks, counts, dict(zip((block.first_row for block in ordered), firsts, strict=True)))
+        return TrainingSet(blocks, counts, dict(zip(first_rows, firsts, strict=True)))
 
     def without(self, mask: Callable[[Block], Array]) -> TrainingSet | None:
         """The rows outside the mask; None if they are of fewer than two classes."""

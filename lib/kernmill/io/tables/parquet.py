@@ -125,13 +125,17 @@ class _WholeFiles:
         if len(self.paths) == 1:
             yield from typed_rows(self.paths[0], 0, map(self.selection.applied, whole.to_batches()))
             return
-        if any(pa.types.is_dictionary(kind) or pa.types.is_nested(kind) for kind in whole.schema.types):
-            # Each file has dictionaries of its own, and together they may outgrow their index type.
-            whole = pa.Table.from_batches(map(plain_batch, whole.to_batches()))
         [batch] = whole.combine_chunks().to_batches()
         batch = plain_batch(self.selection.applied(batch))
         members = Members.of(self.paths, list(map(len, self.tables)))
         yield Rows(self.paths[0], (0, 0), batch, malformed=long_fields(batch), members=members)
+
+
+def _without_dictionaries(table: pa.Table) -> pa.Table:
+    """They would hide a file's real size, and those of many files can outgrow their index type."""
+    if any(pa.types.is_dictionary(kind) or pa.types.is_nested(kind) for kind in table.schema.types):
+        return pa.Table.from_batches(map(plain_batch, table.to_batches()))
+    return table
 
 
 _Item = Rows | Unreadable | _WholeFiles
@@ -152,7 +156,7 @@ class _Share:
             with _opened(self.storage, self.path, self.is_small) as file:
                 selection = select(tuple(file.schema_arrow.names))
                 if self.is_small and 0 < file.metadata.num_rows <= _WHOLE_ROWS:
-                    table = file.read(selection.read, use_threads=False)
+                    table = _without_dictionaries(file.read(selection.read, use_threads=False))
                     yield _WholeFiles([self.path], selection, [table], table.get_total_buffer_size())
                 else:
                     batches = map(selection.applied, self._batches(file, selection.read))

@@ -1,4 +1,4 @@
-"""RBF sums with one output: product, exponential and weighting without leaving the registers.
+"""RBF values, and their sums with one output: product, exponential and weighting without leaving the registers.
 
     totals[q] += Σ_c weights[c] · 2^(⟨head[c], query q⟩ + tail[c, q])
 
@@ -133,7 +133,9 @@ class _Block:
         builder, vectors = self._builder, self._vectors
         for centre, exponents in zip(self._centres, self._exponents, strict=True):
             for query, exponent in zip(self._queries, exponents, strict=True):
-                power = _exp2(vectors, self._precision, builder.load(exponent))
+                t = builder.load(exponent)
+                is_above_floor = builder.fcmp_ordered(">", t, vectors.constant(self._precision.floor))
+                power = builder.select(is_above_floor, _exp2(vectors, self._precision, t), vectors.constant(0))
                 vectors.store(power, matrix, builder.add(builder.mul(centre, row_length), query))
 
 
@@ -178,28 +180,28 @@ def add_sums(head: Array, panels: Array, weights: Array, tail: Array, totals: Ar
 def _emit_values(
     context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
 ) -> None:
-    *arrays, first_centre, first_query = arguments
+    *arrays, row_length, first_centre, first_query = arguments
     head, panel, matrix = simd.array_arguments(context, builder, signature, arrays)
     for block in _blocks(builder, signature, first_centre, first_query):
         block.add_products(head, panel)
-        block.store_powers(matrix, row_length=head.shape[0])
+        block.store_powers(matrix, row_length)
 
 
 @intrinsic
-def _store_block(context, head, panel, matrix, first_centre, first_query):  # type: ignore[no-untyped-def]
-    return types.void(head, panel, matrix, types.int64, types.int64), _emit_values
+def _store_block(context, head, panel, matrix, row_length, first_centre, first_query):  # type: ignore[no-untyped-def]
+    return types.void(head, panel, matrix, types.int64, types.int64, types.int64), _emit_values
 
 
 @jit
-def fill_gram(head: Array, panels: Array, matrix: Array) -> None:
-    """The flat matrix = 2^(head · queries), for at least a panel of rows that are their own queries.
+def fill_values(head: Array, panels: Array, matrix: Array, row_length: int) -> None:
+    """The flat matrix = 2^(head · queries), for at least a panel of queries.
 
     Whole blocks are stored, so the matrix needs room for CENTRES more rows. A row's last panel spills into the start of
     the next row, and therefore goes first.
     """
-    for first_centre in range(0, len(head), CENTRES):
-        for number in range(len(panels) - 1, -1, -1):
-            _store_block(head, panels[number], matrix, first_centre, number * PANEL)
+    for number in range(len(panels) - 1, -1, -1):
+        for first_centre in range(0, len(head), CENTRES):
+            _store_block(head, panels[number], matrix, row_length, first_centre, number * PANEL)
 
 
 @cache

@@ -13,7 +13,7 @@ from kernmill.core.arrays import Array, ragged_take
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import fused, sparse_products, tile_loops
-from kernmill.kernels.cpu.simd import PANEL
+from kernmill.kernels.cpu.simd import LANES, PANEL
 
 QUERIES_PER_TILE = 512
 # The head's last two columns. A centre holds [x, a(x), 1], and a query is turned into [z, 1, a(z)].
@@ -21,6 +21,7 @@ TERM_COLUMN, ONES_COLUMN = -2, -1
 
 _CACHE_LINE = 64
 _FUSED_BYTES = 400 << 10
+_FUSED_VALUES_UP_TO = 400 if LANES == 16 else 48  # columns; with more, BLAS and a second loop are faster
 _FEWEST_FUSED_BLOCKS, _MOST_FUSED_CENTRES = 4, 4096
 
 
@@ -164,6 +165,16 @@ class Embedded:
         self._add_tail(queries, start, tile)
         return tile
 
+    def has_fused_values(self, kernel: Kernel, queries: Queries) -> bool:
+        is_narrow = not self.tail_width and self.head.shape[1] <= _FUSED_VALUES_UP_TO
+        return kernel.is_radial and is_narrow and len(queries) >= PANEL and fused.is_available(self.head.dtype)
+
+    def fused_values(self, queries: Queries, start: int, stop: int, buffer: Array) -> Array:
+        """`products` and a radial kernel's `finish` in one step. The buffer needs `fused.CENTRES` spare rows."""
+        head = self.head[start:stop]
+        fused.fill_values(head, queries.panels, buffer, len(queries))
+        return buffer[: len(head) * len(queries)].reshape(len(head), len(queries))
+
     def rbf_sums(self, queries: Queries, weights: Array) -> Array:
         """Σ weight · 2^argument for each query. The weights are `fused.padded_weights`."""
         is_mostly_padding = self.head.dtype == np.float64 and 8 * len(queries) <= PANEL
@@ -213,11 +224,8 @@ def gram(kernel: Kernel, rows: Embedded) -> Array:
     """All the kernel values among at most 65,536 rows."""
     size, band_height = len(rows), rows.tile_height() // 2
     queries = rows.queries()
-    is_narrow = not rows.tail_width and rows.head.nbytes <= _FUSED_BYTES
-    if kernel.is_radial and is_narrow and size >= PANEL and fused.is_available(rows.head.dtype):
-        matrix = aligned((size + fused.CENTRES) * size, rows.head.dtype)
-        fused.fill_gram(rows.head, queries.panels, matrix)
-        return matrix[: size * size].reshape(size, size)
+    if rows.head.nbytes <= _FUSED_BYTES and rows.has_fused_values(kernel, queries):
+        return rows.fused_values(queries, 0, size, aligned((size + fused.CENTRES) * size, rows.head.dtype))
     matrix = aligned(size * size, rows.head.dtype)
     for first in range(0, size, band_height):  # each band is finished while it is in the cache
         band = rows.products(queries, first, first + band_height, matrix[first * size :])
