@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import subprocess
 import sys
+import traceback
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -54,11 +56,23 @@ def spark_session(master: str | None, submitted: bool, catalog: bool = False) ->
             os.environ.setdefault("SPARK_HOME", _find_spark_home())
         if catalog:  # spark-submit leaves this to the cluster's configuration
             builder = builder.enableHiveSupport()
-    session = builder.getOrCreate()
+    session = _started(builder)
     try:
         yield session
     finally:
         session.stop()
+
+
+def _started(builder: SparkSession.Builder) -> SparkSession:
+    try:
+        return builder.getOrCreate()
+    except KeyboardInterrupt as stop:
+        # A JVM that is still starting would outlive us for good. Only PySpark's own frame knows its process.
+        for frame, _ in traceback.walk_tb(stop.__traceback__):
+            for value in frame.f_locals.values():
+                if isinstance(value, subprocess.Popen):
+                    value.kill()
+        raise
 
 
 def _is_installed() -> bool:
@@ -89,7 +103,7 @@ def connect_session(url: str) -> Iterator[SparkSession]:
         settings = {"connect.grpc.binding.address": "127.0.0.1", "ui.enabled": "false", "log.level": "ERROR"}
         settings["ui.showConsoleProgress"] = "false"
         builder = builder.config(map={f"spark.{name}": value for name, value in settings.items()})
-    session = builder.remote(url).getOrCreate()
+    session = _started(builder.remote(url))
     try:
         yield session
     finally:
