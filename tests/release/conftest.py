@@ -2,14 +2,26 @@ import shutil
 
 import pytest
 
-from release.usage import DATA, RELEASE
+from release.usage import DATA, RAW_DATA, RELEASES, folder_of
+
+
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
 
 
 @pytest.fixture
 def workplace(tmp_path, monkeypatch):
-    """The current folder, with a copy of the release's data and model folders."""
-    shutil.copytree(DATA, tmp_path, dirs_exist_ok=True)
-    for name in ("published", "streamed", "spark-pipeline", "spark-pipeline-model"):
-        shutil.copytree(RELEASE / name, tmp_path / name)
+    """The current folder, with a copy of the releases' data."""
+    for data in (DATA, RAW_DATA):
+        shutil.copytree(data, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def stored(release, workplace):
+    """The current folder, which also has a copy of the release's model folders."""
+    for name in ("published", "streamed", "spark-pipeline", "spark-pipeline-model"):
+        shutil.copytree(folder_of(release) / name, workplace / name)
+    return workplace

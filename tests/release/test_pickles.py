@@ -1,21 +1,45 @@
-"""Estimators that the release pickled go on working."""
+"""Estimators that each release pickled go on working."""
 
 import pickle
 
 import joblib
 import pytest
+import sklearn
+from packaging.version import Version
 from sklearn.base import clone
 
 import kernmill
 import kernmill.sklearn
-from release.usage import RELEASE, answers, assert_same_answers, examples, recorded
+from release.usage import (
+    RELEASES,
+    answers,
+    assert_holds,
+    assert_same_answers,
+    examples,
+    explanation,
+    folder_of,
+    plain,
+    recorded,
+)
 
-PICKLES = recorded("pickles")
-ESTIMATORS = [name for name in PICKLES if "get_params" in PICKLES[name]]
+pytestmark = pytest.mark.filterwarnings("ignore:missing values were filled in", "ignore:unseen categories")
+
+PICKLES = {f"{release}/{name}": entry for release in RELEASES for name, entry in recorded(release, "pickles").items()}
+
+
+def those_with(key):
+    return [name for name in PICKLES if key in PICKLES[name]]
+
+
+ESTIMATORS = those_with("get_params")
+STORABLE = [name for name in those_with("params_") if not name.endswith("function")]
 
 
 def unpickled(name):
-    return joblib.load(RELEASE / f"pickles/{name}.joblib")
+    if Version(sklearn.__version__) < Version(PICKLES[name].get("scikit-learn", "0")):
+        pytest.skip("a pickle of SVC holds scikit-learn's own state, which an older scikit-learn cannot read")
+    release, file = name.split("/")
+    return joblib.load(folder_of(release) / f"pickles/{file}.joblib")
 
 
 def assert_as_recorded(model, name, stage="answers"):
@@ -36,10 +60,22 @@ def test_a_pickled_estimator_keeps_its_class_and_attributes(name):
     estimator, expected = unpickled(name), PICKLES[name]
     assert type(estimator) is getattr(kernmill.sklearn, expected["class"])
     given = {key: getattr(value, "__name__", value) for key, value in estimator.get_params().items()}
-    assert {key: given[key] for key in expected["get_params"]} == expected["get_params"]
-    assert set(expected["params_"]) <= set(estimator.params_)
-    assert set(expected["details_"]) <= set(estimator.details_)
+    assert {key: plain(given[key]) for key in expected["get_params"]} == expected["get_params"]
+    for attribute in ("params_", "details_"):
+        if attribute in expected:
+            assert set(expected[attribute]) <= set(getattr(estimator, attribute))
     assert repr(estimator).startswith(expected["class"])
+
+
+@pytest.mark.parametrize("name", those_with("attributes"))
+def test_a_pickle_keeps_the_values_of_its_attributes(name):
+    model, expected = unpickled(name), PICKLES[name]["attributes"]
+    assert_holds({attribute: plain(getattr(model, attribute)) for attribute in expected}, expected)
+
+
+@pytest.mark.parametrize("name", those_with("explanation"))
+def test_a_pickle_explains_as_recorded(name):
+    assert_holds(explanation(unpickled(name), PICKLES[name]["data"]), PICKLES[name]["explanation"])
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -52,13 +88,13 @@ def test_a_pickled_estimator_can_be_cloned_and_refitted(name):
         assert refitted.score(X, y) == pytest.approx(score, abs=0.05)
 
 
-@pytest.mark.parametrize("name", [name for name in PICKLES if "after_partial_fit" in PICKLES[name]])
+@pytest.mark.parametrize("name", those_with("after_partial_fit"))
 def test_a_pickled_estimator_takes_more_rows(name):
     X, y = examples(PICKLES[name]["data"])
     assert_as_recorded(unpickled(name).partial_fit(X[:20] * 0.9, y[:20]), name, "after_partial_fit")
 
 
-@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name != "sml-function"])
+@pytest.mark.parametrize("name", STORABLE)
 def test_a_pickled_estimator_can_be_saved_as_a_model_folder(name, tmp_path):
     estimator = unpickled(name)
     estimator.save(tmp_path / "model")
@@ -66,14 +102,14 @@ def test_a_pickled_estimator_can_be_saved_as_a_model_folder(name, tmp_path):
     assert_as_recorded(type(estimator).load(tmp_path / "model"), name)
 
 
-def test_a_pickled_similarity_function_still_stays_out_of_model_folders(tmp_path):
+def test_a_pickled_similarity_function_still_stays_out_of_model_folders(release, tmp_path):
     with pytest.raises(ValueError, match="function"):
-        unpickled("sml-function").save(tmp_path / "model")
+        unpickled(f"{release}/sml-function").save(tmp_path / "model")
 
 
-def test_a_pickled_estimator_still_knows_its_columns():
+def test_a_pickled_estimator_still_knows_its_columns(release):
     X, _ = examples("table")
-    estimator = unpickled("svc-table")
+    estimator = unpickled(f"{release}/svc-table")
     assert estimator.feature_names_in_.tolist() == X.columns.tolist()
     with pytest.raises(ValueError, match="feature names"):
         estimator.predict(X.rename(columns={"a": "other"}))

@@ -1,17 +1,26 @@
-"""Spark ML pipelines that the release saved go on working."""
+"""Spark ML pipelines that each release saved go on working."""
 
 import numpy as np
+import pytest
 from pyspark.ml import Pipeline, PipelineModel
 
-from kernmill.spark import KernelSVCModel, SMLClassifierModel
-from release.usage import recorded, spark_frame, stage_params, transformed
-
-SPARK = recorded("spark")
+import kernmill.spark
+from release.usage import plain, recorded, spark_frame, stage_params, transformed
 
 
-def assert_transforms_as_recorded(model, frame, tolerance=2e-4):
+@pytest.fixture
+def saved(release):
+    return recorded(release, "spark")
+
+
+@pytest.fixture
+def frame(spark, saved):
+    return spark_frame(spark, saved.get("data", "table"))
+
+
+def assert_transforms_as_recorded(model, frame, saved, tolerance=2e-4):
     columns = transformed(model, frame)
-    for name, expected in SPARK["columns"].items():
+    for name, expected in saved["columns"].items():
         assert columns[name]["type"] == expected["type"]
         if expected["type"] == "vector":
             np.testing.assert_allclose(columns[name]["values"], expected["values"], rtol=1e-3, atol=tolerance)
@@ -19,20 +28,21 @@ def assert_transforms_as_recorded(model, frame, tolerance=2e-4):
             assert columns[name]["values"] == expected["values"]
 
 
-def test_a_saved_pipeline_model_transforms_as_recorded_and_can_be_saved_again(spark, workplace):
-    model, frame = PipelineModel.load(str(workplace / "spark-pipeline-model")), spark_frame(spark)
-    assert [type(stage) for stage in model.stages] == [KernelSVCModel, SMLClassifierModel]
-    for stage, expected in zip(model.stages, SPARK["stages"], strict=True):
+def test_a_saved_pipeline_model_transforms_as_recorded_and_can_be_saved_again(saved, frame, stored):
+    model = PipelineModel.load(str(stored / "spark-pipeline-model"))
+    classes = [getattr(kernmill.spark, f"{params['class']}Model") for params in saved["params"]]
+    assert [type(stage) for stage in model.stages] == classes
+    for stage, expected in zip(model.stages, saved["stages"], strict=True):
         assert stage.labels == expected["labels"]
         assert set(expected["details"]) <= set(stage.details)
         assert set(expected["resolved_params"]) <= set(stage.resolved_params)
-    assert_transforms_as_recorded(model, frame)
-    model.save(str(workplace / "again"))
-    assert_transforms_as_recorded(PipelineModel.load(str(workplace / "again")), frame)
+    assert_transforms_as_recorded(model, frame, saved)
+    model.save(str(stored / "again"))
+    assert_transforms_as_recorded(PipelineModel.load(str(stored / "again")), frame, saved)
 
 
-def test_a_saved_unfitted_pipeline_keeps_its_params_and_fits(spark, workplace):
-    pipeline, frame = Pipeline.load(str(workplace / "spark-pipeline")), spark_frame(spark)
-    for found, expected in zip(stage_params(pipeline), SPARK["params"], strict=True):
-        assert {name: found[name] for name in expected} == expected
-    assert_transforms_as_recorded(pipeline.fit(frame), frame, tolerance=0.02)
+def test_a_saved_unfitted_pipeline_keeps_its_params_and_fits(saved, frame, stored):
+    pipeline = Pipeline.load(str(stored / "spark-pipeline"))
+    for found, expected in zip(stage_params(pipeline), saved["params"], strict=True):
+        assert {name: plain(found[name]) for name in expected} == expected
+    assert_transforms_as_recorded(pipeline.fit(frame), frame, saved, tolerance=0.02)

@@ -1,4 +1,4 @@
-"""Every flag, key, report field, column and Python name of the release still works. More may be added."""
+"""Every flag, key, report field, column and Python name of each release still works. More may be added."""
 
 import importlib
 import json
@@ -9,9 +9,30 @@ import pytest
 import kernmill
 import kernmill.spark
 from kernmill.cli import main
-from release.usage import command_results, parameters, recorded
+from release.usage import RELEASES, command_results, folder_of, parameters, plain, recorded
 
-SURFACE = recorded("surface")
+SURFACES = {release: recorded(release, "surface") for release in RELEASES}
+
+
+def cases(part):
+    """Each release's entries in this part of its record."""
+    return [
+        pytest.param(name, entry, id=f"{release}-{name}")
+        for release, surface in SURFACES.items()
+        for name, entry in surface[part].items()
+    ]
+
+
+def option_cases(part):
+    """As `cases`, but without the options that an earlier release recorded alike, since each value costs a run."""
+    found, seen = [], []
+    for case in cases(part):
+        name, options = case.values
+        new = {key: option for key, option in options.items() if (name, key, option) not in seen}
+        seen += [(name, key, option) for key, option in new.items()]
+        if new:
+            found.append(pytest.param(name, new, id=case.id))
+    return found
 
 
 def values_of(option):
@@ -42,44 +63,44 @@ def lacks_only_its_input(error):
     return any(words in error for words in ("is required", "not a Kernmill model", "the demo did not write"))
 
 
-@pytest.mark.parametrize("command", SURFACE["flags"])
-def test_the_help_lists_every_flag_and_choice(command, capsys):
+@pytest.mark.parametrize(("command", "flags"), cases("flags"))
+def test_the_help_lists_every_flag_and_choice(command, flags, capsys):
     with pytest.raises(SystemExit) as stopped:
         main([command, "--help"])
     assert stopped.value.code == 0
     text = capsys.readouterr().out
-    for flag, option in SURFACE["flags"][command].items():
+    for flag, option in flags.items():
         listed = re.search(rf"^  {flag}(?![\w-]) ?(\S*)", text, re.MULTILINE)
         assert listed, flag
         assert set(option.get("choices", ())) <= set(listed[1].split("|")), flag
 
 
-@pytest.mark.parametrize("command", SURFACE["flags"])
-def test_every_flag_takes_its_values(command, refusal):
+@pytest.mark.parametrize(("command", "flags"), option_cases("flags"))
+def test_every_flag_takes_its_values(command, flags, refusal):
     assert not lacks_only_its_input(refusal(command, "--no-such-flag"))
     assert not lacks_only_its_input(refusal(command, "--threads", "many"))
-    for flag, option in SURFACE["flags"][command].items():
+    for flag, option in flags.items():
         for value in values_of(option):
             words = [flag] if value is True else [f"--no-{flag[2:]}"] if value is False else [flag, value]
             assert lacks_only_its_input(refusal(command, *words)), words
 
 
-@pytest.mark.parametrize("command", SURFACE["flags"])
-def test_every_flag_is_a_key_of_a_configuration_file(command, refusal, workplace):
+@pytest.mark.parametrize(("command", "flags"), option_cases("flags"))
+def test_every_flag_is_a_key_of_a_configuration_file(command, flags, refusal, workplace):
     def is_accepted(key, value):
         (workplace / "keys.toml").write_text(toml({key: value}))
         return lacks_only_its_input(refusal(command, "--config", "keys.toml"))
 
     assert not is_accepted("no-such-key", 1)
-    for flag, option in SURFACE["flags"][command].items():
+    for flag, option in flags.items():
         if flag != "--config":
             key, values = flag.removeprefix("--"), values_of(option)
             assert all(is_accepted(key, value) for value in values), key
             assert is_accepted(key.replace("-", "_"), values[0]), key
 
 
-@pytest.mark.parametrize("section", SURFACE["pipeline_sections"])
-def test_a_pipelines_sections_take_their_keys(section, refusal, workplace):
+@pytest.mark.parametrize(("section", "keys"), option_cases("pipeline_sections"))
+def test_a_pipelines_sections_take_their_keys(section, keys, refusal, workplace):
     def lacks_only_its_data(key, value):
         sections = {"score": {"data": "table.csv", "output": "scores.jsonl"}}
         sections[section] = sections.get(section, {}) | {key: "other.jsonl" if key == "output" else value}
@@ -89,7 +110,7 @@ def test_a_pipelines_sections_take_their_keys(section, refusal, workplace):
         return "absent.csv" in refusal("pipeline", "--config", "keys.toml")
 
     assert not lacks_only_its_data("no-such-key", 1)
-    for key, option in SURFACE["pipeline_sections"][section].items():
+    for key, option in keys.items():
         for value in values_of(option):
             assert lacks_only_its_data(key, value), (key, value)
 
@@ -99,15 +120,15 @@ def test_every_command_gives_its_report_fields_and_columns(cli, workplace):
         outcome = cli(*arguments, check=False)
         return outcome.status, outcome.report
 
-    (workplace / "published").rename(workplace / "unused")
     results, lost = command_results(run), {}
-    for name, expected in SURFACE["runs"].items():
+    for case in cases("runs"):
+        name, expected = case.values
         found = results[name]
-        assert (found["exit"], found["status"]) == (expected["exit"], expected["status"]), name
+        assert (found["exit"], found["status"]) == (expected["exit"], expected["status"]), case.id
         missing = set(expected["fields"]) - set(found["fields"])
         missing |= expected.get("columns", {}).items() - found.get("columns", {}).items()
         if missing:
-            lost[name] = missing
+            lost[case.id] = missing
     assert not lost
 
 
@@ -125,30 +146,31 @@ def assert_takes_the_same_calls(function, released):
             assert parameter["default"] != "required", parameter["name"]
 
 
-@pytest.mark.parametrize("path", SURFACE["python"])
-def test_every_python_name_takes_the_same_calls(path):
+@pytest.mark.parametrize(("path", "entry"), cases("python"))
+def test_every_python_name_takes_the_same_calls(path, entry):
     module_name, _, name = path.rpartition(".")
     module = importlib.import_module(module_name)
     assert name in module.__all__
-    assert_takes_the_same_calls(getattr(module, name), SURFACE["python"][path]["parameters"])
-    for method, released in SURFACE["python"][path].get("methods", {}).items():
+    assert_takes_the_same_calls(getattr(module, name), entry["parameters"])
+    for method, released in entry.get("methods", {}).items():
         assert_takes_the_same_calls(getattr(getattr(module, name), method), released)
 
 
-def test_a_loaded_model_takes_the_same_calls(workplace):
-    model = kernmill.load(workplace / "streamed")
-    for method, released in SURFACE["predictor"].items():
+def test_a_loaded_model_takes_the_same_calls(release):
+    model = kernmill.load(folder_of(release) / "streamed")
+    for method, released in SURFACES[release]["predictor"].items():
         assert_takes_the_same_calls(getattr(model, method), released)
 
 
-@pytest.mark.parametrize("name", SURFACE["spark_params"])
-def test_every_spark_param_keeps_its_default_getter_and_setter(name):
+@pytest.mark.parametrize(("name", "params"), cases("spark_params"))
+def test_every_spark_param_keeps_its_default_getter_and_setter(name, params):
     cls = getattr(kernmill.spark, name)
     assert f"{cls.__module__}.{cls.__name__}" == f"kernmill.spark.{name}"  # as saved pipelines record it
-    for param, released in SURFACE["spark_params"][name].items():
+    for param, released in params.items():
         instance = cls()
-        assert (instance.getOrDefault(param) if instance.hasDefault(param) else None) == released["default"], param
+        default = instance.getOrDefault(param) if instance.hasDefault(param) else None
+        assert plain(default) == released["default"], param
         assert getattr(instance, f"set{released['accessor']}")(released["set"]) is instance
         for configured in (instance, cls(**{param: released["set"]})):
             value = getattr(configured, f"get{released['accessor']}")()
-            assert json.loads(json.dumps(value)) == released["get"], param
+            assert plain(value) == released["get"], param

@@ -1,6 +1,6 @@
 """Kernmill used through its public interfaces alone.
 
-The script beside the release's fixtures records what these functions return there, and the tests call them again.
+The script beside each release's fixtures records what these functions return there, and the tests call them again.
 """
 
 import csv
@@ -11,11 +11,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
+from scipy.sparse import csr_matrix
 from sklearn.datasets import load_svmlight_file
 from sklearn.preprocessing import MultiLabelBinarizer
 
-RELEASE = Path(__file__).resolve().parent.parent / "fixtures/release-df763cf"
-DATA = RELEASE / "data"
+FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
+RELEASES = ["df763cf", "3d7f280"]  # the oldest first. Each uses the data of those before it, and may add its own.
+DATA = FIXTURES / "release-df763cf/data"
+RAW_DATA = FIXTURES / "release-3d7f280/data"
+RAW_FEATURES = ["amount", "age", "plan", "shop", "joined", "active", "note"]
 FEATURES = ["a", "b", "c", "d"]
 PROBE_ROWS = 12
 
@@ -47,12 +51,32 @@ top-k = 1
 """
 
 
-def recorded(name):
-    return json.loads((RELEASE / f"{name}.json").read_text(encoding="utf-8"))
+def folder_of(release):
+    return FIXTURES / f"release-{release}"
+
+
+def recorded(release, name):
+    return json.loads((folder_of(release) / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def raw_examples(name):
+    """`raw` has two classes, and rows enough for rates. `raw-classes` has three, and `raw-sets` label sets."""
+    table = pd.read_csv(RAW_DATA / "raw.csv", parse_dates=["joined"], dtype={"plan": "category"})
+    if name == "raw":
+        return table[RAW_FEATURES], table["label"].to_numpy(object)
+    table = table[:150]
+    if name == "raw-classes":
+        return table[RAW_FEATURES], table["tier"].to_numpy(object)
+    return table[RAW_FEATURES], [tags.split(",") for tags in table["tags"]]
 
 
 def examples(name):
     """X and y. `table`: a DataFrame of two classes; `classes`: sparse rows of three; `sets`: an indicator matrix."""
+    if name.startswith("raw"):
+        return raw_examples(name)
+    if name in ("dense-classes", "sparse-classes"):  # for SVC, which refuses the 64-bit indices of `classes`
+        X, y = examples("classes")
+        return X.toarray() if name == "dense-classes" else csr_matrix(X.toarray()), y
     if name == "table":
         table = pd.read_csv(DATA / "table.csv")
         return table[FEATURES], table["label"].to_numpy(object)
@@ -62,10 +86,18 @@ def examples(name):
     return X, y.astype(int)
 
 
+def probe(data):
+    """The first rows. In a raw table, the last of them gets a category and a word that no model has seen."""
+    X = examples(data)[0][:PROBE_ROWS].copy()
+    if data.startswith("raw"):
+        X.loc[PROBE_ROWS - 1, ["shop", "note"]] = ["elsewhere", "the parcel was unheard of and very late"]
+    return X
+
+
 def answers(model, data):
     """What an estimator, or the object of `kernmill.load`, says of the first rows."""
-    X = examples(data)[0][:PROBE_ROWS]
-    result = {"classes_": model.classes_.tolist(), "n_features_in_": model.n_features_in_}
+    X = probe(data)
+    result = {"classes_": model.classes_.tolist(), "n_features_in_": getattr(model, "n_features_in_", None)}
     result["predict"] = model.predict(X).tolist()
     result["decision_function"] = model.decision_function(X).tolist()
     try:
@@ -83,7 +115,55 @@ def assert_same_answers(found, expected):
             np.testing.assert_allclose(found[name], expected[name], rtol=1e-3, atol=2e-4, err_msg=name)
 
 
-def spark_frame(spark):
+def plain(value):
+    """As JSON holds it: with lists for arrays and tuples."""
+    value = value.toarray() if hasattr(value, "toarray") else value
+    return json.loads(json.dumps(value, default=lambda array: array.tolist()))
+
+
+def assert_holds(found, expected, place=""):
+    """Numbers may differ by rounding, and a dictionary may have gained keys."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(found[key], value, f"{place}.{key}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), place
+        for position, value in enumerate(expected):
+            assert_holds(found[position], value, f"{place}[{position}]")
+    elif isinstance(expected, float):
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=2e-4, err_msg=place)
+    else:
+        assert found == expected, place
+
+
+def explanation(model, data):
+    frame = model.explain(probe(data)[:3], top_k=2)
+    rows = json.loads(frame.to_json(orient="records", date_format="iso"))
+    return {"importance": dict(frame.attrs["importance"]), "rows": rows}
+
+
+def scored(run, model, data):
+    """The commands' first predictions and their metrics. No flag says how to read the data: the model knows."""
+    run("predict", data, "--model", model, "--output", "scored.jsonl")
+    lines = Path("scored.jsonl").read_text(encoding="utf-8").splitlines()
+    metrics = run("evaluate", data, "--model", model)["metrics"]
+    return {"predictions": [json.loads(line) for line in lines[:PROBE_ROWS]], "accuracy": metrics["accuracy"]}
+
+
+def raw_spark_frame(spark):
+    table = pd.read_csv(RAW_DATA / "raw.csv", parse_dates=["joined"])
+    table = table.assign(joined=table["joined"].dt.date, tags=table["tags"].str.split(","))
+    table = table[["id", *RAW_FEATURES, "label", "tags"]].astype(object)
+    return spark.createDataFrame(
+        table.where(table.notna(), None).to_numpy().tolist(),
+        "id long, amount double, age long, plan string, shop string, joined date, active boolean, note string, "
+        "answer string, tags array<string>",
+    )
+
+
+def spark_frame(spark, data="table"):
+    if data == "raw":
+        return raw_spark_frame(spark)
     X, y = examples("table")
     sets = [np.flatnonzero(row).tolist() for row in examples("sets")[1]]
     rows = zip(range(len(y)), X.to_numpy().tolist(), y.tolist(), sets, strict=True)
@@ -134,6 +214,7 @@ def columns_of(path):
 def command_lines():
     """Named runs of the commands that need no Spark, in order, in a folder that holds a copy of the data."""
     table = ("table.csv", "--id-col", "id")
+    raw = ("commas.csv", "--id-col", "id")
     samples = ("--samples", 3, "--sample-size", 30)
     trainings = {
         "default": table,
@@ -147,10 +228,14 @@ def command_lines():
         "sml-sketch": ("sets.svm", "--method", "sml", "--gamma", 4, "--sketch", "uniform", "--sketch-fraction", 0.5),
         "sml-classes": ("classes.svm", "--method", "sml", "--gamma", 4),
         "sml-ridge": ("sets.svm", "--method", "sml-ridge", "--gamma", 0.3, "--at-least-one"),
+        "logistic": (*table, "--method", "logistic", *SVM, "--centres", 20),
+        "cells": ("classes.svm", "--method", "cells", *SVM, "--cell-size", 30),
+        "floor": (*table, "--method", "svm", *SVM, "--min-recall", 0.8),
+        "raw": (*raw, "--method", "svm", *SVM, "--probability"),
     }
     lines = {}
     for name, (data, *options) in trainings.items():
-        reading = table if data == "table.csv" else (data,)
+        reading = (data, "--id-col", "id") if data.endswith(".csv") else (data,)
         model = ("--model", name)
         lines[f"train {name}"] = ("train", data, *options, *model, "--test", data)
         lines[f"inspect {name}"] = ("inspect", name)
@@ -161,6 +246,8 @@ def command_lines():
             lines[f"cv {name}"] = ("cv", data, *options, "--folds", 2, "--report", f"cv-{name}.json")
     for suffix in ("csv", "jsonl"):
         lines[f"predict {suffix}"] = ("predict", *table, "--model", "svm", "--output", f"svm.{suffix}")
+    lines["explain raw"] = ("explain", *raw, "--model", "raw", "--output", "reasons.parquet")
+    lines["explain sets"] = ("explain", "sets.svm", "--model", "sml-ridge", "--output", "reasons.jsonl")
     for name in ("sml", "sml-ridge"):
         lines[f"update {name}"] = ("update", "sets.svm", "--model", name, "--window", 100)
     for day in (1, 2):
@@ -170,8 +257,10 @@ def command_lines():
         "inspect published": ("inspect", "published"),
         "rollback": ("rollback", "--model", "published"),
         "inspect data": ("inspect", "sets.svm"),
+        "inspect table": ("inspect", *raw),
         "compare": ("compare", "cv-sml.json", "cv-sml-ridge.json"),
         "export": ("export", "--model", "svm-classes", "--to", "libsvm", "--output", "svm.model"),
+        "export onnx": ("export", "--model", "svm", "--to", "onnx", "--output", "svm.onnx"),
         "rejected": ("evaluate", *table, "--model", "svm", "--require", "accuracy>1"),
         "failed": ("predict", "missing.svm", "--model", "svm"),
     }
@@ -184,7 +273,7 @@ def command_results(run):
     for name, line in command_lines().items():
         status, report = run(*line)
         results[name] = {"exit": status, "status": report["status"], "fields": sorted(field_paths(report))}
-        if line[0] == "predict" and "--output" in line:
+        if line[0] in ("predict", "explain") and "--output" in line:
             results[name]["columns"] = columns_of(line[line.index("--output") + 1])
     return results
 
