@@ -11,8 +11,8 @@ import tempfile
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 os.environ.setdefault("NUMBA_CACHE_DIR", tempfile.mkdtemp())  # cached code would have no checks
 
-from kernmill.io.libsvm.parser import LibsvmParser
-from kernmill.io.text import Piece, terminated
+from kernmill.io.readers.libsvm.parser import LibsvmParser
+from kernmill.io.readers.text import Piece, terminated
 
 FRAGMENTS = [b"0", b"1", b"9" * 22, b"2147483647", b"e", b"e-400", b"e400", b"qid:", b"q", b"qi", b"\xef", b"\xef\xbb"]
 FRAGMENTS += [

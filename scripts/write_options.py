@@ -9,7 +9,7 @@ from pathlib import Path
 from kernmill.cli.commands import COMMANDS
 from kernmill.cli.options import JobOptions, RunOptions
 from kernmill.core.options import options_of
-from kernmill.io.options import ReadOptions
+from kernmill.io.readers.options import ReadOptions
 from kernmill.methods import option_groups
 from kernmill.sklearn import _parameters as in_sklearn
 from kernmill.spark import _params as in_spark

@@ -20,8 +20,8 @@ from kernmill.data.matrix import Matrix, as_matrix, is_sparse
 from kernmill.data.predictions import Predictions, best_labels
 from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
-from kernmill.io.options import ColumnOptions
-from kernmill.io.tables.frames import frame_features, is_frame, read_model_frame
+from kernmill.io.readers.options import ColumnOptions
+from kernmill.io.readers.tables.frames import frame_features, is_frame, read_model_frame
 from kernmill.learner.model import Model
 from kernmill.store.folder import load_model
 from kernmill.store.pickling import packed_state, unpacked_state
@@ -66,7 +66,7 @@ def _from_vectors(name: str, frame: Any) -> Matrix:
     """A pandas column of arrays, or of Spark's vectors as Parquet gives them."""
     import pyarrow as pa
 
-    from kernmill.io.tables.features import Faults, vectors
+    from kernmill.io.readers.tables.features import Faults, vectors
 
     faults = Faults(np.zeros(len(frame), bool))
     X, lengths = vectors(name, pa.RecordBatch.from_pandas(frame[[name]])[name], faults)

@@ -11,7 +11,7 @@ from kernmill.spark._engine import SparkEngine
 from kernmill.store.folder import load_model
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source
-from kernmill.workflows.training import train
+from kernmill.workflows.train import train
 from kernmill.workflows.updating import update
 from remote_support import published_twice, race_first_batches
 from support import label_sets, write_libsvm

@@ -9,8 +9,8 @@ from pyspark.sql import functions as F
 from sklearn.svm import SVC
 
 import kernmill
+from kernmill.data.arrow import parquet_table
 from kernmill.data.synthetic import sphere
-from kernmill.io.arrow import parquet_table
 from kernmill.spark._partitions import SparkPartitions, release_unused
 from support import label_sets, write_libsvm
 

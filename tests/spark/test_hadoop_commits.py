@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from kernmill.core.errors import InputError
-from kernmill.io.options import TRAINING, ReadOptions
-from kernmill.io.reading import read_dataset
-from kernmill.io.storage import Entry
-from kernmill.io.tables.dataset import read_table
+from kernmill.io.readers.formats import read_dataset
+from kernmill.io.readers.options import TRAINING, ReadOptions
+from kernmill.io.readers.tables.dataset import read_table
+from kernmill.io.storage.base import Entry
 from kernmill.spark._engine import SparkEngine
 from kernmill.spark._frames import frame_table
 from kernmill.spark._hadoop import HadoopStorage

@@ -12,8 +12,8 @@ import kernmill
 from kernmill.core.errors import InputError
 from kernmill.data.labels import Vocabulary
 from kernmill.io.engine import Engine
-from kernmill.io.options import ReadOptions
-from kernmill.io.reading import read_dataset
+from kernmill.io.readers.formats import read_dataset
+from kernmill.io.readers.options import ReadOptions
 from support import dense_rows, read_jsonl
 
 CLEAN = b"2 1:1.5 4:-2\n5 2:0.25\n"

@@ -7,8 +7,8 @@ import kernmill
 from kernmill.core.errors import InputError
 from kernmill.data.synthetic import sphere
 from kernmill.io.engine import Engine
-from kernmill.io.options import ReadOptions
-from kernmill.io.reading import read_dataset
+from kernmill.io.readers.formats import read_dataset
+from kernmill.io.readers.options import ReadOptions
 from support import write_libsvm
 
 FIT = ("--C", 1, "--gamma", 1, "--sample-size", 100, "--samples", 5)

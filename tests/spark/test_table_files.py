@@ -13,8 +13,8 @@ import pytest
 
 from kernmill.core.errors import InputError
 from kernmill.io import engine as local_engine
-from kernmill.io.tables import cuts
-from kernmill.io.tables.table import MAX_FIELD_BYTES
+from kernmill.io.readers.tables import cuts
+from kernmill.io.readers.tables.table import MAX_FIELD_BYTES
 from table_support import read, written
 
 

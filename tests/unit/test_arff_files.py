@@ -6,7 +6,7 @@ from sklearn.svm import SVC
 import kernmill
 from kernmill.core.errors import InputError
 from kernmill.io import engine
-from kernmill.io.tables.arff import rows
+from kernmill.io.readers.tables.arff import rows
 from table_support import read, written
 
 HEADER = """% Who buys

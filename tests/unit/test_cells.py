@@ -12,7 +12,7 @@ from kernmill.data.predictions import Predictions
 from kernmill.data.synthetic import checkerboard, sphere, waves
 from kernmill.kernels.cell_index import CellIndex
 from kernmill.learner.task import CLASSES
-from kernmill.workflows.fitting import fit_model
+from kernmill.workflows.fit import fit_model
 from support import blocks_of
 
 

@@ -9,8 +9,8 @@ import pytest
 
 from kernmill.core.errors import InputError
 from kernmill.data.blocks import Block
-from kernmill.io.options import ColumnOptions
-from kernmill.io.tables.frames import read_frame
+from kernmill.io.readers.options import ColumnOptions
+from kernmill.io.readers.tables.frames import read_frame
 from mixed_tables import saved
 
 NAN = np.nan

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 from kernmill.core.errors import InputError
 from kernmill.data.schema import Schema
-from kernmill.io import engine, text
-from kernmill.io.options import Expectation
-from kernmill.io.tables import cuts
-from kernmill.io.tables.table import MAX_COLUMNS, MAX_FIELD_BYTES
+from kernmill.io import engine
+from kernmill.io.readers import text
+from kernmill.io.readers.options import Expectation
+from kernmill.io.readers.tables import cuts
+from kernmill.io.readers.tables.table import MAX_COLUMNS, MAX_FIELD_BYTES
 from table_support import read, written
 
 CLEAN = "a,b,label\n0.5,café,yes\n-1,x y,no\n3,z,yes\n"

@@ -10,7 +10,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from kernmill.core.errors import InputError
 from kernmill.data.synthetic import waves
 from kernmill.learner.task import CLASSES, LABEL_SETS
-from kernmill.workflows.fitting import fit_model
+from kernmill.workflows.fit import fit_model
 from support import blocks_of, indicator, label_sets
 
 

@@ -15,8 +15,8 @@ from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.summary import Summary, training_rows
 from kernmill.data.synthetic import sphere
 from kernmill.io.engine import Engine
-from kernmill.io.options import ReadOptions
-from kernmill.io.reading import read_dataset
+from kernmill.io.readers.formats import read_dataset
+from kernmill.io.readers.options import ReadOptions
 from kernmill.learner.sampling import TrainingSet
 from kernmill.sklearn import KernelSVC
 from support import dense_rows, write_libsvm

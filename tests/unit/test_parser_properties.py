@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from kernmill.io.chunks import Seen
-from kernmill.io.libsvm.parser import LibsvmParser
-from kernmill.io.local_storage import LocalStorage
-from kernmill.io.text import Piece, splits_of, stream_pieces, terminated
+from kernmill.io.readers.chunks import IssueKind
+from kernmill.io.readers.libsvm.parser import LibsvmParser
+from kernmill.io.readers.text import Piece, splits_of, stream_pieces, terminated
+from kernmill.io.storage.local import LocalStorage
 from kernmill.sklearn import read_libsvm
 from support import ROOT, run_process, write_libsvm
 
@@ -75,7 +75,9 @@ def rows_and_lines(pieces):
             names = [labels.names[code] for code in labels.take(np.array([row])).codes]
             rows.append((names, {column: value for column, value in enumerate(X[row]) if value}))
         bad_lines += (
-            [first_line + line for line, _ in chunk.seen[Seen.BAD_ROW].places] if chunk.count(Seen.BAD_ROW) else []
+            [first_line + line for line, _ in chunk.issues[IssueKind.BAD_ROW].places]
+            if chunk.count(IssueKind.BAD_ROW)
+            else []
         )
         first_line += chunk.lines
     return rows, bad_lines[:5], first_line
@@ -92,8 +94,8 @@ def test_any_split_gives_the_same_rows_and_line_numbers(text, size):
     whole = rows_and_lines([Piece("d", (0, 0), terminated(text))])
     assert whole[2] == len(text.splitlines())
     with tempfile.NamedTemporaryFile() as file, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kernmill.io.text._LOOK_AHEAD", 3)
-        patch.setattr("kernmill.io.text.BLOCK_BYTES", size)
+        patch.setattr("kernmill.io.readers.text._LOOK_AHEAD", 3)
+        patch.setattr("kernmill.io.readers.text.BLOCK_BYTES", size)
         file.write(text)
         file.flush()
         assert (

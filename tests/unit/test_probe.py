@@ -9,7 +9,7 @@ from kernmill.core.errors import InputError
 from kernmill.data.predictions import Predictions
 from kernmill.learner.task import LABEL_SETS
 from kernmill.sklearn import SMLClassifier
-from kernmill.workflows.fitting import fit_model
+from kernmill.workflows.fit import fit_model
 from support import blocks_of, indicator, label_sets, write_libsvm
 
 

@@ -12,9 +12,9 @@ import pytest
 import kernmill
 from kernmill.cli import main
 from kernmill.core.errors import InputError
-from kernmill.io.local_storage import LocalStorage
-from kernmill.io.safe_writes import replacing_folder
-from kernmill.io.storage import Entry, Location
+from kernmill.io.storage.base import Entry, Location
+from kernmill.io.storage.local import LocalStorage
+from kernmill.io.storage.safe_writes import replacing_folder
 from kernmill.store.manifests import sealed
 from kernmill.workflows import updating
 from support import label_sets, write_libsvm

@@ -15,10 +15,10 @@ import kernmill
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.labels import Vocabulary
 from kernmill.io.engine import Engine
-from kernmill.io.options import TRAINING, Expectation, ReadOptions
-from kernmill.io.reading import read_dataset
-from kernmill.io.tables.dataset import read_table
-from kernmill.io.tables.table import Rows, Table
+from kernmill.io.readers.formats import read_dataset
+from kernmill.io.readers.options import TRAINING, Expectation, ReadOptions
+from kernmill.io.readers.tables.dataset import read_table
+from kernmill.io.readers.tables.table import Rows, Table
 from support import indicator, label_sets, read_jsonl
 
 SVM = ("--C", 10, "--gamma", 1)

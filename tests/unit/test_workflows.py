@@ -19,7 +19,7 @@ from kernmill.workflows.predicting import predict
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source
 from kernmill.workflows.streaming import Stream, StreamTotals, learn_from_stream
-from kernmill.workflows.training import train
+from kernmill.workflows.train import train
 from support import read_jsonl, write_libsvm
 
 SVM = {"C": 1, "gamma": 1}

@@ -28,7 +28,7 @@ from kernmill.learner.task import Task
 from kernmill.learner.trials import Setting, Trial, best_of, doubt_about, has_rare_class
 from kernmill.learner.validation import HELD_SHARE, Split, split_sample, untried_setting
 from kernmill.logistic import tuning as logistic_tuning
-from kernmill.logistic.fit import Regression
+from kernmill.logistic.fit import LogisticFit
 from kernmill.logistic.options import LogisticParams
 from kernmill.metrics.estimates import Judge
 from kernmill.svm import tuning as svm_tuning
@@ -104,7 +104,7 @@ class _Chooser:
             return None
         if is_narrowed and len(problem.stats.sensible_scalings()) > 1:
             trial = best_of([trial, logistic_tuning.best_trial(problem, self._split, params)])
-        return self._chosen(Regression(problem, params, trial.setting).fit(), reason)
+        return self._chosen(LogisticFit(problem, params, trial.setting).fit(), reason)
 
     def _svm(self, setting: Setting, reason: str) -> Model:
         model, fitted = fit_setting(self._problem, self._svm_params, setting, math.inf)
@@ -126,7 +126,7 @@ class _Chooser:
         judge = Judge(rows.labels.codes, len(problem.vocabulary), rows.row_weights, groups, problem.target)
         setting = logistic_tuning.best_trial(problem, self._split, self._logistic_params).setting
         detailed = replace(self._logistic_params, centres=self._logistic_params.centres or _CENTRES_BEYOND_BUDGET)
-        regression = Regression(rest, detailed, setting)
+        regression = LogisticFit(rest, detailed, setting)
         logistic, (budgeted, fitted) = regression.fit(), fit_setting(rest, self._svm_params, svm.setting, math.inf)
         where = "rows left out of a full fit" if problem.validation is None else "validation data"
         svm_entry = contest.enter("svm", svm.setting, judge, verdicts_of(budgeted, rows), where)

@@ -19,7 +19,7 @@ def under_spark_submit() -> bool:
 
 def _needs_hadoop(path: str) -> bool:
     """Without the cloud extra, an object store may still be one that Hadoop knows."""
-    from kernmill.io.storage import is_object_uri, is_remote
+    from kernmill.io.storage.base import is_object_uri, is_remote
 
     if is_object_uri(path):
         return find_spec("obstore") is None and bool(os.environ.get("JAVA_HOME") or shutil.which("java"))

@@ -18,7 +18,7 @@ from kernmill.core.options import (
     options_of,
     whole,
 )
-from kernmill.io.options import ReadOptions
+from kernmill.io.readers.options import ReadOptions
 from kernmill.learner.options import BROADCAST_LIMIT
 from kernmill.methods import LEARNER_OPTIONS
 

@@ -17,7 +17,7 @@ from kernmill.core import progress
 from kernmill.workflows.observer import Observer, Phase
 
 if TYPE_CHECKING:
-    from kernmill.io.dataset import Dataset
+    from kernmill.io.readers.dataset import Dataset
     from kernmill.learner.model import Json, Model
     from kernmill.metrics.evaluation import Evaluation
     from kernmill.workflows.gates import Metrics

@@ -13,7 +13,7 @@ from kernmill.cli.report import Report
 
 if TYPE_CHECKING:
     from kernmill.io.engine import Engine
-    from kernmill.io.storage import Location
+    from kernmill.io.storage.base import Location
 
 
 class ReportFiles:
@@ -27,7 +27,7 @@ class ReportFiles:
 
     def refuse_overlap(self, used: Iterable[Location]) -> None:
         """Refuse, before any work, a report that would overwrite an input or an output. It is then not written."""
-        from kernmill.io.safe_writes import refuse_overlap
+        from kernmill.io.storage.safe_writes import refuse_overlap
         from kernmill.store.manifests import refuse_writing_into_model
 
         taken = list(used)
@@ -51,8 +51,8 @@ class ReportFiles:
             self._write_one(path, report)
 
     def _write_one(self, path: str, report: Report) -> None:
-        from kernmill.io.safe_writes import replace_file
-        from kernmill.io.storage import is_remote
+        from kernmill.io.storage.base import is_remote
+        from kernmill.io.storage.safe_writes import replace_file
         from kernmill.store.manifests import refuse_writing_into_model
 
         target, scheme = self._locate(path), path.partition(":")[0] + ":"
@@ -72,7 +72,7 @@ class ReportFiles:
     def _locate(self, path: str) -> Location:
         """A report's path with no scheme is the driver's own, where a scheduler looks for it."""
         from kernmill.io.engine import Engine
-        from kernmill.io.storage import is_remote
+        from kernmill.io.storage.base import is_remote
 
         if not is_remote(path):
             return Engine().locate(path)

@@ -12,7 +12,7 @@ from kernmill.cli.report import Report
 from kernmill.cli.report_files import ReportFiles
 from kernmill.cli.settings import Settings
 from kernmill.core.errors import InputError
-from kernmill.io.options import ReadOptions
+from kernmill.io.readers.options import ReadOptions
 
 if TYPE_CHECKING:
     from kernmill.io.engine import Engine

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from kernmill.data.encoding.table import Encoding
+    from kernmill.data.encoding.table import TableEncoder
 
 Kind = Literal["number", "category", "text", "date"]
 WIDE_FROM = 1025  # features of a matrix, which is then not explained by their usual values
@@ -52,7 +52,7 @@ class Schema:
     dialect: dict[str, str | int | bool] | None = None  # how the training file was written, if it was CSV
     ignored_columns: tuple[str, ...] = ()
     kinds: tuple[ColumnKind, ...] = ()  # of the columns, unless they were one of vectors
-    encoding: Encoding | None = None  # of those kinds, once it is fitted
+    encoding: TableEncoder | None = None  # of those kinds, once it is fitted
     summaries: tuple[ColumnSummary, ...] = ()
     id_col: str | None = None
 

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array, offsets, owners, ragged_take
+from kernmill.data.arrow import list_array
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.table import columns_of
 from kernmill.data.encoding.text import word_counts
 from kernmill.data.matrix import csr, to_csr, to_dense, widened
 from kernmill.data.schema import ColumnKind, ColumnSummary
-from kernmill.io.arrow import list_array
 
 MOST_REMOVED = 200  # of one row's words, or of its features in a wide matrix
 _LEAST_SHARE = 0.02  # of the training rows, for a value to stand in

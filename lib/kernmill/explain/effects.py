@@ -11,12 +11,12 @@ import pyarrow as pa
 from scipy import sparse
 
 from kernmill.core.arrays import Array, offsets
+from kernmill.data.arrow import list_array
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix, matrix_bytes, stack
 from kernmill.data.predictions import Predictions
 from kernmill.explain.changes import Causes, Changes
 from kernmill.explain.inputs import Inputs
-from kernmill.io.arrow import list_array
 from kernmill.learner.model import SCORES_PER_BATCH, Scorer
 
 _BYTES_AT_ONCE = 32 << 20

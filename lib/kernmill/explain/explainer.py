@@ -17,7 +17,7 @@ from kernmill.data.predictions import Predictions
 from kernmill.explain.effects import Effects, Importance
 from kernmill.explain.inputs import Inputs
 from kernmill.explain.neighbours import Found, Search
-from kernmill.io.predictions.tables import Tabulator
+from kernmill.io.writers.tables import Tabulator
 from kernmill.learner.model import Model, Scorer
 
 _ROWS_AT_ONCE = 256

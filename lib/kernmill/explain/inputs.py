@@ -11,7 +11,7 @@ from kernmill.core.errors import warn
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.categories import CategoryEncoder
 from kernmill.data.encoding.drift import summaries_of
-from kernmill.data.encoding.table import ColumnEncoding
+from kernmill.data.encoding.table import FeatureEncoder
 from kernmill.data.matrix import Matrix, select_columns, stack, to_dense
 from kernmill.data.schema import WIDE_FROM, ColumnKind, Schema
 from kernmill.explain.changes import MOST_REMOVED, Changes, StandIns, column_changes, without_features
@@ -35,7 +35,7 @@ class Inputs:
             return Inputs(schema, (), {})
         kinds = schema.kinds or _numbered_columns(schema)
         summaries = schema.summaries or summaries_of(_with_usual_values(draw_sample(), schema), kinds)
-        encoders = schema.encoding.encoders if isinstance(schema.encoding, ColumnEncoding) else ()
+        encoders = schema.encoding.encoders if isinstance(schema.encoding, FeatureEncoder) else ()
         categories = {
             column.name: own.values
             for column, own in zip(kinds, encoders, strict=False)

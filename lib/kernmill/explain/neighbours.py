@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from kernmill.core.arrays import Array, offsets
+from kernmill.data.arrow import list_array
 from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Matrix, widened
 from kernmill.data.origins import ids_as_text
 from kernmill.explain.effects import is_among_first
-from kernmill.io.arrow import list_array
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.custom import CustomKernel
 from kernmill.kernels.values import KernelValues

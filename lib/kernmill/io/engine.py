@@ -10,11 +10,11 @@ from kernmill.core.errors import InputError
 from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.core.spooling import SpooledPartitions
 from kernmill.data.blocks import BLOCK_BYTES
-from kernmill.io.local_storage import LocalStorage
-from kernmill.io.small_files import in_runs
-from kernmill.io.storage import Entry, Location, is_object_uri, is_remote, local_path
-from kernmill.io.tables.table import Table
-from kernmill.io.text import Split, TableText, TextSource, splits_of
+from kernmill.io.readers.small_files import in_runs
+from kernmill.io.readers.tables.table import Table
+from kernmill.io.readers.text import Split, TableText, TextSource, splits_of
+from kernmill.io.storage.base import Entry, Location, is_object_uri, is_remote, local_path
+from kernmill.io.storage.local import LocalStorage
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -39,7 +39,7 @@ class Engine:
 
     def locate(self, path: str) -> Location:
         if is_object_uri(path):
-            from kernmill.io.object_storage import locate_object
+            from kernmill.io.storage.objects import locate_object
 
             return locate_object(path)
         if is_remote(path):
@@ -83,7 +83,7 @@ class Engine:
 
     def parquet_table(self, source: Location, files: list[Entry], tasks: int, declared: pa.Schema | None) -> Table:
         """`declared` has a Delta table's columns, some of which its older files may lack."""
-        from kernmill.io.tables.parquet import parquet_table
+        from kernmill.io.readers.tables.parquet import parquet_table
 
         return parquet_table(self.tasks, source.storage, files, tasks, declared)
 

@@ -40,7 +40,7 @@ _MOST_WEIGHTS = 1 << 24  # L-BFGS keeps about 25 copies of them on the driver
 
 def fit_logistic(data: Partitions[Block], params: LogisticParams, task: Task = CLASSES) -> LogisticModel:
     problem = Problem.of(data, params, task)
-    return Regression(problem, params, choose_setting(problem, params)).fit()
+    return LogisticFit(problem, params, choose_setting(problem, params)).fit()
 
 
 def choose_setting(problem: Problem, params: LogisticParams) -> Setting:
@@ -62,7 +62,7 @@ def _logits_classes_and_weights(scorer: Scorer, block: Block) -> tuple[Array, Ar
     return logits, block.labels.codes, block.row_weights
 
 
-class Regression:
+class LogisticFit:
     """One setting with its centres. Each fit starts where the last one ended."""
 
     def __init__(self, problem: Problem, params: LogisticParams, setting: Setting) -> None:

@@ -17,7 +17,7 @@ from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.data.blocks import BLOCK_BYTES, Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, matrix_bytes
-from kernmill.io.dataset import Dataset
+from kernmill.io.readers.dataset import Dataset
 
 
 def single_labels(y: Any) -> Labels:

@@ -24,8 +24,8 @@ from kernmill.data.matrix import Matrix, as_matrix
 from kernmill.data.predictions import Predictions
 from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
-from kernmill.io.options import ColumnOptions, ReadOptions
-from kernmill.io.tables.frames import column_names, frame_features, is_frame, read_frame
+from kernmill.io.readers.options import ColumnOptions, ReadOptions
+from kernmill.io.readers.tables.frames import column_names, frame_features, is_frame, read_frame
 from kernmill.kernels.names import KERNELS, kernel_class
 from kernmill.learner.model import Model
 from kernmill.learner.task import Task
@@ -36,7 +36,7 @@ from kernmill.sml.options import SML_METHODS
 from kernmill.store.folder import load_model, save_model
 from kernmill.store.pickling import packed_state, unpacked_state
 from kernmill.workflows.estimator_options import EstimatorOptions
-from kernmill.workflows.fitting import fit_model
+from kernmill.workflows.fit import fit_model
 from kernmill.workflows.sources import Source
 from kernmill.workflows.training_data import read_validation
 from kernmill.workflows.wording import in_python_words

@@ -11,8 +11,8 @@ from sklearn.utils.validation import validate_data
 from kernmill.core.errors import InputError
 from kernmill.core.threads import use_threads
 from kernmill.data.labels import Labels
-from kernmill.io.options import ColumnOptions
-from kernmill.io.tables.frames import is_frame, read_frame
+from kernmill.io.readers.options import ColumnOptions
+from kernmill.io.readers.tables.frames import is_frame, read_frame
 from kernmill.learner.task import CLASSES, Task
 from kernmill.sklearn._arrays import any_labels, as_blocks, checked_weights, single_labels, with_labels
 from kernmill.sklearn._base import Classifier
@@ -20,8 +20,8 @@ from kernmill.sklearn._keywords import AnyKeywords, SmlKeywords, SvcKeywords
 from kernmill.sklearn._parameters import parameters_of
 from kernmill.sml.update import updatable, update_sml
 from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS
+from kernmill.workflows.fit import fit_rows
 from kernmill.workflows.keywords import documented
-from kernmill.workflows.table_fitting import fit_rows
 from kernmill.workflows.wording import in_python_words
 
 _PUBLIC = "kernmill.sklearn"  # pickles record each class's module, so it must be one that stays

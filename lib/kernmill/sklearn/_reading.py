@@ -14,7 +14,7 @@ from kernmill.core.threads import use_threads
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import stack, to_csr, widened
 from kernmill.io.engine import Engine
-from kernmill.io.reading import read_without_model
+from kernmill.io.readers.formats import read_without_model
 from kernmill.workflows.wording import in_python_words
 
 

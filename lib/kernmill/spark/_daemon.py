@@ -6,7 +6,7 @@ before the fork, so this must not import pyarrow or pandas.
 
 import importlib
 
-_PRELOADED = ("scipy.linalg", "kernmill.spark._tasks", "kernmill.io.libsvm.parser", "kernmill.svm.fit")
+_PRELOADED = ("scipy.linalg", "kernmill.spark._tasks", "kernmill.io.readers.libsvm.parser", "kernmill.svm.fit")
 
 
 def preload() -> None:

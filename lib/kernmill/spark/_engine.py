@@ -15,10 +15,8 @@ from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.io.engine import Engine
-from kernmill.io.local_storage import LocalStorage
-from kernmill.io.storage import Entry, Location, is_object_uri, is_remote
-from kernmill.io.tables.table import Table
-from kernmill.io.text import (
+from kernmill.io.readers.tables.table import Table
+from kernmill.io.readers.text import (
     AFTER_ALL_PIECES,
     READ_ERRORS,
     Piece,
@@ -28,6 +26,8 @@ from kernmill.io.text import (
     unpacked,
     why_unreadable,
 )
+from kernmill.io.storage.base import Entry, Location, is_object_uri, is_remote
+from kernmill.io.storage.local import LocalStorage
 from kernmill.spark._frames import file_places, frame_table, from_arrow, is_connect, no_items, runs
 from kernmill.spark._hadoop import HadoopStorage, default_is_local, has_hadoop_connector, literal, respelling
 from kernmill.spark._session import check_executors

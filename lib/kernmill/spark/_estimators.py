@@ -22,9 +22,9 @@ from kernmill.core.options import options_of
 from kernmill.core.partitions import LocalPartitions
 from kernmill.core.threads import use_threads
 from kernmill.data.schema import Schema
-from kernmill.io.options import TRAINING, ColumnOptions, ReadOptions
-from kernmill.io.safe_writes import replace_file
-from kernmill.io.tables.dataset import read_table
+from kernmill.io.readers.options import TRAINING, ColumnOptions, ReadOptions
+from kernmill.io.readers.tables.dataset import read_table
+from kernmill.io.storage.safe_writes import replace_file
 from kernmill.learner.model import Model as Fitted
 from kernmill.learner.task import Task
 from kernmill.methods import METHODS
@@ -39,10 +39,10 @@ from kernmill.store.folder import load_model, save_model
 from kernmill.store.manifests import SPARK_METADATA
 from kernmill.store.pickling import packed_state, unpacked_state
 from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS, EstimatorOptions
-from kernmill.workflows.fitting import validation_path
+from kernmill.workflows.fit import fit_rows
 from kernmill.workflows.keywords import documented
+from kernmill.workflows.options import validation_path
 from kernmill.workflows.sources import Source
-from kernmill.workflows.table_fitting import fit_rows
 from kernmill.workflows.training_data import read_validation
 
 LABELS_METADATA = "kernmill_labels"

@@ -21,9 +21,9 @@ from kernmill.core.options import Options, choice, option, options_of
 from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Matrix, is_sparse
 from kernmill.data.predictions import Predictions
-from kernmill.io.tables.features import Faults, vectors
-from kernmill.io.tables.labels import arrow_labels
-from kernmill.io.tables.table import sized
+from kernmill.io.readers.tables.features import Faults, vectors
+from kernmill.io.readers.tables.labels import arrow_labels
+from kernmill.io.readers.tables.table import sized
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.names import LOWER_IS_BETTER, RANKING_METRICS, SET_METRICS
 from kernmill.spark._estimators import LABELS_METADATA

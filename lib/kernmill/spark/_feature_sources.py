@@ -19,13 +19,13 @@ from kernmill.data.encoding.surprises import Surprises
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix
 from kernmill.data.schema import ColumnKind, Schema
-from kernmill.io.options import ColumnOptions, ReadOptions
-from kernmill.io.tables.chunks import too_short
-from kernmill.io.tables.converting import gap_remedy
-from kernmill.io.tables.features import Faults, vectors
-from kernmill.io.tables.fields import FieldReader
-from kernmill.io.tables.frames import arrow_batch
-from kernmill.io.tables.table import as_spelled, matches
+from kernmill.io.readers.options import ColumnOptions, ReadOptions
+from kernmill.io.readers.tables.chunks import too_short
+from kernmill.io.readers.tables.converting import gap_remedy
+from kernmill.io.readers.tables.features import Faults, vectors
+from kernmill.io.readers.tables.fields import FieldReader
+from kernmill.io.readers.tables.frames import arrow_batch
+from kernmill.io.readers.tables.table import as_spelled, matches
 from kernmill.spark._frames import FROM_LIBSVM, column
 
 _VECTOR_PARTS = {"size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}

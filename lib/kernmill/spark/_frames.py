@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType, UserDefinedType
 
 from kernmill.core.partitions import LocalPartitions, Partitions
-from kernmill.io.tables.table import Rows, Table, Unreadable, Wanted, as_spelled, check_column_count
+from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, as_spelled, check_column_count
 from kernmill.spark._connect_partitions import LAYOUT, ConnectPartitions, item_batch
 from kernmill.spark._partitions import SparkPartitions
 from kernmill.spark._tasks import Refusal, accepted, in_task
@@ -112,7 +112,7 @@ def frame_table(frame: DataFrame, name: str) -> Table:
         names = wanted.names
 
         def convert(batches: Iterable[pa.RecordBatch]) -> Iterator[Rows | Unreadable]:
-            from kernmill.io.tables.typed_rows import typed_rows
+            from kernmill.io.readers.tables.typed_rows import typed_rows
 
             return typed_rows(name, 0, (batch.rename_columns(names) for batch in batches))
 

@@ -18,7 +18,7 @@ from pyspark.sql import Row, SparkSession
 
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
-from kernmill.io.storage import HADOOP_LOCK, Entry, RangeFile, Replacement, Storage, spare_of
+from kernmill.io.storage.base import HADOOP_LOCK, Entry, RangeFile, Replacement, Storage, spare_of
 from kernmill.spark._hadoop_writing import write_in_tasks
 from kernmill.spark._partitions import SparkPartitions
 from kernmill.spark._s3a import same_bucket

@@ -9,7 +9,7 @@ from typing import TypeVar
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from kernmill.io.storage import Storage, unused_name_beside
+from kernmill.io.storage.base import Storage, unused_name_beside
 from kernmill.spark._partitions import SparkPartitions
 
 T = TypeVar("T")

@@ -12,9 +12,9 @@ from pyspark.sql import SparkSession
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
-from kernmill.io.tables.parquet import Selection, file_schema, index_columns
-from kernmill.io.tables.table import Rows, Table, Unreadable, Wanted
-from kernmill.io.tables.typed_rows import typed_rows
+from kernmill.io.readers.tables.parquet import Selection, file_schema, index_columns
+from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted
+from kernmill.io.readers.tables.typed_rows import typed_rows
 from kernmill.spark._frames import file_places, from_arrow, numbered_columns, runs
 from kernmill.spark._hadoop import HadoopStorage, literal, respelling
 

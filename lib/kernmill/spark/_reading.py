@@ -12,12 +12,12 @@ from pyspark.sql.types import ArrayType, DataType, DoubleType, LongType, StringT
 
 from kernmill.core.errors import InputError
 from kernmill.core.threads import use_threads
+from kernmill.data.arrow import list_array
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Csr, to_csr
 from kernmill.data.summary import training_rows
-from kernmill.io.arrow import list_array
-from kernmill.io.reading import read_without_model
+from kernmill.io.readers.formats import read_without_model
 from kernmill.spark._engine import engine_for
 from kernmill.spark._frames import FROM_LIBSVM, to_frame
 from kernmill.workflows.wording import in_python_words

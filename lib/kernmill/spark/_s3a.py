@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from kernmill.io.object_storage import ObjectStorage
+from kernmill.io.storage.objects import ObjectStorage
 
 _KEYS = {"access.key": "aws_access_key_id", "secret.key": "aws_secret_access_key", "session.token": "aws_session_token"}
 _NOT_CARRIED_OVER = ("encryption.algorithm", "server-side-encryption-algorithm", "assumed.role.arn", "proxy.host")

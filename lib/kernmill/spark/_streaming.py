@@ -11,14 +11,14 @@ from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame
 
 from kernmill.core.errors import InputError, warn
-from kernmill.io.dataset import Dataset
 from kernmill.io.engine import Engine
-from kernmill.io.local_storage import LocalStorage
-from kernmill.io.object_storage import ObjectStorage
-from kernmill.io.options import Expectation, ReadOptions
-from kernmill.io.reading import read_files
-from kernmill.io.storage import Location
-from kernmill.io.tables.folders.listing import Listing, list_files, rewriting_format
+from kernmill.io.readers.dataset import Dataset
+from kernmill.io.readers.formats import read_files
+from kernmill.io.readers.options import Expectation, ReadOptions
+from kernmill.io.readers.tables.folders.listing import Listing, list_files, rewriting_format
+from kernmill.io.storage.base import Location
+from kernmill.io.storage.local import LocalStorage
+from kernmill.io.storage.objects import ObjectStorage
 from kernmill.spark._engine import SparkEngine
 from kernmill.spark._hadoop import literal
 

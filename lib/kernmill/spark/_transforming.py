@@ -25,12 +25,12 @@ from pyspark.sql.types import (
     StructType,
 )
 
+from kernmill.data.arrow import rows_array
 from kernmill.data.labels import Vocabulary
 from kernmill.data.predictions import Predictions, Scored
-from kernmill.io.arrow import rows_array
-from kernmill.io.options import Expectation
-from kernmill.io.predictions.tables import chosen_labels
-from kernmill.io.tables.dataset import read_table
+from kernmill.io.readers.options import Expectation
+from kernmill.io.readers.tables.dataset import read_table
+from kernmill.io.writers.tables import chosen_labels
 from kernmill.learner.model import Model
 from kernmill.spark._artifacts import Uploaded
 from kernmill.spark._connect_partitions import Session

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from kernmill.core.errors import InputError
-from kernmill.io.safe_writes import is_abandoned
-from kernmill.io.storage import DRAFT_PREFIX, HADOOP_LOCK, LOCAL_LOCK, Location
+from kernmill.io.storage.base import DRAFT_PREFIX, HADOOP_LOCK, LOCAL_LOCK, Location
+from kernmill.io.storage.safe_writes import is_abandoned
 from kernmill.store.manifests import DATA_FOLDER, Manifest, files_of, manifest_name, stored_versions
 
 

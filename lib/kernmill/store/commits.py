@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 
 from kernmill.core.errors import InputError, UnsureCommit, warn
-from kernmill.io.safe_writes import replace_file
-from kernmill.io.storage import Location
+from kernmill.io.storage.base import Location
+from kernmill.io.storage.safe_writes import replace_file
 from kernmill.store.cleaning import clean_up
 from kernmill.store.manifests import MANIFEST, Manifest, State, manifest_name, sealed, stored_versions
 

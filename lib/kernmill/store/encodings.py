@@ -12,7 +12,7 @@ from kernmill.data.encoding.categories import CategoryEncoder
 from kernmill.data.encoding.dates import DateEncoder
 from kernmill.data.encoding.numbers import NumberEncoder
 from kernmill.data.encoding.rates import RateEncoder
-from kernmill.data.encoding.table import ColumnEncoding, Encoder, Encoding, PlainEncoding
+from kernmill.data.encoding.table import Encoder, FeatureEncoder, PlainEncoder, TableEncoder
 from kernmill.data.encoding.text import TextEncoder
 from kernmill.data.schema import ColumnKind
 from kernmill.learner.model import Json
@@ -34,18 +34,18 @@ class _Pools:
         self.lengths[name] += len(values)
         return {"array": name, "start": start, "stop": self.lengths[name]}
 
-    def described(self, owner: Encoder | RateEncoder | PlainEncoding) -> Json:
+    def described(self, owner: Encoder | RateEncoder | PlainEncoder) -> Json:
         values = {entry.name: getattr(owner, entry.name) for entry in fields(owner)}
         return {name: self.add(value) if isinstance(value, np.ndarray) else value for name, value in values.items()}
 
 
-def describe_encoding(encoding: Encoding) -> tuple[Json, dict[str, Array]]:
+def describe_encoding(encoding: TableEncoder) -> tuple[Json, dict[str, Array]]:
     pools = _Pools()
     description: Json
-    if isinstance(encoding, PlainEncoding):
+    if isinstance(encoding, PlainEncoder):
         description = {"plain": pools.described(encoding)}
     else:
-        assert isinstance(encoding, ColumnEncoding)
+        assert isinstance(encoding, FeatureEncoder)
         description = {
             "columns": [pools.described(encoder) for encoder in encoding.encoders],
             "rates": [pools.described(own) if own else None for own in encoding.rates],
@@ -53,7 +53,7 @@ def describe_encoding(encoding: Encoding) -> tuple[Json, dict[str, Array]]:
     return description, {name: np.concatenate(parts) for name, parts in pools.parts.items()}
 
 
-def build_encoding(description: Json, arrays: dict[str, Array], kinds: tuple[ColumnKind, ...]) -> Encoding:
+def build_encoding(description: Json, arrays: dict[str, Array], kinds: tuple[ColumnKind, ...]) -> TableEncoder:
     def restored(stored: Json) -> Json:
         values = dict(stored)
         for name, value in stored.items():
@@ -64,8 +64,8 @@ def build_encoding(description: Json, arrays: dict[str, Array], kinds: tuple[Col
         return values
 
     if "plain" in description:
-        return PlainEncoding(**restored(description["plain"]))
+        return PlainEncoder(**restored(description["plain"]))
     pairs = zip(kinds, description["columns"], strict=True)
     encoders = tuple(_ENCODERS[column.kind](**restored(stored)) for column, stored in pairs)
     rates = tuple(RateEncoder(**restored(stored)) if stored else None for stored in description["rates"])
-    return ColumnEncoding(kinds, encoders, rates)
+    return FeatureEncoder(kinds, encoders, rates)

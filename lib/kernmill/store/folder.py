@@ -13,7 +13,7 @@ from kernmill import __version__
 from kernmill.core.errors import InputError, UnsureCommit
 from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.data.schema import Schema
-from kernmill.io.storage import DRAFT_PREFIX, Location
+from kernmill.io.storage.base import DRAFT_PREFIX, Location
 from kernmill.kernels.custom import CustomKernel
 from kernmill.learner.model import Model, Shard
 from kernmill.methods import METHODS

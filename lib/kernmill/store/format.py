@@ -10,12 +10,7 @@ import pyarrow as pa
 
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
-from kernmill.data.labels import Labels, Vocabulary
-from kernmill.data.matrix import Matrix, csr, is_sparse
-from kernmill.data.origins import Origins, ids_as_text
-from kernmill.data.scaling import Scaling
-from kernmill.data.schema import ColumnKind, ColumnSummary, Schema
-from kernmill.io.arrow import (
+from kernmill.data.arrow import (
     arrow_array,
     list_array,
     numpy_array,
@@ -25,6 +20,11 @@ from kernmill.io.arrow import (
     rows_array,
     whole_column,
 )
+from kernmill.data.labels import Labels, Vocabulary
+from kernmill.data.matrix import Matrix, csr, is_sparse
+from kernmill.data.origins import Origins, ids_as_text
+from kernmill.data.scaling import Scaling
+from kernmill.data.schema import ColumnKind, ColumnSummary, Schema
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.custom import CustomKernel
 from kernmill.kernels.names import kernel_class

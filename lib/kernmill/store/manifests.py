@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernmill.core.errors import InputError
-from kernmill.io.storage import DRAFT_PREFIX, Location, spare_of
+from kernmill.io.storage.base import DRAFT_PREFIX, Location, spare_of
 from kernmill.store.format import FORMAT_VERSION
 
 Manifest = dict[str, Any]

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from kernmill.core.errors import InputError
 from kernmill.data.schema import Schema
-from kernmill.io.safe_writes import replace_file
-from kernmill.io.storage import Location
+from kernmill.io.storage.base import Location
+from kernmill.io.storage.safe_writes import replace_file
 from kernmill.learner.model import Model
 from kernmill.store.commits import commit, require_unchanged
 from kernmill.store.folder import staged

@@ -21,11 +21,11 @@ from kernmill.data.summary import training_rows
 from kernmill.learner.model import Json
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.workflows.evaluating import measure
-from kernmill.workflows.fitting import Stated
 from kernmill.workflows.gates import Metrics
+from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source
-from kernmill.workflows.training import fit
+from kernmill.workflows.train import fit
 from kernmill.workflows.training_data import TrainingData, read_training
 
 

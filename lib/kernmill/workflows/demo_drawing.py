@@ -15,7 +15,8 @@ from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import as_matrix
 from kernmill.learner.task import CLASSES
-from kernmill.workflows.fitting import Stated, fit_model
+from kernmill.workflows.fit import fit_model
+from kernmill.workflows.options import Stated
 
 _GRID_SIDE = 300
 _POINTS_SHOWN = 3000

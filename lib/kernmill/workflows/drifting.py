@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kernmill.data.schema import Schema
-from kernmill.io.dataset import Dataset
+from kernmill.io.readers.dataset import Dataset
 from kernmill.workflows.runtime import Runtime
 
 

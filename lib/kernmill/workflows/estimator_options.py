@@ -9,7 +9,7 @@ from typing import Any
 
 from kernmill.core.errors import InputError
 from kernmill.core.options import Option, choice, options_of
-from kernmill.io.options import ColumnOptions
+from kernmill.io.readers.options import ColumnOptions
 from kernmill.learner.model import Model
 from kernmill.methods import LEARNER_OPTIONS, METHODS
 from kernmill.sml.options import SML_METHODS

@@ -12,13 +12,13 @@ from kernmill.data.label_spellings import Respellings, first_few, respellings, w
 from kernmill.data.labels import Vocabulary
 from kernmill.data.predictions import Scored
 from kernmill.data.schema import Schema
-from kernmill.io.options import Expectation
+from kernmill.io.readers.options import Expectation
 from kernmill.learner.model import Model
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.workflows.drifting import watch_for_drift
-from kernmill.workflows.fitting import Stated
 from kernmill.workflows.gates import Requirement, enforce
 from kernmill.workflows.loading import open_model
+from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, good_rows, read_for_scoring
 

@@ -19,11 +19,11 @@ from kernmill.data.schema import Schema
 from kernmill.explain.effects import Importance
 from kernmill.explain.explainer import explain_blocks
 from kernmill.explain.inputs import Inputs
-from kernmill.io.options import Expectation
-from kernmill.io.predictions.output import check_output, write_predictions
+from kernmill.io.readers.options import Expectation
+from kernmill.io.writers.output import check_output, write_predictions
 from kernmill.learner.model import Model
-from kernmill.workflows.fitting import Stated
 from kernmill.workflows.loading import open_model
+from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, read_source
 

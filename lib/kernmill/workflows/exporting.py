@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from kernmill.core import progress
 from kernmill.core.errors import InputError, warn
 from kernmill.export.libsvm import exportable, mapping_text, model_text, range_text
-from kernmill.io.safe_writes import replace_file
-from kernmill.io.storage import Location
+from kernmill.io.storage.base import Location
+from kernmill.io.storage.safe_writes import replace_file
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
 

@@ -17,14 +17,14 @@ from kernmill.data.matrix import is_sparse, nonzeros
 from kernmill.data.schema import ColumnFacts, Schema
 from kernmill.data.strings import text_hashes
 from kernmill.data.summary import Summary, by_label
-from kernmill.io.dataset import Dataset
-from kernmill.io.options import Expectation
+from kernmill.io.readers.dataset import Dataset
+from kernmill.io.readers.options import Expectation
 from kernmill.store.folder import StoredModel
 from kernmill.store.manifests import is_model
+from kernmill.workflows.fit import with_encoding
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, read_source
-from kernmill.workflows.table_fitting import with_encoding
 
 
 @dataclass(frozen=True)

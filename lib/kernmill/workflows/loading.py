@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kernmill.core.errors import InputError
 from kernmill.store.folder import StoredModel, load_model
-from kernmill.workflows.fitting import Stated
+from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import task_name
 

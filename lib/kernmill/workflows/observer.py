@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from kernmill.io.dataset import Dataset
+    from kernmill.io.readers.dataset import Dataset
     from kernmill.learner.model import Json, Model
     from kernmill.metrics.evaluation import Evaluation
     from kernmill.workflows.gates import Metrics

@@ -7,25 +7,25 @@ from dataclasses import dataclass, field, replace
 
 from kernmill.core.errors import InputError
 from kernmill.data.encoding.applying import encoded
-from kernmill.io.options import Expectation
-from kernmill.io.predictions.output import check_output
-from kernmill.io.safe_writes import replace_file
-from kernmill.io.storage import Location
+from kernmill.io.readers.options import Expectation
+from kernmill.io.storage.base import Location
+from kernmill.io.storage.safe_writes import replace_file
+from kernmill.io.writers.output import check_output
 from kernmill.learner.model import Json
 from kernmill.store import versions
 from kernmill.store.folder import StoredModel, load_model, refuse_foreign
 from kernmill.store.manifests import RUNS, live_manifest
 from kernmill.workflows.drifting import watch_for_drift
 from kernmill.workflows.evaluating import measure, report_importance
-from kernmill.workflows.fitting import validation_path
 from kernmill.workflows.gates import Metrics, enforce, enforce_no_worse, warn_of_default_gates
 from kernmill.workflows.loading import open_model
+from kernmill.workflows.options import validation_path
 from kernmill.workflows.pipeline_plan import Plan
 from kernmill.workflows.predicting import Scoring
 from kernmill.workflows.rival import Rival
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, read_source
-from kernmill.workflows.training import fit
+from kernmill.workflows.train import fit
 from kernmill.workflows.training_data import read_training
 
 

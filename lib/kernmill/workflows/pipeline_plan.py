@@ -10,10 +10,10 @@ from kernmill.core.options import PATH, REPEATED, SWITCH, TEXT, Options, choice,
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.strings import text_hashes
-from kernmill.io.dataset import Dataset
-from kernmill.io.options import FORMAT
-from kernmill.workflows.fitting import Stated
+from kernmill.io.readers.dataset import Dataset
+from kernmill.io.readers.options import FORMAT
 from kernmill.workflows.gates import Measure, Requirement, parse_requirements
+from kernmill.workflows.options import Stated
 from kernmill.workflows.run_names import check_run_id
 from kernmill.workflows.sources import Source
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from kernmill.core import progress
-from kernmill.io.dataset import Dataset
-from kernmill.io.options import Expectation
-from kernmill.io.predictions.output import Waves, check_output, write_predictions
-from kernmill.io.predictions.tables import Tabulator
+from kernmill.io.readers.dataset import Dataset
+from kernmill.io.readers.options import Expectation
+from kernmill.io.writers.output import Waves, check_output, write_predictions
+from kernmill.io.writers.tables import Tabulator
 from kernmill.learner.model import Model
 from kernmill.workflows.drifting import watch_for_drift
-from kernmill.workflows.fitting import Stated
 from kernmill.workflows.loading import open_model
+from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, read_for_scoring
 

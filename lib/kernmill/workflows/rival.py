@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from kernmill.core.errors import InputError, warn
 from kernmill.data.encoding.applying import encoded
 from kernmill.data.schema import Schema
-from kernmill.io.dataset import Dataset
-from kernmill.io.options import Expectation
+from kernmill.io.readers.dataset import Dataset
+from kernmill.io.readers.options import Expectation
 from kernmill.learner.model import Model
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.store.folder import StoredModel

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kernmill.io.engine import Engine
-from kernmill.io.safe_writes import refuse_overlap
-from kernmill.io.storage import Location
+from kernmill.io.storage.base import Location
+from kernmill.io.storage.safe_writes import refuse_overlap
 from kernmill.learner.options import BROADCAST_LIMIT
 from kernmill.store.manifests import refuse_writing_into_model
 from kernmill.workflows.observer import Observer

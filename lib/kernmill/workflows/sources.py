@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from kernmill.io.dataset import Dataset
 from kernmill.io.engine import Engine
-from kernmill.io.options import Expectation, ReadOptions
-from kernmill.io.reading import read_dataset
+from kernmill.io.readers.dataset import Dataset
+from kernmill.io.readers.formats import read_dataset
+from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.workflows.runtime import Runtime
 
 Read = Callable[[Expectation], Dataset]

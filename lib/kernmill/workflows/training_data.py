@@ -8,14 +8,14 @@ from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.schema import Schema
-from kernmill.io.dataset import Dataset
 from kernmill.io.engine import Engine
-from kernmill.io.options import Expectation, ReadOptions
-from kernmill.io.reading import read_dataset
+from kernmill.io.readers.dataset import Dataset
+from kernmill.io.readers.formats import read_dataset
+from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.learner.options import LearnerParams
 from kernmill.learner.task import Task
 from kernmill.svm.options import SvmParams
-from kernmill.workflows.fitting import Stated, learner_params, validation_path
+from kernmill.workflows.options import Stated, learner_params, validation_path
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Read, Source
 from kernmill.workflows.thresholding import tunes_threshold

@@ -7,8 +7,8 @@ from functools import partial
 
 from kernmill.core.errors import InputError, warn
 from kernmill.data.schema import Schema
-from kernmill.io.options import Expectation
-from kernmill.io.storage import Location
+from kernmill.io.readers.options import Expectation
+from kernmill.io.storage.base import Location
 from kernmill.learner.model import Model
 from kernmill.sml.update import updatable, update_sml
 from kernmill.store.commits import ConcurrentChange, pause

@@ -9,7 +9,7 @@ from functools import partial
 
 from kernmill.core.errors import reworded
 from kernmill.core.options import SWITCH, Option, options_of
-from kernmill.io.options import ColumnOptions, ReadOptions
+from kernmill.io.readers.options import ColumnOptions, ReadOptions
 from kernmill.methods import LEARNER_OPTIONS
 
 _FLAG = re.compile(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from kernmill.cli.options import JobOptions, RunOptions
 from kernmill.core.options import Option, options_of
-from kernmill.io.options import ReadOptions
+from kernmill.io.readers.options import ReadOptions
 from kernmill.learner.options import OVERRIDES
 from kernmill.methods import LEARNER_OPTIONS, option_groups
 

@@ -1,7 +1,7 @@
 """kernmill predict."""
 
 from kernmill.cli.run import Run
-from kernmill.io.predictions.output import print_predictions
+from kernmill.io.writers.output import print_predictions
 from kernmill.workflows.predicting import predict, prepare_scoring
 from kernmill.workflows.sources import Source
 

@@ -4,7 +4,7 @@ from kernmill.cli.run import Run
 from kernmill.core.errors import InputError
 from kernmill.workflows.gates import parse_requirements
 from kernmill.workflows.sources import Source
-from kernmill.workflows.training import train
+from kernmill.workflows.train import train
 
 
 def execute(run: Run) -> None:

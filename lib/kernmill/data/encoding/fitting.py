@@ -18,10 +18,10 @@ from kernmill.data.encoding.dates import DateEncoder
 from kernmill.data.encoding.numbers import NumberEncoder, median_of
 from kernmill.data.encoding.rates import FEWEST_ROWS, RateEncoder, folds_of
 from kernmill.data.encoding.table import (
-    ColumnEncoding,
     Encoder,
-    Encoding,
-    PlainEncoding,
+    FeatureEncoder,
+    PlainEncoder,
+    TableEncoder,
     columns_of,
     gaps_in,
     in_small_pieces,
@@ -86,14 +86,14 @@ def summarise(blocks: Partitions[Block], kinds: tuple[ColumnKind, ...], most_row
 
 def fit_encoding(
     summary: TableSummary, kinds: tuple[ColumnKind, ...], keeps_numbers: bool, positive: Name | None
-) -> Encoding:
+) -> TableEncoder:
     """A table of numbers stays as it is if it has no gaps, or if `keeps_numbers` asks for that.
 
     `positive` is the label that is set against the rest, if one is.
     """
     sample = summary.sample()
     if all(column.kind == "number" for column in kinds) and (keeps_numbers or not summary.gaps.any()):
-        return PlainEncoding(np.array([median_of(column) for column in to_dense(sample.X).T]))
+        return PlainEncoder(np.array([median_of(column) for column in to_dense(sample.X).T]))
     drawn = columns_of(sample, kinds)
     encoders = [_fit_column(summary, place, column, drawn[place]) for place, column in enumerate(kinds)]
     rates: list[RateEncoder | None] = [None] * len(kinds)
@@ -102,7 +102,7 @@ def fit_encoding(
         for place, column in enumerate(kinds):
             if column.kind in ("number", "category"):
                 rates[place] = RateEncoder.fit(drawn[place], is_second, folds)
-    return ColumnEncoding(kinds, tuple(encoders), tuple(rates))
+    return FeatureEncoder(kinds, tuple(encoders), tuple(rates))
 
 
 def _second_of_two_classes(sample: Block, positive: Name | None) -> Array | None:

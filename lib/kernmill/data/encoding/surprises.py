@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from kernmill.core.errors import warn
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.categories import CategoryEncoder
-from kernmill.data.encoding.table import ColumnEncoding, columns_of, gaps_in
+from kernmill.data.encoding.table import FeatureEncoder, columns_of, gaps_in
 from kernmill.data.schema import Schema
 
 HOW_TO_REFUSE_GAPS = " To refuse such rows, use --missing refuse."
@@ -28,7 +28,7 @@ class Surprises:
             name = schema.kinds[place].name
             if gaps := gaps_in(values):
                 found.gaps[name] = gaps
-            encoder = encoding.encoders[place] if isinstance(encoding, ColumnEncoding) else None
+            encoder = encoding.encoders[place] if isinstance(encoding, FeatureEncoder) else None
             if isinstance(encoder, CategoryEncoder) and len(unseen := encoder.unseen(values)):
                 found.unseen[name] = len(unseen)
                 rarity = "" if encoder.knows_all_values else ", rare ones included"

@@ -42,7 +42,7 @@ def in_small_pieces(block: Block) -> Iterator[Block]:
     return block.pieces(max(1, len(block) * BLOCK_BYTES // max(encoded_bytes, 1)))
 
 
-class Encoding(ABC):
+class TableEncoder(ABC):
     is_plain: ClassVar[bool]
 
     @property
@@ -53,13 +53,13 @@ class Encoding(ABC):
     def apply(self, block: Block) -> Iterator[Block]:
         """The same rows with their features, in one or more blocks."""
 
-    def for_training(self) -> Encoding:
+    def for_training(self) -> TableEncoder:
         """For the very rows that it was fitted on."""
         return self
 
 
 @dataclass(frozen=True)
-class PlainEncoding(Encoding):
+class PlainEncoder(TableEncoder):
     """A table of numbers keeps its values, as LIBSVM would be given them. Only its gaps are filled."""
 
     is_plain: ClassVar[bool] = True
@@ -78,7 +78,7 @@ class PlainEncoding(Encoding):
 
 
 @dataclass(frozen=True)
-class ColumnEncoding(Encoding):
+class FeatureEncoder(TableEncoder):
     """Each column's features side by side, and then the rates of the columns that have them."""
 
     is_plain: ClassVar[bool] = False
@@ -91,7 +91,7 @@ class ColumnEncoding(Encoding):
     def width(self) -> int:
         return sum(encoder.width for encoder in self.encoders) + sum(own is not None for own in self.rates)
 
-    def for_training(self) -> Encoding:
+    def for_training(self) -> TableEncoder:
         return replace(self, leaves_folds_out=True)
 
     def apply(self, block: Block) -> Iterator[Block]:

@@ -15,11 +15,11 @@ from kernmill.data.encoding.categories import CategoryEncoder
 from kernmill.data.encoding.dates import CYCLE_WEIGHT, PERIODS, DateEncoder
 from kernmill.data.encoding.numbers import VIEW_WEIGHT, NumberEncoder
 from kernmill.data.encoding.rates import RateEncoder
-from kernmill.data.encoding.table import ColumnEncoding, PlainEncoding
+from kernmill.data.encoding.table import FeatureEncoder, PlainEncoder
 from kernmill.data.schema import Schema
 from kernmill.data.strings import text_hashes
 from kernmill.export.onnx.graph import Value
-from kernmill.io.tables.values import GAPS, gap_numbers
+from kernmill.io.readers.tables.values import GAPS, gap_numbers
 
 _INPUT_TYPES: dict[str, DTypeLike] = {"number": np.float32, "date": np.float64, "category": object}
 
@@ -44,10 +44,10 @@ def inputs_of(schema: Schema) -> list[Input]:
 
 def features(schema: Schema, inputs: list[Value]) -> Value:
     encoding = schema.encoding
-    if isinstance(encoding, PlainEncoding):
+    if isinstance(encoding, PlainEncoder):
         X, is_gap = _with_gaps(inputs[0], schema)
         return is_gap.choose(encoding.medians, X)
-    if not isinstance(encoding, ColumnEncoding):
+    if not isinstance(encoding, FeatureEncoder):
         return inputs[0].astype(float)
     parts, rates = [], []
     for column, encoder, rate, own in zip(schema.kinds, encoding.encoders, encoding.rates, inputs, strict=True):

@@ -1,0 +1,1 @@
+"""Private: from files and frames to checked blocks of rows."""

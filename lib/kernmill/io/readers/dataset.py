@@ -1,0 +1,225 @@
+"""From a path to numbered, checked blocks: the decisions that need to see every chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from kernmill.core.errors import InputError, warn
+from kernmill.core.partitions import Partitions
+from kernmill.data.blocks import Block
+from kernmill.data.labels import MAX_LABELS, Name
+from kernmill.data.matrix import csr, to_csr
+from kernmill.data.schema import ColumnFacts, Schema
+from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Header, IssueKind
+from kernmill.io.readers.label_checks import badly_labelled
+from kernmill.io.readers.label_issues import refuse_misread_sets, warn_of_label_doubts, warn_of_label_spellings
+from kernmill.io.readers.libsvm.parser import UnparsedRows
+from kernmill.io.readers.messages import TABLE_HINT
+from kernmill.io.readers.options import Expectation, ReadOptions
+from kernmill.io.readers.survey import Survey
+
+_WEIGHT_OR_FEATURE = (
+    " The model was trained with --label-weights, so this line's first pair may be a label and its weight. "
+    "If it is a feature, state --no-label-weights."
+)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`rows` counts the skipped ones too. The blocks are cached, and come in row order."""
+
+    blocks: Partitions[Block]
+    rows: int
+    schema: Schema
+    multilabel: bool
+    declared_labels: int = 0
+    bad_rows: int = 0
+    columns: tuple[ColumnFacts, ...] = ()  # of a table
+    unencoded: Partitions[Block] | None = None  # the rows as they were read, if `blocks` are encoded
+
+    @property
+    def as_read(self) -> Partitions[Block]:
+        return self.blocks if self.unencoded is None else self.unencoded
+
+    @property
+    def has_gaps(self) -> bool:
+        return any(column.missing for column in self.columns)
+
+    @property
+    def declared_names(self) -> tuple[Name, ...]:
+        """The labels that a header or the label columns declare, whether or not a row has them."""
+        if self.multilabel and self.schema.label_columns:
+            return self.schema.label_columns
+        return tuple(range(self.declared_labels))
+
+    def with_added_label_columns(self, trained: Schema) -> Schema:
+        """A model's schema after an update with these rows, which may bring the columns of new labels."""
+        own = self.schema
+        if trained.label_columns and set(own.label_columns) > set(trained.label_columns):
+            return replace(trained, label_col=own.label_col, label_columns=own.label_columns)
+        return trained
+
+
+def assemble(
+    chunks: Partitions[Chunk], name: str, options: ReadOptions, expected: Expectation, respread: int | None = None
+) -> Dataset:
+    """`respread` asks for a shuffle into that many partitions of consecutive rows."""
+    chunks = chunks.cache("Reading the rows")
+    survey = Survey(chunks.map(Chunk.outline).collect())
+    headers = {chunk.file: chunk.header for chunk in survey.chunks if chunk.header}
+    multilabel = expected.task(options)
+    if multilabel is None:
+        multilabel = bool(headers or survey.count(IssueKind.LABEL_SET))
+    if expected.needs_labels is None:
+        unlabelled = survey.count(IssueKind.NO_LABEL, IssueKind.BAD_ROW) == survey.rows
+        expected = replace(expected, needs_labels=not unlabelled)
+    if expected.schema and expected.schema.label_weights and options.label_weights is None:
+        survey.refuse(IssueKind.NO_LABEL, remark=_WEIGHT_OR_FEATURE)
+    refuse_misread_sets(survey, multilabel, has_model=expected.schema is not None)
+    bad_rows = _check_rows(survey, options, expected, multilabel)
+    if not survey.rows and not expected.may_be_empty:
+        raise InputError(f"{name}: the input is empty; it has no data rows. Check the path, and the job that wrote it.")
+    base = _settle_index_base(survey, expected.index_base(options), has_headers=bool(headers))
+    width = max((chunk.width + chunk.index_base - base for chunk in survey.chunks if chunk.width), default=0)
+    if not (width or expected.schema or options.read == "sampled" or expected.may_be_empty):
+        raise InputError(f"{name}: no row has a feature. Write features as index:value.{TABLE_HINT}")
+    _check_headers(survey, headers)
+    _check_array_lengths(survey)
+    _warn_of_oddities(survey, expected)
+    warn_of_label_doubts(survey, multilabel)
+    skip_by_label = bool(bad_rows and expected.needs_labels)
+    blocks = _numbered(chunks, survey, base, skip_by_label, multilabel)
+    if expected.needs_labels and not expected.schema:
+        warn_of_label_spellings(survey, blocks)
+    if respread and survey.rows and not blocks.is_spooled:
+        blocks = _respread(blocks, survey.rows, respread, whole=options.read == "sampled")
+    declared_features = max((header.features for header in headers.values()), default=0)
+    declared_labels = max((header.labels for header in headers.values()), default=0)
+    schema = Schema(max(width, declared_features), base, label_weights=bool(options.label_weights))
+    return Dataset(blocks, survey.rows, schema, multilabel, declared_labels, bad_rows)
+
+
+def _settle_index_base(survey: Survey, stated: int | None, has_headers: bool) -> int:
+    """Unless it is stated, indices count from 1, or from 0 if there is a header or an index 0."""
+    if stated is None:
+        return 0 if has_headers or survey.count(IssueKind.INDEX_ZERO) else 1
+    if stated == 1:
+        survey.refuse(IssueKind.INDEX_ZERO)
+    return stated
+
+
+def _check_rows(survey: Survey, options: ReadOptions, expected: Expectation, multilabel: bool) -> int:
+    """The number of bad rows, if they are few enough to skip."""
+    bad_for_any_task = [IssueKind.BAD_ROW]
+    bad_for_this_task = []
+    if expected.needs_labels:
+        bad_for_any_task.append(IssueKind.BAD_LABEL)
+        if not multilabel:
+            bad_for_this_task = [IssueKind.NO_LABEL, IssueKind.LABEL_SET]
+    kinds = bad_for_any_task + bad_for_this_task
+    count = survey.count(*kinds)
+    if count > options.max_bad_rows:
+        remark = f" There are more bad rows than --max-bad-rows {options.max_bad_rows}." if options.max_bad_rows else ""
+        # Reading stops at a sure refusal, so rows that are bad only for this task may not be: name a sure one.
+        survey.refuse(IssueKind.FATAL, *bad_for_any_task, remark=remark)
+        survey.refuse(*kinds, remark=remark)
+    survey.refuse(IssueKind.FATAL)
+    if count:
+        places = [f"{place}: {message}" for place, message in islice(survey.places(*kinds), PLACES_SHOWN)]
+        noun = "row" if count == 1 else "rows"
+        warn(f"skipped {count:,} bad {noun}. The first: " + " | ".join(places))
+    return count
+
+
+def _check_headers(survey: Survey, headers: dict[str, Header]) -> None:
+    for file, header in headers.items():
+        if header.labels > MAX_LABELS:
+            raise InputError(f"{file}:1: the header declares {header.labels:,} labels; the limit is {MAX_LABELS:,}.")
+        if header.rows != survey.rows_in[file]:
+            raise InputError(
+                f"{file}:1: the header declares {header.rows:,} rows, but the file has {survey.rows_in[file]:,}. "
+                "It may be truncated; otherwise correct or remove the header."
+            )
+
+
+def _check_array_lengths(survey: Survey) -> None:
+    first_length = None
+    for chunk in survey.chunks:
+        line_of = chunk.array_lengths
+        for length in sorted(line_of, key=line_of.__getitem__):
+            if first_length is None:
+                first_length = length
+            elif length != first_length:
+                raise InputError(
+                    f"{survey.place(chunk, line_of[length])}: the feature array has {length} values, "
+                    f"and the first row's {first_length}. Give every row the same features."
+                )
+
+
+def _warn_of_oddities(survey: Survey, expected: Expectation) -> None:
+    if expected.needs_labels is False and (blank := survey.count(IssueKind.BLANK)):
+        warn(
+            f"{survey.first_place(IssueKind.BLANK)}: lines with no value ({blank:,}) are no rows, and get no prediction."
+        )
+    if wider := survey.count(IssueKind.WIDER):
+        rows_have = "row has" if wider == 1 else "rows have"
+        warn(
+            f"{wider:,} {rows_have} features beyond the model's, first at {survey.first_place(IssueKind.WIDER)}. "
+            "They count in distances and norms."
+        )
+
+
+def _numbered(
+    chunks: Partitions[Chunk], survey: Survey, base: int, skip_by_label: bool, multilabel: bool
+) -> Partitions[Block]:
+    """The chunks' blocks, with the data set's row numbers and index base."""
+    firsts = survey.firsts  # the tasks get these alone, not the whole survey
+    row_counts = {(chunk.file, chunk.order): chunk.rows for chunk in survey.chunks}
+
+    def number(chunk: Chunk) -> Iterator[Block]:
+        if chunk.block is None or not chunk.rows:
+            return
+        if row_counts.get((chunk.file, chunk.order)) != chunk.rows:
+            raise InputError(
+                f"{chunk.file} was read again during the run, and gave other rows than before. Keep the input "
+                "unchanged while a job runs. If it is a query or a view, write it to files first."
+            )
+        first_row, first_line = firsts[chunk.file, chunk.order]
+        block = chunk.block
+        X, skipped = block.X, block.skipped
+        if isinstance(X, UnparsedRows):
+            X = replace(X, first_line=first_line)
+        elif chunk.index_base != base:  # it assumed 1, and another chunk has a 0
+            X = to_csr(X)
+            X = csr(X.data, X.indices + 1, X.indptr, X.shape[1] + 1)
+        if skip_by_label:
+            unfit = badly_labelled(block.labels)
+            if not multilabel:
+                labels_per_row = np.diff(block.labels.pointers)
+                unfit = unfit | (labels_per_row != 1)
+            skipped = unfit if skipped is None else skipped | unfit
+        yield replace(block, rows=block.rows + first_row, X=X, skipped=skipped)
+
+    return chunks.flat_map(number)
+
+
+def _respread(blocks: Partitions[Block], rows: int, tasks: int, whole: bool) -> Partitions[Block]:
+    """Row r goes to task ⌊r · tasks / rows⌋. With `whole`, a block is not cut, and goes where its first row does."""
+
+    def route(block: Block) -> Iterator[tuple[int, Block]]:
+        targets = block.rows * tasks // rows
+        if whole or targets[0] == targets[-1]:
+            yield int(targets[0]), block
+        else:
+            for target in np.unique(targets):
+                yield int(target), block.take(targets == target)
+
+    def in_row_order(group: tuple[int, list[Block]]) -> list[Block]:
+        _, arrived = group
+        return sorted(arrived, key=lambda block: block.rows[0])
+
+    return blocks.flat_map(route).group(tasks).flat_map(in_row_order).cache()

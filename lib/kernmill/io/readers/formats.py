@@ -1,0 +1,151 @@
+"""From a path or a table's name to a data set, whatever the format and the engine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kernmill.core.errors import InputError, warn
+from kernmill.core.options import options_of
+from kernmill.core.partitions import Partitions
+from kernmill.io.engine import Engine
+from kernmill.io.readers.chunks import Chunk, IssueKind
+from kernmill.io.readers.dataset import Dataset, assemble
+from kernmill.io.readers.libsvm.parser import LibsvmParser
+from kernmill.io.readers.options import TRAINING, ColumnOptions, Expectation, ReadOptions
+from kernmill.io.readers.tables.dataset import read_table
+from kernmill.io.readers.tables.folders.listing import Listing, list_files
+from kernmill.io.readers.tables.table import Table
+from kernmill.io.readers.text import TextSource
+from kernmill.io.storage.base import Entry, Location
+
+_TABLE_ONLY = (
+    "features_col",
+    "label_col",
+    "label_separator",
+    "weight_col",
+    "id_col",
+    "delimiter",
+    "encoding",
+    "skip_rows",
+    *(entry.name for entry in options_of(ColumnOptions)),
+)
+
+
+def read_dataset(engine: Engine, path: str, options: ReadOptions, expected: Expectation = TRAINING) -> Dataset:
+    if options.format == "table":
+        return read_table(engine.catalog_table(path), path, options, expected)
+    return read_files(engine, list_files(engine.locate(path)), options, expected)
+
+
+def read_without_model(engine: Engine, path: str, multilabel: bool | None, index_base: int | str) -> Dataset:
+    """For `read_libsvm`, whose result cannot carry the index base to the next file as a model does."""
+    task = {None: "auto", True: "multilabel", False: "single"}[multilabel]
+    data = read_dataset(engine, path, ReadOptions(format="libsvm", task=task, index_base=str(index_base)))
+    if index_base == "auto" and data.schema.index_base == 0:
+        warn(f"{path} is zero-based. State index_base=0 for it and its test files, which may have no index 0.")
+    return data
+
+
+def _format_of(path: str) -> str | None:
+    match = re.search(r"\.(parquet|csv|tsv|arff)(\.(gz|bz2|xz|zst))?$", path, re.IGNORECASE)
+    if match is None:
+        return None
+    extension = match[1].lower()
+    return "csv" if extension == "tsv" else extension
+
+
+def _common_format(listing: Listing, options: ReadOptions) -> str:
+    """As stated, or else as the files' or their folder's extension says."""
+    source = listing.source
+    if options.format == "delta" and listing.delta is None:
+        raise InputError(
+            f"{source} is no Delta table: it has no _delta_log. Name the table's folder, or drop --format."
+        )
+    stated = "parquet" if options.format == "delta" else options.format
+    example_of: dict[str, Entry] = {}
+    for file in listing.files:
+        example_of[stated or _format_of(file.path) or _format_of(source.path) or "libsvm"] = file
+    if len(example_of) > 1:
+        examples = " and ".join(f"{name} ({file.name})" for name, file in example_of.items())
+        raise InputError(f"{source} holds files of several formats: {examples}. Choose with a glob, or state --format.")
+    return next(iter(example_of), "libsvm")
+
+
+def _data_only(listing: Listing, options: ReadOptions) -> Listing:
+    """Without empty files, and without the XML files that name the labels of ARFF files."""
+    files = [file for file in listing.files if file.size != 0]
+    if len(files) > 1 and any((options.format or _format_of(file.path)) == "arff" for file in files):
+        files = [file for file in files if not file.name.lower().endswith(".xml")]
+    return replace(listing, files=files)
+
+
+def open_table(engine: Engine, listing: Listing, options: ReadOptions, expected: Expectation) -> Table | None:
+    """None if the files hold no text but blanks."""
+    # These import pyarrow, which libsvm input can do without.
+    from kernmill.io.readers.tables.arff.table import arff_table
+    from kernmill.io.readers.tables.csv.table import csv_table
+    from kernmill.io.readers.tables.folders.partition_columns import with_partition_columns
+
+    source, files = listing.source, listing.files
+    for file in files:
+        if file.size is None and source.storage.stat(file.path):
+            raise InputError(f"{file.path} is a pipe, and a table is read more than once. Save it to a file first.")
+    file_format, tasks = _common_format(listing, options), options.partitions or engine.task_count(files)
+    table: Table | None
+    if file_format == "parquet":
+        table = engine.parquet_table(source, files, tasks, listing.declared_schema)
+    elif file_format == "arff":
+        table = arff_table(engine, source, files, tasks, options, expected)
+    else:
+        table = csv_table(engine, source, files, tasks, options, expected)
+    return with_partition_columns(table, listing) if table else None
+
+
+def read_files(engine: Engine, listing: Listing, options: ReadOptions, expected: Expectation) -> Dataset:
+    listing = _data_only(listing, options)
+    source, files = listing.source, listing.files
+    if _common_format(listing, options) != "libsvm":
+        if table := open_table(engine, listing, options, expected):
+            return read_table(table, source.path, options, expected)
+        files = []  # the input is empty
+    if files:
+        _check_libsvm_options(source, options, expected)
+    tasks = options.partitions or engine.task_count(files)
+    runs, well_spread = engine.text_pieces(source, files, tasks)
+    chunks = _parsed(runs, options, expected)
+    return assemble(chunks, source.path, options, expected, respread=None if well_spread else tasks)
+
+
+def _check_libsvm_options(source: Location, options: ReadOptions, expected: Expectation) -> None:
+    if expected.schema and not expected.schema.takes_matrices:
+        raise InputError(
+            f"{source} is read as libsvm, and the model encodes a table's columns. Give it a table, or see --format."
+        )
+    for name in _TABLE_ONLY:
+        if getattr(options, name):
+            raise InputError(f"--{name.replace('_', '-')} is for tables, and {source} is read as libsvm. See --format.")
+    if expected.schema and expected.schema.index_base_assumed and options.index_base == "auto":
+        warn(
+            f"the model was not trained on a libsvm file, so index 1 in {source} is taken for its first feature. "
+            "State --index-base 1 if that is right, and --index-base 0 if not."
+        )
+
+
+def _parsed(runs: Partitions[list[TextSource]], options: ReadOptions, expected: Expectation) -> Partitions[Chunk]:
+    base = expected.index_base(options)
+    parser = LibsvmParser(bool(options.label_weights), base, expected.model_width, options.read == "sampled")
+    refusing = (IssueKind.BAD_ROW,) if expected.needs_labels is False else (IssueKind.BAD_ROW, IssueKind.BAD_LABEL)
+    refused: list[tuple[str, tuple[int, ...]]] = []  # whatever follows a sure refusal need not be read
+
+    def parse(run: list[TextSource]) -> Iterator[Chunk]:
+        if any(place < run[0].place for place in refused):
+            return
+        for chunk in parser.parse_run(run):
+            yield chunk
+            if chunk.count(IssueKind.FATAL) or sum(map(chunk.count, refusing)) > options.max_bad_rows:
+                refused.append((chunk.file, chunk.order))
+                return
+
+    return runs.flat_map(parse)

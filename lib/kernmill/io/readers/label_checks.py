@@ -1,0 +1,75 @@
+"""What every reader notes of its labels."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from kernmill.core.arrays import Array
+from kernmill.data.labels import Labels, Name, as_number, as_text
+from kernmill.io.readers.chunks import Issue, IssueKind
+from kernmill.io.readers.messages import quoted
+
+RecordIssue = Callable[[Array, Callable[[int], str]], Issue]
+# --max-bad-rows alone would also make bad rows of those with an empty feature.
+SKIP_THEM = "skip such rows with --max-bad-rows (and --missing impute, if features have gaps)"
+_NOT_FINITE = (b"nan", b"inf", b"infinity")
+
+
+def _fault(name: Name) -> str | None:
+    number = as_number(name)
+    if isinstance(name, bytes) and name.lower().lstrip(b"+-") in _NOT_FINITE:
+        number = math.nan
+    if isinstance(number, float) or (number is not None and abs(number) >= 2**63):
+        spelling = name if isinstance(name, bytes) else str(name)
+        return (
+            f"the label {quoted(spelling)} is real-valued, and Kernmill only classifies. "
+            "Use whole numbers within 64 bits, or text, as labels."
+        )
+    if isinstance(name, bytes) and name.decode(errors="replace").encode() != name:
+        return f"the label {quoted(name)} is not UTF-8. Save the file as UTF-8."
+    return None
+
+
+def badly_labelled(labels: Labels) -> Array:
+    return labels.count_by_row([_fault(name) is not None for name in labels.names]) > 0
+
+
+def find_label_issues(
+    labels: Labels,
+    bad: Array,
+    sets: Array,
+    record_issue: RecordIssue,
+    unlabelled: Callable[[int], str],
+    with_hint: Callable[[str, int], str] = lambda message, row: message,
+) -> dict[IssueKind, Issue]:
+    """`bad` masks the rows already refused, and `sets` those written as label sets."""
+
+    def first_fault(row: int) -> str:
+        faults = filter(None, map(_fault, labels.names_in(row)))
+        return with_hint(next(faults), row)
+
+    def spelled(row: int) -> str:
+        return quoted(",".join(map(as_text, labels.names_in(row))))
+
+    def several(row: int) -> str:
+        return "the row has a label set where one label is expected. Keep one label, or train with --task multilabel."
+
+    refused = badly_labelled(labels) & ~bad
+    good = ~(bad | refused)
+    issues = {
+        IssueKind.BAD_LABEL: record_issue(refused, first_fault),
+        IssueKind.LABEL_SET: record_issue(sets & good, several),
+    }
+    if labels.indptr is not None:
+        issues[IssueKind.NO_LABEL] = record_issue((np.diff(labels.indptr) == 0) & good & ~sets, unlabelled)
+
+    is_spelled = np.array([isinstance(name, bytes) for name in labels.names], bool)
+    is_number = np.array([as_number(name) is not None for name in labels.names], bool)
+    has_text = good & (labels.count_by_row(is_spelled & ~is_number) > 0)
+    has_number = good & (labels.count_by_row(is_spelled & is_number) > 0)
+    has_word = good & (labels.count_by_row(~is_spelled & ~is_number) > 0)
+    issues[IssueKind.TEXT_LABEL] = record_issue(has_text, spelled)
+    issues[IssueKind.NUMBER_LABEL] = Issue(int(np.count_nonzero(has_number & ~has_text)), [])
+    issues[IssueKind.WORD_LABEL] = Issue(int(np.count_nonzero(has_word)), [])
+    return issues

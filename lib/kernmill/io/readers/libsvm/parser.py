@@ -1,0 +1,290 @@
+"""The libsvm format: pieces of text become chunks, on whichever engine holds them."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from typing import cast
+
+import numpy as np
+
+from kernmill.core.arrays import Array, offsets, owners, ragged_take
+from kernmill.core.errors import InputError
+from kernmill.data.blocks import Block
+from kernmill.data.labels import Labels
+from kernmill.data.matrix import Matrix, compact, csr
+from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Header, Issue, IssueKind
+from kernmill.io.readers.label_checks import find_label_issues
+from kernmill.io.readers.libsvm import scanner
+from kernmill.io.readers.libsvm.diagnosis import explain
+from kernmill.io.readers.libsvm.scanner import FAULT, FLAGS, LABELS_END, LINE, START, VALUES_END, VERDICT
+from kernmill.io.readers.messages import START_BYTES, TABLE_HINT, other_format, quoted
+from kernmill.io.readers.small_files import Members, joined
+from kernmill.io.readers.text import Piece, TextSource, terminated
+
+_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*(\d{1,18})[ \t]+(\d{1,10})[ \t]+(\d{1,10})[ \t]*(?=[\r\n])")
+_ZERO = np.zeros(1, np.int32)
+_LINE = re.compile(rb"[^\r\n]{0,200}")
+_TOKEN = re.compile(rb"[^ \t\r\n]{0,200}")
+
+
+@cache
+def _numbers_below(limit: int) -> Array:
+    numbers = np.arange(limit)
+    numbers.flags.writeable = False
+    return numbers
+
+
+def _counting(count: int) -> Array:
+    """0 to count − 1, shared between chunks: fresh memory costs as much as scanning labels."""
+    return _numbers_below(1 << count.bit_length())[:count]
+
+
+class _Scanned:
+    """One text's rows, with the indices as written."""
+
+    def __init__(self, text: bytes, label_weights: bool, labels_only: bool = False) -> None:
+        self.text = text
+        characters, has_returns = np.frombuffer(text, np.uint8), b"\r" in text
+        most_values = 0 if labels_only else len(text) // 4 + 1  # the shortest pair, with its blank, is "1:1 "
+        indices, values = np.empty(most_values, np.int32), np.empty(most_values)
+
+        # Guessing the number of rows and labels is faster than counting them. The scanner says if room ran out.
+        room, row_count = len(text) // 256 + 16, -1
+        while row_count < 0:
+            room *= 4
+            rows = np.empty((7, room), np.int32)  # the scanner's fields, LINE to FLAGS
+            weights = np.empty(room if label_weights else 0)
+            label_codes = np.empty(room, np.int32)
+            name_spans = np.empty((room, 2), np.int64)
+            hash_table = np.zeros(2 << room.bit_length(), np.int32)
+            outputs = rows, weights, label_codes, hash_table, name_spans, indices, values
+            self.lines, row_count, name_count = scanner.scan(
+                characters, label_weights, labels_only, has_returns, *outputs
+            )
+
+        # Copying the used parts lets the oversized buffers go.
+        self.rows = rows[:, :row_count]
+        self.weights = weights[:row_count].copy() if label_weights else None
+        names = [text[start:end] for start, end in name_spans[:name_count].tolist()]
+        label_indptr = np.concatenate([_ZERO, self.rows[LABELS_END]])
+        self.labels = Labels.ragged(names, label_codes[: label_indptr[-1]].copy(), label_indptr)
+        indptr = np.concatenate([_ZERO, self.rows[VALUES_END]])
+        indices, values = indices[: indptr[-1]], values[: indptr[-1]]
+        self.X = csr(values.copy(), indices.copy(), indptr, int(indices.max(initial=-1)) + 1)
+        self._repeated: dict[int, int] = {}  # for the first few rows that repeat an index, that index
+        if (self.rows[FLAGS] & scanner.UNSORTED).any():
+            self._sort_indices()
+
+    def _sort_indices(self) -> None:
+        """Sorting shows repeated indices. A row that has one is bad, and loses its values."""
+        X = self.X
+        X.has_sorted_indices = False
+        X.sort_indices()
+        rows = owners(X.indptr)
+        repeats = np.flatnonzero((np.diff(X.indices) == 0) & (np.diff(rows) == 0))
+        bad, first = np.unique(rows[repeats], return_index=True)
+        self._repeated = dict(zip(bad[:PLACES_SHOWN].tolist(), X.indices[repeats[first]].tolist(), strict=False))
+        self.rows[VERDICT, bad], self.rows[FLAGS, bad] = scanner.REPEATED_INDEX, 0
+        kept = self.rows[VERDICT, rows] == scanner.GOOD
+        indices = X.indices[kept]
+        self.X = csr(X.data[kept], indices, offsets(kept)[X.indptr], int(indices.max(initial=-1)) + 1)
+
+    def _match(self, pattern: re.Pattern[bytes], position: int) -> bytes:
+        return pattern.match(self.text, position)[0]  # type: ignore[index]  # both patterns match the empty text
+
+    def line(self, row: int) -> bytes:
+        return self._match(_LINE, self.rows[START, row])
+
+    def fault(self, row: int) -> str:
+        token = self._match(_TOKEN, self.rows[FAULT, row])
+        if row in self._repeated:  # found after the scan, which therefore noted no place for it
+            token = b"%d:..." % self._repeated[row]
+        return explain(self.rows[VERDICT, row], self.line(row), token)
+
+    def issue(self, mask: Array, describe: Callable[[int], str]) -> Issue:
+        rows = np.flatnonzero(mask)
+        shown = rows[:PLACES_SHOWN].tolist()
+        return Issue(len(rows), [(int(self.rows[LINE, row]), describe(row)) for row in shown])
+
+    def having(self, entries: Array) -> Array:
+        """A mask of the rows that own any of the masked entries."""
+        return np.diff(offsets(entries)[self.X.indptr]) > 0
+
+    def features(self, base: int) -> Matrix:
+        X = self.X
+        X.indices -= base
+        X = csr(X.data, X.indices, X.indptr, max(X.shape[1] - base, 0))
+        X.eliminate_zeros()
+        return compact(X)
+
+
+def _split_header(text: bytes) -> tuple[Header | None, bytes]:
+    """The header, if the text starts with one, and the text with blanks in its place so that nothing moves."""
+    match = _HEADER.match(text)
+    if match is None:
+        return None, text
+    rows, features, labels = map(int, match.groups())
+    return Header(rows, features, labels), b" " * match.end() + text[match.end() :]
+
+
+def _plain_or_none(piece: Piece) -> bool | None:
+    """None for a file whose start means something only at the start of a piece."""
+    text = piece.text
+    is_special = piece.failure or text.startswith(codecs.BOM_UTF8) or _HEADER.match(text)
+    return None if is_special or other_format(text[:START_BYTES], "libsvm") else True
+
+
+def _one_piece(pieces: list[Piece]) -> Piece:
+    texts = [piece.text for piece in pieces]
+    line_counts = [text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n") for text in texts]
+    members = Members.of((piece.file for piece in pieces), line_counts)
+    return Piece(pieces[0].file, (0, 0), b"".join(texts), members=members)
+
+
+def _zero_index(line: bytes) -> str:
+    hint = " If lines start with label:weight, use --label-weights." if line.startswith(b"0:") else ""
+    return (
+        f"{quoted(line)} has the feature index 0, but the indices here are one-based. "
+        f"Add 1 to this file's indices; or, if the training data starts at 0 too, use --index-base 0.{hint}"
+    )
+
+
+@dataclass(frozen=True)
+class LibsvmParser:
+    """With no `index_base`, each chunk assumes 1 unless it sees a 0, and the data set settles it afterwards."""
+
+    label_weights: bool = False
+    index_base: int | None = None
+    model_width: int | None = None
+    labels_only: bool = False
+
+    def parse_run(self, run: list[TextSource]) -> Iterator[Chunk]:
+        """Sampled reading goes back to each file, so it joins none."""
+        files = (source.pieces() for source in run)
+        if len(run) == 1 or self.labels_only:
+            return map(self.parse, chain.from_iterable(files))
+        return map(self.parse, joined(files, _plain_or_none, lambda piece: len(piece.text), _one_piece))
+
+    def parse(self, piece: Piece) -> Chunk:
+        starts_file = piece.order == (0, 0)
+        failure = piece.failure
+        if starts_file and not failure:
+            failure = other_format(piece.text[:START_BYTES], "libsvm")
+        if failure:
+            return Chunk.unreadable(piece.file, piece.order, failure)
+        header, text = _split_header(piece.text) if starts_file else (None, piece.text)
+        scanned = _Scanned(text, self.label_weights, self.labels_only)
+        verdicts, indices = scanned.rows[VERDICT], scanned.X.indices
+        bad = verdicts != scanner.GOOD
+        issues = {
+            IssueKind.FATAL: scanned.issue(verdicts == scanner.LONG_LINE, scanned.fault),
+            IssueKind.BAD_ROW: scanned.issue(bad, scanned.fault),
+        }
+        has_zero = indices.min(initial=1) == 0
+        if has_zero:
+            issues[IssueKind.INDEX_ZERO] = scanned.issue(
+                scanned.having(indices == 0), lambda row: _zero_index(scanned.line(row))
+            )
+        base = self._assumed_base(has_zero, header)
+        if self.model_width is not None and scanned.X.shape[1] - base > self.model_width:
+            beyond = (indices - base >= self.model_width) & (scanned.X.data != 0)
+            issues[IssueKind.WIDER] = scanned.issue(scanned.having(beyond), lambda row: "")
+        issues |= self._label_sightings(scanned, bad)
+        X = self._unparsed(piece, scanned, base) if self.labels_only else scanned.features(base)
+        skipped = bad if bad.any() else None
+        block = Block(_counting(len(bad)), cast(Matrix, X), scanned.labels, scanned.weights, skipped=skipped)
+        return Chunk(
+            piece.file,
+            piece.order,
+            lines=scanned.lines,
+            rows=len(block),
+            width=X.shape[1],
+            index_base=base,
+            block=block,
+            issues={kind: issue for kind, issue in issues.items() if issue.count},
+            header=header,
+            members=piece.members,
+        )
+
+    def _assumed_base(self, has_zero: bool, header: Header | None) -> int:
+        if has_zero:
+            return 0
+        if self.index_base is not None:
+            return self.index_base
+        return 0 if header else 1
+
+    def _label_sightings(self, scanned: _Scanned, bad: Array) -> dict[IssueKind, Issue]:
+        def unlabelled(row: int) -> str:
+            return (
+                f"{quoted(scanned.line(row))} has no label. If lines start with label:weight, use --label-weights; "
+                "if a row may have an empty label set, train with --task multilabel."
+            )
+
+        def with_hint(message: str, row: int) -> str:
+            return message + (TABLE_HINT if b":" not in scanned.line(row) else "")
+
+        sets = (scanned.rows[FLAGS] & scanner.HAS_COMMA) > 0
+        return find_label_issues(scanned.labels, bad, sets, scanned.issue, unlabelled, with_hint)
+
+    def _unparsed(self, piece: Piece, scanned: _Scanned, base: int) -> UnparsedRows:
+        starts = np.append(scanned.rows[START], np.int32(len(piece.text)))
+        text = piece.text if piece.offset is None else None
+        lines = scanned.rows[LINE]
+        every_line_is_a_row = scanned.lines == len(lines)
+        lines = _counting(len(lines)) if every_line_is_a_row else lines.copy()
+        return UnparsedRows(piece.file, text, piece.offset or 0, starts, lines, self.label_weights, base)
+
+
+@dataclass(frozen=True)
+class UnparsedRows:
+    """Stands in for a block's features under `--read sampled`: rows are parsed when they are taken."""
+
+    file: str
+    text: bytes | None  # None: read the file again
+    offset: int
+    starts: Array
+    lines: Array
+    label_weights: bool
+    index_base: int
+    first_line: int = 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.lines), 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.starts.nbytes + self.lines.nbytes
+
+    def _lines(self, rows: Array) -> tuple[Array, bool]:
+        """The rows' bytes, and whether all of them were there."""
+        if self.text is not None:
+            _, positions = ragged_take(self.starts, rows)
+            return np.frombuffer(self.text, np.uint8)[positions], True
+        starts = self.starts[rows].astype(np.int64)
+        bounds = offsets(self.starts[rows + 1] - starts)
+        text = np.full(bounds[-1], ord("\n"), np.uint8)
+        with open(self.file, "rb", buffering=0) as file:
+            lacking = scanner.read_spans(file.fileno(), self.offset + starts, bounds, text)
+            ends_file = len(rows) and self.offset + int(self.starts[rows[-1] + 1]) > file.seek(0, os.SEEK_END)
+        may_lack = 1 if ends_file else 0  # the file's last line may lack its break
+        return text, lacking <= may_lack
+
+    def __getitem__(self, rows: Array) -> Matrix:
+        text, whole = self._lines(rows)
+        scanned = _Scanned(terminated(text.tobytes()), self.label_weights)
+        if not whole or scanned.rows.shape[1] != len(rows):
+            raise InputError(f"{self.file} changed while it was being read. Run again.")
+        bad = scanned.rows[VERDICT] != scanner.GOOD
+        zero = scanned.having(scanned.X.indices < self.index_base)
+        if bad.any() or zero.any():
+            row = int(np.argmax(bad | zero))
+            cause = scanned.fault(row) if bad[row] else _zero_index(scanned.line(row))
+            raise InputError(f"{self.file}:{self.first_line + self.lines[rows[row]]}: {cause}")
+        return scanned.features(self.index_base)

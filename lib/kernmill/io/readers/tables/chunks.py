@@ -1,0 +1,108 @@
+"""Arrow batches as chunks: the one converter behind Parquet, CSV, catalog tables and DataFrames."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from kernmill.core.arrays import Array, offsets
+from kernmill.core.errors import InputError
+from kernmill.data.blocks import Block
+from kernmill.data.labels import Labels
+from kernmill.data.matrix import Matrix, is_sparse
+from kernmill.data.schema import ColumnKind
+from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Issue, IssueKind
+from kernmill.io.readers.tables.columns import Columns
+from kernmill.io.readers.tables.features import Faults, holds_vectors, vectors
+from kernmill.io.readers.tables.fields import FieldReader
+from kernmill.io.readers.tables.table import Rows, Unreadable
+
+
+@dataclass(frozen=True)
+class TableConverter:
+    columns: Columns
+    fields: FieldReader
+    weight: ColumnKind | None
+    model_width: int | None  # that a row's numbers must reach
+
+    def chunk(self, rows: Rows | Unreadable) -> Chunk:
+        file, order = rows.file, rows.order
+        if isinstance(rows, Unreadable):
+            return Chunk.unreadable(file, order, rows.message, rows.line)
+        unit = " row " if rows.lines is None else ":"
+        if not len(rows.batch):
+            return Chunk(file, order, rows.line_count, unit=unit, members=rows.members)
+        try:
+            return replace(self._chunk(file, order, rows), unit=unit, members=rows.members)
+        except InputError as error:
+            return Chunk.unreadable(file, order, str(error))
+
+    def _chunk(self, file: str, order: tuple[int, ...], rows: Rows) -> Chunk:
+        batch, columns, count = rows.batch, self.columns, len(rows.batch)
+        lines = np.arange(count) if rows.lines is None else rows.lines
+        faults = Faults(np.zeros(count, bool))
+
+        def record_issue(mask: Array, describe: Callable[[int], str]) -> Issue:
+            found = np.flatnonzero(mask)
+            return Issue(len(found), [(int(lines[row]), describe(row)) for row in found[:PLACES_SHOWN].tolist()])
+
+        faults.add(np.isin(np.arange(count), list(rows.malformed)), rows.malformed.__getitem__)
+        strings: tuple[pa.Array, ...] = ()
+        if is_of_vectors(batch, columns.features):
+            X, lengths = vectors(columns.features[0], batch[columns.features[0]], faults)
+        else:
+            X, strings = self.fields.read(batch, faults)
+            lengths = np.full(count, len(columns.features))
+        weights = self.fields.weights(self.weight, batch, faults) if self.weight else None
+
+        issues: dict[IssueKind, Issue] = {}
+        if self.model_width is not None:
+            is_short = (lengths >= 0) & (lengths < self.model_width)
+            faults.add(is_short, lambda row: too_short(lengths[row], self.model_width))
+            if X.shape[1] > self.model_width:
+                issues[IssueKind.WIDER] = record_issue(_rows_beyond(X, self.model_width), lambda row: "")
+        if columns.labels is None:
+            labels = Labels.absent(count)
+            issues[IssueKind.NO_LABEL] = record_issue(~faults.bad, lambda row: "")
+        else:
+            labels, of_labels = columns.labels.read(batch, faults, record_issue)
+            issues |= of_labels
+        issues[IssueKind.BLANK] = Issue(len(rows.blank_lines), [(line, "") for line in rows.blank_lines[:1]])
+        issues[IssueKind.BAD_ROW] = record_issue(faults.bad, faults.describe)
+
+        ids = None if columns.id is None else pa.concat_arrays([batch[columns.id]])  # a copy frees the batch
+        skipped = faults.bad if faults.bad.any() else None
+        return Chunk(
+            file,
+            order,
+            lines=rows.line_count or count,
+            rows=count,
+            width=X.shape[1] + len(strings),
+            block=Block(np.arange(count), X, labels, weights, ids, skipped, strings),
+            issues={kind: issue for kind, issue in issues.items() if issue.count},
+            array_lengths=_first_line_by_length(lengths, lines, faults.bad),
+        )
+
+
+def is_of_vectors(batch: pa.RecordBatch, features: tuple[str, ...]) -> bool:
+    return len(features) == 1 and holds_vectors(batch[features[0]].type)
+
+
+def _rows_beyond(X: Matrix, width: int) -> Array:
+    """A mask of the rows that have a value past the first `width` features."""
+    if is_sparse(X):
+        return np.diff(offsets(X.indices >= width)[X.indptr]) > 0
+    return np.asarray(X[:, width:].any(axis=1))
+
+
+def _first_line_by_length(lengths: Array, lines: Array, bad: Array) -> dict[int, int]:
+    """Of the good rows that hold dense arrays."""
+    distinct, first_rows = np.unique(np.where(bad, -1, lengths), return_index=True)
+    return {int(length): int(lines[row]) for length, row in zip(distinct, first_rows, strict=True) if length >= 0}
+
+
+def too_short(length: int, features: int | None) -> str:
+    return f"the row has {length} feature values, and the model {features} features. Build them as for training."

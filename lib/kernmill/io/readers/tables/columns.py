@@ -1,0 +1,214 @@
+"""Which of a table's columns hold what. Settled once on the driver, and then matched by name in every file."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from kernmill.core.errors import InputError, warn
+from kernmill.data.schema import ColumnKind, Kind, Schema
+from kernmill.io.readers.messages import quoted
+from kernmill.io.readers.options import Expectation, ReadOptions
+from kernmill.io.readers.tables.labels import LabelReader
+from kernmill.io.readers.tables.table import Table, as_spelled, matches
+from kernmill.io.writers.tables import COLUMNS
+
+
+@dataclass(frozen=True)
+class Columns:
+    features: tuple[str, ...]
+    labels: LabelReader | None
+    weight: str | None
+    id: str | None
+    ignored: tuple[str, ...] = ()  # by the user's choice, or as ids
+    is_csv: bool = False
+
+    def keeping(self, features: list[str]) -> Columns:
+        kept = set(features)
+        left_out = tuple(name for name in self.features if name not in kept)
+        return replace(self, features=tuple(features), ignored=self.ignored + left_out)
+
+    @property
+    def names(self) -> list[str]:
+        label_names = self.labels.columns if self.labels else ()
+        named = [name for name in (*self.features, *label_names, self.weight, self.id) if name is not None]
+        return list(dict.fromkeys(named))
+
+    def problem(self, present: list[str]) -> str | None:
+        """Why a file with these columns cannot be read."""
+        exact, folded = Counter(present), Counter(name.casefold() for name in present)
+        found = {name: exact[name] or folded[name.casefold()] for name in self.names}
+        for name in sorted(found, key=found.__getitem__):  # a missing one says more than a repeated one
+            if found[name] > 1:
+                return f"the column {name!r} occurs twice. Rename one."
+            if not found[name]:
+                flags = dict.fromkeys(self.labels.columns if self.labels else (), "--label-col")
+                flag = flags.get(name) or {self.weight: "--weight-col", self.id: "--id-col"}.get(name)
+                return f"there is no column {name!r}, only {_listed(present)}. {_remedy(present, flag, self.is_csv)}"
+        return None
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(quoted, names[:12])) + (", ..." if len(names) > 12 else "")
+
+
+def _remedy(present: list[str], flag: str | None, is_csv: bool) -> str:
+    remedy = f"Name it with {flag or '--features-col'}."
+    if not is_csv:
+        return remedy
+    for mark, spelled in (("\t", "tab"), (";", "';'"), ("|", "'|'"), (",", "','")):
+        if any(mark in name for name in present):
+            return f"If that is the separator, use --delimiter {spelled}; and --no-header if line 1 is data."
+    return f"{remedy} If the file's header is not its first line, see --skip-rows and --no-header."
+
+
+def choose_columns(table: Table, options: ReadOptions, expected: Expectation) -> Columns:
+    trained = expected.schema.columns if expected.schema else None
+    place, present, labels = table.place, table.names, LabelReader.of(table, options, expected)
+    label = labels.columns[0]
+    ignored = () if expected.schema else _named(table, options.ignore_col, "--ignore-col")
+    named_features = _named(table, (*options.categorical_col, *options.text_col), None)
+    optional = {*table.index_columns, *table.partition_columns, *table.label_columns} - {*named_features}
+    id_col = options.id_col or _trained_id(present, options, expected.schema)
+    no_features = {*labels.columns, *ignored, *optional, *_spelled(present, options.weight_col, id_col)}
+    others = [name for name in present if name not in no_features]
+    features = tuple(name for name in _feature_columns(options.features_col, trained, others) if name not in ignored)
+    is_labelled = label in present if expected.needs_labels is None else expected.needs_labels
+    weight = _weight_column(present, options, expected)
+    columns = Columns(
+        features, labels if is_labelled else None, weight, id_col, ignored, is_csv=table.dialect is not None
+    )
+    problem = columns.problem(present) or _misuse(columns, label) or _wrong_count(features, expected.schema)
+    if problem:
+        raise InputError(f"{place}: {problem}")
+    if not (options.features_col or trained):
+        _warn_of_implied_features(table, columns)
+    if expected.schema:
+        _warn_of_settled_kinds(table, options, expected.schema)
+    if expected.schema and expected.may_grow:
+        features_are_implied = trained and not options.features_col
+        _warn_of_differences(columns, others if features_are_implied else [], expected.schema)
+    return columns
+
+
+def _trained_id(present: list[str], options: ReadOptions, schema: Schema | None) -> str | None:
+    """The id column that the model was trained with, if this table has it."""
+    name = schema.id_col if schema else None
+    return name if name and len(matches(name, present)) == 1 and name not in (options.features_col or ()) else None
+
+
+def _spelled(present: list[str], *names: str | None) -> list[str]:
+    return [match for name in names if name is not None for match in matches(name, present)]
+
+
+def _named(table: Table, values: tuple[str, ...], flag: str | None) -> tuple[str, ...]:
+    """The columns in a flag's values. Commas separate names, unless a column has that very name."""
+    names = []
+    for value in values:
+        for name in [value] if matches(value, table.names) else map(str.strip, value.split(",")):
+            found = matches(name, table.names)
+            if flag and not found:
+                raise InputError(
+                    f"{table.place}: {flag} names {name!r}, and there is no such column, only {_listed(table.names)}. "
+                    "Check its spelling."
+                )
+            names += found
+    return tuple(dict.fromkeys(names))
+
+
+def _kind_options(options: ReadOptions) -> list[tuple[Kind, str, tuple[str, ...]]]:
+    return [("category", "--categorical-col", options.categorical_col), ("text", "--text-col", options.text_col)]
+
+
+def stated_kinds(table: Table, options: ReadOptions, features: tuple[str, ...]) -> dict[str, ColumnKind]:
+    """Those that the file declares, and over them the user's."""
+    feature_of = dict(zip(as_spelled(list(features), table.names), features, strict=True))
+    stated: dict[str, Kind] = {}
+    for kind, flag, values in _kind_options(options):
+        for name in _named(table, values, flag):
+            if name not in feature_of or name in stated:
+                raise InputError(
+                    f"{table.place}: {flag} names {name!r}, which other options give another role. Keep one."
+                )
+            stated[name] = kind
+    declared: dict[str, Kind] = {name: "category" for name in table.category_columns if name in feature_of}
+    return {feature_of[name]: ColumnKind(feature_of[name], kind) for name, kind in (declared | stated).items()}
+
+
+def _warn_of_implied_features(table: Table, columns: Columns) -> None:
+    for name in table.partition_columns:
+        if name not in (*columns.names, *columns.ignored):
+            flag = shlex.quote(name)
+            warn(
+                f"the partition column {name!r} is no feature. To use it, name it with --categorical-col {flag} or "
+                f"--features-col; to confirm that it is none, with --ignore-col {flag}."
+            )
+
+
+def _warn_of_settled_kinds(table: Table, options: ReadOptions, schema: Schema) -> None:
+    trained = {column.name: column.kind for column in schema.kinds} or dict.fromkeys(schema.columns or (), "number")
+    for kind, flag, values in [*_kind_options(options), ("ignored", "--ignore-col", options.ignore_col)]:
+        for name in _named(table, values, None):
+            if trained.get(name, kind) != kind:
+                warn(f"{flag} has no effect on {name!r}, which the model reads as a {trained[name]}. Train anew.")
+
+
+def _feature_columns(
+    stated: tuple[str, ...] | None, trained: tuple[str, ...] | None, others: list[str]
+) -> tuple[str, ...]:
+    if stated and trained and set(stated) == set(trained):
+        return trained  # the model's order holds
+    if stated:
+        return stated
+    if trained:
+        return trained
+    return ("features",) if "features" in others else tuple(others)
+
+
+def _weight_column(present: list[str], options: ReadOptions, expected: Expectation) -> str | None:
+    """Only training and updates weigh rows. An update falls back on the model's own column."""
+    schema = expected.schema
+    if schema and not expected.may_grow:
+        return None
+    stated = options.weight_col if expected.needs_labels else None
+    if not stated and schema and schema.weight_col in present:
+        return schema.weight_col
+    return stated
+
+
+def _wrong_count(features: tuple[str, ...], schema: Schema | None) -> str | None:
+    """A single column may hold arrays, whose lengths are checked when they are read."""
+    if schema is None or features == schema.columns:
+        return None
+    needed = len(schema.kinds) or schema.features
+    if len(features) == needed or (len(features) <= 1 and schema.takes_matrices):
+        return None
+    return (
+        f"the model has {needed} features, and the columns {_listed(list(features))} are "
+        f"{len(features)}. Name the right ones, in order, with --features-col."
+    )
+
+
+def _warn_of_differences(columns: Columns, candidates: list[str], schema: Schema) -> None:
+    """Between the rows of an update and those that the model was trained on."""
+    if schema.weight_col and not columns.weight:
+        warn(f"the model's weight column {schema.weight_col!r} is missing, so these rows weigh 1. See --weight-col.")
+    known = {name.casefold() for name in (*columns.names, *schema.ignored_columns)}
+    if unused := [name for name in candidates if name.casefold() not in known]:
+        warn(
+            f"the columns {_listed(unused)} are not among the model's features, and are left out. "
+            "Train anew to use them, or confirm the model's columns with --features-col."
+        )
+
+
+def _misuse(columns: Columns, label: str) -> str | None:
+    if not columns.features:
+        return "there is no feature column. " + _remedy([label], None, columns.is_csv)
+    if "" in columns.features:
+        return "a column has no name. Give it one, remove it, or list the features with --features-col."
+    if columns.labels and (both := sorted(set(columns.labels.columns) & set(columns.features))):
+        return f"the label column {both[0]!r} is also among the features. Take it out of --features-col."
+    if columns.id in COLUMNS:
+        return f"--id-col {columns.id!r} is the name of a prediction column. Rename it."
+    return None

@@ -1,0 +1,43 @@
+"""From a table of any kind to a data set."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kernmill.core.errors import InputError
+from kernmill.io.readers.dataset import Dataset, assemble
+from kernmill.io.readers.options import Expectation, ReadOptions
+from kernmill.io.readers.tables.table import Table
+
+
+def read_table(table: Table, name: str, options: ReadOptions, expected: Expectation) -> Dataset:
+    """The rows come as features if the expected schema has an encoding, and otherwise as they were read."""
+    from kernmill.data.encoding.applying import encoded_with_warnings
+    from kernmill.io.readers.tables.converting import convert
+
+    if options.read == "sampled" or options.label_weights:
+        raise InputError("--read sampled and --label-weights are for libsvm files. For tables, see --weight-col.")
+    converted = convert(table, options, expected)
+    columns, positional = converted.columns, replace(options, index_base="0")
+    data = assemble(converted.chunks, name, positional, expected, table.respread or options.partitions)
+    base_assumed = options.index_base == "auto"
+    schema = replace(
+        data.schema,
+        columns=columns.features,
+        kinds=converted.kinds,
+        ignored_columns=columns.ignored,
+        na_values=options.stated_gaps,
+        dialect=table.dialect,
+        weight_col=columns.weight,
+        id_col=columns.id,
+        index_base=1 if base_assumed else int(options.index_base),  # for libsvm files met later
+        index_base_assumed=base_assumed,
+    )
+    if columns.labels:
+        schema = columns.labels.remembered_in(schema)
+    data = replace(data, schema=schema, columns=converted.facts)
+    if expected.schema and expected.schema.encoding and converted.kinds:
+        schema = replace(schema, encoding=expected.schema.encoding, features=expected.schema.features)
+        encoded = encoded_with_warnings(data.blocks, schema, data.has_gaps)
+        return replace(data, blocks=encoded, unencoded=data.blocks, schema=schema)
+    return data

@@ -1,0 +1,179 @@
+"""The files that a path, a folder or a glob stands for. A folder that keeps a log of its files is read by that log."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from kernmill.core.errors import InputError
+from kernmill.io.readers.tables.folders.delta import DELTA_LOG, DeltaLog, read_delta_log
+from kernmill.io.readers.tables.folders.sink import SINK_LOG, committed_paths
+from kernmill.io.storage.base import Entry, Location, Storage
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_HUDI_LOG = ".hoodie"
+_LOGS = (DELTA_LOG, SINK_LOG, _HUDI_LOG)
+
+
+@dataclass(frozen=True)
+class Listing:
+    source: Location
+    files: list[Entry]  # in name order
+    delta: DeltaLog | None = None
+
+    @property
+    def declared_schema(self) -> pa.Schema | None:
+        """The columns that a Delta log declares, if it answers for all the files."""
+        if self.delta and all(file.path in self.delta.partition_values for file in self.files):
+            return self.delta.schema
+        return None
+
+
+def list_files(source: Location) -> Listing:
+    """A path that exists is taken literally, and a file that is named outright is read whatever lies around it."""
+    storage, named = source.storage, source.stat()
+    if named and not named.is_folder:
+        return Listing(source, [named])
+    tops = [named] if named else [entry for entry in storage.glob(source.path) if not _is_passed_over(entry)]
+    if not tops:
+        raise InputError(f"{source}: there is no such file or folder. Check the path.")
+    files, logs_inside = _walk(storage, tops)
+    around = _folders_around(storage, tops)
+    listing = Listing(source, sorted(files, key=lambda file: file.path))
+    for log in logs_inside:
+        listing = _by_log(listing, log, is_whole=True)
+    for log in (log for folder in around for log in _logs_of(folder)):
+        if log not in logs_inside:
+            listing = _by_log(listing, log, is_whole=False)
+    if listing.delta is None:  # a Delta table may keep Iceberg's metadata as well
+        _refuse_iceberg(listing, around)
+    return listing
+
+
+def rewriting_format(folder: Location) -> str | None:
+    """The name of the folder's table format, if it is one in which files outlive their rows."""
+    if (folder / DELTA_LOG).stat():
+        return "Delta"
+    if (folder / _HUDI_LOG).stat():
+        return "Hudi"
+    return "Iceberg" if _is_iceberg(folder) else None
+
+
+def _is_passed_over(entry: Entry) -> bool:
+    is_partition = entry.is_folder and entry.name.startswith("_") and "=" in entry.name
+    return entry.is_hidden and not is_partition
+
+
+def _walk(storage: Storage, tops: list[Entry]) -> tuple[list[Entry], list[Location]]:
+    """The files at or under the tops, each once however many links lead to it, and the logs met on the way."""
+    files, logs, seen = [], [], set()
+    pending: deque[tuple[Entry, str]] = deque()
+
+    def add(entries: list[Entry]) -> None:
+        """Links wait for all else, so that a file keeps its own path, whose folder names may be columns."""
+        parents = {Location(storage, entry.path).parent.path for entry in entries}
+        parent_targets = {parent: storage.link_target(parent) for parent in parents}
+        for entry in sorted(entries, key=lambda entry: entry.path):
+            target = storage.link_target(entry.path)
+            parent = Location(storage, entry.path).parent.path
+            if target == f"{parent_targets[parent]}/{entry.name}":
+                pending.appendleft((entry, target))
+            else:
+                pending.append((entry, target))
+
+    add(tops)
+    while pending:
+        entry, target = pending.popleft()
+        if target in seen:
+            continue
+        seen.add(target)
+        if entry.is_folder:
+            inner = storage.entries(entry.path)
+            logs += [Location(storage, own.path) for own in inner if own.is_folder and own.name in _LOGS]
+            add([own for own in inner if not _is_passed_over(own)])
+        else:
+            files.append(entry)
+    return files, logs
+
+
+def _folders_around(storage: Storage, tops: list[Entry]) -> list[Location]:
+    """Where a table's own folder may be, if the user named only its partitions, or its files by a glob."""
+
+    def may_be_part(folder: Location) -> bool:
+        return "=" in folder.name or folder.name == "data"  # Iceberg keeps its files in data/
+
+    around: dict[str, Location] = {}
+    for top in tops:
+        inner = Location(storage, top.path)
+        is_part = not top.is_folder or may_be_part(inner)
+        while is_part and not _is_root(inner):
+            inner = around[inner.parent.path] = inner.parent
+            is_part = may_be_part(inner)
+    return list(around.values())
+
+
+def _is_root(folder: Location) -> bool:
+    return re.fullmatch(r"([^:/]+:(//[^/]*)?)?/?", folder.path) is not None
+
+
+def _logs_of(folder: Location) -> list[Location]:
+    with suppress(OSError):  # the user may have the right to read only the part that they named
+        return [folder / name for name in _LOGS if (folder / name).stat()]
+    return []
+
+
+def _is_iceberg_metadata(file: Entry) -> bool:
+    return file.path.endswith(f"/metadata/{file.name}") and ".metadata.json" in file.name
+
+
+def _is_iceberg(folder: Location) -> bool:
+    with suppress(OSError):  # as in `_logs_of`
+        return any(map(_is_iceberg_metadata, (folder / "metadata").entries()))
+    return False
+
+
+def _refuse_iceberg(listing: Listing, around: list[Location]) -> None:
+    for file in filter(_is_iceberg_metadata, listing.files):
+        raise _needs_catalog(Location(listing.source.storage, file.path).parent.parent, "an Iceberg")
+    for folder in filter(_is_iceberg, around):
+        raise _needs_catalog(folder, "an Iceberg")
+
+
+def _needs_catalog(folder: Location, kind: str) -> InputError:
+    return InputError(
+        f"{folder} is {kind} table, whose files also hold deleted and replaced rows. "
+        "Give its name in Spark's catalog, with --format table."
+    )
+
+
+def _by_log(listing: Listing, log: Location, is_whole: bool) -> Listing:
+    """Without the files that the log does not list. `is_whole` says that all of the log's folder was walked."""
+    root = log.parent
+    if log.name == _HUDI_LOG:
+        raise _needs_catalog(root, "a Hudi")
+    prefix = f"{root}/"
+    found = {file.path.removeprefix(prefix) for file in listing.files if file.path.startswith(prefix)}
+    if log.name == DELTA_LOG:
+        delta = read_delta_log(log)
+        logged = [path.removeprefix(prefix) for path in delta.partition_values]
+        listing = replace(listing, delta=listing.delta.joined(delta) if listing.delta else delta)
+    else:
+        logged = [_longest_ending(path, found) for path in committed_paths(log)]
+    for path in logged:
+        is_asked_for = is_whole or f"{prefix}{path}".startswith(f"{listing.source}/")
+        if is_asked_for and path not in found:
+            raise InputError(f"{log} lists the file {path}, which is not in {root}. Copy the whole folder again.")
+    dead = {prefix + path for path in found.difference(logged)}
+    return replace(listing, files=[file for file in listing.files if file.path not in dead])
+
+
+def _longest_ending(path: str, found: set[str]) -> str:
+    """A sink logs whole paths, and its folder may have been moved since. One that is not found stays whole."""
+    parts = path.split("/")
+    endings = ("/".join(parts[first:]) for first in range(len(parts)))
+    return next((ending for ending in endings if ending in found), path)

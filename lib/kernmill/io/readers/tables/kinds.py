@@ -1,0 +1,113 @@
+"""Settling what each column holds, and how its numbers and dates are written, from the whole table's profile."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+from kernmill.core.errors import InputError, warn
+from kernmill.data.schema import ColumnKind, Kind
+from kernmill.io.readers.messages import quoted
+from kernmill.io.readers.tables.numerals import MarkEvidence
+from kernmill.io.readers.tables.profile import FEW_NUMBERS, ColumnProfile, Profile
+
+_ISO = "%Y-%m-%d"
+_ID_ROWS, _ID_SHARE = 20, 0.9  # at least so many values, of which so many are distinct
+
+
+def infer_kind(name: str, column: ColumnProfile, max_bad_rows: int) -> Kind | None:
+    """None for a column that is left out."""
+    if not column.present:
+        warn(f"the column {name!r} has no values, so it is left out.")
+        return None
+    dates = max(column.dates.values(), default=0)
+    if 2 * column.numbers >= column.present and dates < column.present:
+        if column.others <= max_bad_rows or not _others_belong(column):
+            return "number"
+        warn(
+            f"the column {name!r} mixes numbers with {column.others:,} values such as {quoted(column.example or '')}, "
+            f"so it is read as categories. If those stand for missing numbers, name them with --na-values."
+        )
+        return "category"
+    if 2 * dates >= column.present:
+        return "date"
+    distinct, mean_words = column.distinct_others.count, column.words / column.others
+    if mean_words >= 3 and (distinct > 200 or distinct > column.others / 5):
+        return "text"
+    if column.others < _ID_ROWS or distinct < _ID_SHARE * column.others:
+        return "category"
+    if mean_words >= 1.5:
+        return "text"
+    flag = shlex.quote(name)
+    warn(
+        f"the column {name!r} looks like an id, since its values hardly repeat, so it is left out. "
+        f"Confirm that with --id-col {flag}, or use it with --categorical-col {flag} or --text-col {flag}."
+    )
+    return None
+
+
+def _others_belong(column: ColumnProfile) -> bool:
+    """Whether the values that are no numbers are part of the data, as in 0, 1, 2, 3+ or in codes, and not strays."""
+    share = column.others / column.present
+    if len(column.distinct_numbers.hashes) <= FEW_NUMBERS:
+        return column.others >= 5 and share >= 0.01
+    return column.distinct_others.count >= 10 and share >= 0.1
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """What the user states comes first, then what this table shows, and then what the model's training data did."""
+
+    profile: Profile
+    kinds: tuple[ColumnKind, ...]
+    decimal: str | None
+    date_format: str | None
+
+    def settled(self) -> tuple[ColumnKind, ...]:
+        return tuple(replace(column, spelling=self._spelling(column)) for column in self.kinds)
+
+    def _spelling(self, column: ColumnKind) -> str | None:
+        own = self.profile.get(column.name, ColumnProfile())
+        if column.kind == "number":
+            return self._decimal_mark(column, own)
+        return self._date_format(column, own) if column.kind == "date" else None
+
+    def _profiles_of(self, kind: Kind) -> list[ColumnProfile]:
+        return [
+            self.profile[column.name] for column in self.kinds if column.kind == kind and column.name in self.profile
+        ]
+
+    @cached_property
+    def _mark_of_table(self) -> str | None:
+        return reduce(MarkEvidence.merge, (own.marks for own in self._profiles_of("number")), MarkEvidence()).mark
+
+    def _decimal_mark(self, column: ColumnKind, own: ColumnProfile) -> str | None:
+        mark = self.decimal or own.marks.mark or self._mark_of_table or column.spelling
+        if mark is None and own.marks.open_commas:
+            raise InputError(
+                f"the commas in the column {column.name!r} may mark decimals or thousands. "
+                "State the decimal mark with --decimal , or --decimal ."
+            )
+        return mark
+
+    def _date_format(self, column: ColumnKind, own: ColumnProfile) -> str | None:
+        for given in (self.date_format, column.spelling):
+            if given and own.dates[given]:
+                return given
+        best = _best_formats(own)
+        if len(best) > 1:  # another column may show the order
+            shown = [formats[0] for formats in map(_best_formats, self._profiles_of("date")) if len(formats) == 1]
+            best = [date_format for date_format in best if date_format in shown] or best
+        if len(best) > 1 and not all("%b" in date_format.lower() for date_format in best):
+            raise InputError(
+                f"the dates in the column {column.name!r}, such as {quoted(own.example or '')}, may be "
+                f"{' or '.join(best)}. Say which with --date-format."
+            )
+        return best[0] if best else column.spelling
+
+
+def _best_formats(column: ColumnProfile) -> list[str]:
+    """Those that read the most values. ISO's needs no choosing."""
+    counts = {date_format: count for date_format, count in column.dates.items() if date_format != _ISO}
+    return sorted(date_format for date_format, count in counts.items() if count == max(counts.values()))

@@ -1,0 +1,85 @@
+"""Numbers as spreadsheets write them: with either decimal mark, grouped digits, a currency or a percent sign."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernmill.core.arrays import Array
+from kernmill.io.readers.tables.features import floats_of, mask_of
+
+_CURRENCY = r"^([+(-]?) ?\p{Sc} ?| ?\p{Sc}$"
+_BLANKS = "[ '\u2019\u00a0\u202f]"  # that group digits, as the other mark does
+_MAY_BE_GROUPED = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
+
+
+def plain_numbers(text: pa.Array) -> Array | None:
+    """With NaN for a null; None unless every value is written as a program would write it."""
+    try:
+        text[:8].cast(pa.float64())  # Arrow is slow to fail on many values
+        return floats_of(text)
+    except pa.ArrowInvalid:
+        return None
+
+
+def read_numbers(text: pa.Array, mark: str) -> Array:
+    """NaN stands for whatever is no number under this decimal mark."""
+    if mark == "." and (values := plain_numbers(text)) is not None:
+        return values
+    coded = text.dictionary_encode()
+    return floats_of(pa.array(_read_each(coded.dictionary, mark)).take(coded.indices))
+
+
+def _read_each(text: pa.Array, mark: str) -> Array:
+    point, grouping = (r"\.", ",") if mark == "." else (",", r"\.")
+    text = pc.replace_substring(pc.ascii_lower(text), "\u2212", "-")
+    text = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text))
+    text = pc.replace_substring_regex(text, _CURRENCY, r"\1")
+    text = pc.replace_substring_regex(text, r"^\(([\d.,]+)\)$", r"-\1")  # an accountant's minus
+    is_percent = mask_of(pc.ends_with(text, "%"))
+    text = pc.replace_substring_regex(text, f"{_BLANKS}?%$", "")
+
+    # 1,234,567 or, as in India, 12,34,567
+    digits = rf"\d+|[1-9]\d{{0,2}}((?:{grouping}|{_BLANKS})\d{{3}})+|[1-9]\d?({grouping}\d\d)+{grouping}\d{{3}}"
+    is_number = pc.match_substring_regex(text, rf"^[+-]?(({digits})({point}\d*)?|{point}\d+)(e[+-]?\d+)?$")
+    bare = pc.replace_substring_regex(pc.if_else(is_number, text, None), f"{grouping}|{_BLANKS}", "")
+    values = floats_of(pc.replace_substring(bare, ",", "."))
+    return np.where(is_percent, values / 100, values)
+
+
+@dataclass(frozen=True)
+class MarkEvidence:
+    """How many values can only be read with a decimal point, only with a comma, or as 1,234 can with either."""
+
+    point: int = 0
+    comma: int = 0
+    open_commas: int = 0
+
+    @staticmethod
+    def of(text: pa.Array, with_point: Array, with_comma: Array) -> MarkEvidence:
+        has_point, has_comma = ~np.isnan(with_point), ~np.isnan(with_comma)
+        is_open = has_point & has_comma & mask_of(pc.match_substring(text, ","))
+        return MarkEvidence(
+            int((has_point & ~has_comma).sum()), int((has_comma & ~has_point).sum()), int(is_open.sum())
+        )
+
+    @staticmethod
+    def of_plain(text: pa.Array) -> MarkEvidence:
+        """Of numbers that have no comma. The first few usually settle it, and then all are counted with them."""
+        dotted = text.filter(pc.match_substring(text, "."))
+        for part in (dotted[:50], dotted):
+            if not mask_of(pc.match_substring_regex(part, _MAY_BE_GROUPED)).all():
+                return MarkEvidence(point=len(dotted))
+        return MarkEvidence()
+
+    def merge(self, other: MarkEvidence) -> MarkEvidence:
+        return MarkEvidence(self.point + other.point, self.comma + other.comma, self.open_commas + other.open_commas)
+
+    @property
+    def mark(self) -> str | None:
+        if self.comma > self.point:
+            return ","
+        return "." if self.point else None

@@ -1,0 +1,127 @@
+"""What a table's values look like, as counts that merge. The kinds of its columns are settled from these."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernmill.core.arrays import Array
+from kernmill.core.hashing import mix
+from kernmill.data.distinct import Distinct
+from kernmill.data.encoding.text import UNSPACED_SCRIPTS
+from kernmill.data.strings import text_hashes
+from kernmill.io.readers.tables.features import is_text
+from kernmill.io.readers.tables.numerals import MarkEvidence, plain_numbers, read_numbers
+from kernmill.io.readers.tables.values import gap_numbers, is_moment, simplified, without_gaps
+
+FEW_NUMBERS = 20
+_HASHED_LETTERS = 256
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    """`others` are the values that are no numbers."""
+
+    gaps: int = 0
+    numbers: int = 0
+    others: int = 0
+    distinct_numbers: Distinct = field(default_factory=Distinct)  # counted up to just beyond FEW_NUMBERS
+    distinct_others: Distinct = field(default_factory=Distinct)
+    marks: MarkEvidence = field(default_factory=MarkEvidence)
+    dates: Counter[str] = field(default_factory=Counter)  # by the format that reads them
+    words: int = 0  # in the others
+    example: str | None = None  # the first of the others
+
+    @property
+    def present(self) -> int:
+        return self.numbers + self.others
+
+    def merge(self, other: ColumnProfile) -> ColumnProfile:
+        return ColumnProfile(
+            self.gaps + other.gaps,
+            self.numbers + other.numbers,
+            self.others + other.others,
+            self.distinct_numbers.merge(other.distinct_numbers),
+            self.distinct_others.merge(other.distinct_others),
+            self.marks.merge(other.marks),
+            self.dates + other.dates,
+            self.words + other.words,
+            other.example if self.example is None else self.example,
+        )
+
+
+Profile = dict[str, ColumnProfile]
+
+
+def merge_profiles(left: Profile, right: Profile) -> Profile:
+    return left | {name: left[name].merge(own) if name in left else own for name, own in right.items()}
+
+
+@dataclass(frozen=True)
+class Profiler:
+    names: tuple[str, ...]
+    stated_gaps: tuple[str, ...]
+    date_formats: tuple[str, ...]  # to try besides the usual ones
+
+    def profile(self, batch: pa.RecordBatch) -> Profile:
+        return {name: self._column(simplified(name, batch[name])) for name in self.names}
+
+    @property
+    def _has_own_format(self) -> bool:
+        """Whether dates may look like numbers."""
+        return any(date_format.replace("%", "").isalpha() for date_format in self.date_formats)
+
+    def _column(self, column: pa.Array) -> ColumnProfile:
+        if is_text(column.type) and not (self.stated_gaps or self._has_own_format or column.null_count):
+            values = plain_numbers(column)
+            if values is not None and np.isfinite(values).all():  # the usual case, and a quick one
+                return _of_numbers(values, MarkEvidence.of_plain(column))
+        present = without_gaps(column, self.stated_gaps).drop_null()
+        if is_text(present.type) and (numbers := gap_numbers(self.stated_gaps)):
+            is_gap = np.isin(read_numbers(present, "."), numbers) | np.isin(read_numbers(present, ","), numbers)
+            present = present.filter(~is_gap)
+        return replace(self._present(present), gaps=len(column) - len(present))
+
+    def _present(self, column: pa.Array) -> ColumnProfile:
+        from kernmill.io.readers.tables.dates import ISO, count_dates
+
+        if is_moment(column.type):
+            return ColumnProfile(others=len(column), dates=Counter({ISO: len(column)}))
+        if not is_text(column.type):
+            profile = _of_numbers(np.asarray(column.cast(pa.float64(), safe=False)), MarkEvidence())
+            if self._has_own_format and pa.types.is_integer(column.type):  # such as 20240131
+                return replace(profile, dates=Counter(count_dates(column.cast(pa.string()), self.date_formats)))
+            return profile
+        with_point, with_comma = read_numbers(column, "."), read_numbers(column, ",")
+        values = np.where(np.isnan(with_point), with_comma, with_point)
+        others = column.filter(np.isnan(values))
+        profile = _of_numbers(values[~np.isnan(values)], MarkEvidence.of(column, with_point, with_comma))
+        hashes = mix(text_hashes(pc.utf8_slice_codeunits(others.unique(), 0, _HASHED_LETTERS)))
+        return replace(
+            profile,
+            others=len(others),
+            distinct_others=Distinct.of(hashes, Distinct.budget_for(len(self.names))),
+            dates=Counter(count_dates(column, self.date_formats)),
+            words=_word_count(others),
+            example=others[0].as_py()[:60] if len(others) else None,
+        )
+
+
+def _of_numbers(values: Array, marks: MarkEvidence) -> ColumnProfile:
+    most = FEW_NUMBERS + 1
+    distinct = Distinct.of_numbers(values[:200], most)
+    if len(distinct.hashes) < most:  # otherwise they are not few, whatever follows
+        distinct = Distinct.of_numbers(np.unique(values), most)
+    return ColumnProfile(numbers=len(values), distinct_numbers=distinct, marks=marks)
+
+
+def _word_count(text: pa.Array) -> int:
+    """In a script without blanks, about two characters make a word."""
+    blanks = pc.sum(pc.count_substring(text, " ")).as_py() or 0
+    foreign = text.filter(pc.invert(pc.string_is_ascii(text)))
+    unspaced = pc.sum(pc.count_substring_regex(foreign, f"[{UNSPACED_SCRIPTS}]")).as_py() or 0
+    return int(len(text) + blanks + unspaced // 2)

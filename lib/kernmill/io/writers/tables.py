@@ -1,0 +1,145 @@
+"""Predictions as Arrow tables, and as text without a Python step for each row."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernmill.core.arrays import offsets
+from kernmill.data.arrow import list_array, rows_array
+from kernmill.data.labels import Vocabulary
+from kernmill.data.predictions import Predictions, Scored, best_labels
+
+_PER_LABEL = ("scores", "probabilities", "top_labels", "top_scores", "top_probabilities")
+COLUMNS = ("row", "prediction", "score", "probability", *_PER_LABEL)
+
+
+def chosen_labels(labels: pa.Array, predictions: Predictions) -> pa.Array:
+    """The prediction column, from an Arrow array of the model's labels."""
+    chosen = predictions.chosen
+    if chosen.ndim == 1:
+        return labels.take(chosen)
+    _, positions = np.nonzero(chosen)
+    return list_array(labels.take(positions), offsets(chosen.sum(axis=1)))
+
+
+@dataclass(frozen=True)
+class Tabulator:
+    vocabulary: Vocabulary
+    probabilities: bool
+    top_k: int | None = None
+    id_col: str | None = None
+    target: int = 1  # of two classes, the one that `score` and `probability` are for
+
+    def table(self, scored: Scored, more_columns: dict[str, pa.Array] | None = None) -> pa.Table:
+        block, predictions = scored
+        labels, scores = pa.array(self.vocabulary.labels), predictions.scores
+        chances = predictions.probabilities if self.probabilities else None
+        columns = {"prediction": chosen_labels(labels, predictions)}
+        if self.top_k:
+            best = best_labels(predictions.ranking, self.top_k)
+            if scores.ndim == 1:  # two classes share one score, which is that of the second
+                scores = np.stack([-scores, scores], axis=1)
+            columns["top_labels"] = list_array(labels.take(best.ravel()), np.arange(len(best) + 1) * best.shape[1])
+            columns["top_scores"] = rows_array(np.take_along_axis(scores, best, 1))
+            if chances is not None:
+                columns["top_probabilities"] = rows_array(np.take_along_axis(chances, best, 1))
+        elif scores.ndim == 1:
+            columns["score"] = pa.array(predictions.score_of(self.target))
+            if chances is not None:
+                columns["probability"] = pa.array(chances[:, self.target])
+        else:
+            columns["scores"] = rows_array(scores)
+            if chances is not None:
+                columns["probabilities"] = rows_array(chances)
+        columns |= more_columns or {}
+        if block.skipped is not None:  # a skipped row keeps its place, with nulls
+            kept = pa.array(np.arange(len(block)), mask=block.skipped)
+            columns = {name: column.take(kept) for name, column in columns.items()}
+        identity = {"row": pa.array(block.rows)}
+        if self.id_col:
+            identity[self.id_col] = block.ids
+        return pa.table(identity | columns)
+
+
+def _joined(*parts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _json(column: pa.Array) -> pa.Array:
+    """Each value as JSON text. NaN and infinity become null, and a whole float keeps its .0."""
+    if pa.types.is_list(column.type):
+        items = pa.ListArray.from_arrays(column.offsets, _json(column.values), mask=column.is_null())
+        text = _joined("[", pc.binary_join(items, ","), "]")
+    elif pa.types.is_struct(column.type):
+        text = _json_objects([field.name for field in column.type], column.flatten())
+    elif pa.types.is_floating(column.type):
+        text = pc.if_else(pc.is_finite(column), column.cast(pa.string()), None)
+        text = pc.if_else(pc.match_substring_regex(text, "[.e]"), text, _joined(text, ".0"))
+    elif pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+        text = column.cast(pa.string())
+    else:
+        text = pc.replace_substring_regex(column.cast(pa.string()), r'(["\\])', r"\\\1")
+        if pc.any(pc.match_substring_regex(text, r"[\x00-\x1f]")).as_py():
+            for code in range(32):
+                text = pc.replace_substring(text, chr(code), f"\\u{code:04x}")
+        text = _joined('"', text, '"')
+    return text.fill_null("null")
+
+
+def _json_objects(names: list[str], columns: list[pa.Array]) -> pa.Array:
+    parts = []
+    for position, (name, column) in enumerate(zip(names, columns, strict=True)):
+        opening = "," if position else "{"
+        parts += [f"{opening}{json.dumps(name)}:", _json(column)]
+    return _joined(*parts, "}")
+
+
+def _lines(text: pa.Array) -> bytes:
+    lines = _joined(text, "\n")
+    as_one_list = list_array(lines, np.array([0, len(lines)]))
+    [joined] = pc.binary_join(as_one_list, "")
+    return bytes(joined.as_buffer())
+
+
+def as_plain_text(column: pa.ChunkedArray) -> bytes:
+    """One prediction a line, label sets joined by commas; an empty line for a skipped row. Line breaks are escaped."""
+    column = column.combine_chunks()
+    if pa.types.is_list(column.type):
+        column = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
+    text = column.cast(pa.string()).fill_null("")
+    for line_break, escape in (("\n", "\\n"), ("\r", "\\r")):
+        text = pc.replace_substring(text, line_break, escape)
+    return _lines(text)
+
+
+def as_json_lines(table: pa.Table) -> bytes:
+    return _lines(_json_objects(table.column_names, [column.combine_chunks() for column in table.columns]))
+
+
+def _inert(text: pa.Array) -> pa.Array:
+    """A spreadsheet would run text that starts like a formula, so an apostrophe goes before it."""
+    formula = pc.match_substring_regex(text, r"^[=+\-@\t\r]")
+    number = pc.match_substring_regex(text, r"^[+-](\d+(\.\d+)?)?$")
+    return pc.if_else(pc.and_not(formula, number), _joined("'", text), text)
+
+
+def as_csv(table: pa.Table, header: bool) -> bytes:
+    """Lists are JSON arrays in one field."""
+    from pyarrow import csv
+
+    columns = []
+    for column in (table[name].combine_chunks() for name in table.column_names):
+        if pa.types.is_list(column.type):
+            column = pc.if_else(column.is_null(), None, _json(column))
+        elif pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            column = _inert(column.cast(pa.string()))
+        columns.append(column)
+    sink = pa.BufferOutputStream()
+    names = _inert(pa.array(table.column_names)).to_pylist()
+    csv.write_csv(pa.table(columns, names=names), sink, csv.WriteOptions(include_header=header))
+    return bytes(sink.getvalue())

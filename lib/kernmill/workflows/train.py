@@ -1,0 +1,82 @@
+"""Training a model and storing it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from kernmill.core.partitions import Partitions
+from kernmill.data.blocks import Block
+from kernmill.data.schema import Schema
+from kernmill.io.readers.options import Expectation
+from kernmill.learner.model import Model
+from kernmill.metrics.evaluation import Evaluation
+from kernmill.store.folder import refuse_foreign, save_model
+from kernmill.svm.model import SvmModel
+from kernmill.workflows.evaluating import measure, report_importance
+from kernmill.workflows.fit import Fitted, fit_rows
+from kernmill.workflows.gates import Rejected, Requirement, enforce
+from kernmill.workflows.options import Stated, validation_path
+from kernmill.workflows.runtime import Runtime
+from kernmill.workflows.sources import Source, read_source, task_name
+from kernmill.workflows.training_data import TrainingData, read_training
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    schema: Schema
+    evaluation: Evaluation | None  # on the test data, if there is any
+
+
+def train(
+    runtime: Runtime,
+    source: Source,
+    model_path: str,
+    stated: Stated,
+    test: Source | None = None,
+    requirements: Sequence[Requirement] = (),
+) -> Trained:
+    """A model that misses a requirement on the test data raises Rejected, and does not replace the stored one."""
+    runtime.refuse_overwriting(
+        inputs=[source.path, test.path if test else None, validation_path(stated)], outputs=[model_path]
+    )
+    folder = runtime.locate(model_path)
+    refuse_foreign(folder)
+
+    training = read_training(runtime, source, stated, may_sample=True)
+    data = training.dataset
+    is_sampled = source.options.read == "sampled"  # the width is then unknown until rows are drawn
+    test_data = None
+    if test is not None:  # read before the fit, so that a mistake in it costs no training time
+        test_data = read_source(runtime, test, Expectation(data.schema, data.multilabel, may_grow=is_sampled))
+
+    fitted = fit(runtime, training, data.blocks, stated)
+    model, schema = fitted.model, fitted.schema
+    if is_sampled and isinstance(model, SvmModel):
+        schema = replace(schema, features=int(model.rule.support.X.shape[1]))
+    runtime.observer.model_fitted(model, schema.features)
+
+    if not requirements:  # stored first, so that a failure in the test does not lose it
+        save_model(folder, model, schema)
+    evaluation = None
+    if test_data is not None:
+        evaluation = measure(runtime, model, fitted.features_of(test_data.blocks, test_data.has_gaps))
+        runtime.observer.evaluated(evaluation)
+    if not is_sampled:
+        shown = test_data or data
+        report_importance(runtime, model, schema, shown.blocks, shown.rows)
+    if requirements:
+        if evaluation is None:
+            raise Rejected(f"{requirements[0].measure.metric} is undefined, since there is no test data.")
+        enforce(requirements, [evaluation], "target_label" in stated)
+        save_model(folder, model, schema)
+    return Trained(model, schema, evaluation)
+
+
+def fit(runtime: Runtime, training: TrainingData, blocks: Partitions[Block], stated: Stated) -> Fitted:
+    """The model that the options ask for, on `blocks`: all of the training data, or a part of it."""
+    with runtime.observer.timed("fit"):
+        fitted = fit_rows(training.dataset, blocks, stated, training.task)
+    fitted.model.params |= {"task": task_name(training.task.multilabel), "index_base": fitted.schema.index_base}
+    return fitted
