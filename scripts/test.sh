@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the tests. --slow adds the long ones; -n 0 runs them in one process; other arguments go to pytest.
+# Runs the tests. --quick leaves out Spark and the longer ones, --slow adds the longest, and -n 0 runs them in one
+# process. Other arguments go to pytest.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 prepare test

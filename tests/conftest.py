@@ -27,6 +27,7 @@ def one_blas_thread():
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--quick", action="store_true", help="leave out Spark, child processes and the longer tests")
 
 
 def uses_spark_session(item):
@@ -35,8 +36,16 @@ def uses_spark_session(item):
     return "spark" in item.fixturenames or any(isinstance(case, str) and case in ("spark", "hadoop") for case in cases)
 
 
+def is_quick(item):
+    is_in_process = item.path.parent.name in ("unit", "release") and not uses_spark_session(item)
+    return is_in_process and not item.get_closest_marker("long")
+
+
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
     for item in items:
         if item.get_closest_marker("slow") and not config.getoption("--slow"):
             item.add_marker(pytest.mark.skip(reason="slow: run with --slow"))

@@ -1,7 +1,7 @@
-"""The private names that pickles of version 0.1.0 hold, and where each leads now.
+"""The private names that pickles of earlier releases hold, and where each leads now.
 
 Those pickles also name SvmModel, Rule, SmlModel, SmlRule, Ridge and LocalPartitions, which have not moved. If one of
-them does, add it here as a Record.
+them does, add it here as a Record. Cloudpickled Spark estimators also name the converters of `core.options`.
 """
 
 import sys
@@ -15,6 +15,7 @@ MOVED = {
     "kernmill.core.kernels": {"Kernel": _RECORD},
     "kernmill.core.labels": {"Labels": _RECORD, "Vocabulary": _RECORD},
     "kernmill.core.scaling": {"Scaling": _RECORD},
+    "kernmill.io.options": {"_spellings": "kernmill.io.readers.options:_spellings"},  # in a Spark Param
     "kernmill.io.schema": {"Schema": _RECORD},
     "kernmill.io.serving": {"Predictor": "kernmill.serving:Predictor"},
 }

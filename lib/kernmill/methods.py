@@ -1,4 +1,4 @@
-"""The table of methods. Every surface and the model format find a learner here, and nowhere else."""
+"""The table of methods. Every surface finds a learner here, and nowhere else."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from kernmill.sml.options import SML_METHODS, SmlParams
 from kernmill.svm.options import SVM_METHODS, SvmParams
 
 if TYPE_CHECKING:
-    from kernmill.learner.model import Model, Parts
+    from kernmill.learner.model import Model
 
 
 @dataclass(frozen=True)
@@ -27,55 +27,23 @@ class Learner:
     methods: tuple[str, ...]
     params: type[LearnerParams]
     fit_function: str
-    build_function: str
-    takes_label_sets: bool = False
-    keeps_partitions: bool = False  # its models need not fit the driver, so tasks load their shards
+    tasks: tuple[str, ...] = ("single",)  # the values of --task that it learns
 
     @property
     def fit(self) -> Callable[..., Model]:
         """From (blocks, params, task) to a model."""
         return resolve_name(self.fit_function)
 
-    @property
-    def from_parts(self) -> Callable[[Parts], Model]:
-        return resolve_name(self.build_function)
 
-
+_ANY_LABELS = ("single", "multilabel")
 LEARNERS = (
-    Learner(
-        "SVM",
-        SVM_METHODS,
-        SvmParams,
-        "kernmill.auto.svm_or_cells:fit_svm_or_cells",
-        "kernmill.svm.model:SvmModel.from_parts",
-    ),
-    Learner(
-        "Cells",
-        ("cells",),
-        CellsParams,
-        "kernmill.cells.fit:fit_cells",
-        "kernmill.cells.model:CellsModel.from_parts",
-        keeps_partitions=True,
-    ),
-    Learner(
-        "Logistic",
-        ("logistic",),
-        LogisticParams,
-        "kernmill.logistic.fit:fit_logistic",
-        "kernmill.logistic.model:LogisticModel.from_parts",
-        takes_label_sets=True,
-    ),
-    Learner("auto", ("auto",), AutoParams, "kernmill.auto.fit:fit_auto", ""),  # its model is another learner's
-    Learner(
-        "SML",
-        SML_METHODS,
-        SmlParams,
-        "kernmill.sml.fit:fit_sml",
-        "kernmill.sml.model:SmlModel.from_parts",
-        takes_label_sets=True,
-        keeps_partitions=True,
-    ),
+    Learner("SVM", SVM_METHODS, SvmParams, "kernmill.auto.svm_or_cells:fit_svm_or_cells"),
+    Learner("Cells", ("cells",), CellsParams, "kernmill.cells.fit:fit_cells"),
+    Learner("Logistic", ("logistic",), LogisticParams, "kernmill.logistic.fit:fit_logistic", _ANY_LABELS),
+    Learner("auto", ("auto",), AutoParams, "kernmill.auto.fit:fit_auto"),  # its model is another learner's
+    Learner("SML", SML_METHODS, SmlParams, "kernmill.sml.fit:fit_sml", _ANY_LABELS),
 )
+DEFAULT_METHODS = {"single": "auto", "multilabel": "sml-ridge"}  # by task; `update` accepts sml-ridge
 METHODS = {method: learner for learner in LEARNERS for method in learner.methods}
 
 

@@ -121,8 +121,7 @@ class Predictor:
 
     def predict(self, X: Any) -> Array:
         """One label a row; for label sets, a rows × labels matrix of 0 and 1."""
-        chosen = self._predictions(X).chosen
-        return chosen.astype(np.int64) if self._model.multilabel else self.classes_[chosen]
+        return self._model.target.predicted(self._predictions(X), self.classes_)
 
     def predict_top_k(self, X: Any, k: int) -> Array:
         """rows × k: each row's best labels, the best first. With fewer than k labels, it gives them all."""

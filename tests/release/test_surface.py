@@ -76,6 +76,7 @@ def test_the_help_lists_every_flag_and_choice(command, flags, capsys):
 
 
 @pytest.mark.parametrize(("command", "flags"), option_cases("flags"))
+@pytest.mark.long
 def test_every_flag_takes_its_values(command, flags, refusal):
     assert not lacks_only_its_input(refusal(command, "--no-such-flag"))
     assert not lacks_only_its_input(refusal(command, "--threads", "many"))
@@ -86,6 +87,7 @@ def test_every_flag_takes_its_values(command, flags, refusal):
 
 
 @pytest.mark.parametrize(("command", "flags"), option_cases("flags"))
+@pytest.mark.long
 def test_every_flag_is_a_key_of_a_configuration_file(command, flags, refusal, workplace):
     def is_accepted(key, value):
         (workplace / "keys.toml").write_text(toml({key: value}))

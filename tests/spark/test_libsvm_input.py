@@ -95,9 +95,13 @@ def test_one_index_zero_makes_every_part_zero_based(read, tmp_path):
 
 def test_label_sets_weights_and_the_extreme_classification_header(read, tmp_path):
     data, rows, sets = read(written(tmp_path / "a", b"3,1 2:1\n 1:7 2:8\n4 , 1, 1:2\n3\n"))
-    assert (data.multilabel, rows, sets) == (True, [[0, 1], [7, 8], [2, 0], [0, 0]], [[1, 3], [], [1, 4], [3]])
+    assert (data.target_type.task, rows, sets) == (
+        "multilabel",
+        [[0, 1], [7, 8], [2, 0], [0, 0]],
+        [[1, 3], [], [1, 4], [3]],
+    )
     data, rows, sets = read(written(tmp_path / "b", b"2 4 6\n5 1:1\n0 2:3\n"))
-    assert (data.multilabel, data.declared_labels, rows) == (True, 6, [[0, 1, 0, 0], [0, 0, 3, 0]])
+    assert (data.target_type.task, data.declared_labels, rows) == ("multilabel", 6, [[0, 1, 0, 0], [0, 0, 3, 0]])
     data, rows, sets = read(written(tmp_path / "c", "thé:0.5 1:2\nspam 1:3\n".encode()), label_weights=True)
     assert (rows, sets) == ([[2], [3]], [["thé"], ["spam"]])
     assert np.concatenate([block.weights for block in data.blocks.collect()]).tolist() == [0.5, 1]

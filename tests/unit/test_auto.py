@@ -84,12 +84,14 @@ def test_label_sets_get_a_model_that_can_be_updated(tmp_path):
     assert SMLClassifier.load(tmp_path / "m").partial_fit(X, sets).details_["model_rows"] == 200
 
 
+@pytest.mark.long
 def test_cells_are_chosen_early_for_fine_detail(cli, small_budgets, board):
     outcome = cli("train", *board)
     assert "Chose cells, because the exact SVM would need about" in outcome.out and "Pass 1" not in outcome.err
     assert outcome.report["metrics"]["accuracy"] > 0.93 and outcome.report["warnings"] == []
 
 
+@pytest.mark.long
 def test_an_svm_over_its_budget_gives_way_to_cells_unless_the_budget_was_stated(cli, small_budgets, board):
     report = cli("train", *board, "--C", 10, "--gamma", 3000, "--tol", 0.01).report
     assert report["params"]["tol"] == 0.01
@@ -109,6 +111,7 @@ def test_an_svm_within_its_budget_stays_exact(small_budgets):
     assert model.params_["method"] == "svm" and model.details_["converged"]
 
 
+@pytest.mark.long
 def test_the_svm_is_tuned_at_the_real_density(small_budgets):
     (X, y), (Z, truth) = checkerboard(20_000, 24), checkerboard(3000, 24, seed=1)
     model = KernelSVC().fit(X, y)
@@ -116,6 +119,7 @@ def test_the_svm_is_tuned_at_the_real_density(small_budgets):
 
 
 @pytest.mark.filterwarnings("ignore:this is not the exact SVM")
+@pytest.mark.long
 def test_size_alone_does_not_choose_cells(small_budgets):
     (X, y, _), (Z, truth, f) = waves(20_000, 8), waves(10_000, 8, seed=1)
     model = KernelClassifier(cell_size=200).fit(X, y)
@@ -123,6 +127,7 @@ def test_size_alone_does_not_choose_cells(small_budgets):
     assert model.params_["method"] != "cells" and model.score(Z, truth) > np.mean((f > 0) == truth) - 0.015
 
 
+@pytest.mark.long
 def test_data_in_map_order_gets_a_warning(cli, small_budgets, tmp_path):
     X, y = checkerboard(25_000, 24)
     order = np.lexsort(np.floor(X * 8).T)
@@ -133,6 +138,7 @@ def test_data_in_map_order_gets_a_warning(cli, small_budgets, tmp_path):
 
 
 @pytest.mark.parametrize("options", ["--centres 40", "--kernel linear", "--scale learned --centres 40"])
+@pytest.mark.long
 def test_logistic_with_many_classes_exports_exactly(cli, tmp_path, options):
     X = sphere(600, 3)[0]
     data = write_libsvm(tmp_path / "d", X, 3 * (X[:, 0] > 0) + (X[:, 1] > 0.3))

@@ -239,6 +239,7 @@ def test_whole_sets_are_counted_at_every_threshold():
     assert right_sets(scores, truth, np.ones(80), scores.ravel()).tolist() == list(map(right_rows, scores.ravel()))
 
 
+@pytest.mark.long
 def test_a_floor_under_precision_holds_on_new_rows():
     test, precisions = payments(20_000, seed=99, offset=-2), []
     for seed in range(20):

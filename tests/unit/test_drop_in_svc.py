@@ -34,6 +34,7 @@ def assert_same_scores(ours, theirs, Z):
     np.testing.assert_allclose(ours.decision_function(Z[:3]), ours.decision_function(Z)[:3], atol=1e-9)
 
 
+@pytest.mark.long
 def test_scikit_learns_own_tests_pass_with_it_swapped_in(tmp_path):
     modules = ["sklearn.svm.tests.test_svm", "sklearn.svm.tests.test_sparse"]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "swap_svc", "-p", "no:cacheprovider", "--pyargs", *modules]

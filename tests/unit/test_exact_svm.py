@@ -191,6 +191,7 @@ def test_a_high_degree_on_unscaled_data_ends_with_advice():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.long
 def test_a_signal_stops_a_fit(tmp_path, number):
     data = write_libsvm(tmp_path / "data.svm", *sphere(40_000, 5, noise=1))
     command = [BIN / "kernmill", "train", data, "--model", tmp_path / "m", "--C", "1e5", "--gamma", "1"]

@@ -135,6 +135,7 @@ def test_a_label_with_a_line_break_is_printed_on_one_line(cli, tmp_path):
     assert cli("predict", data, "--model", tmp_path / "m").out.splitlines() == ["one\\ntwo", "x"] * 5
 
 
+@pytest.mark.long
 def test_each_processor_has_cache_files_of_its_own(tmp_path):
     (tmp_path / "own.py").write_text("from kernmill.core.jit import jit\n@jit\ndef one():\n    return 1\none()\n")
     for processor in ({}, {"NUMBA_CPU_NAME": "generic"}):
@@ -150,6 +151,7 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.mark.long
 def test_a_serving_image_needs_only_the_listed_packages(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table, data = customers(200), write_libsvm("data", *sphere(300, 3))

@@ -14,6 +14,7 @@ import kernmill
 import reference
 from kernmill.core.errors import InputError
 from kernmill.core.threads import use_threads
+from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import boxes, fused, sparse_products
 from kernmill.kernels.cpu.layout import Layout
 from kernmill.kernels.cpu.tiles import gram
@@ -128,6 +129,7 @@ def test_the_vector_blocks_compile():
     assert sparse_products.vectors_are_available(np.dtype(np.float64))
 
 
+@pytest.mark.long
 def test_the_vector_blocks_at_the_width_of_a_plain_processor(tmp_path):
     plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     lanes = run_process(sys.executable, "-c", "from kernmill.kernels.cpu.simd import LANES; print(LANES)", **plain)
@@ -150,6 +152,7 @@ sys.exit(main(sys.argv[1:]))
 """
 
 
+@pytest.mark.long
 def test_vector_blocks_that_fail_to_compile_change_no_result(cli, tmp_path):
     random = np.random.default_rng(6)
     shares = np.repeat([0.9, 0.15, 0.005], [5, 60, 100])
@@ -221,3 +224,35 @@ def test_the_exact_svm_on_far_apart_groups():
 def test_many_unit_rows_that_are_all_zero():
     expansion = KernelExpansion(Rbf(gamma=5000.0, unit_rows=True), np.zeros((2100, 3)), np.ones((2100, 1)))
     np.testing.assert_allclose(expansion(np.zeros((200, 3))), 0, atol=1e-200)
+
+
+class OwnRadial(Kernel):
+    """exp(−‖x − z‖), with nothing but what every kernel must have."""
+
+    name, parameters, is_radial = "own", (), True
+
+    def row_terms(self, squares):
+        return -squares / 2
+
+    def finish(self, tile):
+        tile[:] = np.exp(-np.sqrt(np.maximum(-2 * tile, 0)))
+        return tile
+
+    def fits_float32(self, largest_square, gain, slack=1.0):
+        return False
+
+
+class AlteredRbf(Rbf):
+    row_scale, finish, exponents = 1.0, OwnRadial.finish, Kernel.exponents
+
+
+@pytest.mark.parametrize("kernel", [OwnRadial(), AlteredRbf()], ids=["own", "subclass"])
+@pytest.mark.parametrize(("outputs", "ranked"), [(1, False), (3, False), (3, True)])
+@pytest.mark.parametrize("spread", [1, 30])
+def test_another_radial_kernel_is_never_taken_for_rbf(kernel, outputs, ranked, spread):
+    random = np.random.default_rng(0)
+    X, Z = spread * random.normal(size=(2, 700, 3))
+    weights = random.random((700, outputs))
+    sums = KernelExpansion(kernel, X, weights, ranked=ranked, exact=True)(Z)
+    np.testing.assert_allclose(sums, np.exp(-cdist(Z, X)) @ weights, rtol=1e-6)
+    np.testing.assert_allclose(gram(kernel, Layout(kernel, X).embed(X, np.float64)), np.exp(-cdist(X, X)), atol=1e-4)

@@ -24,7 +24,7 @@ def peer(C):
 
 def same_features(model, X):
     """scikit-learn's Nyström map over the model's own centres."""
-    centres = model.centres.toarray() if sparse.issparse(model.centres) else model.centres
+    centres = sparse.csr_array(model.kernel_sum.centres).toarray()
     return Nystroem(gamma=model.params["gamma"], n_components=len(centres), random_state=0).fit(centres).transform(X)
 
 
@@ -88,9 +88,9 @@ def test_one_seed_gives_one_model_on_any_partitioning(route):
     first, *others = (fitted(X, y, parts, centres=80) for parts in (1, 4, 9))
     for other in others:
         assert other.params == first.params
-        np.testing.assert_array_equal(other.centres, first.centres)
+        np.testing.assert_array_equal(other.kernel_sum.centres, first.kernel_sum.centres)
         np.testing.assert_allclose(other.scorer()(X).scores, first.scorer()(X).scores, atol=1e-3)
-    assert not np.array_equal(fitted(X, y, centres=80, seed=1).centres, first.centres)
+    assert not np.array_equal(fitted(X, y, centres=80, seed=1).kernel_sum.centres, first.kernel_sum.centres)
 
 
 def test_copies_and_a_class_of_three_rows():

@@ -81,6 +81,7 @@ def test_each_row_gets_its_own_folders_value(tmp_path, form):
     assert dense_rows(data)[:, 1].tolist() == (np.arange(300) // 30).tolist()
 
 
+@pytest.mark.long
 def test_predicting_ten_times_the_rows_takes_no_more_memory(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(spooling, "MEMORY_BYTES", 1)
     train, model, peaks = write_libsvm(tmp_path / "train.svm", X, Y), tmp_path / "m", []

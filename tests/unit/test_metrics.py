@@ -7,16 +7,18 @@ from sklearn import metrics
 import reference
 from kernmill.data.labels import Vocabulary
 from kernmill.data.predictions import Predictions
-from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.histogram import ScoreHistogram
+from kernmill.targets.classes import Classes
+from kernmill.targets.label_sets import LabelSets
 from support import as_sets, labels_of
 
 
 def measured(labels, y, chosen, scores, parts=3):
     truth, vocabulary = labels_of(y), Vocabulary(tuple(labels))
     pieces = np.array_split(np.arange(len(chosen)), parts)
-    each = [Evaluation.of(vocabulary, truth.take(i), Predictions(chosen[i], scores[i], scores[i])) for i in pieces]
-    return reduce(Evaluation.merge, each).metrics()
+    target = (LabelSets if chosen.ndim == 2 else Classes).of(vocabulary)
+    each = [target.evaluation(truth.take(i), Predictions(chosen[i], scores[i], scores[i])) for i in pieces]
+    return reduce(type(each[0]).merge, each).metrics()
 
 
 def test_label_sets_equal_plain_loops_and_scikit_learn_with_ties():

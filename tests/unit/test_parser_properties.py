@@ -107,6 +107,7 @@ def test_any_split_gives_the_same_rows_and_line_numbers(text, size):
         assert rows_and_lines(stream_pieces("d", io.BytesIO(text))) == whole
 
 
+@pytest.mark.long
 def test_fuzzing_with_bounds_checking(tmp_path):
     result = run_process(sys.executable, ROOT / "scripts/fuzz_parser.py", 3000, NUMBA_CACHE_DIR=str(tmp_path))
     assert result.returncode == 0 and "3000 texts" in result.stdout, result.stderr

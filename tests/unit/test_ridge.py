@@ -54,6 +54,7 @@ def test_many_labels_give_kernel_ridge_in_the_room_of_the_rows(monkeypatch, labe
     np.testing.assert_allclose(fitted_values(model, Z), expected, atol=2e-4)
 
 
+@pytest.mark.long
 def test_blocks_of_full_size_give_the_mean_of_kernel_ridge_on_each(monkeypatch):
     count, gamma, penalty = 11_999, 2.0, 0.9
     monkeypatch.setattr(ridge, "choose_ridge", lambda *_: (gamma, penalty))  # the search would take most of the time

@@ -74,6 +74,7 @@ def failing_at(patch, step, error):
         ("rollback", "--model", "m", "--to", "a"),
     ],
 )
+@pytest.mark.long
 def test_a_failure_at_any_step_leaves_the_old_model_or_the_new(cli, folder, command, error, capsys):
     shutil.copytree("m", "saved")
     old = scores()
@@ -182,7 +183,7 @@ def link_outside(model, shard):
         (lambda model, shard: shard.unlink(), "damaged.*rows-.*missing"),
         (lambda model, shard: shard.write_bytes(shard.read_bytes().replace(b"\x3f", b"\x3e", 1)), "damaged.*checksum"),
         (lambda model, shard: (model / "manifest.json").write_text('{"format": "kernm'), "damaged.*manifest"),
-        (edit_manifest(lambda manifest: manifest["kernel"].update(gamma=5), seal=False), "damaged.*checksum"),
+        (edit_manifest(lambda manifest: manifest["params"].update(gamma=5), seal=False), "damaged.*checksum"),
         (edit_manifest(lambda manifest: manifest.update(format_version=99)), "format version 99, newer"),
         (edit_manifest(lambda manifest: manifest["shards"][0].update(name="../a")), "outside"),
         (edit_manifest(lambda manifest: manifest["arrays"].update(name="/a.parquet")), "outside"),

@@ -66,6 +66,7 @@ def test_estimator_checks(estimator, check):
     [KernelClassifier(), KernelSVC(), KernelSVC(method="cells"), SMLClassifier(), SMLClassifier(method="sml")],
     ids=repr,
 )
+@pytest.mark.long
 def test_estimator_checks_with_tuning(estimator, name):
     getattr(estimator_checks, name)(type(estimator).__name__, clone(estimator))
 

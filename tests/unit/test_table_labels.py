@@ -131,7 +131,7 @@ def test_label_columns_that_the_file_declares():
     table = table_of({"a": [1.0, 2.0], "x,1": [1, 0], "y": [1, 1]}, label_columns=("x,1", "y"))
     data = read_table(table, "t", ReadOptions(), TRAINING)
     assert labels_by_row(data) == [["x,1", "y"], ["y"]] and data.schema.columns == ("a",)
-    later = read_table(replace(table, label_columns=()), "t", ReadOptions(), Expectation(data.schema, True))
+    later = read_table(replace(table, label_columns=()), "t", ReadOptions(), Expectation(data.schema, data.target_type))
     assert labels_by_row(later) == [["x,1", "y"], ["y"]]
 
 

@@ -7,6 +7,7 @@ from sklearn import metrics
 from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.data.synthetic import checkerboard, sphere
 from kernmill.kernels.gradients import squared_gradients
+from kernmill.kernels.rbf import Rbf
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import CLASSES
 from kernmill.learner.validation import split_sample
@@ -89,6 +90,7 @@ def test_validation_data_is_checked_and_protected(cli, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["svm", "cells", "logistic"])
+@pytest.mark.long
 def test_tuning_aims_at_the_stated_metric(method):
     random = np.random.default_rng(0)
     y = (random.random(4000) < 0.15).astype(int)
@@ -128,10 +130,11 @@ def test_gradients_equal_finite_differences():
         return metrics.pairwise.rbf_kernel(rows, centres, gamma=0.3) @ weights
 
     expected = [(((f(Z + step) - f(Z - step)) / 2e-5) ** 2).sum(axis=1).mean() for step in 1e-5 * np.eye(4)]
-    np.testing.assert_allclose(squared_gradients(0.3, centres, weights, Z, 4), expected, rtol=1e-6)
+    np.testing.assert_allclose(squared_gradients(Rbf(0.3), centres, weights, Z, 4), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.long
 def test_learned_scaling_helps_every_method_among_idle_columns(method):
     (X, y), (Z, truth) = checkerboard(800, 2, idle_features=10), checkerboard(2000, 2, idle_features=10, seed=1)
     options = {"method": method} | ({"samples": 4} if "kmdr" in method else {})

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 
 from kernmill.data.blocks import Block
-from kernmill.learner.model import Json, Model
+from kernmill.learner.model import Model
+from kernmill.learner.parts import Json
 from kernmill.learner.trials import Setting
 from kernmill.metrics.estimates import Estimate, Judge, Verdicts
 

@@ -123,7 +123,7 @@ class _Chooser:
         rows = self._final_rows()
         rest = self._without(np.union1d(rows.rows, challenge.cells.cells.measured.rows))
         groups = np.arange(len(rows)) % 64
-        judge = Judge(rows.labels.codes, len(problem.vocabulary), rows.row_weights, groups, problem.target)
+        judge = Judge(rows.labels.codes, len(problem.vocabulary), rows.row_weights, groups, problem.target.place)
         setting = logistic_tuning.best_trial(problem, self._split, self._logistic_params).setting
         detailed = replace(self._logistic_params, centres=self._logistic_params.centres or _CENTRES_BEYOND_BUDGET)
         regression = LogisticFit(rest, detailed, setting)

@@ -18,6 +18,7 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.gradients import MOST_COLUMNS, relative_weights, squared_gradients
+from kernmill.kernels.rbf import Rbf
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import Task
@@ -25,7 +26,7 @@ from kernmill.learner.trials import Trial, best_of
 from kernmill.learner.validation import split_sample
 from kernmill.logistic.options import LogisticParams
 from kernmill.logistic.solver import fit_sample
-from kernmill.logistic.tuning import TRIAL_TOL, Search, first_gamma, link_of, sample_of, trial_basis
+from kernmill.logistic.tuning import TRIAL_TOL, Search, first_gamma, sample_of, trial_basis
 
 _ROUNDS = 3
 _GRADIENT_ROWS = 2000
@@ -57,7 +58,7 @@ def learn_scaling(data: Partitions[Block], params: LearnerParams, task: Task) ->
 
 
 def _from_cells(problem: Problem, params: LogisticParams) -> Scaling | None:
-    if problem.is_large and not problem.task.multilabel and (~problem.stats.is_flag).sum() > 1:
+    if problem.is_large and problem.target.one_label_a_row and (~problem.stats.is_flag).sum() > 1:
         with suppress(NoTrialCells):
             return Tuner(problem, params, CELL_SIZE).learned_scaling()
     return None
@@ -65,7 +66,7 @@ def _from_cells(problem: Problem, params: LogisticParams) -> Scaling | None:
 
 def _from_logistic(problem: Problem, params: LogisticParams) -> Scaling:
     """From the best plain scaling, a few rounds damped by a square root. The round that validates best is kept."""
-    split, link, columns = split_sample(problem, params), link_of(problem), problem.stats.columns
+    split, target, columns = split_sample(problem, params), problem.target, problem.stats.columns
     names = [name for name in problem.stats.sensible_scalings() if name != "sqrt-idf"]
     starts = [problem.scaling(name, centred=False).over(columns) for name in names]
     if not split.folds:
@@ -73,17 +74,17 @@ def _from_logistic(problem: Problem, params: LogisticParams) -> Scaling:
 
     def measured(scaling: Scaling) -> Round:
         gamma = first_gamma(split.rows.with_features(scaling.apply(split.rows.X)), params)
-        return Round(scaling, best_of(Search(params, link, split, {"learned": scaling}).run(("learned", gamma))))
+        return Round(scaling, best_of(Search(params, target, split, {"learned": scaling}).run(("learned", gamma))))
 
     rounds = [max(problem.blocks.spread(starts).map(measured).collect(), key=_value)]
     for _ in range(_ROUNDS):
         scaling, setting = rounds[-1].scaling, rounds[-1].trial.setting
         rows = split.rows.take(split.folds[0].fitted)
         rows = rows.with_features(scaling.apply(rows.X))
-        basis = trial_basis(params.kernel_at(setting.gamma), rows, link, params)
-        parameters = fit_sample(sample_of(rows, basis, link), setting.C, TRIAL_TOL).parameters
+        basis = trial_basis(params.kernel_at(setting.gamma), rows, target, params)
+        parameters = fit_sample(sample_of(rows, basis, target), setting.C, TRIAL_TOL).parameters
         Z = rows.X[:: 1 + len(rows) // _GRADIENT_ROWS]
-        squares = squared_gradients(setting.gamma, *basis.kernel_sum(parameters[:-1]), Z, int(columns[-1]) + 1)
+        squares = squared_gradients(Rbf(setting.gamma), *basis.kernel_sum(parameters[:-1]), Z, int(columns[-1]) + 1)
         rounds.append(measured(scaling.reweighted(relative_weights(np.sqrt(squares[columns])) ** 0.5)))
     return max(rounds, key=_value).scaling
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -19,16 +20,29 @@ from kernmill.data.predictions import Predictions, Scored
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cell_index import CellIndex
-from kernmill.learner.model import SCORES_PER_BATCH, Json, Model, Parts, Scorer, StoredRows
+from kernmill.learner.model import SCORES_PER_BATCH, Model, Scorer, StoredRows
+from kernmill.learner.parts import (
+    Contents,
+    Json,
+    Part,
+    kernel_as_json,
+    kernel_from_json,
+    scaling_as_part,
+    scaling_from_part,
+)
 from kernmill.svm.calibration import Calibration, described
 from kernmill.svm.model import SvmModel
 from kernmill.svm.pairs import pairs_of
 from kernmill.svm.voting import predictions_from
+from kernmill.targets.classes import Classes
 
 
 @dataclass
 class CellsModel(Model):
     """`index` finds a row's region, and the regions are numbered as its cells are."""
+
+    kind = "cells"
+    target_type = Classes
 
     vocabulary: Vocabulary
     scaling: Scaling
@@ -39,7 +53,6 @@ class CellsModel(Model):
     calibration: Calibration | None  # all the cells share it
     params: Json
     details: Json
-    multilabel: bool = field(default=False, init=False)
     _scorer: Scorer | None = field(default=None, init=False, repr=False)
 
     @property
@@ -70,7 +83,8 @@ class CellsModel(Model):
         return self._scorer
 
     def stored_rows(self) -> StoredRows:
-        return replace(super().stored_rows(), has_copies=True)
+        shards = self.with_named_labels(self.regions.map(Region.to_shard))
+        return StoredRows(self.kernel, self.scaling.apply, shards, has_copies=True)
 
     def stays_in_partitions(self, broadcast_limit: int) -> bool:
         return self.nbytes > broadcast_limit
@@ -85,33 +99,26 @@ class CellsModel(Model):
         assert isinstance(refitted, CellsModel)
         return replace(refitted, calibration=self.calibration)
 
-    def to_parts(self) -> Parts:
-        return Parts(
-            self.vocabulary,
-            self.multilabel,
-            self.kernel,
-            self.scaling,
-            self.params,
-            self.details,
-            sections={"cells": described(self.calibration) | {"bytes": self.nbytes}},
-            arrays=self.index.to_arrays(),
-            shards=self.regions.map(Region.to_shard),
-        )
+    def to_parts(self) -> dict[str, Part]:
+        settings = {"kernel": kernel_as_json(self.kernel), "bytes": self.nbytes} | described(self.calibration)
+        shards = self.regions.map(Region.to_shard)
+        rows = Part(self.kind, settings, self.index.to_arrays(), shards, keeps_partitions=True)
+        return {"scaling": scaling_as_part(self.scaling), "rows": rows}
 
-    @staticmethod
-    def from_parts(parts: Parts) -> CellsModel:
-        kernel, own = parts.kernel, parts.sections["cells"]
-        assert isinstance(kernel, Kernel)
-        return CellsModel(
-            parts.vocabulary,
-            parts.scaling,
+    @classmethod
+    def from_parts(cls, contents: Contents) -> Self:
+        own = contents.parts["rows"]
+        kernel = kernel_from_json(own.settings["kernel"])
+        return cls(
+            contents.vocabulary,
+            scaling_from_part(contents.parts["scaling"]),
             kernel,
-            CellIndex.from_arrays(parts.arrays),
-            parts.shards.map(lambda shard: Region.from_shard(shard, kernel)),
-            own["bytes"],
-            Calibration.from_json(own),
-            parts.params,
-            parts.details,
+            CellIndex.from_arrays(own.arrays),
+            own.shards.map(lambda shard: Region.from_shard(shard, kernel)),
+            own.settings["bytes"],
+            Calibration.from_json(own.settings),
+            contents.params,
+            contents.details,
         )
 
     def as_svm(self) -> SvmModel:

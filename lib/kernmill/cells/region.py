@@ -12,7 +12,7 @@ from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, matrix_bytes
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cell_index import CellIndex
-from kernmill.learner.model import Shard
+from kernmill.learner.parts import Shard
 from kernmill.svm.examples import Examples
 from kernmill.svm.rule import Rule
 

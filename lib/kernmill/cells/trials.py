@@ -15,6 +15,7 @@ from kernmill.data.blocks import Block
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.gradients import squared_gradients
+from kernmill.kernels.radial import RadialKernel
 from kernmill.learner.options import ClassifierParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.trials import Setting, Trial
@@ -63,7 +64,7 @@ def _decided(cell: Cell, rows: Block) -> list[tuple[Array, Array]]:
 class TrialCells:
     def __init__(self, problem: Problem, params: ClassifierParams, cells: Neighbourhoods) -> None:
         self.cells, self._params, self._problem = cells, params, problem
-        self.judge = cells.judge(problem.class_weights if params.optimize else None, problem.target)
+        self.judge = cells.judge(problem.class_weights if params.optimize else None, problem.target.place)
         self._tasks = problem.blocks.spread(cells.parts, min(len(cells.parts), 2 * problem.blocks.cores))
 
     def natural_gamma(self, scaling: Scaling) -> float:
@@ -112,8 +113,9 @@ class TrialCells:
         return Size(float(np.average(shares, weights=[part.share for part in self.cells.parts])), float(seconds.mean()))
 
     def gradient_sizes(self, scaling: Scaling, setting: Setting) -> Array:
-        """For each of the scaling's columns, the root mean square of ∂f/∂x over the cells' own rows. RBF only."""
+        """For each of the scaling's columns, the root mean square of ∂f/∂x over the cells' own rows."""
         kernel, width = self._params.kernel_at(setting.gamma), int(scaling.columns[-1]) + 1
+        assert isinstance(kernel, RadialKernel)
 
         def squares(part: Neighbourhood) -> Array:
             rule = _solver(part, scaling, kernel, setting.C).solve(setting.C, STEPS_PER_ROW)[0].rule
@@ -121,7 +123,7 @@ class TrialCells:
                 return np.zeros(width)
             inner = np.flatnonzero(part.is_inner)
             Z = scaling.apply(part.fitted.X[inner[:: 1 + len(inner) // _GRADIENT_ROWS]])
-            return squared_gradients(kernel.gamma, rule.support.X, rule.signed_weights.toarray(), Z, width)
+            return squared_gradients(kernel, rule.support.X, rule.signed_weights.toarray(), Z, width)
 
         return np.sqrt(self._tasks.map(squares).total(np.add))[scaling.columns]
 

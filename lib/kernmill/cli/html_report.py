@@ -13,9 +13,8 @@ import numpy as np
 
 from kernmill.cli.console import as_text
 from kernmill.cli.plots import Chart, as_svg, result_charts, solver_charts
-from kernmill.cli.sentences import MEANINGS, METHOD_NAMES, result_in_words, rule_in_words, target_in_words
-from kernmill.learner.model import Json
-from kernmill.metrics.baseline import commonest_label
+from kernmill.cli.sentences import MEANINGS, METHOD_NAMES, rule_in_words, target_in_words
+from kernmill.learner.parts import Json
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.names import TARGET_METRICS
 
@@ -90,7 +89,7 @@ def _facts(report: Json) -> dict[str, str]:
 def _sentences(report: Json, evaluation: Evaluation | None) -> list[str]:
     sentences = [rule_in_words(report)]
     if evaluation is not None:
-        sentences.insert(0, result_in_words(evaluation))
+        sentences.insert(0, evaluation.in_words())
         sentences.append(None if evaluation.target_label is None else target_in_words(evaluation))
     elif report.get("command") == "train" and report["status"] == "ok":
         sentences.append("The model was not measured. Add --test, or run kernmill evaluate, to see how good it is.")
@@ -100,7 +99,7 @@ def _sentences(report: Json, evaluation: Evaluation | None) -> list[str]:
 def _metrics_table(report: Json, evaluation: Evaluation | None) -> Table:
     fields = {"This model": "metrics", "Deviation": "metrics_std", "Live model": "live_metrics"}
     if evaluation is not None:
-        fields[f"Always {commonest_label(evaluation)!r}"] = "baseline"
+        fields[f"Always {evaluation.commonest_label!r}"] = "baseline"
     columns = {title: report[field] for title, field in fields.items() if report.get(field)}
     rows = []
     for name in report["metrics"]:

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from kernmill.cli.sentences import importance_in_words
 from kernmill.core.arrays import Array
 from kernmill.data.labels import Label
-from kernmill.learner.model import Json
+from kernmill.learner.parts import Json
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.histogram import ScoreHistogram
 from kernmill.metrics.reliability import BINS, Reliability
@@ -164,7 +164,7 @@ def result_charts(report: Json, evaluation: Evaluation | None) -> Iterator[Chart
     subject = repr(report["target_label"]) if has_target else "a label"
     if evaluation is not None and evaluation.reliability is not None:
         yield from _calibration(evaluation.reliability, subject)
-    if evaluation is not None and (has_target or evaluation.multilabel):
+    if evaluation is not None and evaluation.has_thresholds:
         yield from _thresholds(report, evaluation, subject)
     if len(report.get("importance", ())) > 1:
         yield _importance(report)

@@ -18,7 +18,8 @@ from kernmill.workflows.observer import Observer, Phase
 
 if TYPE_CHECKING:
     from kernmill.io.readers.dataset import Dataset
-    from kernmill.learner.model import Json, Model
+    from kernmill.learner.model import Model
+    from kernmill.learner.parts import Json
     from kernmill.metrics.evaluation import Evaluation
     from kernmill.workflows.gates import Metrics
 
@@ -110,17 +111,14 @@ class Report(Observer):
 
     def evaluated(self, evaluation: Evaluation) -> None:
         metrics = evaluation.metrics()
-        self.add(metrics=metrics, evaluated_rows=evaluation.rows)
-        if evaluation.multilabel:
-            self.add(unranked_rows=evaluation.rows - evaluation.ranked_rows)
+        self.add(metrics=metrics, **evaluation.row_counts())
         print_facts(metrics)
         self.add_labels(evaluation)
 
     def add_labels(self, evaluation: Evaluation) -> None:
-        from kernmill.metrics.baseline import baseline_metrics
 
         self.evaluation = evaluation
-        self.add(baseline=baseline_metrics(evaluation))
+        self.add(baseline=evaluation.baseline())
         self.add(per_label=evaluation.per_label(), confusion=evaluation.confusion, target_label=evaluation.target_label)
         if evaluation.target_label is not None:
             print(target_in_words(evaluation))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kernmill.learner.model import Json
+    from kernmill.learner.parts import Json
     from kernmill.metrics.evaluation import Evaluation
 
 METHOD_NAMES = {
@@ -43,17 +43,6 @@ MEANINGS = {
 }
 
 
-def result_in_words(evaluation: Evaluation) -> str:
-    from kernmill.metrics.baseline import baseline_metrics, commonest_label
-
-    name = "micro_f1" if evaluation.multilabel else "accuracy"
-    ours, baseline = evaluation.metrics()[name] or 0, baseline_metrics(evaluation)[name] or 0
-    always = f"Always answering {commonest_label(evaluation)!r}, the commonest label, would"
-    if evaluation.multilabel:
-        return f"The model's micro-F1 is {ours:.3f} on {evaluation.rows:,} rows. {always} give {baseline:.3f}."
-    return f"The model is right on {ours:.1%} of {evaluation.rows:,} rows. {always} be right on {baseline:.1%}."
-
-
 def rule_in_words(report: Json) -> str | None:
     """None under the method's own rule."""
     threshold, measure = report.get("threshold"), report.get("threshold_on")
@@ -70,10 +59,10 @@ def rule_in_words(report: Json) -> str | None:
 def target_in_words(evaluation: Evaluation) -> str:
     """For two classes."""
     hits, actual, predicted = (
-        int(counts[evaluation.target]) for counts in (evaluation.hits, evaluation.actual, evaluation.predicted)
+        int(counts[evaluation.place]) for counts in (evaluation.hits, evaluation.actual, evaluation.predicted)
     )
     others = evaluation.rows - actual
-    name = evaluation.vocabulary.spoken(evaluation.target)
+    name = evaluation.vocabulary.spoken(evaluation.place)
     return (
         f"Precision, recall, f1 and pr_auc are those of the class {name}. The model found "
         f"{hits:,} of its {actual:,} rows, and took {predicted - hits:,} of the other {others:,} for it."

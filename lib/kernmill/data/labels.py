@@ -8,13 +8,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
 from kernmill.core.arrays import Array, offsets, ragged_take
 from kernmill.core.errors import InputError
 from kernmill.data.matrix import Csr, csr
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # bytes is a label as spelled in a text file: a number if all the labels are numbers, otherwise text.
 Name: TypeAlias = bytes | str | int | float | bool
@@ -267,3 +270,8 @@ class Vocabulary:
 
     def array(self) -> Array:
         return np.array(self.labels, object if isinstance(self.labels[0], str) else None)
+
+    def arrow(self) -> pa.Array:
+        import pyarrow as pa
+
+        return pa.array(self.labels)

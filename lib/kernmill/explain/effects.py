@@ -18,6 +18,7 @@ from kernmill.data.predictions import Predictions
 from kernmill.explain.changes import Causes, Changes
 from kernmill.explain.inputs import Inputs
 from kernmill.learner.model import SCORES_PER_BATCH, Scorer
+from kernmill.targets.base import Target
 
 _BYTES_AT_ONCE = 32 << 20
 
@@ -47,9 +48,9 @@ class Effects:
     parts: list[_Effect]
 
     @staticmethod
-    def of(block: Block, predictions: Predictions, inputs: Inputs, scorer: Scorer, target: int | None) -> Effects:
+    def of(block: Block, predictions: Predictions, inputs: Inputs, scorer: Scorer, target: Target) -> Effects:
         results = _results(predictions, target)
-        best = predictions.ranking.argmax(axis=1) if target is None else np.zeros(len(block), np.int64)
+        best = target.of_interest(predictions.ranking).argmax(axis=1)
         parts = []
         for changes, scored in _scored(inputs.changes(block), inputs, scorer, results.shape[1]):
             causes, copies = changes.causes, np.arange(len(changes.cause_of))
@@ -93,11 +94,9 @@ def is_among_first(ascending: Array, count: int) -> Array:
     return np.arange(len(ascending)) - np.searchsorted(ascending, ascending) < count
 
 
-def _results(predictions: Predictions, target: int | None) -> Array:
-    """rows × labels, or one column for a target. Probabilities or SML's shares where there are any, else scores."""
-    if predictions.probabilities is not None:
-        return predictions.probabilities if target is None else predictions.probabilities[:, [target]]
-    return predictions.scores if target is None else predictions.score_of(target)[:, None]
+def _results(predictions: Predictions, target: Target) -> Array:
+    """Probabilities or SML's shares where there are any, else scores."""
+    return target.compared(predictions, has_probabilities=predictions.probabilities is not None)
 
 
 def _scored(

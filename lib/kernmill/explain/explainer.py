@@ -36,13 +36,12 @@ class _Explainer:
     scorer: Scorer
     find: Callable[[Matrix], Found] | None  # None if only the importance is wanted
     tabulator: Tabulator
-    target: int | None
     count: int
 
     def explain(self, block: Block) -> Explained:
         X = self.inputs.features(block)
         predictions = self.scorer(X)
-        effects = Effects.of(replace(block, ids=None), predictions, self.inputs, self.scorer, self.target)
+        effects = Effects.of(replace(block, ids=None), predictions, self.inputs, self.scorer, self.tabulator.target)
         if self.find is None:
             return Explained(effects.importance(), None)
         lists = {"reasons": effects.reasons(self.inputs, self.count), "neighbours": self.find(X).as_lists(len(block))}
@@ -58,8 +57,7 @@ def explain_blocks(
         inputs,
         _scorer_by_passes(model, blocks) if is_large else _scorer_in_batches(model),
         _finder(model, count, is_large) if count else None,
-        Tabulator(model.vocabulary, model.has_probabilities, None, id_col, model.target),
-        None if model.target_label is None else model.target,
+        Tabulator(model.target, model.has_probabilities, None, id_col),
         count or 0,
     )
     step = int(np.clip(model.batch_rows // _COPIES_PER_COLUMN, 1, _ROWS_AT_ONCE))
@@ -89,7 +87,7 @@ def _scorer_by_passes(model: Model, engine: Partitions[Block]) -> Scorer:
 def _finder(model: Model, count: int, is_large: bool) -> Callable[[Matrix], Found]:
     stored = model.stored_rows()
     search, prepare = (
-        Search(stored.kernel, model.vocabulary, model.multilabel, count, stored.has_copies),
+        Search(stored.kernel, model.target, count, stored.has_copies),
         stored.prepare,
     )
     if is_large:

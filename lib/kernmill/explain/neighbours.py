@@ -10,15 +10,16 @@ import pyarrow as pa
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.data.arrow import list_array
-from kernmill.data.labels import Vocabulary
+from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, widened
 from kernmill.data.origins import ids_as_text
 from kernmill.explain.effects import is_among_first
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.custom import CustomKernel
 from kernmill.kernels.values import KernelValues
-from kernmill.learner.model import Shard
+from kernmill.learner.parts import Shard
 from kernmill.svm.examples import content_keys
+from kernmill.targets.base import Target
 
 _VALUES_PER_TILE = 1 << 21
 
@@ -50,14 +51,13 @@ class Found:
 @dataclass(frozen=True)
 class Search:
     kernel: Kernel | CustomKernel
-    vocabulary: Vocabulary
-    multilabel: bool
+    target: Target
     count: int
     has_copies: bool
 
     def nothing(self) -> Found:
-        label = pa.array(self.vocabulary.labels).type
-        fields = {"id": pa.string(), "row": pa.int64(), "label": pa.list_(label) if self.multilabel else label}
+        label = self.target.label_column(Labels.absent(0)).type
+        fields = {"id": pa.string(), "row": pa.int64(), "label": label}
         none = np.empty(0, np.int64)
         return Found(
             self.count, none, np.empty(0), none, pa.array([], pa.struct(fields | {"similarity": pa.float64()}))
@@ -89,16 +89,11 @@ class Search:
                 yield self.kernel.values(widened(Z[start : start + step], X.shape[1]), widened(X, Z.shape[1]))
         else:
             values = KernelValues(self.kernel, X)
-            tiles = values.arguments(Z, step) if self.kernel.is_radial else values.tiles(Z, step)
-            yield from (tile.T for _, tile in tiles)
+            finish = self.kernel.exponents if self.kernel.is_radial else self.kernel.finish
+            yield from (finish(tile).T for _, tile in values.arguments(Z, step))
 
     def _entries(self, shard: Shard, places: Array, similarities: Array) -> pa.StructArray:
-        layout, labels = self.nothing().entries.type, shard.labels.take(places)
-        names = pa.array(self.vocabulary.labels).take(self.vocabulary.places(labels.names)[labels.codes])
-        if self.multilabel:
-            names = list_array(names, labels.pointers)
-        elif labels.indptr is not None:  # the model did not keep them
-            names = pa.nulls(len(places), names.type)
+        layout, names = self.nothing().entries.type, self.target.label_column(shard.labels.take(places))
         origins = shard.origins.take(places) if shard.origins else None
         ids = ids_as_text(origins.ids if origins else None, len(places))
         rows = pa.array(origins.rows, pa.int64()) if origins else pa.nulls(len(places), pa.int64())

@@ -50,15 +50,17 @@ def exportable(model: Model) -> SvmModel:
         return svm
     # LIBSVM decides at 0, so the threshold goes into the bias.
     if svm.calibration is None:
-        boundary = threshold if model.target == 1 else -threshold
+        boundary = threshold if model.target.place == 1 else -threshold
     else:
-        boundary = svm.calibration.decision_at(threshold if model.target == 1 else 1 - threshold)
+        boundary = svm.calibration.decision_at(threshold if model.target.place == 1 else 1 - threshold)
     return replace(svm, rule=replace(svm.rule, bias=svm.rule.bias - boundary))
 
 
 def model_text(model: SvmModel, schema: Schema) -> str:
     """Features are numbered as in the training file, so LIBSVM reads the same data files."""
     rule, kernel = model.rule, model.rule.kernel
+    if kernel.libsvm_name is None:
+        raise InputError(f"LIBSVM has no {kernel.name} kernel. Use --to onnx.")
     classes, count = rule.support.classes, len(model.vocabulary)
     order = np.argsort(classes, kind="stable")
     lines = ["svm_type c_svc", f"kernel_type {kernel.libsvm_name}"]

@@ -22,10 +22,10 @@ FLOAT32_ERROR_BUDGET = 2e4
 @dataclass(frozen=True)
 class Kernel(ABC):
     name: ClassVar[str]
-    libsvm_name: ClassVar[str]
+    libsvm_name: ClassVar[str | None] = None  # if LIBSVM has it
     parameters: ClassVar[tuple[str, ...]]  # those of gamma, degree and coef0 that it uses
 
-    # k(x, z) = 2^argument depends on ‖x − z‖ alone. Its values are then positive, and rows may be centred.
+    # k(x, z) is positive and depends on ‖x − z‖ alone, so rows may be centred. See `RadialKernel`.
     is_radial: ClassVar[bool] = False
     # k(x, z) = ⟨x, z⟩, so a sum over many rows is a product with one vector.
     is_linear: ClassVar[bool] = False
@@ -35,6 +35,11 @@ class Kernel(ABC):
     coef0: float = 0.0
     # L2-normalised rows: take ‖x − z‖² = 2 − 2⟨x, z⟩, so that an all-zero row is not near everything.
     unit_rows: bool = False
+
+    @property
+    def has_fused_loop(self) -> bool:
+        """Whether k = 2^argument, which the vector blocks compute without calling `finish`."""
+        return False
 
     @property
     def row_scale(self) -> float:
@@ -48,6 +53,10 @@ class Kernel(ABC):
     @abstractmethod
     def finish(self, tile: Array) -> Array:
         """Turn a tile of arguments into kernel values, in place."""
+
+    def exponents(self, tile: Array) -> Array:
+        """For a radial kernel: turn a tile of arguments into log₂ k, in place."""
+        return np.log2(self.finish(tile).clip(min=np.finfo(tile.dtype).tiny), out=tile)
 
     @abstractmethod
     def fits_float32(self, largest_square: float, gain: float, slack: float = 1.0) -> bool:

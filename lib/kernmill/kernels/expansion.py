@@ -143,7 +143,7 @@ class KernelExpansion:
             return _SparseWeights(layout, centres, sparse.csr_array(weights), self.ranked)
         if weights.shape[1] == 1 and boxes.are_worthwhile(kernel, centres):
             return _BoxedRbf(layout, centres, weights)
-        if kernel.is_radial and weights.shape[1] == 1:
+        if kernel.has_fused_loop and weights.shape[1] == 1:
             return _FusedRbf(layout, centres, weights)
         return _DenseWeights(layout, centres, weights)
 
@@ -227,7 +227,7 @@ class _Tiled:
             stop_if_abandoned()
             span = first, first + self._height
             if exponents:
-                tile = self._centres.products(queries, *span, buffer)
+                tile = self._kernel.exponents(self._centres.products(queries, *span, buffer))
             elif self._centres.has_fused_values(self._kernel, queries):
                 tile = self._centres.fused_values(queries, *span, buffer)
             else:
@@ -237,7 +237,7 @@ class _Tiled:
 
 
 class _FusedRbf(_Tiled):
-    """A radial kernel with one output: see `cpu.fused`."""
+    """The RBF kernel with one output: see `cpu.fused`."""
 
     def __init__(self, layout: Layout, centres: Embedded, weights: Array) -> None:
         super().__init__(layout, centres, outputs=1)
@@ -251,7 +251,7 @@ class _FusedRbf(_Tiled):
 
 
 class _BoxedRbf(_Tiled):
-    """A radial kernel with one output, whose centres mostly lie far apart: see `cpu.boxes`."""
+    """The RBF kernel with one output, whose centres mostly lie far apart: see `cpu.boxes`."""
 
     def __init__(self, layout: Layout, centres: Embedded, weights: Array) -> None:
         super().__init__(layout, centres, outputs=1)
@@ -297,16 +297,17 @@ class _SparseWeights(_Tiled):
         return self._plain_sums(embedded.queries(), leave_out)
 
     def _may_underflow(self, queries: Embedded) -> bool:
-        """The exponent is −½‖x − z‖² for scaled rows, and ‖x − z‖ ≤ ‖x‖ + ‖z‖."""
+        """The argument is −½‖x − z‖² for scaled rows, and ‖x − z‖ ≤ ‖x‖ + ‖z‖."""
         largest_distance = self._radius + np.sqrt(queries.squares.max())
-        return bool(-(largest_distance**2) / 2 < tile_loops.FLOAT32_FLOOR)
+        lowest = self._kernel.exponents(np.array([[-(largest_distance**2) / 2]]))
+        return bool(lowest[0, 0] < tile_loops.FLOAT32_FLOOR)
 
     def _add_tile(self, tile: Array, first: int, shift: Array, row: Array, totals: Array) -> None:
         tile_loops.add_to_outputs(tile, shift, row, self._indptr[first:], self._indices, self._weights, totals)
 
     def _plain_sums(self, queries: Queries, leave_out: Array | None) -> Sums:
         """Partial sums are in the tiles' precision, and move into float64 before their rounding adds up."""
-        exponents = self._kernel.is_radial and not self._centres.has_fused_values(self._kernel, queries)
+        exponents = self._kernel.has_fused_loop and not self._centres.has_fused_values(self._kernel, queries)
         shift = np.zeros(len(queries) if exponents else 0, self._dtype)  # with none, a tile holds finished values
         row = aligned(len(queries), self._dtype)
         totals = np.zeros((self._outputs, len(queries)))

@@ -1,26 +1,27 @@
-"""How much an RBF kernel sum changes along each column."""
+"""How much a radial kernel's sum changes along each column."""
 
 import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.data.matrix import Matrix, to_dense, widened
-from kernmill.kernels.rbf import Rbf
+from kernmill.kernels.radial import RadialKernel
 from kernmill.kernels.values import KernelValues
 
 MOST_COLUMNS = 4096  # gradients are dense
 _MOST_OUTPUTS = 16
 
 
-def squared_gradients(gamma: float, centres: Matrix, weights: Array, Z: Matrix, width: int) -> Array:
-    """For each column, the mean over Z of Σ_k (∂f_k/∂z)², where ∂f/∂z = 2γ·Σ_j w_j·k(z, x_j)·(x_j − z).
+def squared_gradients(kernel: RadialKernel, centres: Matrix, weights: Array, Z: Matrix, width: int) -> Array:
+    """For each column, the mean over Z of Σ_k (∂f_k/∂z)², where ∂f/∂z = Σ_j w_j·∂k(z, x_j)/∂z.
 
     `weights` is centres × outputs. Of many outputs, those with the most weight stand for all.
     """
     centres, Z = (to_dense(widened(rows, width))[:, :width].astype(np.float64) for rows in (centres, Z))
-    values, total = KernelValues(Rbf(gamma), centres).of(Z), np.zeros(width)
+    ((_, arguments),) = KernelValues(kernel, centres).arguments(Z, len(Z))
+    factors, total = kernel.gradient_factors(arguments).T, np.zeros(width)
     for output in np.argsort(-np.abs(weights).sum(axis=0), kind="stable")[:_MOST_OUTPUTS]:
-        terms = values * weights[:, output]
-        gradients = 2 * gamma * (terms @ centres - Z * terms.sum(axis=1, keepdims=True))
+        terms = factors * weights[:, output]
+        gradients = terms @ centres - Z * terms.sum(axis=1, keepdims=True)
         total += (gradients**2).mean(axis=0)
     return total
 

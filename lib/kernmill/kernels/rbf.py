@@ -4,37 +4,36 @@ import math
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.kernels.base import FLOAT32_ERROR_BUDGET, Kernel
-from kernmill.kernels.cpu import tile_loops
+from kernmill.kernels.base import FLOAT32_ERROR_BUDGET
+from kernmill.kernels.radial import RadialKernel, needs_centring
 
 _LOG2_E = math.log2(math.e)
 _LARGEST_EXPONENT = 1e11  # float64 then leaves a kernel value four digits
 _LARGEST_FLOAT32_EXPONENT = 25
-_UNCENTRED_GAMMA_UP_TO = 1000
 
 
-def needs_centring(kernel: Kernel) -> bool:
-    """Unit rows stay sparse uncentred. But 2 − 2⟨x, z⟩ cancels for nearly equal ones, and a large gamma shows it."""
-    return kernel.is_radial and (not kernel.unit_rows or kernel.gamma > _UNCENTRED_GAMMA_UP_TO)
-
-
-class Rbf(Kernel):
+class Rbf(RadialKernel):
     """The argument is log₂ k = s²·⟨x, z⟩ − ½‖s·x‖² − ½‖s·z‖², with s² = 2γ·log₂e."""
 
     name = libsvm_name = "rbf"
-    parameters = ("gamma",)
-    is_radial = True
+
+    @property
+    def has_fused_loop(self) -> bool:
+        return type(self) is Rbf  # a subclass may have other values
 
     @property
     def row_scale(self) -> float:
         return math.sqrt(2 * self.gamma * _LOG2_E)
 
-    def row_terms(self, squares: Array) -> Array:
-        return -squares / 2
-
-    def finish(self, tile: Array) -> Array:
-        tile_loops.exponentiate(tile)
+    def exponents(self, tile: Array) -> Array:
         return tile
+
+    def gradient_factors(self, arguments: Array) -> Array:
+        return 2 * self.gamma * self.finish(arguments)
+
+    @classmethod
+    def natural_gamma(cls, squared_distance: float) -> float:
+        return 2 / squared_distance
 
     def fits_float32(self, largest_square: float, gain: float, slack: float = 1.0) -> bool:
         exponent = largest_square / (2 * _LOG2_E)  # γ‖x − mean‖²

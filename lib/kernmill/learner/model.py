@@ -5,62 +5,26 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, Self
 
-from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.labels import Label, Labels, Vocabulary
+from kernmill.data.labels import Label, Vocabulary
 from kernmill.data.matrix import Matrix
-from kernmill.data.origins import Origins
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.custom import CustomKernel
-from kernmill.learner.decision import (
-    Decider,
-    Decision,
-    find_target,
-    refuse_impossible_probability,
-    refuse_threshold_of_many,
-)
+from kernmill.learner.parts import Contents, Json, Part, Shard, class_of, scaling_from_part
+from kernmill.targets.base import Target
+from kernmill.targets.decision import Decision, refuse_impossible_probability
 
 SCORES_PER_BATCH = 1 << 21
 
 
-Json = dict[str, Any]
 Scorer = Callable[[Matrix], Predictions]
-
-
-@dataclass(frozen=True)
-class Shard:
-    """One file of a stored model. `entry` is what stands for it in the manifest that it was loaded from."""
-
-    keys: Array
-    X: Matrix
-    labels: Labels
-    weights: Array | None = None
-    coefficients: Array | None = None
-    entry: Json | None = None
-    arrays: dict[str, Array] = field(default_factory=dict)  # flat, and of any length
-    origins: Origins | None = None
-
-
-@dataclass(frozen=True)
-class Parts:
-    """A model taken apart for storage. `sections` go into the manifest, each under its name."""
-
-    vocabulary: Vocabulary
-    multilabel: bool
-    kernel: Kernel | CustomKernel
-    scaling: Scaling
-    params: Json
-    details: Json
-    sections: dict[str, Json]
-    arrays: dict[str, Array]
-    shards: Partitions[Shard]
-    decision: Decision = field(default_factory=Decision)
 
 
 @dataclass(frozen=True)
@@ -74,8 +38,9 @@ class StoredRows:
 
 
 class Model(ABC):
+    kind: ClassVar[str]  # in `parts.KINDS`
+    target_type: type[Target]
     vocabulary: Vocabulary
-    multilabel: bool
     params: Json  # as resolved
     details: Json  # what the report says of the fit
     decision = Decision()
@@ -85,8 +50,16 @@ class Model(ABC):
         """The whole model in this process, as a function that can be pickled. It chooses by the method's own rule."""
 
     @abstractmethod
-    def to_parts(self) -> Parts:
-        """What the model format stores. The learner's `from_parts` undoes it."""
+    def to_parts(self) -> dict[str, Part]:
+        """What the model format stores, by name."""
+
+    @classmethod
+    @abstractmethod
+    def from_parts(cls, contents: Contents) -> Self:
+        """It undoes `to_parts`."""
+
+    @abstractmethod
+    def stored_rows(self) -> StoredRows: ...
 
     @property
     @abstractmethod
@@ -94,12 +67,13 @@ class Model(ABC):
         """Whether its probabilities are calibrated."""
 
     @property
-    def target(self) -> int:
-        return self.decision.target_place(self.vocabulary)
+    def target(self) -> Target:
+        target, label = self.target_type.of(self.vocabulary), self.decision.target
+        return target if label is None else replace(target, place=self.vocabulary.labels.index(label))
 
     @property
     def target_label(self) -> Label | None:
-        return None if self.multilabel or len(self.vocabulary) != 2 else self.vocabulary.labels[self.target]
+        return self.target.label
 
     @property
     def threshold(self) -> float | dict[Label, float] | None:
@@ -124,12 +98,13 @@ class Model(ABC):
     ) -> Self:
         """The model under these options. One that is None stays as it was trained."""
         decision = self.decision
-        if (target := find_target(target_label, self.vocabulary, self.multilabel)) is not None:
+        if target_label is not None:
+            target = self.target.about(target_label).label
             if target != self.target_label and decision.threshold is not None:  # the same boundary, seen from its side
                 decision = replace(decision, threshold=float(self.has_probabilities) - decision.threshold)
             decision = replace(decision, target=target)
         if threshold is not None:
-            refuse_threshold_of_many("--threshold", self.vocabulary, self.multilabel)
+            self.target.check_threshold("--threshold")
             if self.has_probabilities:
                 refuse_impossible_probability(threshold)
             decision = replace(decision, threshold=threshold, by_label={})
@@ -137,17 +112,24 @@ class Model(ABC):
             decision = replace(decision, at_least_one=at_least_one)
         return self.with_decision(decision)
 
-    def all_parts(self) -> Parts:
-        return replace(self.to_parts(), decision=self.decision)
+    def contents(self) -> Contents:
+        parts = self.to_parts()
+        return Contents(self.kind, self.target_type, self.vocabulary, self.params, self.details, parts, self.decision)
 
-    def stored_rows(self) -> StoredRows:
-        parts, labels = self.to_parts(), self.vocabulary.labels
+    def with_named_labels(self, shards: Partitions[Shard]) -> Partitions[Shard]:
+        """For shards whose labels are positions in the vocabulary."""
+        labels = self.vocabulary.labels
 
         def named(shard: Shard) -> Shard:
-            """Its labels are positions in the vocabulary."""
             return replace(shard, labels=replace(shard.labels, names=labels[: len(shard.labels.names)]))
 
-        return StoredRows(parts.kernel, parts.scaling.apply, parts.shards.map(named))
+        return shards.map(named)
+
+    @property
+    def learned_scaling(self) -> Scaling | None:
+        """That of --scale learned, which a further fit need not learn again."""
+        part = self.to_parts().get("scaling")
+        return scaling_from_part(part) if part and part.settings["name"] == "learned" else None
 
     def lend_calibration(self, refitted: Model) -> Model:
         """A model of fewer rows, made to give this one's probabilities if it was fitted without any."""
@@ -184,5 +166,10 @@ class Model(ABC):
         decide = self._decider()
         return wave.map(lambda scored: (scored[0], decide(scored[1])))
 
-    def _decider(self) -> Decider:
-        return self.decision.decider(self.vocabulary, self.multilabel, self.has_probabilities)
+    def _decider(self) -> Callable[[Predictions], Predictions]:
+        return partial(self.target.decided, decision=self.decision, has_probabilities=self.has_probabilities)
+
+
+def model_of(contents: Contents) -> Model:
+    model: Model = class_of(contents.kind).from_parts(contents)
+    return model.with_decision(contents.decision)

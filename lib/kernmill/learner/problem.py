@@ -13,14 +13,13 @@ from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.label_spellings import respellings, warn_of_respellings
-from kernmill.data.labels import Labels, Name, Vocabulary
+from kernmill.data.labels import Name, Vocabulary
 from kernmill.data.scaling import ColumnStats, Scaling
 from kernmill.data.summary import MAX_CLASSES, Summary, by_label, training_rows
-from kernmill.learner.decision import Decision, find_target, refuse_threshold_of_many, task_in_words
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.sampling import TrainingSet, sample_rows
 from kernmill.learner.task import Task
-from kernmill.metrics.names import CLASS_METRICS, SET_METRICS, SINGLE_METRICS
+from kernmill.targets.base import Target
 
 _LARGE_FROM = 50_000
 _SAMPLE_ROWS = 12_000
@@ -35,23 +34,27 @@ class Problem:
 
     blocks: Partitions[Block]
     summary: Summary
-    vocabulary: Vocabulary
+    target: Target
     class_weights: Array
     task: Task
     seed: int
-    target: int = 1  # of two classes, the one that precision and recall are about
 
     @staticmethod
     def of(data: Partitions[Block], params: ClassifierParams, task: Task) -> Problem:
         data, summary = training_rows(data)
-        if task.multilabel:
-            vocabulary = _vocabulary_of_sets(summary, params, task)
-        else:
+        if task.target_type.one_label_a_row:
             vocabulary = _vocabulary_of_classes(summary, params)
-        target = check_aims(params, vocabulary, task.multilabel)
-        weights, multilabel = _class_weights(summary, vocabulary, params.class_weight), task.multilabel
-        blocks = data.map(lambda block: _coded(block, vocabulary, weights, multilabel))
-        return Problem(blocks, summary, vocabulary, weights, task, params.seed, target)
+        else:
+            vocabulary = _vocabulary_of_sets(summary, params, task)
+        target = checked_target(params, task.target_type.of(vocabulary))
+        weights = _class_weights(summary, vocabulary, params.class_weight)
+        return Problem(
+            data.map(lambda block: _coded(block, target, weights)), summary, target, weights, task, params.seed
+        )
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.target.vocabulary
 
     @property
     def rows(self) -> int:
@@ -68,7 +71,7 @@ class Problem:
         summary = blocks.map(Summary.of).total(Summary.merge)
         rest = replace(self, blocks=blocks, summary=summary)
         vars(rest)["stats"] = self.stats
-        if not self.task.multilabel:  # its summary counts classes by position
+        if self.target.one_label_a_row:  # its summary counts classes by position
             vars(rest)["training"] = TrainingSet.counted(
                 blocks, summary, Vocabulary(tuple(range(len(self.vocabulary))))
             )
@@ -101,7 +104,7 @@ class Problem:
     def draw(self, most_rows: int, purpose: str, in_proportion: bool = False) -> Block:
         """A sample on the driver, whose weights make each class count as it does in the whole set."""
         size = int(np.clip(_SAMPLE_BYTES / self.row_bytes, min(1000, most_rows), most_rows))
-        if self.task.multilabel:
+        if not self.target.one_label_a_row:
             return sample_rows(self.blocks, self.rows, size, self.seed, purpose)
         return replace(self.training, rare_rows=1 if in_proportion else _RARE_ROWS).sample(size, self.seed, purpose)
 
@@ -116,12 +119,12 @@ class Problem:
         if self.task.validation is None:
             return None
         data, summary = training_rows(self.task.validation)
-        vocabulary, weights, multilabel = self.vocabulary, self.class_weights, self.task.multilabel
-        check_validation_data(summary, vocabulary, multilabel)
+        target, weights = self.target, self.class_weights
+        check_validation_data(summary, target)
 
         def coded(block: Block) -> Block:
-            known = block if multilabel else block.take(vocabulary.classes(block.labels) >= 0)
-            return replace(_coded(known, vocabulary, weights, multilabel), rows=known.rows + VALIDATION_NUMBERS_FROM)
+            known = block.take(target.is_usable(block.labels))
+            return replace(_coded(known, target, weights), rows=known.rows + VALIDATION_NUMBERS_FROM)
 
         blocks = data.map(coded).filter(len)
         size = int(np.clip(_SAMPLE_BYTES * summary.rows / summary.nbytes, 1000, _SAMPLE_ROWS))
@@ -134,24 +137,24 @@ class Validation:
     sample: Block
 
 
-def check_aims(params: LearnerParams, vocabulary: Vocabulary, multilabel: bool) -> int:
-    """Refuses, before the fit, a metric or a threshold that these labels cannot have. Returns the target's position."""
-    possible = SET_METRICS if multilabel else SINGLE_METRICS if len(vocabulary) == 2 else CLASS_METRICS
-    if params.optimize is not None and params.optimize not in possible:
-        task = task_in_words(vocabulary, multilabel)
-        raise InputError(f"--optimize {params.optimize} is no metric of {task}. Use one of {', '.join(possible)}.")
+def checked_target(params: LearnerParams, target: Target) -> Target:
+    """The target under --target-label. A metric or a threshold that it cannot have is refused before the fit."""
+    if params.optimize is not None and params.optimize not in target.metric_names:
+        possible = ", ".join(target.metric_names)
+        raise InputError(f"--optimize {params.optimize} is no metric of {target.in_words}. Use one of {possible}.")
     for name in ("threshold", "min_precision", "min_recall"):
         if getattr(params, name) is not None:
-            refuse_threshold_of_many("--" + name.replace("_", "-"), vocabulary, multilabel)
-    return Decision(find_target(params.target_label, vocabulary, multilabel)).target_place(vocabulary)
+            target.check_threshold("--" + name.replace("_", "-"))
+    return target.about(params.target_label)
 
 
-def check_validation_data(summary: Summary, vocabulary: Vocabulary, multilabel: bool) -> None:
+def check_validation_data(summary: Summary, target: Target) -> None:
+    vocabulary = target.vocabulary
     unknown = [name for name, place in zip(summary.counts, vocabulary.places(summary.counts), strict=True) if place < 0]
     shown = ", ".join(repr(vocabulary.read(name)) for name in unknown[:5])
     if len(unknown) == len(summary.counts):
         raise InputError(f"--validation-data has none of the training data's labels ({shown}). Check its label column.")
-    if not multilabel and len(set(vocabulary.places(summary.counts).tolist()) - {-1}) < 2:
+    if target.one_label_a_row and len(set(vocabulary.places(summary.counts).tolist()) - {-1}) < 2:
         raise InputError(
             "--validation-data has only one of the classes, so it cannot judge a model. Add rows of another."
         )
@@ -163,14 +166,11 @@ def check_validation_data(summary: Summary, vocabulary: Vocabulary, multilabel: 
         warn(f"--validation-data has labels that no training row has ({shown}, {count:,} times). Tuning ignores them.")
 
 
-def _coded(block: Block, vocabulary: Vocabulary, class_weights: Array, multilabel: bool) -> Block:
-    names = tuple(range(len(vocabulary)))
-    if multilabel:
-        sets = vocabulary.indicator(block.labels)[0]
-        return Block(block.rows, block.X, Labels.ragged(names, sets.indices, sets.indptr), block.weights, block.ids)
-    classes = vocabulary.classes(block.labels)
-    weights = block.weights if (class_weights == 1).all() else block.row_weights * class_weights[classes]
-    return Block(block.rows, block.X, Labels(names, classes), weights, block.ids)
+def _coded(block: Block, target: Target, class_weights: Array) -> Block:
+    labels, weights = target.coded(block.labels), block.weights
+    if (class_weights != 1).any():
+        weights = block.row_weights * class_weights[target.strata(labels)]
+    return Block(block.rows, block.X, labels, weights, block.ids)
 
 
 def _python_value(label: Name) -> Name:

@@ -8,11 +8,14 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Name
 from kernmill.data.scaling import Scaling
+from kernmill.targets.base import Target
+from kernmill.targets.classes import Classes
+from kernmill.targets.label_sets import LabelSets
 
 
 @dataclass(frozen=True)
 class Task:
-    multilabel: bool = False
+    target_type: type[Target] = Classes
     declared_labels: tuple[Name, ...] = ()  # these belong to the model whether or not a row has them
     validation: Partitions[Block] | None = None  # the rows of --validation-data
     learned_scaling: Scaling | None = None  # for --scale learned
@@ -22,4 +25,4 @@ class Task:
 
 
 CLASSES = Task()
-LABEL_SETS = Task(multilabel=True)
+LABEL_SETS = Task(LabelSets)

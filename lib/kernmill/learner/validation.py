@@ -19,10 +19,12 @@ from kernmill.core.hashing import generator, uniform
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import row_norms
 from kernmill.data.scaling import ColumnStats, Scaling
+from kernmill.kernels.radial import RadialKernel
 from kernmill.learner.options import ClassifierParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.trials import Setting
 from kernmill.metrics.estimates import Judge
+from kernmill.targets.base import Target
 
 HeldOut = Callable[[Block], Array]  # a mask of the rows that are kept for measuring
 
@@ -45,8 +47,7 @@ class Fold:
 class Split:
     rows: Block
     folds: list[Fold]
-    multilabel: bool
-    target: int
+    target: Target
     judge_weights: Array | None = None  # the rows' weights without the classes', if metrics should not have those
 
     @cached_property
@@ -57,63 +58,62 @@ class Split:
     @cached_property
     def judge(self) -> Judge:
         """For label sets it knows no classes, and can only take means."""
-        classes = np.zeros(len(self.rows), np.int64) if self.multilabel else self.rows.labels.codes
+        classes = self.target.strata(self.rows.labels)
         groups = np.empty(len(self.rows), np.int64)
-        for members in _members_of_classes(self.rows, self.multilabel):
+        for members in _members_of_classes(self.rows, self.target):
             groups[members] = np.arange(len(members)) * _GROUPS // len(members)
         weights = self.rows.row_weights if self.judge_weights is None else self.judge_weights
         measured = self.measured
-        return Judge(classes[measured], len(self.rows.labels.names), weights[measured], groups[measured], self.target)
+        return Judge(
+            classes[measured], len(self.rows.labels.names), weights[measured], groups[measured], self.target.place
+        )
 
 
 def split_sample(
     problem: Problem, params: ClassifierParams, fitted_rows: int = FITTED_ROWS, most_rows: int | None = None
 ) -> Split:
     """A small sample is cross-validated; a large one is split once. One row a class gives no fold."""
-    rows, multilabel = problem.sample, problem.task.multilabel
+    rows, target = problem.sample, problem.target
     if most_rows:  # one split of a part of the sample
-        rows = _thinned(rows, most_rows, multilabel)
+        rows = _thinned(rows, most_rows, target)
     if problem.validation is None:
-        folds = _folds(rows, _places(rows, params, multilabel), fitted_rows, multilabel)[: 1 if most_rows else None]
+        folds = _folds(rows, _places(rows, params, target), fitted_rows, target)[: 1 if most_rows else None]
     else:
-        fitted = np.flatnonzero(_places(rows, params, multilabel) < fitted_rows / len(rows))
+        fitted = np.flatnonzero(_places(rows, params, target) < fitted_rows / len(rows))
         folds = [Fold(fitted, len(rows) + np.arange(len(problem.validation.sample)))]
         rows = Block.concatenate([rows, problem.validation.sample])
-    if params.optimize and not multilabel:  # reported metrics know no class weights
-        return Split(
-            rows, folds, multilabel, problem.target, rows.row_weights / problem.class_weights[rows.labels.codes]
-        )
-    return Split(rows, folds, multilabel, problem.target)
+    if params.optimize and target.one_label_a_row:  # reported metrics know no class weights
+        return Split(rows, folds, target, rows.row_weights / problem.class_weights[rows.labels.codes])
+    return Split(rows, folds, target)
 
 
-def _thinned(rows: Block, size: int, multilabel: bool) -> Block:
+def _thinned(rows: Block, size: int, target: Target) -> Block:
     step = math.ceil(len(rows) / size)
-    return rows.take(np.sort(np.concatenate([members[::step] for members in _members_of_classes(rows, multilabel)])))
+    return rows.take(np.sort(np.concatenate([members[::step] for members in _members_of_classes(rows, target)])))
 
 
-def _members_of_classes(rows: Block, multilabel: bool) -> list[Array]:
-    if multilabel:
-        return [np.arange(len(rows))]
-    return [np.flatnonzero(rows.labels.codes == code) for code in np.unique(rows.labels.codes)]
+def _members_of_classes(rows: Block, target: Target) -> list[Array]:
+    strata = target.strata(rows.labels)
+    return [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
 
 
-def _places(rows: Block, params: ClassifierParams, multilabel: bool) -> Array:
+def _places(rows: Block, params: ClassifierParams, target: Target) -> Array:
     """A number in [0, 1) for each row, spread evenly over each class. A fold measures one interval of them."""
     cycles = 1 if len(rows) < 10 * _RUNS else 2 * _RUNS if params.validation == "auto" else _RUNS
     cycle, places = np.divmod(np.arange(len(rows)) * cycles / len(rows), 1)
     shuffled = {"runs": cycle < 0, "random": cycle >= 0, "auto": cycle % 2 == 1}[params.validation]
     places[shuffled] = generator(params.seed, "validation").permutation(places[shuffled])
     # The runs are the file's, so that they hold out the same stretch of every class. Each class then keeps that order.
-    for members in _members_of_classes(rows, multilabel):
+    for members in _members_of_classes(rows, target):
         in_order = members[np.argsort(places[members], kind="stable")]
         places[in_order] = np.arange(len(members)) / len(members)
     return places
 
 
-def _folds(rows: Block, places: Array, fitted_rows: int, multilabel: bool) -> list[Fold]:
+def _folds(rows: Block, places: Array, fitted_rows: int, target: Target) -> list[Fold]:
     share = min(0.75, fitted_rows / len(rows))
     count = 4 if len(rows) <= 3000 else 2 if len(rows) <= 6000 else 1
-    if not multilabel and len(rows.labels.names) == 2:
+    if target.label is not None:
         rarer = np.bincount(rows.labels.codes, minlength=2).min()
         if rarer * (1 - share) * count < _ENOUGH_OF_A_CLASS:
             count = max(count, round(1 / (1 - share)))
@@ -173,7 +173,11 @@ def mean_square(rows: Block) -> float:
 
 def natural_gamma(rows: Block, params: ClassifierParams) -> float:
     """Where a search starts: the gamma under which typical kernel arguments are of size 1 or 2."""
-    gamma = 2 / _typical_squared_distance(rows) if params.kernel_class.is_radial else 1 / mean_square(rows)
+    kernel = params.kernel_class
+    if issubclass(kernel, RadialKernel):
+        gamma = kernel.natural_gamma(_typical_squared_distance(rows))
+    else:
+        gamma = 1 / mean_square(rows)
     return float(f"{gamma:.3g}")
 
 

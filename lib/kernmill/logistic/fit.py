@@ -20,6 +20,7 @@ from kernmill.learner.model import Scorer
 from kernmill.learner.options import first_candidate
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import CLASSES, Task
+from kernmill.learner.terms import Constant, KernelSum
 from kernmill.learner.trials import Setting, doubt_about
 from kernmill.learner.validation import split_sample, untried_setting
 from kernmill.logistic.basis import Basis, Columns, Nystroem
@@ -28,7 +29,7 @@ from kernmill.logistic.loss import LossSums
 from kernmill.logistic.model import LogisticModel
 from kernmill.logistic.options import LogisticParams
 from kernmill.logistic.solver import Curvature, Solution, fit_sample, minimise
-from kernmill.logistic.tuning import best_trial, link_of, sample_of
+from kernmill.logistic.tuning import best_trial, sample_of
 from kernmill.svm.calibration import Calibration
 
 _TOL, _CALIBRATION_TOL = 1e-6, 1e-5
@@ -50,7 +51,7 @@ def choose_setting(problem: Problem, params: LogisticParams) -> Setting:
     if not split.folds:
         return untried_setting(problem, params)
     best = best_trial(problem, split, params)
-    if not problem.task.multilabel and (doubt := doubt_about(best, split.judge, ranking_will_do=True)):
+    if problem.target.one_label_a_row and (doubt := doubt_about(best, split.judge, ranking_will_do=True)):
         warn(doubt)
     return best.setting
 
@@ -66,7 +67,7 @@ class LogisticFit:
     """One setting with its centres. Each fit starts where the last one ended."""
 
     def __init__(self, problem: Problem, params: LogisticParams, setting: Setting) -> None:
-        self._problem, self._link = problem, link_of(problem)
+        self._problem, self._target = problem, problem.target
         self._params = replace(
             params, C=setting.C, gamma=setting.gamma, scale=setting.scale, centres=params.centre_count
         )
@@ -77,18 +78,16 @@ class LogisticFit:
         self._parameters: Array | None = None
         with threaded_blas(len(self._rows) * params.centre_count):
             self._basis = self._choose_basis()
-            self._sample = sample_of(self._rows, self._basis, self._link)
+            self._sample = sample_of(self._rows, self._basis, self._target)
 
     def _choose_basis(self) -> Basis:
         params = self._params
         if not self._kernel.is_linear:
-            return Nystroem(
-                self._kernel, draw_centres(self._rows, params.centre_count, self._link.multilabel, params.seed)
-            )
+            return Nystroem(self._kernel, draw_centres(self._rows, params.centre_count, self._target, params.seed))
         columns = self._problem.stats.columns
-        if len(columns) * self._link.outputs > _MOST_WEIGHTS:
+        if len(columns) * self._target.outputs > _MOST_WEIGHTS:
             raise InputError(
-                f"a linear model of {len(columns):,} features and {self._link.outputs:,} labels has more than "
+                f"a linear model of {len(columns):,} features and {self._target.outputs:,} labels has more than "
                 f"{_MOST_WEIGHTS:,} weights, which is the limit. Hash to fewer features, or use --kernel rbf."
             )
         return Columns(columns)
@@ -132,7 +131,7 @@ class LogisticFit:
         return replace(model, slope=found.slopes[0], class_weights=np.exp(-np.array(found.intercepts)))
 
     def _finish(self, blocks: Partitions[Block], start: Array, tol: float = _TOL) -> Solution:
-        basis, link, raw, C = self._basis, self._link, self._basis.raw, self._params.cost
+        basis, target, raw, C = self._basis, self._target, self._basis.raw, self._params.cost
 
         def sums_at(parameters: Array) -> LossSums:
             in_raw = np.vstack([basis.to_raw(parameters[:-1]), parameters[-1]])
@@ -140,7 +139,7 @@ class LogisticFit:
             def sums_of(block: Block) -> LossSums:
                 weights, labels, positions = block.row_weights, block.labels, np.arange(len(block))
                 parts = (
-                    LossSums.of(link, values, link.targets(labels.take(positions[rows])), weights[rows], in_raw)
+                    LossSums.of(target, values, target.truth(labels.take(positions[rows])), weights[rows], in_raw)
                     for rows, values in raw.tiles(block.X)
                 )
                 return reduce(LossSums.merge, parts)
@@ -161,17 +160,11 @@ class LogisticFit:
             hashes, first = np.unique(content_hashes(self._rows.X), return_index=True)
             drawn = self._rows.take(first[np.searchsorted(hashes, content_hashes(centres))])
             labels, origins = drawn.labels, drawn.origins
+        terms = {
+            "rows": KernelSum(self._kernel, centres, coefficients, labels, origins),
+            "constant": Constant(solution.parameters[-1]),
+        }
+        problem, params = self._problem, self._params.as_reported() | {"probability": True}
         return LogisticModel(
-            self._problem.vocabulary,
-            self._link.multilabel,
-            self._scaling,
-            self._kernel,
-            centres,
-            coefficients,
-            solution.parameters[-1],
-            self._problem.class_weights,
-            self._params.as_reported() | {"probability": True},
-            details,
-            labels,
-            origins,
+            problem.task.target_type, problem.vocabulary, self._scaling, terms, problem.class_weights, params, details
         )

@@ -15,7 +15,8 @@ from scipy.linalg import cho_factor, cho_solve, eigh
 from kernmill.core.arrays import Array
 from kernmill.core.threads import stop_if_abandoned, threaded_blas
 from kernmill.data.matrix import Matrix, is_sparse, to_dense
-from kernmill.logistic.loss import Link, LossSums, logits_of
+from kernmill.logistic.loss import LossSums, logits_of
+from kernmill.targets.base import Target
 
 _MEMORY = 10
 _FULL_CURVATURE_UP_TO = 2000  # sparse columns; beyond that, only the diagonal is kept
@@ -27,22 +28,22 @@ _ROUNDS_IN_MEMORY = 25
 class Sample:
     """Rows whose features are at hand."""
 
-    link: Link
+    target: Target
     features: Matrix
-    targets: Array
+    truth: Array
     weights: Array
 
     def sums(self, parameters: Array) -> LossSums:
-        return LossSums.of(self.link, self.features, self.targets, self.weights, parameters)
+        return LossSums.of(self.target, self.features, self.truth, self.weights, parameters)
 
     def take(self, rows: Array) -> Sample:
-        return Sample(self.link, self.features[rows], self.targets[rows], self.weights[rows])
+        return Sample(self.target, self.features[rows], self.truth[rows], self.weights[rows])
 
     def prior(self) -> Array:
         """The parameters of the best constant model."""
-        shares = (self.weights @ self.targets + 0.5 * self.weights.mean()) / (self.weights.sum() + self.weights.mean())
-        parameters = np.zeros((self.features.shape[1] + 1, self.link.outputs))
-        parameters[-1] = np.log(shares) if self.link.is_softmax else np.log(shares / (1 - shares))
+        shares = (self.weights @ self.truth + 0.5 * self.weights.mean()) / (self.weights.sum() + self.weights.mean())
+        parameters = np.zeros((self.features.shape[1] + 1, self.target.outputs))
+        parameters[-1] = self.target.logits_of(shares)
         return parameters
 
 
@@ -54,7 +55,7 @@ class Curvature:
 
     def __init__(self, sample: Sample, parameters: Array, C: float) -> None:
         features = sample.features
-        chances = sample.link.chances(logits_of(features, parameters))
+        chances = sample.target.chances(logits_of(features, parameters))
         curvatures = (chances * (1 - chances) + 1e-6) * sample.weights[:, None]
         self._totals = curvatures.sum(axis=0)
         row_shares = curvatures.sum(axis=1) / self._totals.sum()
@@ -64,7 +65,7 @@ class Curvature:
             spreads = (features * features).T @ row_shares - self._mean**2
         else:
             covariance = self._covariance(features, row_shares)
-            if sample.link.outputs == 1:
+            if sample.target.outputs == 1:
                 # The last term stays clear of float32 rounding in the covariance.
                 ridge = 1 / C + 1e-6 * self._totals[0] * covariance.diagonal()
                 self._factor = cho_factor(self._totals[0] * covariance + np.diag(ridge), check_finite=False)
@@ -156,7 +157,7 @@ def fit_sample(sample: Sample, C: float, tol: float, start: Array | None = None)
         for _ in range(_ROUNDS_IN_MEMORY):
             curvature = Curvature(sample, parameters, C)
             solution = minimise(
-                sample.sums, parameters, C, curvature, tol, _STEPS_PER_CURVATURE * min(sample.link.outputs, 3)
+                sample.sums, parameters, C, curvature, tol, _STEPS_PER_CURVATURE * min(sample.target.outputs, 3)
             )
             parameters = solution.parameters
             if solution.converged:

@@ -10,7 +10,6 @@ import numpy as np
 from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.data.blocks import Block
-from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import to_csr, used_columns
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
@@ -20,12 +19,12 @@ from kernmill.learner.trials import Setting, Trial, best_of, doubt_about, merit_
 from kernmill.learner.validation import Split, mean_square, natural_gamma, scalings_to_try
 from kernmill.logistic.basis import Basis, Columns, Nystroem
 from kernmill.logistic.centres import draw_centres
-from kernmill.logistic.loss import Link, logits_of
+from kernmill.logistic.loss import logits_of
 from kernmill.logistic.options import LogisticParams
 from kernmill.logistic.solver import Sample, fit_sample
 from kernmill.metrics.estimates import Estimate, Verdicts
-from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.names import LOWER_IS_BETTER
+from kernmill.targets.base import Target
 
 TRIAL_CENTRES = 400
 TRIAL_TOL = 1e-3
@@ -34,14 +33,16 @@ _COSTS = tuple(5.0**power for power in range(-1, 8))
 _FIRST_GAMMA = 0.25  # times the natural one: a smooth loss likes a wider kernel than the hinge does
 
 
-def trial_basis(kernel: Kernel, rows: Block, link: Link, params: LogisticParams, most: int = TRIAL_CENTRES) -> Basis:
+def trial_basis(
+    kernel: Kernel, rows: Block, target: Target, params: LogisticParams, most: int = TRIAL_CENTRES
+) -> Basis:
     if kernel.is_linear:
         return Columns(used_columns(to_csr(rows.X))[0])
-    return Nystroem(kernel, draw_centres(rows, min(params.centre_count, most), link.multilabel, params.seed))
+    return Nystroem(kernel, draw_centres(rows, min(params.centre_count, most), target, params.seed))
 
 
-def sample_of(rows: Block, basis: Basis, link: Link) -> Sample:
-    return Sample(link, basis.features(rows.X), link.targets(rows.labels), rows.row_weights)
+def sample_of(rows: Block, basis: Basis, target: Target) -> Sample:
+    return Sample(target, basis.features(rows.X), target.truth(rows.labels), rows.row_weights)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Search:
     """What every task shares."""
 
     params: LogisticParams
-    link: Link
+    target: Target
     split: Split
     scalings: dict[str, Scaling]
     most_centres: int = TRIAL_CENTRES
@@ -60,8 +61,8 @@ class Search:
         rows = split.rows.with_features(self.scalings[scale].apply(split.rows.X))
         kernel = params.kernel_at(gamma)
         # The centres' labels are not used, so one basis serves every fold.
-        basis = trial_basis(kernel, rows.take(split.folds[0].fitted), self.link, params, self.most_centres)
-        whole = sample_of(rows, basis, self.link)
+        basis = trial_basis(kernel, rows.take(split.folds[0].fitted), self.target, params, self.most_centres)
+        whole = sample_of(rows, basis, self.target)
         fitted = [whole.take(fold.fitted) for fold in split.folds]
         measured = [whole.features[fold.measured] for fold in split.folds]
         unit = kernel.typical_value(mean_square(rows)) * rows.row_weights.mean()
@@ -72,7 +73,7 @@ class Search:
                 fit_sample(own, C, TRIAL_TOL, start).parameters for own, start in zip(fitted, parameters, strict=True)
             ]
             logits = np.concatenate(list(map(logits_of, measured, parameters)))
-            trials.append(self._judged(Setting(scale, gamma, C), logits, whole.targets[split.measured]))
+            trials.append(self._judged(Setting(scale, gamma, C), logits, whole.truth[split.measured]))
             if not params.C and self._has_levelled(trials):
                 break
         return trials
@@ -84,25 +85,19 @@ class Search:
         before = best_of(trials[:-patience]).value
         return best_of(trials[-patience:]).value < before + 1e-3 * abs(before)
 
-    def _judged(self, setting: Setting, logits: Array, targets: Array) -> Trial:
-        losses, optimize = self.link.losses(logits, targets), self.params.optimize
-        predictions = self.link.predictions(logits, np.ones(self.link.labels))
-        if not self.link.multilabel:
-            verdicts = Verdicts(predictions.chosen, predictions.scores if self.link.is_binary else None)
+    def _judged(self, setting: Setting, logits: Array, truth: Array) -> Trial:
+        losses, optimize = self.target.losses(logits, truth), self.params.optimize
+        predictions = self.target.predictions(logits, np.ones(len(self.target.vocabulary)))
+        if self.target.one_label_a_row:
+            verdicts = Verdicts(predictions.chosen, predictions.scores if self.target.outputs == 1 else None)
             judge = self.split.judge
             return Trial(setting, merit_of(judge, verdicts, optimize, judge.mean(-losses)), verdicts)
-        smooth = self.split.judge.mean(-losses / self.link.labels)
+        smooth = self.split.judge.mean(-losses / len(self.target.vocabulary))
         if optimize is None:
             return Trial(setting, smooth)
         labels = self.split.rows.labels.take(self.split.measured)
-        value = (
-            Evaluation.of(Vocabulary(tuple(range(self.link.labels))), labels, predictions).metrics()[optimize] or 0.0
-        )
+        value = self.target.by_position().evaluation(labels, predictions).metrics()[optimize] or 0.0
         return Trial(setting, Estimate(smooth.values / 100 + (-value if optimize in LOWER_IS_BETTER else value)))
-
-
-def link_of(problem: Problem) -> Link:
-    return Link(len(problem.vocabulary), problem.task.multilabel)
 
 
 def first_gamma(rows: Block, params: LogisticParams) -> float:
@@ -116,7 +111,7 @@ def _is_blind(trial: Trial, split: Split) -> bool:
 def with_all_centres(problem: Problem, split: Split, params: LogisticParams, setting: Setting) -> Trial:
     """The setting's trial with the centres of a real fit. With tuning's few, it would look worse than it is."""
     settled = replace(params, scale=setting.scale, gamma=setting.gamma, C=setting.C)
-    search = Search(settled, link_of(problem), split, scalings_to_try(problem, settled), _MOST_COMPARED_CENTRES)
+    search = Search(settled, problem.target, split, scalings_to_try(problem, settled), _MOST_COMPARED_CENTRES)
     (trial,) = problem.blocks.spread([(setting.scale, setting.gamma)]).flat_map(search.run).collect()
     return trial
 
@@ -124,8 +119,8 @@ def with_all_centres(problem: Problem, split: Split, params: LogisticParams, set
 def best_trial(problem: Problem, split: Split, params: LogisticParams) -> Trial:
     """One gamma under each scaling; then, under the scaling to use, steps of 3 from the best gamma."""
     scalings = scalings_to_try(problem, params)
-    link = link_of(problem)
-    search = Search(params, link, split, scalings)
+    target = problem.target
+    search = Search(params, target, split, scalings)
 
     def first_gammas(name: str) -> Sequence[float]:
         return params.given_gammas or [
@@ -139,7 +134,7 @@ def best_trial(problem: Problem, split: Split, params: LogisticParams) -> Trial:
         trials = run([(name, gamma) for name in scalings for gamma in first_gammas(name)])
         scale = scaling_to_use(trials)
         trials = [trial for trial in trials if trial.setting.scale == scale]
-        if not params.given_gammas and not link.multilabel and _is_blind(best_of(trials), split):
+        if not params.given_gammas and target.one_label_a_row and _is_blind(best_of(trials), split):
             start = trials[0].setting.gamma  # a kernel this wide may miss fine detail, and so may its neighbours
             trials += run([(scale, float(f"{start * factor:.3g}")) for factor in (27, 243)])
         for _ in range(0 if params.given_gammas else 3):

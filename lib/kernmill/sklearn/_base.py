@@ -35,6 +35,7 @@ from kernmill.sklearn._parameters import SklearnOptions, parameters_of
 from kernmill.sml.options import SML_METHODS
 from kernmill.store.folder import load_model, save_model
 from kernmill.store.pickling import packed_state, unpacked_state
+from kernmill.targets.base import Target
 from kernmill.workflows.estimator_options import EstimatorOptions
 from kernmill.workflows.fit import fit_model
 from kernmill.workflows.sources import Source
@@ -88,7 +89,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _fit_model(self, data: Partitions[Block], stated: dict[str, Any], task: Task, y: Any) -> Self:
         with use_threads(self._threads):
             if (given := stated.get("validation_data")) is not None:
-                task = replace(task, validation=self._validation_rows(given, task.multilabel))
+                task = replace(task, validation=self._validation_rows(given, task.target_type))
             return self._adopt(fit_model(data, stated, task), y)
 
     def _summarised(self, X: Matrix) -> Self:
@@ -96,13 +97,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self._schema = with_summaries(self._input_schema(), X)
         return self
 
-    def _validation_rows(self, given: str | tuple[Any, Any], multilabel: bool) -> Partitions[Block]:
+    def _validation_rows(self, given: str | tuple[Any, Any], target_type: type[Target]) -> Partitions[Block]:
         if isinstance(given, str):
             source = Source(given, ReadOptions(**vars(self._column_options())))
-            return read_validation(Engine(), source, self._input_schema(), multilabel)
+            return read_validation(Engine(), source, self._input_schema(), target_type)
         if len(given) != 2:
             raise InputError("validation_data must be a path, or a pair (X, y).")
-        X, labels = given[0], any_labels(given[1], multilabel)[0]
+        X, labels = given[0], any_labels(given[1], not target_type.one_label_a_row)[0]
         if self._schema and is_frame(X):
             return with_labels(read_frame(X, self._column_options(), self._schema), labels, None)
         return as_blocks(self._features(X), labels, None)
@@ -147,7 +148,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self._model, self.params_, self.details_ = model, model.params, model.details
         self.target_label_ = model.target_label
         self.classes_ = model.vocabulary.array()
-        dtype = None if y is None or model.multilabel or model.vocabulary.positive is not None else np.asarray(y).dtype
+        y_holds_labels = y is not None and model.target_type.one_label_a_row and model.vocabulary.positive is None
+        dtype = np.asarray(y).dtype if y_holds_labels else None
         if dtype is not None and np.array_equal(self.classes_, self.classes_.astype(dtype)):
             self.classes_ = self.classes_.astype(dtype)
         return self
@@ -177,8 +179,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         """One label a row; for label sets, a matrix of 0 and 1 whose columns follow `classes_`."""
-        chosen = self._predictions(X).chosen
-        return chosen.astype(np.int64) if self._model.multilabel else self.classes_[chosen]
+        predictions = self._predictions(X)
+        return self._model.target.predicted(predictions, self.classes_)
 
     def predict_top_k(self, X: Any, k: int) -> Array:
         """rows × k: each row's best labels, the best first."""
@@ -208,7 +210,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Accuracy; for label sets, the share of rows whose whole set is right."""
         check_is_fitted(self)
         vocabulary = self._model.vocabulary
-        if self._model.multilabel and is_label_sets(y, self._fitted_on_sets):
+        if not self._model.target_type.one_label_a_row and is_label_sets(y, self._fitted_on_sets):
             truth, unknown = vocabulary.indicator(any_labels(y, True)[0])
             right = (truth.toarray() == self.predict(X)).all(axis=1) & (unknown == 0)
             return float(np.average(right, weights=sample_weight))

@@ -19,6 +19,8 @@ from kernmill.sklearn._base import Classifier
 from kernmill.sklearn._keywords import AnyKeywords, SmlKeywords, SvcKeywords
 from kernmill.sklearn._parameters import parameters_of
 from kernmill.sml.update import updatable, update_sml
+from kernmill.targets.classes import Classes
+from kernmill.targets.label_sets import LabelSets
 from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS
 from kernmill.workflows.fit import fit_rows
 from kernmill.workflows.keywords import documented
@@ -66,12 +68,12 @@ class _AnyLabels(Classifier):
         return self._fit_model(data, stated, task, y)._summarised(X)
 
     def _first_labels(self, y: Any, classes: Any) -> tuple[Labels, Task]:
-        labels, multilabel, columns = any_labels(y)
-        self._fitted_on_sets, self._y_columns = multilabel and not columns, list(getattr(y, "columns", ()))
+        labels, are_sets, columns = any_labels(y)
+        self._fitted_on_sets, self._y_columns = are_sets and not columns, list(getattr(y, "columns", ()))
         if columns and self._y_columns:
             self.label_names_ = np.array(self._y_columns, object)
         declared = (*(labels.names if columns else ()), *np.asarray(classes).tolist())
-        return labels, Task(multilabel, declared)
+        return labels, Task(LabelSets if are_sets else Classes, declared)
 
     @in_python_words()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -117,7 +119,7 @@ class KernelClassifier(AnyKeywords, _AnyLabels):
             blocks = with_labels(data, labels, checked_weights(sample_weight, data.rows))
             self._schema = data.schema
             if (given := stated.get("validation_data")) is not None:
-                task = replace(task, validation=self._validation_rows(given, task.multilabel))
+                task = replace(task, validation=self._validation_rows(given, task.target_type))
             fitted = fit_rows(data, blocks, stated, task)
         self._schema, self.columns_ = fitted.schema, {column.name: column.kind for column in data.columns}
         return self._adopt(fitted.model, y)
@@ -147,12 +149,12 @@ class SMLClassifier(SmlKeywords, _AnyLabels):
         if not hasattr(self, "classes_"):
             return self._first_fit(X, y, classes, sample_weight)
         X = self._features(X, y)
-        labels, multilabel, columns = any_labels(y, self._fitted_on_sets)
+        labels, are_sets, columns = any_labels(y, self._fitted_on_sets)
         if columns:
             labels = replace(labels, names=self._labels_of_columns(y, columns))
             if hasattr(self, "label_names_") and hasattr(y, "columns"):
                 self.label_names_ = np.array(list(y.columns), object)
-        if multilabel and not self._model.multilabel:
+        if are_sets and self._model.target_type.one_label_a_row:
             raise InputError("y holds label sets, and the model was fitted on one label a row.")
         data = as_blocks(X, labels, checked_weights(sample_weight, X.shape[0]))
         declared = [*(labels.names if columns else ()), *np.asarray(classes).tolist()]

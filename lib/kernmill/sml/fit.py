@@ -15,9 +15,9 @@ from kernmill.data.scaling import Scaling
 from kernmill.data.summary import Summary, by_label, training_rows
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.custom import CustomKernel
-from kernmill.learner.model import Json
 from kernmill.learner.options import candidates, first_candidate
-from kernmill.learner.problem import check_aims
+from kernmill.learner.parts import Json
+from kernmill.learner.problem import checked_target
 from kernmill.learner.sampling import sample_rows
 from kernmill.learner.task import Task
 from kernmill.sml import ridge
@@ -28,12 +28,13 @@ from kernmill.sml.probing import Probe
 from kernmill.sml.rule import MANY_LABELS, Ridge, SmlRule
 from kernmill.sml.sketch import centroid_sketch, uniform_sketch
 from kernmill.sml.tuning import choose_gamma, gamma_trial, learn_calibration, learn_threshold
+from kernmill.targets.base import Target
 
 _TUNING_ROWS, _TUNING_BYTES = 2500, 32 << 20  # what the driver gathers to tune sml-ridge on
 
 
 def fit_sml(data: Partitions[Block], params: SmlParams, task: Task) -> SmlModel:
-    if params.method == "sml" and params.label_set != "size" and not task.multilabel:
+    if params.method == "sml" and params.label_set != "size" and task.target_type.one_label_a_row:
         warn(f"--label-set {params.label_set} has no effect, since each row has one label.")
     data, summary = training_rows(data)
     rule = _first_rule(data, summary, params, task)
@@ -50,7 +51,7 @@ def fit_sml(data: Partitions[Block], params: SmlParams, task: Task) -> SmlModel:
     resolved = params.as_reported() | {"gamma": gamma, "scale": rule.scaling.name}
 
     if params.method == "sml":
-        if task.multilabel:
+        if not task.target_type.one_label_a_row:
             threshold = learn_threshold(tuned_on, rule, count, params.seed) if params.label_set == "threshold" else None
             rule = replace(rule, label_set=params.label_set, threshold=threshold)
         if params.probability:
@@ -74,11 +75,11 @@ def fit_sml(data: Partitions[Block], params: SmlParams, task: Task) -> SmlModel:
 def _first_rule(data: Partitions[Block], summary: Summary, params: SmlParams, task: Task) -> SmlRule:
     """The labels and the scaling. Its gamma may be yet to be chosen."""
     norm = params.norm if params.method == "sml" else "l2"
-    kernel = _kernel(params, norm, task.multilabel)
-    vocabulary = _vocabulary(summary, params.num_labels, task.declared_labels, task.multilabel)
-    check_aims(params, vocabulary, task.multilabel)
+    kernel = _kernel(params, norm, task.target_type)
+    vocabulary = _vocabulary(summary, params.num_labels, task.declared_labels, task.target_type)
+    checked_target(params, task.target_type.of(vocabulary))
     scaling = task.learned_scaling or Scaling.fit(_scaling(data, summary, vocabulary, params), data, centred=True)
-    blank = SmlRule(vocabulary, task.multilabel, scaling, norm, kernel, np.empty(0), np.empty(0), 0)
+    blank = SmlRule(vocabulary, task.target_type, scaling, norm, kernel, np.empty(0), np.empty(0), 0)
     return with_label_totals(blank, summary)
 
 
@@ -107,9 +108,10 @@ def sketched(
     return rows
 
 
-def _kernel(params: SmlParams, norm: str, multilabel: bool) -> Kernel | CustomKernel:
+def _kernel(params: SmlParams, norm: str, target_type: type[Target]) -> Kernel | CustomKernel:
     is_radial = not callable(params.kernel) and params.kernel_class.is_radial
-    if not is_radial and (params.method == "sml-ridge" or (multilabel and params.label_set != "size")):
+    chooses_sets_by_shares = not target_type.one_label_a_row and params.label_set != "size"
+    if not is_radial and (params.method == "sml-ridge" or chooses_sets_by_shares):
         needy = "--method sml-ridge" if params.method == "sml-ridge" else f"--label-set {params.label_set}"
         raise InputError(
             f"{needy} needs shares of a total similarity, which a kernel that can be negative does not give. "
@@ -129,7 +131,9 @@ def _kernel(params: SmlParams, norm: str, multilabel: bool) -> Kernel | CustomKe
     return replace(params.kernel_at(first_candidate(params.gamma)), unit_rows=is_radial and norm == "l2")
 
 
-def _vocabulary(summary: Summary, num_labels: int | None, declared: Iterable[Name], multilabel: bool) -> Vocabulary:
+def _vocabulary(
+    summary: Summary, num_labels: int | None, declared: Iterable[Name], target_type: type[Target]
+) -> Vocabulary:
     vocabulary = Vocabulary.of(range(num_labels) if num_labels else [*summary.counts, *declared])
     for name, place in zip(summary.counts, vocabulary.places(summary.counts), strict=True):
         if place < 0:
@@ -139,7 +143,7 @@ def _vocabulary(summary: Summary, num_labels: int | None, declared: Iterable[Nam
             )
     if not len(vocabulary):
         raise InputError("no training row has a label. Label the rows, or check the label column.")
-    if len(vocabulary) == 1 and not multilabel:
+    if len(vocabulary) == 1 and target_type.one_label_a_row:
         raise InputError(f"the data has only one class ({vocabulary.labels[0]!r}). Training needs at least two.")
     return vocabulary
 

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.kernels.cell_index import CellIndex
-from kernmill.learner.model import Json, Model, Parts, Scorer, StoredRows
+from kernmill.kernels.custom import CustomKernel
+from kernmill.learner.model import Model, Scorer, StoredRows
+from kernmill.learner.parts import (
+    Contents,
+    Json,
+    Part,
+    kernel_as_json,
+    kernel_from_json,
+    scaling_as_part,
+    scaling_from_part,
+)
 from kernmill.sml import large_model
 from kernmill.sml.model_block import ModelBlock
 from kernmill.sml.probing import Probe, ProbedRows
@@ -21,6 +31,8 @@ from kernmill.sml.rule import Ridge, SmlRule
 @dataclass
 class SmlModel(Model):
     """`rows` are scaled and normalised, and numbered by arrival; `rows_seen` is the next number."""
+
+    kind = "sml"
 
     rule: SmlRule
     rows: Partitions[ModelBlock]
@@ -33,7 +45,7 @@ class SmlModel(Model):
     _by_cell: Partitions[Block] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self.vocabulary, self.multilabel = self.rule.vocabulary, self.rule.multilabel
+        self.vocabulary, self.target_type = self.rule.vocabulary, self.rule.target_type
 
     @property
     def has_probabilities(self) -> bool:
@@ -47,62 +59,56 @@ class SmlModel(Model):
             )
         return self._scorer
 
-    def to_parts(self) -> Parts:
+    def to_parts(self) -> dict[str, Part]:
         rule = self.rule
-        sections: dict[str, Json] = {
-            "sml": {
-                "norm": rule.norm,
-                "label_set": rule.label_set,
-                "total_weight": rule.total_weight,
-                "rows_seen": self.rows_seen,
-                "bytes": self.nbytes,
-            }
+        settings: Json = {
+            "kernel": {"name": rule.kernel.name}
+            if isinstance(rule.kernel, CustomKernel)
+            else kernel_as_json(rule.kernel),
+            "norm": rule.norm,
+            "label_set": rule.label_set,
+            "total_weight": rule.total_weight,
+            "rows_seen": self.rows_seen,
+            "bytes": self.nbytes,
         }
         if rule.ridge is not None:
-            sections["ridge"] = asdict(rule.ridge) | {"calibration": rule.ridge.calibration.tolist()}
+            settings["ridge"] = asdict(rule.ridge) | {"calibration": rule.ridge.calibration.tolist()}
         arrays = {"sizes": rule.sizes, "label_weights": rule.label_weights}
         if rule.threshold is not None:
             arrays["threshold"] = rule.threshold
         if rule.calibration is not None:
             arrays["calibration"] = rule.calibration
         if self.probe is not None:
-            sections["probe"] = {"cells": self.probe.count}
+            settings["probe"] = {"cells": self.probe.count}
             arrays |= self.probe.index.to_arrays()
-        shards = self.rows.map(ModelBlock.to_shard)
-        return Parts(
-            rule.vocabulary,
-            rule.multilabel,
-            rule.kernel,
-            rule.scaling,
-            self.params,
-            self.details,
-            sections,
-            arrays,
-            shards,
-        )
+        rows = Part(self.kind, settings, arrays, self.rows.map(ModelBlock.to_shard), keeps_partitions=True)
+        return {"scaling": scaling_as_part(rule.scaling), "rows": rows}
 
-    @staticmethod
-    def from_parts(parts: Parts) -> SmlModel:
-        sml, ridge = parts.sections["sml"], parts.sections.get("ridge")
+    def contents(self) -> Contents:
+        kernel = self.rule.kernel
+        return replace(super().contents(), function=kernel.function if isinstance(kernel, CustomKernel) else None)
+
+    @classmethod
+    def from_parts(cls, contents: Contents) -> Self:
+        own = contents.parts["rows"]
+        settings, arrays = own.settings, own.arrays
         rule = SmlRule(
-            parts.vocabulary,
-            parts.multilabel,
-            parts.scaling,
-            sml["norm"],
-            parts.kernel,
-            parts.arrays["sizes"],
-            parts.arrays["label_weights"],
-            sml["total_weight"],
-            sml["label_set"],
-            parts.arrays.get("threshold"),
-            Ridge.from_json(ridge) if ridge else None,
-            parts.arrays.get("calibration"),
+            contents.vocabulary,
+            contents.target_type,
+            scaling_from_part(contents.parts["scaling"]),
+            settings["norm"],
+            CustomKernel(contents.function) if contents.function else kernel_from_json(settings["kernel"]),
+            arrays["sizes"],
+            arrays["label_weights"],
+            settings["total_weight"],
+            settings["label_set"],
+            arrays.get("threshold"),
+            Ridge.from_json(settings["ridge"]) if "ridge" in settings else None,
+            arrays.get("calibration"),
         )
-        rows = parts.shards.map(ModelBlock.from_shard)
-        probe = None
-        if "probe" in parts.sections:
-            probe = Probe(CellIndex.from_arrays(parts.arrays), parts.sections["probe"]["cells"])
-        return SmlModel(rule, rows, sml["bytes"], sml["rows_seen"], parts.params, parts.details, probe)
+        rows = own.shards.map(ModelBlock.from_shard)
+        probe = Probe(CellIndex.from_arrays(arrays), settings["probe"]["cells"]) if "probe" in settings else None
+        return cls(rule, rows, settings["bytes"], settings["rows_seen"], contents.params, contents.details, probe)
 
     def stored_rows(self) -> StoredRows:
         return StoredRows(self.rule.kernel, self.rule.prepare, self.rows.map(ModelBlock.to_shard))

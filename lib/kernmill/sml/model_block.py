@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kernmill.core.arrays import Array
 from kernmill.data.blocks import Block
 from kernmill.data.origins import Origins
-from kernmill.learner.model import Json, Shard
+from kernmill.learner.parts import Json, Shard
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,12 @@ from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.custom import CustomKernel
 from kernmill.kernels.expansion import KernelExpansion, Sums
-from kernmill.learner.model import Json
+from kernmill.kernels.rbf import Rbf
+from kernmill.learner.parts import Json
 from kernmill.sml import label_sets
 from kernmill.sml.learned_sums import BlockSums, learned_sums
 from kernmill.sml.model_block import ModelBlock
+from kernmill.targets.base import Target
 
 MANY_LABELS = 4000
 
@@ -41,7 +43,7 @@ class Ridge:
 @dataclass(frozen=True)
 class SmlRule:
     vocabulary: Vocabulary
-    multilabel: bool
+    target_type: type[Target]
     scaling: Scaling
     norm: str
     kernel: Kernel | CustomKernel
@@ -52,6 +54,10 @@ class SmlRule:
     threshold: Array | None = None
     ridge: Ridge | None = None
     calibration: Array | None = None  # of plain SML: as the ridge's, with no r
+
+    @property
+    def target(self) -> Target:
+        return self.target_type.of(self.vocabulary)
 
     @property
     def outputs(self) -> int:
@@ -78,9 +84,14 @@ class SmlRule:
         similarity = self.similarity(parts)
         if self.ridge is None:
             return [similarity]
-        kernel = self.kernel_at(self.ridge.gamma)
-        assert isinstance(kernel, Kernel)
+        kernel = self.ridge_kernel
         return [similarity, learned_sums(kernel, similarity.centres, parts, self.vocabulary, self.total_weight)]
+
+    @property
+    def ridge_kernel(self) -> Kernel:
+        """The learned sums are always fitted under the RBF kernel."""
+        assert self.ridge is not None
+        return Rbf(self.ridge.gamma, unit_rows=True)
 
     def kernel_at(self, gamma: float) -> Kernel | CustomKernel:
         return replace(self.kernel, gamma=gamma) if isinstance(self.kernel, Kernel) else self.kernel
@@ -103,18 +114,18 @@ class SmlRule:
 
     def decide(self, sums: list[Sums]) -> Predictions:
         result = self._by_similarity(sums[0]) if self.ridge is None else self._by_ridge(sums, self.ridge)
-        if not self.multilabel:
+        if self.target_type.one_label_a_row:
             result = self._one_class(result)
         if self.calibration is None:
             return result
         chances = expit(self._logits(sums, self.calibration))
-        return replace(result, probabilities=chances if self.multilabel else _summing_to_one(chances))
+        return replace(result, probabilities=_summing_to_one(chances) if self.target_type.one_label_a_row else chances)
 
     def _one_class(self, result: Predictions) -> Predictions:
         ranking, chances, scores = result.ranking, result.probabilities, result.scores
         if chances is not None:
             chances = _summing_to_one(chances)
-        if len(self.vocabulary) == 2:
+        if self.target.outputs == 1:
             pair = chances if self.ridge is None and chances is not None else scores
             scores = pair[:, 1] - pair[:, 0]
         return Predictions(ranking.argmax(axis=1), scores, ranking, chances)

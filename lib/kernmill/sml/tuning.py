@@ -16,7 +16,7 @@ from kernmill.data.summary import training_rows
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.expansion import KernelExpansion, Sums
 from kernmill.learner.options import candidates
-from kernmill.learner.problem import check_aims, check_validation_data
+from kernmill.learner.problem import check_validation_data, checked_target
 from kernmill.learner.sampling import sample_rows
 from kernmill.learner.validation import HELD_SHARE, in_runs
 from kernmill.metrics.evaluation import Evaluation
@@ -73,7 +73,7 @@ def gamma_trial(
     size = query_count(count, _GAMMA_QUERIES, rule.outputs * len(_GRID))
     if validation is not None:
         data, summary = training_rows(validation)
-        check_validation_data(summary, rule.vocabulary, rule.multilabel)
+        check_validation_data(summary, rule.target)
         sample = sample_rows(data, summary.rows, max(size, 100), params.seed, "gamma")
         return GammaTrial(rows, Block(numbered + sample.rows, rule.prepare(sample.X), sample.labels))
     if params.validation == "runs" and count >= 100:
@@ -108,17 +108,17 @@ def _merits(trial: GammaTrial, rule: SmlRule, gammas: Sequence[float], params: S
 
 
 def _measured(trial: GammaTrial, rule: SmlRule, gammas: Sequence[float], params: SmlParams) -> dict[float, float]:
-    metric, target = params.optimize, check_aims(params, rule.vocabulary, rule.multilabel)
+    metric, target = params.optimize, checked_target(params, rule.target)
     precisions, evaluations = np.zeros(len(gammas)), [list[Evaluation]() for _ in gammas]
     for batch, sums in _left_out(trial.rows, rule, trial.queries, gammas, "Choosing gamma"):
         truth = rule.vocabulary.indicator(batch.labels)[0]
         precisions += [ranking_totals(part.values[:, : truth.shape[1]], truth).average_precision for part in sums]
         for own, part in zip(evaluations, sums, strict=True) if metric else ():
-            own.append(Evaluation.of(rule.vocabulary, batch.labels, rule.decide([part]), target, calibrated=True))
+            own.append(target.evaluation(batch.labels, rule.decide([part]), calibrated=True))
     if metric is None:
         return dict(zip(gammas, precisions.round(6), strict=True))
     sign = -1 if metric in LOWER_IS_BETTER else 1
-    values = [sign * (reduce(Evaluation.merge, own).metrics().get(metric) or 0.0) for own in evaluations]
+    values = [sign * (reduce(type(own[0]).merge, own).metrics().get(metric) or 0.0) for own in evaluations]
     return dict(zip(gammas, np.round(values, 6), strict=True))
 
 

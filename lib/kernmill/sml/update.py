@@ -42,7 +42,7 @@ def update_sml(model: SmlModel, data: Partitions[Block], window: int | None, dec
     data, summary = training_rows(data)
     rule = _with_labels(model.rule, [*summary.counts, *declared])
     is_about_one_class = model.decision.target is not None or model.decision.threshold is not None
-    if is_about_one_class and not model.multilabel and len(rule.vocabulary) > 2:
+    if is_about_one_class and not rule.target.takes_threshold:
         raise InputError(
             f"the new rows bring a class besides {model.vocabulary.listed()}, and the model's target or threshold "
             "needs two classes. Correct the labels, or train anew."
@@ -65,7 +65,7 @@ def update_sml(model: SmlModel, data: Partitions[Block], window: int | None, dec
     newest = max(outlines, default=None)
     if newest and newest.row_count + added <= ridge.block_rows(
         len(rule.vocabulary)
-    ):  # top up, or a stream would leave countless crumbs
+    ):  # top up, or a stream would leave many tiny blocks
         first_row = newest.first_row
         both = old.filter(lambda part: part.first_row == first_row).map(lambda part: part.block).followed_by(new)
         new = both.map(lambda block: (0, block)).group(1).map(lambda group: Block.concatenate(group[1]))

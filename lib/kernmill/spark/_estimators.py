@@ -19,15 +19,14 @@ from pyspark.sql.types import ArrayType
 
 from kernmill.core.errors import InputError
 from kernmill.core.options import options_of
-from kernmill.core.partitions import LocalPartitions
 from kernmill.core.threads import use_threads
 from kernmill.data.schema import Schema
 from kernmill.io.readers.options import TRAINING, ColumnOptions, ReadOptions
 from kernmill.io.readers.tables.dataset import read_table
 from kernmill.io.storage.safe_writes import replace_file
 from kernmill.learner.model import Model as Fitted
+from kernmill.learner.model import model_of
 from kernmill.learner.task import Task
-from kernmill.methods import METHODS
 from kernmill.spark._engine import engine_for
 from kernmill.spark._feature_sources import feature_source
 from kernmill.spark._frames import frame_table
@@ -118,7 +117,7 @@ class _Model(ClassifierParams, Model, MLReadable[Any], MLWritable):
             return self._schema.label_type
         if not _fit_doubles(self._fitted):
             raise InputError("double_predictions needs labels that are whole numbers. Use a StringIndexer first.")
-        return "array<double>" if self._fitted.multilabel else "double"
+        return "double" if self._fitted.target_type.one_label_a_row else "array<double>"
 
     def _deciding_model(self) -> Fitted:
         """`threshold` and `at_least_one` may be set after the fit."""
@@ -220,12 +219,7 @@ class KernelClassifierModel(_ListOfFeatures, _Model):
 
 def _on_the_driver(fitted: Fitted, limit: int) -> Fitted:
     """A model that will be broadcast is gathered now, so that it needs none of the fit's caches."""
-    learner = METHODS[fitted.params["method"]]
-    if not learner.keeps_partitions or fitted.stays_in_partitions(limit):
-        return fitted
-    parts = fitted.to_parts()
-    gathered = replace(parts, shards=LocalPartitions(list(parts.shards.stream())))
-    return learner.from_parts(gathered).with_decision(fitted.decision)
+    return fitted if fitted.stays_in_partitions(limit) else model_of(fitted.contents().gathered())
 
 
 class _Estimator(ClassifierParams, Estimator[Any], DefaultParamsReadable[Any], DefaultParamsWritable):
@@ -247,19 +241,19 @@ class _Estimator(ClassifierParams, Estimator[Any], DefaultParamsReadable[Any], D
         options = replace(reading, features_col=columns, label_col=label, weight_col=self._value("weightCol"))
         with use_threads(self._value("threads")):
             data = read_table(frame_table(dataset, "the DataFrame"), "the DataFrame", options, TRAINING)
-            if data.multilabel and not surface.takes_label_sets:
+            if data.target_type.task not in surface.tasks:
                 raise InputError(
                     f"the column {label!r} holds label sets, and KernelSVC needs one label a row. Use SMLClassifier."
                 )
-            task = Task(data.multilabel, data.declared_names)
+            task = Task(data.target_type, data.declared_names)
             if path := validation_path(stated):
                 task = replace(
-                    task, validation=read_validation(engine, Source(path, reading), data.schema, data.multilabel)
+                    task, validation=read_validation(engine, Source(path, reading), data.schema, data.target_type)
                 )
             fitted = fit_rows(data, data.blocks, stated, task)
         label_type = None  # that of the labels themselves, if they are columns' names or were split from text
         kind = dataset.schema[label].dataType if label in dataset.columns else None
-        if kind is not None and isinstance(kind, ArrayType) == data.multilabel:
+        if kind is not None and isinstance(kind, ArrayType) != data.target_type.one_label_a_row:
             label_type = self._prediction_type(kind.simpleString(), fitted.model)
         schema = replace(fitted.schema, label_type=label_type)
         kept = _on_the_driver(fitted.model, self._value("broadcast_limit"))

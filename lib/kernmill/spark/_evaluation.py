@@ -24,7 +24,7 @@ from kernmill.data.predictions import Predictions
 from kernmill.io.readers.tables.features import Faults, vectors
 from kernmill.io.readers.tables.labels import arrow_labels
 from kernmill.io.readers.tables.table import sized
-from kernmill.metrics.evaluation import Evaluation
+from kernmill.metrics.label_sets import SetEvaluation
 from kernmill.metrics.names import LOWER_IS_BETTER, RANKING_METRICS, SET_METRICS
 from kernmill.spark._estimators import LABELS_METADATA
 from kernmill.spark._frames import column, from_arrow
@@ -37,7 +37,7 @@ class _EvaluatorOptions(Options):
     metricName: str = option("average_precision", choice(*SET_METRICS), "The metric that evaluate returns.")
 
 
-def _evaluations(batches: Iterable[pa.RecordBatch], vocabulary: Vocabulary) -> Iterator[Evaluation | Refusal]:
+def _evaluations(batches: Iterable[pa.RecordBatch], vocabulary: Vocabulary) -> Iterator[SetEvaluation | Refusal]:
     for batch in sized(batches):
         label_column, prediction_column, *score_columns = batch.columns
         faults = Faults(np.zeros(len(batch), bool))
@@ -52,7 +52,7 @@ def _evaluations(batches: Iterable[pa.RecordBatch], vocabulary: Vocabulary) -> I
             continue
         scores = scores.toarray() if is_sparse(scores) else scores
         predictions = Predictions(chosen=predicted.toarray() > 0, scores=scores, ranking=scores)
-        yield Evaluation.of(vocabulary, arrow_labels("label", label_column), predictions)
+        yield SetEvaluation.of(vocabulary, arrow_labels("label", label_column), predictions, calibrated=False)
 
 
 @with_params(options_of(_EvaluatorOptions))
@@ -90,7 +90,7 @@ class MultilabelEvaluator(
             raise InputError(f"{metric} needs the scores in a column {score_name!r}.")
         frame = dataset.select(*(column(dataset, name).alias(f"_{place}") for place, name in enumerate(names)))
         vocabulary = Vocabulary(tuple(json.loads(stated))) if stated else _implied_labels(frame)
-        total = from_arrow(frame, lambda batches: _evaluations(batches, vocabulary)).fold(Evaluation.merge)
+        total = from_arrow(frame, lambda batches: _evaluations(batches, vocabulary)).fold(SetEvaluation.merge)
         value = total.metrics()[metric] if total else None
         if value is None or math.isnan(value):
             raise InputError(f"{metric} is undefined here: no row has both a relevant and an irrelevant label.")

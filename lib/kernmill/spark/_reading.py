@@ -42,7 +42,7 @@ def read_libsvm(
         _, summary = training_rows(data.blocks)
     vocabulary = Vocabulary.of(summary.counts or [0])
     size = n_features or data.schema.features
-    are_sets = data.multilabel
+    are_sets = not data.target_type.one_label_a_row
     if not data.schema.features <= size < 2**31:
         raise InputError(f"{path} has {data.schema.features} features, which do not fit vectors of size {size}.")
 

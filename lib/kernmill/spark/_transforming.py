@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Iterator  # noqa: UP035  (Spark 3.5 knows only this Iterator)
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.errors import PySparkException
@@ -26,39 +25,38 @@ from pyspark.sql.types import (
 )
 
 from kernmill.data.arrow import rows_array
-from kernmill.data.labels import Vocabulary
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.io.readers.options import Expectation
 from kernmill.io.readers.tables.dataset import read_table
-from kernmill.io.writers.tables import chosen_labels
 from kernmill.learner.model import Model
 from kernmill.spark._artifacts import Uploaded
 from kernmill.spark._connect_partitions import Session
 from kernmill.spark._feature_sources import FeatureSource
 from kernmill.spark._frames import frame_table, is_connect, to_frame
 from kernmill.spark._tasks import in_task
+from kernmill.targets.base import Target
 
 
 @dataclass(frozen=True)
 class _Outputs:
-    vocabulary: Vocabulary
-    multilabel: bool
+    target: Target
     probabilities: bool
 
     @property
     def fields(self) -> list[StructField]:
-        kind: DataType = {str: StringType(), bool: BooleanType()}.get(type(self.vocabulary.labels[0]), LongType())
+        kind: DataType = {str: StringType(), bool: BooleanType()}.get(
+            type(self.target.vocabulary.labels[0]), LongType()
+        )
         per_label = [StructField(name, ArrayType(DoubleType())) for name in ("scores", "chances")]
         return [
-            StructField("chosen", ArrayType(kind) if self.multilabel else kind),
+            StructField("chosen", kind if self.target.one_label_a_row else ArrayType(kind)),
             *per_label[: 1 + self.probabilities],
         ]
 
     def table(self, predictions: Predictions) -> Any:
-        scores = predictions.scores
         columns = {
-            "chosen": chosen_labels(pa.array(self.vocabulary.labels), predictions),
-            "scores": rows_array(np.stack([-scores, scores], axis=1) if scores.ndim == 1 else scores),
+            "chosen": self.target.prediction_column(predictions),
+            "scores": rows_array(self.target.scores_by_label(predictions)),
         }
         if self.probabilities and predictions.probabilities is not None:
             columns["chances"] = rows_array(predictions.probabilities)
@@ -68,7 +66,7 @@ class _Outputs:
 def with_predictions(frame: DataFrame, source: FeatureSource, model: Model, limit: int) -> tuple[DataFrame, str]:
     """The frame with one more column, a struct of chosen, scores and perhaps chances; and that column's name."""
     outputs, name = (
-        _Outputs(model.vocabulary, model.multilabel, model.has_probabilities),
+        _Outputs(model.target, model.has_probabilities),
         f"kernmill_{uuid.uuid4().hex}",
     )
     if model.stays_in_partitions(limit):
@@ -109,7 +107,7 @@ def _joined(frame: DataFrame, source: FeatureSource, model: Model, outputs: _Out
     keyed = _parked(frame.withColumn(key, F.monotonically_increasing_id()))
     if source.checks_sparse_sizes:
         source.refuse_other_sizes(keyed)
-    expected = Expectation(source.schema, model.multilabel, needs_labels=False, may_be_empty=True)
+    expected = Expectation(source.schema, model.target_type, needs_labels=False, may_be_empty=True)
     data = read_table(
         frame_table(keyed, "the DataFrame"), "the DataFrame", replace(source.reading, id_col=key), expected
     )

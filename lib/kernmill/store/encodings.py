@@ -15,7 +15,7 @@ from kernmill.data.encoding.rates import RateEncoder
 from kernmill.data.encoding.table import Encoder, FeatureEncoder, PlainEncoder, TableEncoder
 from kernmill.data.encoding.text import TextEncoder
 from kernmill.data.schema import ColumnKind
-from kernmill.learner.model import Json
+from kernmill.learner.parts import Json
 
 _ENCODERS = {"number": NumberEncoder, "date": DateEncoder, "category": CategoryEncoder, "text": TextEncoder}
 

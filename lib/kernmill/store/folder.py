@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from kernmill import __version__
@@ -14,9 +15,8 @@ from kernmill.core.errors import InputError, UnsureCommit
 from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.data.schema import Schema
 from kernmill.io.storage.base import DRAFT_PREFIX, Location
-from kernmill.kernels.custom import CustomKernel
-from kernmill.learner.model import Model, Shard
-from kernmill.methods import METHODS
+from kernmill.learner.model import Model
+from kernmill.learner.parts import Shard
 from kernmill.store.commits import commit, require_unchanged
 from kernmill.store.format import (
     FORMAT_VERSION,
@@ -45,6 +45,7 @@ from kernmill.store.manifests import (
     read_manifest,
     stored_versions,
 )
+from kernmill.store.migration import ROWS
 
 
 @dataclass(frozen=True)
@@ -85,14 +86,16 @@ def _load(folder: Location, manifest: Manifest, engine: Partitions[Any]) -> Stor
         path, content = file
         return decode_shard(_verified(path, content, files[path]), entry=files[path])
 
-    decoded: Partitions[Shard]
-    if METHODS[manifest["method"]].keeps_partitions:
-        decoded = folder.storage.read_each(shards, engine).map(decode).cache("Loading the model")
+    def shards_of(part: str, keeps_partitions: bool) -> Partitions[Shard]:
+        paths = [path for path in shards if files[path].get("part", ROWS) == part]
+        if not keeps_partitions:
+            return LocalPartitions([decode((path, folder.storage.read(path))) for path in paths])
+        decoded = folder.storage.read_each(paths, engine).map(decode).cache("Loading the model")
         decoded.map(lambda shard: len(shard.keys)).collect()  # a damaged file is reported now
-    else:
-        decoded = LocalPartitions([decode((path, folder.storage.read(path))) for path in shards])
+        return decoded
+
     values = decode_arrays(_verified(arrays, folder.storage.read(arrays), files[arrays]))
-    return StoredModel(build_model(manifest, values, decoded), schema_of(manifest, values), manifest)
+    return StoredModel(build_model(manifest, values, shards_of), schema_of(manifest, values), manifest)
 
 
 def refuse_foreign(folder: Location) -> None:
@@ -120,8 +123,8 @@ def staged(folder: Location, model: Model, schema: Schema, base: Manifest | None
 
     Shards that were loaded from `base`, the folder's present manifest, are named again instead of being copied.
     """
-    parts, identity = model.all_parts(), uuid.uuid4().hex[:16]
-    if isinstance(parts.kernel, CustomKernel):
+    contents, identity = model.contents(), uuid.uuid4().hex[:16]
+    if contents.function is not None:
         raise InputError("a model with a similarity function of your own cannot be stored: model folders hold no code.")
     refuse_foreign(folder)
     storage, root, data = folder.storage, folder.path, f"data-{identity}"
@@ -130,13 +133,13 @@ def staged(folder: Location, model: Model, schema: Schema, base: Manifest | None
     def entry(name: str, content: bytes) -> dict[str, Any]:
         return {"name": f"{data}/{name}.parquet", "bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
 
-    def file_of(shard: Shard) -> tuple[str, bytes | None, dict[str, Any]]:
+    def file_of(part: str, shard: Shard) -> tuple[str, bytes | None, dict[str, Any]]:
         if shard.entry and shard.entry["name"] in reusable:
-            return "", None, shard.entry
+            return "", None, shard.entry | {"part": part}
         content, first = encode_shard(shard), int(shard.keys[0]) if len(shard.keys) else 0
         # The checksum is in the name, so that a late attempt at this task cannot change what another wrote.
-        name = f"rows-{first % 2**64}-{hashlib.sha256(content).hexdigest()[:8]}"
-        file = entry(name, content) | {"rows": len(shard.keys)}
+        name = f"{part}-{first % 2**64}-{hashlib.sha256(content).hexdigest()[:8]}"
+        file = entry(name, content) | {"rows": len(shard.keys), "part": part}
         return f"{root}/{file['name']}", content, file
 
     mark = folder / first_save_mark(data) if (folder / MANIFEST).stat() is None else None
@@ -145,11 +148,14 @@ def staged(folder: Location, model: Model, schema: Schema, base: Manifest | None
             storage.make_folder(root)
             storage.write(mark.path, data.encode())
         storage.make_folder(f"{root}/{data}")
-        description, values = describe(parts, schema)
+        description, values = describe(contents, schema)
         content = encode_arrays(values)
         arrays = entry("arrays", content)
         storage.write(f"{root}/{arrays['name']}", content)
-        shards = storage.write_each(parts.shards.map(file_of), "Saving the model")
+        shards = []
+        for name, part in contents.parts.items():
+            if part.has_shards:
+                shards += storage.write_each(part.shards.map(partial(file_of, name)), "Saving the model")
         stamp = {"format": FORMAT, "format_version": FORMAT_VERSION, "kernmill_version": __version__, "id": identity}
         yield stamp | description | {"arrays": arrays, "shards": shards}
     except UnsureCommit:

@@ -1,9 +1,11 @@
-"""Models as a manifest and Parquet tables. docs/model-format.md describes it. Version 2 only adds to 1."""
+"""Models as a manifest and Parquet tables. docs/model-format.md describes it."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,42 +25,39 @@ from kernmill.data.arrow import (
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import Matrix, csr, is_sparse
 from kernmill.data.origins import Origins, ids_as_text
-from kernmill.data.scaling import Scaling
 from kernmill.data.schema import ColumnKind, ColumnSummary, Schema
-from kernmill.kernels.base import Kernel
-from kernmill.kernels.custom import CustomKernel
-from kernmill.kernels.names import kernel_class
-from kernmill.learner.decision import Decision
-from kernmill.learner.model import Json, Model, Parts, Shard
-from kernmill.methods import METHODS
+from kernmill.learner.model import Model, model_of
+from kernmill.learner.parts import Contents, Json, Part, Shard
 from kernmill.store.encodings import build_encoding, describe_encoding
+from kernmill.store.migration import upgraded
+from kernmill.targets.decision import Decision
+from kernmill.targets.names import target_type_of
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ARRAY_PREFIX = "array:"
 
 
-_SHARED_KEYS = ("input", "kernel", "scaling", "params", "details", "decision", "arrays", "streams")
-
-
-def describe(parts: Parts, schema: Schema) -> tuple[Json, dict[str, Array]]:
+def describe(contents: Contents, schema: Schema) -> tuple[Json, dict[str, Array]]:
     """What the manifest says of the model itself, and the arrays that go with it."""
-    described_input, input_arrays = _describe_schema(schema)
-    kernel, scaling = parts.kernel, parts.scaling
-    shared = {
-        "method": parts.params["method"],
-        "labels": list(parts.vocabulary.labels),
-        "positive_label": parts.vocabulary.positive,
-        "positive_is_distinct": parts.vocabulary.positive_is_distinct,
-        "multilabel": parts.multilabel,
+    described_input, arrays = _describe_schema(schema)
+    parts = {}
+    for name, part in contents.parts.items():
+        parts[name] = {"kind": part.kind, "settings": part.settings, "keeps_partitions": part.keeps_partitions}
+        arrays |= {f"{name}.{own}": values for own, values in part.arrays.items()}
+    description = {
+        "kind": contents.kind,
+        "method": contents.params["method"],
+        "task": contents.target_type.task,
+        "labels": list(contents.vocabulary.labels),
+        "positive_label": contents.vocabulary.positive,
+        "positive_is_distinct": contents.vocabulary.positive_is_distinct,
         "input": described_input,
-        "kernel": {"name": kernel.name} | (asdict(kernel) if isinstance(kernel, Kernel) else {}),
-        "scaling": {"name": scaling.name, "unseen": scaling.unseen},
-        "params": parts.params,
-        "details": parts.details,
-        "decision": parts.decision.to_json(),
+        "parts": parts,
+        "params": contents.params,
+        "details": contents.details,
+        "decision": contents.decision.to_json(),
     }
-    arrays = {"scaling_columns": scaling.columns, "scaling_factors": scaling.factors, "scaling_centre": scaling.centre}
-    return shared | parts.sections, parts.arrays | arrays | input_arrays
+    return description, arrays
 
 
 def _describe_schema(schema: Schema) -> tuple[Json, dict[str, Array]]:
@@ -82,37 +81,35 @@ def schema_of(description: Json, arrays: dict[str, Array]) -> Schema:
 
 
 def build_model(
-    description: Json, arrays: dict[str, Array], shards: Partitions[Shard], custom: CustomKernel | None = None
+    description: Json,
+    arrays: dict[str, Array],
+    shards_of: Callable[[str, bool], Partitions[Shard]],
+    function: Callable[..., Any] | None = None,
 ) -> Model:
-    """The model that `describe` was given."""
-    numbers = dict(description["kernel"])
-    kernel = custom or kernel_class(numbers.pop("name"))(**numbers)
-    scaling = Scaling(
-        columns=arrays["scaling_columns"],
-        factors=arrays["scaling_factors"],
-        centre=arrays["scaling_centre"],
-        **description["scaling"],
+    """The model that `describe` was given, in any version.
+
+    `shards_of` takes a part's name, and whether its shards are to stay on the engine.
+    """
+    description, arrays = upgraded(description, arrays)
+    parts = {}
+    for name, part in description["parts"].items():
+        prefix, keeps_partitions = f"{name}.", part.get("keeps_partitions", False)
+        own = {key.removeprefix(prefix): values for key, values in arrays.items() if key.startswith(prefix)}
+        parts[name] = Part(part["kind"], part["settings"], own, shards_of(name, keeps_partitions), keeps_partitions)
+    vocabulary = Vocabulary(
+        tuple(description["labels"]), description["positive_label"], description.get("positive_is_distinct", False)
     )
-    parts = Parts(
-        Vocabulary(
-            tuple(description["labels"]), description["positive_label"], description.get("positive_is_distinct", False)
-        ),
-        description["multilabel"],
-        kernel,
-        scaling,
+    contents = Contents(
+        description["kind"],
+        target_type_of(description["task"]),
+        vocabulary,
         description["params"],
         description["details"],
-        {name: value for name, value in description.items() if isinstance(value, dict) and name not in _SHARED_KEYS},
-        arrays,
-        shards,
+        parts,
+        Decision.from_json(description["decision"]),
+        function,
     )
-    return METHODS[description["method"]].from_parts(parts).with_decision(_decision_of(description))
-
-
-def _decision_of(description: Json) -> Decision:
-    if "decision" in description:
-        return Decision.from_json(description["decision"])
-    return Decision(at_least_one=description.get("ridge", {}).get("at_least_one", False))  # as version 1 kept it
+    return model_of(contents)
 
 
 def encode_arrays(arrays: dict[str, Array]) -> bytes:

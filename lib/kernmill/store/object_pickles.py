@@ -10,8 +10,8 @@ from typing import Any
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.labels import Labels
 from kernmill.data.schema import Schema
-from kernmill.kernels.custom import CustomKernel
-from kernmill.learner.model import Json, Model, Shard
+from kernmill.learner.model import Model
+from kernmill.learner.parts import Json, Shard
 from kernmill.store.format import build_model
 
 
@@ -42,8 +42,7 @@ def model_from_objects(pickled: object) -> Model:
         "details": model["details"],
     }
     arrays |= {f"scaling_{name}": getattr(scaling, name) for name in ("columns", "factors", "centre")}
-    custom = CustomKernel(function) if function else None
-    return build_model(description | sections, arrays, LocalPartitions(shards), custom)
+    return build_model(description | sections, arrays, lambda *_: LocalPartitions(shards), function)
 
 
 def _sml_sections(model: Json, rule: Json) -> dict[str, Json]:

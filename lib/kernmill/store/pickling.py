@@ -7,8 +7,8 @@ from typing import Any
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.schema import Schema
-from kernmill.kernels.custom import CustomKernel
-from kernmill.learner.model import Json, Model, Shard
+from kernmill.learner.model import Model
+from kernmill.learner.parts import Json, Shard
 from kernmill.store.format import (
     FORMAT_VERSION,
     build_model,
@@ -19,6 +19,7 @@ from kernmill.store.format import (
     encode_shard,
     schema_of,
 )
+from kernmill.store.migration import ROWS
 from kernmill.store.object_pickles import model_from_objects, schema_from_object
 
 _PACKED = "_packed_model"
@@ -45,15 +46,15 @@ def unpacked_state(state: dict[str, Any], model_name: str = "_model") -> dict[st
 
 
 def _pack(model: Model, schema: Schema | None) -> Json:
-    parts = model.all_parts()
-    description, arrays = describe(parts, schema or Schema(0))
+    contents = model.contents()
+    description, arrays = describe(contents, schema or Schema(0))
     return {
         "format_version": FORMAT_VERSION,
         "description": description,
         "has_schema": schema is not None,
         "arrays": encode_arrays(arrays),
-        "shards": list(parts.shards.map(encode_shard).stream()),
-        "function": parts.kernel.function if isinstance(parts.kernel, CustomKernel) else None,
+        "shards": {name: list(part.shards.map(encode_shard).stream()) for name, part in contents.parts.items()},
+        "function": contents.function,
     }
 
 
@@ -64,7 +65,10 @@ def _unpack(packed: Json) -> tuple[Model, Schema | None]:
             "that this Kernmill reads. Upgrade Kernmill."
         )
     description, arrays = packed["description"], decode_arrays(packed["arrays"])
-    shards = LocalPartitions[Shard]([decode_shard(content) for content in packed["shards"]])
-    custom = CustomKernel(packed["function"]) if packed["function"] else None
-    model = build_model(description, arrays, shards, custom)
+    shards = packed["shards"] if packed["format_version"] >= 3 else {ROWS: packed["shards"]}
+
+    def shards_of(part: str, keeps_partitions: bool) -> LocalPartitions[Shard]:
+        return LocalPartitions([decode_shard(content) for content in shards.get(part, ())])
+
+    model = build_model(description, arrays, shards_of, packed["function"])
     return model, schema_of(description, arrays) if packed["has_schema"] else None

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import log_softmax, logit, softmax
 
 from kernmill.core.arrays import Array
-from kernmill.learner.model import Json
+from kernmill.learner.parts import Json
 from kernmill.svm.pairs import Pairs
 
 

@@ -17,7 +17,7 @@ from kernmill.core.errors import InputError
 from kernmill.core.hashing import lottery
 from kernmill.core.partitions import Partitions
 from kernmill.kernels.base import Kernel
-from kernmill.learner.model import Json
+from kernmill.learner.parts import Json
 from kernmill.learner.sampling import TrainingSet
 from kernmill.svm.examples import Examples, content_keys
 from kernmill.svm.fallback import best_within_budget

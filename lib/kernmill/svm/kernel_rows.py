@@ -43,7 +43,7 @@ class KernelRows:
         slots = self._slot_of[changed]
         cached_slots, cached_steps, new_slots = slots[~passing], steps[~passing], slots[admitted]
         to_cache, to_add = self._rows.take(changed[admitted]), self._rows.take(changed[passing])
-        fused = self._kernel.is_radial
+        fused = self._kernel.has_fused_loop
         passing_steps = padded_weights(steps[passing], self._rows.head.dtype) if fused else steps[passing]
         totals = np.zeros(len(self._rows))
 

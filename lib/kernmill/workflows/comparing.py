@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernmill.core.errors import InputError
-from kernmill.learner.model import Json
+from kernmill.learner.parts import Json
 from kernmill.metrics.comparison import Folds, partial_order, total_order
 from kernmill.workflows.runtime import Runtime
 

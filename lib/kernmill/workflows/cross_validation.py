@@ -18,7 +18,7 @@ from kernmill.data.encoding.applying import encoded
 from kernmill.data.labels import Label, Vocabulary
 from kernmill.data.matrix import content_hashes
 from kernmill.data.summary import training_rows
-from kernmill.learner.model import Json
+from kernmill.learner.parts import Json
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.workflows.evaluating import measure
 from kernmill.workflows.gates import Metrics
@@ -65,7 +65,7 @@ class CrossValidation:
         """Of all the folds' rows together; None if a fold's model lacked a class."""
         first, *others = (copy.deepcopy(fold.evaluation) for fold in self.folds)
         return (
-            reduce(Evaluation.merge, others, first)
+            reduce(type(first).merge, others, first)
             if all(own.vocabulary == first.vocabulary for own in others)
             else None
         )

@@ -14,12 +14,14 @@ from kernmill.learner.model import Model
 from kernmill.methods import LEARNER_OPTIONS, METHODS
 from kernmill.sml.options import SML_METHODS
 from kernmill.svm.options import SUPPORT_VECTOR_BUDGET
+from kernmill.targets.names import TASKS
 
 
 @dataclass(frozen=True)
 class EstimatorOptions:
     methods: tuple[str, ...]
     defaults: dict[str, Any]  # where they differ from the flags'
+    tasks: tuple[str, ...] = tuple(TASKS)
     reads_tables: bool = False
 
     @property
@@ -60,7 +62,7 @@ class EstimatorOptions:
     def of_model(self, model: Model) -> dict[str, Any]:
         """The parameters that fit this model again; an error if its method is another estimator's."""
         method = model.params["method"]
-        if method not in self.methods or (model.multilabel and not self.takes_label_sets):
+        if method not in self.methods or model.target_type.task not in self.tasks:
             raise InputError(
                 f"this model's method is {method}, which belongs to the other estimator. KernelClassifier opens any."
             )
@@ -70,15 +72,12 @@ class EstimatorOptions:
             params["threshold"] = model.decision.threshold
         return {name: params[name] for name in names if params.get(name) is not None}
 
-    @property
-    def takes_label_sets(self) -> bool:
-        return not set(self.methods).isdisjoint(SML_METHODS)
-
 
 # A model of the command's own choice must open as a KernelSVC, so that takes every method but SML's.
 SVC_OPTIONS = EstimatorOptions(
     tuple(method for method in METHODS if method not in SML_METHODS),
     {"method": "svm", "max_support_vectors": SUPPORT_VECTOR_BUDGET},
+    tasks=("single",),
 )
 SML_OPTIONS = EstimatorOptions(SML_METHODS, {"method": "sml-ridge"})
 ANY_OPTIONS = EstimatorOptions(tuple(METHODS), {"method": "auto", "tol": None, "max_passes": None}, reads_tables=True)

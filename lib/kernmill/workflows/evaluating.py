@@ -43,7 +43,7 @@ def evaluate(
 ) -> Evaluation:
     """Measure a stored model. Raises Rejected if it misses a requirement."""
     stored = open_model(runtime, model_path, source.options.task, overrides=overrides)
-    expected = Expectation(stored.schema, stored.model.multilabel, labels=stored.model.vocabulary.labels)
+    expected = Expectation(stored.schema, stored.model.target_type, labels=stored.model.vocabulary.labels)
     data = read_for_scoring(runtime, source, expected)
     runtime.observer.rows_read(good_rows(data), data.bad_rows)
     watch_for_drift(runtime, data, stored.schema)
@@ -66,7 +66,7 @@ def measure(runtime: Runtime, model: Model, blocks: Partitions[Block]) -> Evalua
 
     def evaluate_block(scored: Scored) -> _Measured:
         block, predictions = scored
-        evaluation = Evaluation.of(vocabulary, block.labels, predictions, target, calibrated)
+        evaluation = target.evaluation(block.labels, predictions, calibrated)
         return _Measured(evaluation, respellings(vocabulary, block.labels.used_names()))
 
     total: _Measured | None = None

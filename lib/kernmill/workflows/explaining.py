@@ -107,7 +107,7 @@ def explain(
     if output:
         check_output(runtime.locate(output))
     stored = open_model(runtime, model_path, source.options.task, overrides=overrides)
-    data = read_source(runtime, source, Expectation(stored.schema, stored.model.multilabel, needs_labels=False))
+    data = read_source(runtime, source, Expectation(stored.schema, stored.model.target_type, needs_labels=False))
     runtime.observer.rows_read(data.rows, data.bad_rows)
     if data.schema.id_col in ("reasons", "neighbours"):
         raise InputError(f"the id column {data.schema.id_col!r} has the name of an output column. Rename it.")

@@ -53,7 +53,7 @@ def fit_rows(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Tas
         return Fitted(fit_model(blocks, stated, task), data.schema)
     from kernmill.data.encoding.applying import encoded
 
-    params = learner_params(stated, task.multilabel)
+    params = learner_params(stated, task.target_type)
     # A stated gamma or scaling is meant for the user's own numbers.
     keeps_numbers = params.gamma is not None or params.scale is not None
     schema = with_encoding(data, blocks, keeps_numbers, stated.get("positive_label"))
@@ -71,7 +71,7 @@ def fit_rows(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Tas
 
 
 def fit_model(blocks: Partitions[Block], stated: Stated, task: Task) -> Model:
-    params = learner_params(stated, task.multilabel)
+    params = learner_params(stated, task.target_type)
     params.warn_of_unused()
     if isinstance(params.gamma, str):
         params = replace(params, gamma=gamma_by_rule(params.gamma, blocks, params))

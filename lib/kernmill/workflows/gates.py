@@ -62,7 +62,7 @@ class Measure:
 
     def name(self, evaluation: Evaluation) -> str:
         if self.is_about_target(evaluation):
-            return f"{self.metric} of {evaluation.vocabulary.spoken(evaluation.target)}"
+            return f"{self.metric} of {evaluation.vocabulary.spoken(evaluation.place)}"
         return self.metric if self.label is None else f"{self.metric}[{self.label}]"
 
     def remedy_if_undefined(self, evaluation: Evaluation) -> str:
@@ -124,7 +124,7 @@ def enforce_no_worse(measure: Measure, new_model: Evaluation, live_model: Evalua
 
 def warn_of_default_gates(measures: Iterable[Measure], evaluation: Evaluation) -> None:
     if names := list(dict.fromkeys(own.metric for own in measures if own.is_about_target(evaluation))):
-        share = evaluation.actual[evaluation.target] / evaluation.rows
+        share = evaluation.actual[evaluation.place] / evaluation.rows
         warn_of_default_target(f"the gate on {' and '.join(names)}", evaluation.vocabulary, share)
 
 

@@ -21,6 +21,7 @@ from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import Expectation
 from kernmill.store.folder import StoredModel
 from kernmill.store.manifests import is_model
+from kernmill.targets.base import Target
 from kernmill.workflows.fit import with_encoding
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
@@ -32,7 +33,7 @@ class DataDescription:
     rows: int  # without the bad ones
     bad_rows: int
     schema: Schema
-    multilabel: bool
+    target_type: type[Target]
     nonzeros: int
     value_sum: float
     labels: list[Label]
@@ -75,7 +76,7 @@ def describe_data(runtime: Runtime, source: Source) -> DataDescription:
         rows=totals.summary.rows,
         bad_rows=data.bad_rows,
         schema=schema,
-        multilabel=data.multilabel,
+        target_type=data.target_type,
         nonzeros=totals.nonzeros,
         value_sum=totals.value_sum,
         labels=list(vocabulary.labels),

@@ -8,7 +8,6 @@ from kernmill.core.errors import InputError
 from kernmill.store.folder import StoredModel, load_model
 from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import task_name
 
 
 def open_model(
@@ -18,6 +17,6 @@ def open_model(
     stored = load_model(runtime.locate(model_path), runtime.engine.tasks, version)
     stored = replace(stored, model=stored.model.overridden(**overrides or {}))
     runtime.observer.model_in_use(stored.model, stored.schema.features)
-    if task not in ("auto", task_name(stored.model.multilabel)):
+    if task not in ("auto", stored.model.target_type.task):
         raise InputError(f"--task {task} is not the task that the model was trained for. Leave it out.")
     return stored

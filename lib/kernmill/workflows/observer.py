@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from kernmill.io.readers.dataset import Dataset
-    from kernmill.learner.model import Json, Model
+    from kernmill.learner.model import Model
+    from kernmill.learner.parts import Json
     from kernmill.metrics.evaluation import Evaluation
     from kernmill.workflows.gates import Metrics
 

@@ -8,21 +8,22 @@ from typing import Any
 from kernmill.auto.options import AutoParams
 from kernmill.core.errors import InputError
 from kernmill.core.options import options_of
-from kernmill.learner.decision import refuse_impossible_probability
 from kernmill.learner.options import LearnerParams
-from kernmill.methods import LEARNER_OPTIONS, METHODS
+from kernmill.methods import DEFAULT_METHODS, LEARNER_OPTIONS, METHODS
 from kernmill.metrics.names import PROBABILITY_METRICS
 from kernmill.sml.options import SmlParams
 from kernmill.svm.options import SvmParams
+from kernmill.targets.base import Target
+from kernmill.targets.decision import refuse_impossible_probability
 from kernmill.workflows.thresholding import tunes_threshold
 
 Stated = Mapping[str, Any]  # learner options by name; one that the user left alone is absent
 
 
-def _method(stated: Stated, multilabel: bool) -> str:
+def _method(stated: Stated, target_type: type[Target]) -> str:
     method = LEARNER_OPTIONS["method"].read(stated.get("method"))
-    if multilabel and method in (None, "auto"):
-        return "sml-ridge"  # which `update` accepts
+    if method in (None, "auto") and DEFAULT_METHODS[target_type.task] != "auto":
+        return DEFAULT_METHODS[target_type.task]
     if method is not None:
         return str(method)
     # C, class weights and the SVM's own options ask for an SVM.
@@ -33,9 +34,9 @@ def _method(stated: Stated, multilabel: bool) -> str:
     return "svm" if of_svm & stated.keys() or is_score else "auto"
 
 
-def learner_params(stated: Stated, multilabel: bool) -> LearnerParams:
+def learner_params(stated: Stated, target_type: type[Target]) -> LearnerParams:
     """The checked options of the method that was asked for, or of the default one."""
-    method = _method(stated, multilabel)
+    method = _method(stated, target_type)
     learner = METHODS[method]
     if method == "sml-ridge":  # it always has probabilities
         stated = {name: value for name, value in stated.items() if name != "probability" or not value}
@@ -44,8 +45,8 @@ def learner_params(stated: Stated, multilabel: bool) -> LearnerParams:
         if name not in own:
             flag = LEARNER_OPTIONS[name].flag
             raise InputError(f"{flag} does not apply to --method {method}. Remove it, or change the method.")
-    if multilabel and not learner.takes_label_sets:
-        able = " or ".join(name for name, other in METHODS.items() if other.takes_label_sets)
+    if target_type.task not in learner.tasks:
+        able = " or ".join(name for name, other in METHODS.items() if target_type.task in other.tasks)
         raise InputError(f"the data has label sets, and --method {method} needs one label a row. Use {able}.")
     params = learner.params(**{**stated, "method": method})
     if _needs_probabilities(params):

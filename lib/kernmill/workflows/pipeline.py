@@ -11,7 +11,7 @@ from kernmill.io.readers.options import Expectation
 from kernmill.io.storage.base import Location
 from kernmill.io.storage.safe_writes import replace_file
 from kernmill.io.writers.output import check_output
-from kernmill.learner.model import Json
+from kernmill.learner.parts import Json
 from kernmill.store import versions
 from kernmill.store.folder import StoredModel, load_model, refuse_foreign
 from kernmill.store.manifests import RUNS, live_manifest
@@ -96,7 +96,7 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> Pipeli
     enforce(plan.requirements, [evaluation], "target_label" in plan.stated)
     live_metrics = None
     if rival is not None:
-        live_evaluation, compared = rival.measured(runtime, plan, model), plan.compared(data.multilabel)
+        live_evaluation, compared = rival.measured(runtime, plan, model), plan.compared(data.target_type)
         live_metrics = live_evaluation.metrics()
         runtime.observer.live_model_evaluated(live_metrics)
         if "target_label" not in plan.stated:
@@ -111,7 +111,7 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> Pipeli
 def _score(runtime: Runtime, plan: Plan, source: Source, output: str) -> int:
     """Scores with this run's version, even if another is live by now. Returns the number of rows."""
     stored = open_model(runtime, plan.model_path, version=plan.run_id)
-    data = read_source(runtime, source, Expectation(stored.schema, stored.model.multilabel, needs_labels=False))
+    data = read_source(runtime, source, Expectation(stored.schema, stored.model.target_type, needs_labels=False))
     watch_for_drift(runtime, data, stored.schema)
     Scoring(stored.model, data, plan.score.top_k).write(runtime, output)
     runtime.observer.rows_scored(data.rows)

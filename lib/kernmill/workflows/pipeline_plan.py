@@ -12,6 +12,8 @@ from kernmill.data.blocks import Block
 from kernmill.data.strings import text_hashes
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import FORMAT
+from kernmill.targets.base import Target
+from kernmill.targets.classes import Classes
 from kernmill.workflows.gates import Measure, Requirement, parse_requirements
 from kernmill.workflows.options import Stated
 from kernmill.workflows.run_names import check_run_id
@@ -76,12 +78,12 @@ class Plan:
         if self.split.by == "id" and not self.source.options.id_col:
             raise InputError(f'{self.origin} [split]: by = "id" needs an id-col.')
         parse_requirements(self.gate.require)
-        self.compared(multilabel=False)
+        self.compared(Classes)
 
-    def compared(self, multilabel: bool) -> Measure:
+    def compared(self, target_type: type[Target]) -> Measure:
         """A floor under precision or recall gives up accuracy on purpose, so the ranking is compared then."""
         has_floor = "min_precision" in self.stated or "min_recall" in self.stated
-        default = "average_precision" if multilabel else "pr_auc" if has_floor else "accuracy"
+        default = "pr_auc" if has_floor and target_type.one_label_a_row else target_type.gate_metric
         return Measure.parse(self.gate.metric or self.stated.get("optimize") or default)
 
     @property

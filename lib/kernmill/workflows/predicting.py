@@ -27,9 +27,7 @@ class Scoring:
 
     def tables(self, runtime: Runtime) -> Waves:
         model = self.model
-        tabulator = Tabulator(
-            model.vocabulary, model.has_probabilities, self.top_k, self.data.schema.id_col, model.target
-        )
+        tabulator = Tabulator(model.target, model.has_probabilities, self.top_k, self.data.schema.id_col)
         for wave in model.predict(self.data.blocks, runtime.broadcast_limit):
             yield wave.map(tabulator.table)
 
@@ -43,14 +41,14 @@ class Scoring:
 def note_of_target(model: Model) -> None:
     if model.target_label is not None:
         columns = "score and probability are" if model.has_probabilities else "score is"
-        progress.note(f"The {columns} for the class {model.vocabulary.spoken(model.target)}.")
+        progress.note(f"The {columns} for the class {model.vocabulary.spoken(model.target.place)}.")
 
 
 def prepare_scoring(
     runtime: Runtime, source: Source, model_path: str, top_k: int | None = None, overrides: Stated | None = None
 ) -> Scoring:
     stored = open_model(runtime, model_path, source.options.task, overrides=overrides)
-    data = read_for_scoring(runtime, source, Expectation(stored.schema, stored.model.multilabel, needs_labels=False))
+    data = read_for_scoring(runtime, source, Expectation(stored.schema, stored.model.target_type, needs_labels=False))
     runtime.observer.rows_read(data.rows, data.bad_rows)
     watch_for_drift(runtime, data, stored.schema)
     return Scoring(stored.model, data, top_k)

@@ -29,7 +29,7 @@ class Rival:
     @staticmethod
     def read(runtime: Runtime, plan: Plan, data: Dataset, live: StoredModel) -> Rival:
         """Refuses data that the live model cannot be measured on."""
-        if live.model.multilabel != data.multilabel:
+        if live.model.target_type != data.target_type:
             raise InputError(f"the live model and the new data differ in having label sets. State task. {_REMEDY}")
         if _reading_of(live.schema) != _reading_of(data.schema):
             data = _read_its_way(runtime, plan, data, live)
@@ -73,7 +73,7 @@ def _read_its_way(runtime: Runtime, plan: Plan, data: Dataset, live: StoredModel
     left_to_the_model = replace(
         plan.source.options, features_col=None, index_base="auto", ignore_col=(), categorical_col=(), text_col=()
     )
-    expected = Expectation(replace(live.schema, encoding=None), data.multilabel)
+    expected = Expectation(replace(live.schema, encoding=None), data.target_type)
     try:
         data = read_source(runtime, Source(plan.source.name, left_to_the_model), expected)
     except InputError as error:

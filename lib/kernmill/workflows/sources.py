@@ -40,8 +40,3 @@ def read_for_scoring(runtime: Runtime, source: Source, expected: Expectation) ->
 
 def good_rows(data: Dataset) -> int:
     return data.rows - data.bad_rows
-
-
-def task_name(multilabel: bool) -> str:
-    """The value of the `task` option that describes such data."""
-    return "multilabel" if multilabel else "single"

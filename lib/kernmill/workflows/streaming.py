@@ -112,7 +112,7 @@ def score_stream(
 
     def score(batch: Batch) -> int:
         stored = open_model(runtime, model_path, reading.task, overrides=overrides)
-        data = batch.read(Expectation(stored.schema, stored.model.multilabel, needs_labels=False, may_be_empty=True))
+        data = batch.read(Expectation(stored.schema, stored.model.target_type, needs_labels=False, may_be_empty=True))
         if data.rows:
             file = f"{output}/batch-{batch.number:09d}-{batch.stream_id[:8]}.parquet"
             watch_for_drift(runtime, data, stored.schema)

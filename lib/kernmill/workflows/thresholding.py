@@ -18,10 +18,10 @@ from kernmill.data.blocks import Block
 from kernmill.data.labels import Label
 from kernmill.data.predictions import Scored
 from kernmill.data.summary import Summary, by_label, training_rows
-from kernmill.learner.decision import compared_values
 from kernmill.learner.holdout import Holdout
-from kernmill.learner.model import Json, Model
+from kernmill.learner.model import Model
 from kernmill.learner.options import BROADCAST_LIMIT, ClassifierParams, LearnerParams
+from kernmill.learner.parts import Json
 from kernmill.learner.task import Task
 from kernmill.methods import METHODS
 from kernmill.metrics.names import THRESHOLD_METRICS
@@ -37,7 +37,7 @@ _AIMS = ("optimize", "threshold", "min_precision", "min_recall")
 
 @dataclass(frozen=True)
 class _Held:
-    """`values` and `truth` have one entry a row for two classes, and otherwise one for each label."""
+    """`values` and `truth` have a column for each label of interest."""
 
     values: Array
     truth: Array
@@ -52,11 +52,11 @@ def has_growing_scores(model: Model) -> bool:
     """Plain SML's are sums over its rows, but for the difference of two classes' shares."""
     if not isinstance(model, SmlModel) or model.has_probabilities:
         return False
-    return model.multilabel or not model.rule.kernel.is_radial
+    return model.target_label is None or not model.rule.kernel.is_radial
 
 
 def with_tuned_threshold(model: Model, data: Partitions[Block], params: LearnerParams, task: Task) -> Model:
-    if not model.multilabel and len(model.vocabulary) != 2:
+    if not model.target.takes_threshold:
         return model
     if has_growing_scores(model):
         cause = "this SML model's scores grow with its rows, so a threshold cannot be chosen on fewer of them"
@@ -75,7 +75,7 @@ def with_tuned_threshold(model: Model, data: Partitions[Block], params: LearnerP
             f"the {rows} lack a class, so no threshold can be chosen. Add rows of it, or state --threshold."
         )
     held = _Held(*(np.concatenate([vars(part)[name] for part in parts]) for name in ("values", "truth", "weights")))
-    if model.multilabel:
+    if model.target_label is None:
         shared, own = _for_sets(held, model, params)
     else:
         shared, own = _for_two_classes(held, model, params), {}
@@ -85,7 +85,8 @@ def with_tuned_threshold(model: Model, data: Partitions[Block], params: LearnerP
 def _plan(model: Model, summary: Summary, seed: int) -> Holdout:
     vocabulary = model.vocabulary
     known = {name: count for name, count in summary.counts.items() if vocabulary.places([name])[0] >= 0}
-    return Holdout.plan(summary.rows, vocabulary, None if model.multilabel else by_label(vocabulary, known), seed)
+    class_counts = by_label(vocabulary, known) if model.target.one_label_a_row else None
+    return Holdout.plan(summary.rows, vocabulary, class_counts, seed)
 
 
 def _from_validation_data(model: Model, validation: Partitions[Block], seed: int) -> list[_Held]:
@@ -110,29 +111,26 @@ def _refitted(model: Model, rows: Partitions[Block], params: LearnerParams, task
     """The model's own method and settings on fewer rows; None if those lack a class."""
     left = rows.filter(len).map(Summary.of).fold(Summary.merge)
     labels_left = len(set(model.vocabulary.places(left.counts).tolist())) if left else 0
-    if labels_left < (1 if model.multilabel else 2):
+    if labels_left < (2 if model.target.one_label_a_row else 1):
         return None
     learner = METHODS[model.params["method"]]
     settled: Json = {entry.name: model.params.get(entry.name) for entry in options_of(learner.params)}
     settled |= dict.fromkeys(_AIMS) | {"kernel": params.kernel}
     if issubclass(learner.params, ClassifierParams):
-        settled["probability"] = False  # the calibration is lent
-    scaling = model.to_parts().scaling
-    learned = scaling if scaling.name == "learned" else None
-    own_task = Task(task.multilabel, model.vocabulary.labels, learned_scaling=learned, earlier_params=model.params)
+        settled["probability"] = False  # reuse the full model's calibration
+    own_task = Task(task.target_type, model.vocabulary.labels, None, model.learned_scaling, model.params)
     with warnings.catch_warnings(action="ignore", category=KernmillWarning):  # the first fit has given them
         return model.lend_calibration(learner.fit(rows, learner.params(**settled), own_task))
 
 
 def _scored(model: Model, stand_in: Model, rows: Partitions[Block]) -> list[_Held]:
     vocabulary, has_probabilities = model.vocabulary, model.has_probabilities
-    target = None if model.multilabel else model.target
+    target = model.target
 
     def held(scored: Scored) -> _Held:
         block, predictions = scored
         truth = vocabulary.indicator(block.labels)[0].astype(bool).toarray()
-        values = compared_values(predictions, target, has_probabilities)
-        return _Held(values, truth if target is None else truth[:, target], block.row_weights)
+        return _Held(target.compared(predictions, has_probabilities), target.of_interest(truth), block.row_weights)
 
     return [part for wave in stand_in.score(rows.filter(len), BROADCAST_LIMIT) for part in wave.map(held).collect()]
 
@@ -148,10 +146,10 @@ def _aim(params: LearnerParams, metric: str | None) -> Aim:
 
 def _for_two_classes(held: _Held, model: Model, params: LearnerParams) -> float:
     if (params.has_floor or params.optimize == "f1") and model.decision.target is None:
-        share = float(np.average(held.truth, weights=held.weights))
+        share = float(np.average(held.truth[:, 0], weights=held.weights))
         warn_of_default_target("the threshold's aim", model.vocabulary, share)
-    cut = Curve.of(held.values, held.truth, held.weights).best(_aim(params, params.optimize))
-    _tell(cut, params, f"for {model.vocabulary.spoken(model.target)}", int(held.truth.sum()))
+    cut = Curve.of(held.values[:, 0], held.truth[:, 0], held.weights).best(_aim(params, params.optimize))
+    _tell(cut, params, f"for {model.vocabulary.spoken(model.target.place)}", int(held.truth.sum()))
     return cut.threshold
 
 

@@ -18,7 +18,7 @@ from kernmill.workflows.fit import Fitted, fit_rows
 from kernmill.workflows.gates import Rejected, Requirement, enforce
 from kernmill.workflows.options import Stated, validation_path
 from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, read_source, task_name
+from kernmill.workflows.sources import Source, read_source
 from kernmill.workflows.training_data import TrainingData, read_training
 
 
@@ -49,7 +49,7 @@ def train(
     is_sampled = source.options.read == "sampled"  # the width is then unknown until rows are drawn
     test_data = None
     if test is not None:  # read before the fit, so that a mistake in it costs no training time
-        test_data = read_source(runtime, test, Expectation(data.schema, data.multilabel, may_grow=is_sampled))
+        test_data = read_source(runtime, test, Expectation(data.schema, data.target_type, may_grow=is_sampled))
 
     fitted = fit(runtime, training, data.blocks, stated)
     model, schema = fitted.model, fitted.schema
@@ -78,5 +78,5 @@ def fit(runtime: Runtime, training: TrainingData, blocks: Partitions[Block], sta
     """The model that the options ask for, on `blocks`: all of the training data, or a part of it."""
     with runtime.observer.timed("fit"):
         fitted = fit_rows(training.dataset, blocks, stated, training.task)
-    fitted.model.params |= {"task": task_name(training.task.multilabel), "index_base": fitted.schema.index_base}
+    fitted.model.params |= {"task": training.task.target_type.task, "index_base": fitted.schema.index_base}
     return fitted

@@ -15,6 +15,9 @@ from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.learner.options import LearnerParams
 from kernmill.learner.task import Task
 from kernmill.svm.options import SvmParams
+from kernmill.targets.base import Target
+from kernmill.targets.classes import Classes
+from kernmill.targets.names import target_type_of
 from kernmill.workflows.options import Stated, learner_params, validation_path
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Read, Source
@@ -42,25 +45,25 @@ def read_training(
         with runtime.observer.timed("read"):
             dataset = read_dataset(runtime.engine, source.name, source.options)
         runtime.observer.training_data_read(dataset)
-    task = Task(dataset.multilabel, declared_labels=dataset.declared_names)
+    task = Task(dataset.target_type, declared_labels=dataset.declared_names)
     if (path := validation_path(stated)) and dataset.rows:
         with runtime.observer.timed("read"):
-            validation = read_validation(runtime.engine, Source(path, source.options), dataset.schema, task.multilabel)
+            validation = read_validation(runtime.engine, Source(path, source.options), dataset.schema, task.target_type)
         task = replace(task, validation=validation)
     return TrainingData(dataset, task)
 
 
-def read_validation(engine: Engine, source: Source, schema: Schema, multilabel: bool) -> Partitions[Block]:
+def read_validation(engine: Engine, source: Source, schema: Schema, target_type: type[Target]) -> Partitions[Block]:
     """The rows of --validation-data, read as a model's test data is."""
-    return source.read_all(engine, Expectation(schema, multilabel)).blocks
+    return source.read_all(engine, Expectation(schema, target_type)).blocks
 
 
 def _check_before_reading(reading: ReadOptions, stated: Stated, may_sample: bool) -> None:
     if "method" in stated:  # otherwise the data decides the method, and so which options apply
-        learner_params(stated, multilabel=reading.task == "multilabel")
+        learner_params(stated, Classes if reading.task == "auto" else target_type_of(reading.task))
     if reading.read != "sampled":
         return
-    params = learner_params(stated, multilabel=False)
+    params = learner_params(stated, Classes)
     if not may_sample or reading.max_bad_rows or not _needs_only_drawn_rows(params):
         raise InputError(
             "--read sampled needs a fit that never looks at every row: train with --method kmdr, or ss-kmdr with "

@@ -79,7 +79,7 @@ def _attempt(
     with runtime.observer.timed("read"):
         data = read(
             Expectation(
-                stored.schema, model.multilabel, may_grow=True, may_be_empty=is_batch, labels=model.vocabulary.labels
+                stored.schema, model.target_type, may_grow=True, may_be_empty=is_batch, labels=model.vocabulary.labels
             )
         )
     if is_batch and not good_rows(data):

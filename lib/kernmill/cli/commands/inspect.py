@@ -10,7 +10,7 @@ from kernmill.data.distinct import Distinct
 from kernmill.data.schema import ColumnFacts
 from kernmill.store.folder import StoredModel
 from kernmill.workflows.inspecting import DataDescription, inspect
-from kernmill.workflows.sources import Source, task_name
+from kernmill.workflows.sources import Source
 
 _ITEMS_SHOWN, _COLUMNS_SHOWN = 20, 200
 _MANIFEST_KEYS = {"format_version": "format_version", "model_version": "version", "versions": "history"}  # by field
@@ -50,7 +50,7 @@ def _show_data(data: DataDescription, report: Report) -> None:
         "nonzeros": data.nonzeros,
         "value_sum": data.value_sum,
     }
-    resolved = {"task": task_name(data.multilabel), "index_base": data.schema.index_base}
+    resolved = {"task": data.target_type.task, "index_base": data.schema.index_base}
     report.add(**sizes, labels=data.labels, label_counts=data.label_counts, params=resolved, bad_rows=data.bad_rows)
     labels = [f"{label} ({count:,})" for label, count in zip(data.labels, data.label_counts, strict=True)]
     print_facts({**sizes, **resolved, "labels": _listed(labels) or "none"})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import singledispatch
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from kernmill.cells.region import Region
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.errors import InputError
 from kernmill.data.matrix import Matrix, csr, stack, to_csr
-from kernmill.export.onnx.answers import Answers, of_two_classes
+from kernmill.export.onnx.answers import Answers, answers_of, of_logits, of_two_classes
 from kernmill.export.onnx.geometry import Centres, cell_distances, scaled
 from kernmill.export.onnx.graph import Graph, Value
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.rbf import Rbf
+from kernmill.learner.terms import Constant, KernelSum, SumModel, Term
 from kernmill.logistic.model import LogisticModel
 from kernmill.svm.calibration import Calibration
 from kernmill.svm.model import SvmModel
@@ -30,24 +32,40 @@ def _kernel_sums(Z: Value, width: int, kernel: Kernel, centres: Matrix, weights:
     return Centres.of(Z.graph, kernel, centres, width).kernel_values(Z) @ Z.graph.dense(weights)
 
 
+@answers_of.register
 def of_svm(model: SvmModel, X: Value, width: int) -> Answers:
     rule = model.rule
     sums = _kernel_sums(scaled(X, model.scaling, width), width, rule.kernel, rule.support.X, rule.signed_weights)
     return _by_vote(sums + rule.bias, len(model.vocabulary), model.calibration)
 
 
+@singledispatch
+def term_values(term: Term, Z: Value, width: int) -> Value:
+    """As `Term.values`. Each kind of term registers its form."""
+    raise InputError(f"a {term.kind} term has no ONNX form. Serve this model with kernmill.load.")
+
+
+@term_values.register
+def _of_constant(term: Constant, Z: Value, width: int) -> Value:
+    return Z.graph.constant(term.intercepts)
+
+
+@term_values.register
+def _of_kernel_sum(term: KernelSum, Z: Value, width: int) -> Value:
+    return _kernel_sums(Z, width, term.kernel, term.centres, term.coefficients)
+
+
+def summed_terms(model: SumModel, Z: Value, width: int) -> Value:
+    return Z.graph.apply("Sum", *(term_values(term, Z, width) for term in model.terms.values()))
+
+
+@answers_of.register
 def of_logistic(model: LogisticModel, X: Value, width: int) -> Answers:
-    Z = scaled(X, model.scaling, width)
-    logits = _kernel_sums(Z, width, model.kernel, model.centres, model.coefficients) + model.intercepts
-    if model.multilabel:
-        return Answers(logits >= 0.0, logits, logits, logits.sigmoid())
-    if len(model.vocabulary) > 2:
-        answers, each_class = Answers(logits.argmax(), logits, logits), logits
-    else:
-        answers, each_class = of_two_classes(logits), logits * np.array([0.0, 1.0])
-    return replace(answers, probabilities=(float(model.slope) * each_class - np.log(model.class_weights)).softmax())
+    logits = summed_terms(model, scaled(X, model.scaling, width), width)
+    return of_logits(model.target, logits, model.class_weights, float(model.slope))
 
 
+@answers_of.register
 def of_cells(model: CellsModel, X: Value, width: int) -> Answers:
     """A loop over the rows, each of which meets only its own region's centres and its own cell's support vectors."""
     graph, classes = X.graph, len(model.vocabulary)

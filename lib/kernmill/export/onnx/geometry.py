@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmill.core.arrays import Array, owners
-from kernmill.core.errors import InputError
 from kernmill.data.matrix import Matrix, select_columns, to_csr, used_columns
 from kernmill.data.scaling import Scaling
 from kernmill.export.onnx.graph import Graph, Value
+from kernmill.export.onnx.kernels import kernel_form
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cell_index import BRANCHES_SEARCHED, CellIndex
 
@@ -75,17 +75,9 @@ class Centres:
         return (squares + self.squares - 2.0 * self._products(shifted)).at_least(0.0)
 
     def kernel_values(self, Z: Value) -> Value:
-        kernel = self.kernel
-        if kernel.is_radial:
-            return (-float(kernel.gamma) * self.squared_distances(Z)).then("Exp")
-        if kernel.is_linear:
-            return self._products(Z)
-        arguments = float(kernel.gamma) * self._products(Z) + float(kernel.coef0)
-        if kernel.name == "poly":
-            return arguments.then("Pow", float(kernel.degree))
-        if kernel.name == "sigmoid":
-            return arguments.then("Tanh")
-        raise InputError(f"the {kernel.name} kernel has no ONNX form. Serve this model with kernmill.load.")
+        if self.kernel.is_radial:
+            return kernel_form(self.kernel, self.squared_distances(Z)).then("Exp")
+        return kernel_form(self.kernel, self._products(Z))
 
 
 def _distances(rows: Value, centres: Array) -> Value:

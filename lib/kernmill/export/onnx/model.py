@@ -11,25 +11,14 @@ from numpy.typing import DTypeLike
 from onnx import helper
 
 from kernmill import __version__
-from kernmill.cells.model import CellsModel
 from kernmill.core.errors import InputError
 from kernmill.data.schema import Schema
-from kernmill.export.onnx.answers import Answers, decided
-from kernmill.export.onnx.classifiers import of_cells, of_logistic, of_svm
+from kernmill.export.onnx import classifiers, similarities  # noqa: F401  (they register their kinds of model)
+from kernmill.export.onnx.answers import answers_of, decided
 from kernmill.export.onnx.columns import features, inputs_of
 from kernmill.export.onnx.graph import Graph, Value, described
-from kernmill.export.onnx.similarities import of_sml
 from kernmill.learner.model import Model
-from kernmill.logistic.model import LogisticModel
-from kernmill.sml.model import SmlModel
-from kernmill.svm.model import SvmModel
 
-_ANSWERS: dict[type[Model], Callable[[Any, Value, int], Answers]] = {
-    SvmModel: of_svm,
-    CellsModel: of_cells,
-    LogisticModel: of_logistic,
-    SmlModel: of_sml,
-}
 _OPERATOR_SETS = {"": 20, "ai.onnx.ml": 3}  # onnxruntime 1.17 and later
 _IR_VERSION = 9
 _BATCH_ROWS = 64  # so that a large input never becomes one matrix of kernel values
@@ -37,7 +26,8 @@ _BATCH_ROWS = 64  # so that a large input never becomes one matrix of kernel val
 
 def onnx_bytes(model: Model, schema: Schema) -> bytes:
     graph, inputs, labels = Graph(), inputs_of(schema), model.vocabulary.array()
-    is_pair = model.target_label is not None
+    target = model.target
+    is_pair = target.label is not None
     names = ["prediction", "score" if is_pair else "scores"]
     names += ["probability" if is_pair else "probabilities"] * model.has_probabilities
     for column in inputs:
@@ -45,18 +35,20 @@ def onnx_bytes(model: Model, schema: Schema) -> bytes:
             raise InputError(f"an ONNX input cannot be named {column.name!r}. Rename that column, and train again.")
 
     def predict(batch: list[Value]) -> list[Value]:
-        answers = decided(_ANSWERS[type(model)](model, features(schema, batch), schema.features), model)
-        results = [answers.chosen.astype(float), answers.score_of(model.target) if is_pair else answers.scores]
-        if model.has_probabilities and (chances := answers.probabilities):
-            results.append(chances.take([model.target]) if is_pair else chances)
+        answers = answers_of(model, features(schema, batch), schema.features)
+        chances = answers.probabilities if model.has_probabilities else None
+        chosen = decided(target, answers, model.decision, chances)
+        results = [chosen.astype(float), answers.score_of(target.place) if is_pair else answers.scores]
+        if chances is not None:
+            results.append(chances.take([target.place]) if is_pair else chances)
         return results
 
     per_label = () if is_pair else (len(labels),)
-    shapes = [(len(labels),) if model.multilabel else (), per_label, per_label][: len(names)]
+    shapes = [() if target.one_label_a_row else (len(labels),), per_label, per_label][: len(names)]
     chosen, *numbers = _in_batches([Value(graph, column.name) for column in inputs], predict, shapes)
     chosen = chosen.astype(np.int64)
-    results = [chosen if model.multilabel else graph.constant(labels).take(chosen, axis=0), *numbers]
-    types: list[DTypeLike] = [np.int64 if model.multilabel else labels.dtype, float, float]
+    results = [graph.constant(labels).take(chosen, axis=0) if target.one_label_a_row else chosen, *numbers]
+    types: list[DTypeLike] = [labels.dtype if target.one_label_a_row else np.int64, float, float]
     graph.nodes += [helper.make_node("Identity", [own.name], [name]) for own, name in zip(results, names, strict=True)]
     whole = helper.make_graph(
         graph.nodes,

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from kernmill.data.matrix import Matrix
-from kernmill.export.onnx.answers import Answers
+from kernmill.export.onnx.answers import Answers, answers_of
 from kernmill.export.onnx.geometry import FAR, Centres, cell_distances, normalised, scaled
 from kernmill.export.onnx.graph import Value
+from kernmill.export.onnx.kernels import kernel_form
 from kernmill.kernels.base import Kernel
 from kernmill.sml.learned_sums import all_weights
 from kernmill.sml.model import SmlModel
@@ -17,6 +18,7 @@ from kernmill.sml.probing import Probe
 from kernmill.sml.rule import SmlRule
 
 
+@answers_of.register
 def of_sml(model: SmlModel, X: Value, width: int) -> Answers:
     rule, graph, labels = model.rule, X.graph, len(model.vocabulary)
     assert isinstance(rule.kernel, Kernel)  # a model folder holds no function
@@ -30,7 +32,7 @@ def of_sml(model: SmlModel, X: Value, width: int) -> Answers:
     size, fitted = graph.constant(1.0), graph.constant(0.0)
     if rule.kernel.is_radial:
         distances = centres.squared_distances(Z)
-        exponents = -float(rule.kernel.gamma) * distances
+        exponents = kernel_form(rule.kernel, distances)
         if model.probe is not None:
             exponents = _is_probed(Z, model.probe, similarity.centres).choose(exponents, -FAR)
         shift = exponents.max().at_least(-FAR / 2)
@@ -38,7 +40,7 @@ def of_sml(model: SmlModel, X: Value, width: int) -> Answers:
         if rule.ridge is not None:
             graph.check_room(sum(map(len, parts)) * labels)
             weights = all_weights(parts, rule.vocabulary, rule.total_weight)
-            sums = (-float(rule.ridge.gamma) * distances).then("Exp") @ graph.dense(weights)
+            sums = kernel_form(rule.ridge_kernel, distances).then("Exp") @ graph.dense(weights)
             fitted = sums + rule.label_weights / rule.total_weight
     else:
         values = centres.kernel_values(Z)
@@ -46,18 +48,19 @@ def of_sml(model: SmlModel, X: Value, width: int) -> Answers:
     ranking, by_size = sums.take(np.arange(labels)), sums.take(labels + rule.sizes)
     shares = (ranking / by_size.sum().at_least(1e-300)).clip(0.0, 1.0)
 
+    has_one_label = rule.target_type.one_label_a_row
     if rule.ridge is not None:
         logits = _logits(rule, fitted, shares, rule.ridge.calibration)
         answers = Answers(logits >= 0.0, logits, logits, logits.sigmoid())
     else:
-        chosen = _label_sets(rule, ranking, by_size, shares) if rule.multilabel else ranking
+        chosen = ranking if has_one_label else _label_sets(rule, ranking, by_size, shares)
         answers = Answers(chosen, ranking * size, ranking, shares if rule.kernel.is_radial else None)
-    if not rule.multilabel:
+    if has_one_label:
         answers = _one_class(rule, answers)
     if rule.calibration is None:
         return answers
     chances = _logits(rule, fitted, shares, rule.calibration).sigmoid()
-    return replace(answers, probabilities=chances if rule.multilabel else _summing_to_one(chances))
+    return replace(answers, probabilities=_summing_to_one(chances) if has_one_label else chances)
 
 
 def _is_probed(Z: Value, probe: Probe, rows: Matrix) -> Value:
@@ -78,7 +81,7 @@ def _summing_to_one(chances: Value) -> Value:
 
 def _one_class(rule: SmlRule, answers: Answers) -> Answers:
     chances, scores = answers.probabilities and _summing_to_one(answers.probabilities), answers.scores
-    if len(rule.vocabulary) == 2:
+    if rule.target.outputs == 1:
         pair = chances if rule.ridge is None and chances is not None else scores
         scores = pair.take([1]) - pair.take([0])
     return Answers(answers.ranking.argmax(), scores, answers.ranking, chances)

@@ -21,6 +21,9 @@ from kernmill.io.readers.libsvm.parser import UnparsedRows
 from kernmill.io.readers.messages import TABLE_HINT
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.survey import Survey
+from kernmill.targets.base import Target
+from kernmill.targets.classes import Classes
+from kernmill.targets.label_sets import LabelSets
 
 _WEIGHT_OR_FEATURE = (
     " The model was trained with --label-weights, so this line's first pair may be a label and its weight. "
@@ -35,7 +38,7 @@ class Dataset:
     blocks: Partitions[Block]
     rows: int
     schema: Schema
-    multilabel: bool
+    target_type: type[Target]
     declared_labels: int = 0
     bad_rows: int = 0
     columns: tuple[ColumnFacts, ...] = ()  # of a table
@@ -52,7 +55,7 @@ class Dataset:
     @property
     def declared_names(self) -> tuple[Name, ...]:
         """The labels that a header or the label columns declare, whether or not a row has them."""
-        if self.multilabel and self.schema.label_columns:
+        if not self.target_type.one_label_a_row and self.schema.label_columns:
             return self.schema.label_columns
         return tuple(range(self.declared_labels))
 
@@ -71,16 +74,14 @@ def assemble(
     chunks = chunks.cache("Reading the rows")
     survey = Survey(chunks.map(Chunk.outline).collect())
     headers = {chunk.file: chunk.header for chunk in survey.chunks if chunk.header}
-    multilabel = expected.task(options)
-    if multilabel is None:
-        multilabel = bool(headers or survey.count(IssueKind.LABEL_SET))
+    target_type = expected.task(options) or (LabelSets if headers or survey.count(IssueKind.LABEL_SET) else Classes)
     if expected.needs_labels is None:
         unlabelled = survey.count(IssueKind.NO_LABEL, IssueKind.BAD_ROW) == survey.rows
         expected = replace(expected, needs_labels=not unlabelled)
     if expected.schema and expected.schema.label_weights and options.label_weights is None:
         survey.refuse(IssueKind.NO_LABEL, remark=_WEIGHT_OR_FEATURE)
-    refuse_misread_sets(survey, multilabel, has_model=expected.schema is not None)
-    bad_rows = _check_rows(survey, options, expected, multilabel)
+    refuse_misread_sets(survey, target_type, has_model=expected.schema is not None)
+    bad_rows = _check_rows(survey, options, expected, target_type)
     if not survey.rows and not expected.may_be_empty:
         raise InputError(f"{name}: the input is empty; it has no data rows. Check the path, and the job that wrote it.")
     base = _settle_index_base(survey, expected.index_base(options), has_headers=bool(headers))
@@ -90,9 +91,9 @@ def assemble(
     _check_headers(survey, headers)
     _check_array_lengths(survey)
     _warn_of_oddities(survey, expected)
-    warn_of_label_doubts(survey, multilabel)
+    warn_of_label_doubts(survey, target_type)
     skip_by_label = bool(bad_rows and expected.needs_labels)
-    blocks = _numbered(chunks, survey, base, skip_by_label, multilabel)
+    blocks = _numbered(chunks, survey, base, skip_by_label, target_type)
     if expected.needs_labels and not expected.schema:
         warn_of_label_spellings(survey, blocks)
     if respread and survey.rows and not blocks.is_spooled:
@@ -100,7 +101,7 @@ def assemble(
     declared_features = max((header.features for header in headers.values()), default=0)
     declared_labels = max((header.labels for header in headers.values()), default=0)
     schema = Schema(max(width, declared_features), base, label_weights=bool(options.label_weights))
-    return Dataset(blocks, survey.rows, schema, multilabel, declared_labels, bad_rows)
+    return Dataset(blocks, survey.rows, schema, target_type, declared_labels, bad_rows)
 
 
 def _settle_index_base(survey: Survey, stated: int | None, has_headers: bool) -> int:
@@ -112,13 +113,13 @@ def _settle_index_base(survey: Survey, stated: int | None, has_headers: bool) ->
     return stated
 
 
-def _check_rows(survey: Survey, options: ReadOptions, expected: Expectation, multilabel: bool) -> int:
+def _check_rows(survey: Survey, options: ReadOptions, expected: Expectation, target_type: type[Target]) -> int:
     """The number of bad rows, if they are few enough to skip."""
     bad_for_any_task = [IssueKind.BAD_ROW]
     bad_for_this_task = []
     if expected.needs_labels:
         bad_for_any_task.append(IssueKind.BAD_LABEL)
-        if not multilabel:
+        if target_type.one_label_a_row:
             bad_for_this_task = [IssueKind.NO_LABEL, IssueKind.LABEL_SET]
     kinds = bad_for_any_task + bad_for_this_task
     count = survey.count(*kinds)
@@ -162,9 +163,8 @@ def _check_array_lengths(survey: Survey) -> None:
 
 def _warn_of_oddities(survey: Survey, expected: Expectation) -> None:
     if expected.needs_labels is False and (blank := survey.count(IssueKind.BLANK)):
-        warn(
-            f"{survey.first_place(IssueKind.BLANK)}: lines with no value ({blank:,}) are no rows, and get no prediction."
-        )
+        place = survey.first_place(IssueKind.BLANK)
+        warn(f"{place}: lines with no value ({blank:,}) are no rows, and get no prediction.")
     if wider := survey.count(IssueKind.WIDER):
         rows_have = "row has" if wider == 1 else "rows have"
         warn(
@@ -174,7 +174,7 @@ def _warn_of_oddities(survey: Survey, expected: Expectation) -> None:
 
 
 def _numbered(
-    chunks: Partitions[Chunk], survey: Survey, base: int, skip_by_label: bool, multilabel: bool
+    chunks: Partitions[Chunk], survey: Survey, base: int, skip_by_label: bool, target_type: type[Target]
 ) -> Partitions[Block]:
     """The chunks' blocks, with the data set's row numbers and index base."""
     firsts = survey.firsts  # the tasks get these alone, not the whole survey
@@ -197,10 +197,7 @@ def _numbered(
             X = to_csr(X)
             X = csr(X.data, X.indices + 1, X.indptr, X.shape[1] + 1)
         if skip_by_label:
-            unfit = badly_labelled(block.labels)
-            if not multilabel:
-                labels_per_row = np.diff(block.labels.pointers)
-                unfit = unfit | (labels_per_row != 1)
+            unfit = badly_labelled(block.labels) | target_type.misfits(block.labels)
             skipped = unfit if skipped is None else skipped | unfit
         yield replace(block, rows=block.rows + first_row, X=X, skipped=skipped)
 

@@ -11,19 +11,20 @@ from kernmill.data.label_spellings import warn_of_lookalikes
 from kernmill.data.labels import MAX_LABELS, as_text
 from kernmill.io.readers.chunks import IssueKind
 from kernmill.io.readers.survey import Survey
+from kernmill.targets.base import Target
 
 _SURE_FROM = 20  # rows. A model's test file with fewer may well have both the labels 0 and 1 in each.
 _RARELY = 0.1
 
 
-def refuse_misread_sets(survey: Survey, multilabel: bool, has_model: bool) -> None:
+def refuse_misread_sets(survey: Survey, target_type: type[Target], has_model: bool) -> None:
     """These are faults of the whole file, so --max-bad-rows does not skip them."""
-    if not multilabel:
+    if target_type.one_label_a_row:
         return
     if _are_indicator_lists(survey, has_model):
         survey.refuse(IssueKind.ZERO_ONE_LIST)
     if _is_likely_separator(survey, IssueKind.JOINED_LABEL):
-        survey.refuse(IssueKind.JOINED_LABEL, remark=_if_it_is_one(multilabel))
+        survey.refuse(IssueKind.JOINED_LABEL, remark=_if_it_is_one(target_type))
 
 
 def _are_indicator_lists(survey: Survey, has_model: bool) -> bool:
@@ -39,15 +40,15 @@ def _is_likely_separator(survey: Survey, kind: IssueKind) -> bool:
     return survey.count(IssueKind.LABEL_SET) < _RARELY * survey.count(kind)
 
 
-def _if_it_is_one(multilabel: bool) -> str:
-    return " If it is one label, say " + ("--label-separator ','." if multilabel else "--task single.")
+def _if_it_is_one(target_type: type[Target]) -> str:
+    return " If it is one label, say " + ("--task single." if target_type.one_label_a_row else "--label-separator ','.")
 
 
-def warn_of_label_doubts(survey: Survey, multilabel: bool) -> None:
+def warn_of_label_doubts(survey: Survey, target_type: type[Target]) -> None:
     _warn_at_first(survey, IssueKind.DOUBTFUL_LABEL)
-    _warn_at_first(survey, IssueKind.JOINED_LABEL, _if_it_is_one(multilabel))
-    if multilabel and _is_likely_separator(survey, IssueKind.SPACED_LABEL):
-        _warn_at_first(survey, IssueKind.SPACED_LABEL, _if_it_is_one(multilabel))
+    _warn_at_first(survey, IssueKind.JOINED_LABEL, _if_it_is_one(target_type))
+    if not target_type.one_label_a_row and _is_likely_separator(survey, IssueKind.SPACED_LABEL):
+        _warn_at_first(survey, IssueKind.SPACED_LABEL, _if_it_is_one(target_type))
 
 
 def _warn_at_first(survey: Survey, kind: IssueKind, remark: str = "") -> None:

@@ -1,10 +1,16 @@
 """How data is read: the user's options, and what a model has already settled."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernmill.core.options import NAMES, REPEATED, SWITCH, TEXT, Options, choice, option, whole
 from kernmill.data.schema import Schema
+from kernmill.targets.names import TASKS, target_type_of
+
+if TYPE_CHECKING:
+    from kernmill.targets.base import Target
 
 FORMAT = choice("libsvm", "parquet", "csv", "arff", "delta", "table")
 
@@ -43,7 +49,7 @@ class ColumnOptions(Options):
 @dataclass(frozen=True)
 class ReadOptions(ColumnOptions):
     format: str | None = option(None, FORMAT, "Unset: by the file extension or a _delta_log folder, else libsvm.")
-    task: str = option("auto", choice("auto", "single", "multilabel"), "One label a row, or label sets.")
+    task: str = option("auto", choice("auto", *TASKS), "One label a row, or label sets.")
     index_base: str = option(
         "auto", choice("auto", "0", "1"), "The first feature index. auto: 0 if the training data has a 0, else 1."
     )
@@ -73,7 +79,7 @@ class Expectation:
     """What a model, or the caller, has already settled about the data."""
 
     schema: Schema | None = None
-    multilabel: bool | None = None
+    target_type: type[Target] | None = None
     needs_labels: bool | None = True  # None: they must be sound, unless no row has any
     may_grow: bool = False  # features beyond the schema's are no surprise
     may_be_empty: bool = False
@@ -83,11 +89,11 @@ class Expectation:
     def model_width(self) -> int | None:
         return self.schema.features if self.schema and not self.may_grow else None
 
-    def task(self, options: ReadOptions) -> bool | None:
-        """Whether rows have label sets; None if the data is to tell."""
+    def task(self, options: ReadOptions) -> type[Target] | None:
+        """None if the data is to tell."""
         if options.task == "auto" or self.schema:
-            return self.multilabel
-        return options.task == "multilabel"
+            return self.target_type
+        return target_type_of(options.task)
 
     def index_base(self, options: ReadOptions) -> int | None:
         if options.index_base != "auto":

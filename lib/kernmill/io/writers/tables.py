@@ -9,53 +9,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernmill.core.arrays import offsets
 from kernmill.data.arrow import list_array, rows_array
-from kernmill.data.labels import Vocabulary
 from kernmill.data.predictions import Predictions, Scored, best_labels
+from kernmill.targets.base import Target
 
 _PER_LABEL = ("scores", "probabilities", "top_labels", "top_scores", "top_probabilities")
 COLUMNS = ("row", "prediction", "score", "probability", *_PER_LABEL)
 
 
-def chosen_labels(labels: pa.Array, predictions: Predictions) -> pa.Array:
-    """The prediction column, from an Arrow array of the model's labels."""
-    chosen = predictions.chosen
-    if chosen.ndim == 1:
-        return labels.take(chosen)
-    _, positions = np.nonzero(chosen)
-    return list_array(labels.take(positions), offsets(chosen.sum(axis=1)))
-
-
 @dataclass(frozen=True)
 class Tabulator:
-    vocabulary: Vocabulary
+    target: Target
     probabilities: bool
     top_k: int | None = None
     id_col: str | None = None
-    target: int = 1  # of two classes, the one that `score` and `probability` are for
 
     def table(self, scored: Scored, more_columns: dict[str, pa.Array] | None = None) -> pa.Table:
         block, predictions = scored
-        labels, scores = pa.array(self.vocabulary.labels), predictions.scores
-        chances = predictions.probabilities if self.probabilities else None
-        columns = {"prediction": chosen_labels(labels, predictions)}
+        columns = {"prediction": self.target.prediction_column(predictions)}
         if self.top_k:
-            best = best_labels(predictions.ranking, self.top_k)
-            if scores.ndim == 1:  # two classes share one score, which is that of the second
-                scores = np.stack([-scores, scores], axis=1)
-            columns["top_labels"] = list_array(labels.take(best.ravel()), np.arange(len(best) + 1) * best.shape[1])
-            columns["top_scores"] = rows_array(np.take_along_axis(scores, best, 1))
-            if chances is not None:
-                columns["top_probabilities"] = rows_array(np.take_along_axis(chances, best, 1))
-        elif scores.ndim == 1:
-            columns["score"] = pa.array(predictions.score_of(self.target))
-            if chances is not None:
-                columns["probability"] = pa.array(chances[:, self.target])
+            columns |= self._best(predictions, self.top_k)
         else:
-            columns["scores"] = rows_array(scores)
-            if chances is not None:
-                columns["probabilities"] = rows_array(chances)
+            for name, values in self.target.score_columns(predictions, self.probabilities).items():
+                columns[name] = pa.array(values) if values.ndim == 1 else rows_array(values)
         columns |= more_columns or {}
         if block.skipped is not None:  # a skipped row keeps its place, with nulls
             kept = pa.array(np.arange(len(block)), mask=block.skipped)
@@ -64,6 +40,17 @@ class Tabulator:
         if self.id_col:
             identity[self.id_col] = block.ids
         return pa.table(identity | columns)
+
+    def _best(self, predictions: Predictions, count: int) -> dict[str, pa.Array]:
+        best = best_labels(predictions.ranking, count)
+        labels = self.target.vocabulary.arrow().take(best.ravel())
+        columns = {
+            "top_labels": list_array(labels, np.arange(len(best) + 1) * best.shape[1]),
+            "top_scores": rows_array(np.take_along_axis(self.target.scores_by_label(predictions), best, 1)),
+        }
+        if self.probabilities and predictions.probabilities is not None:
+            columns["top_probabilities"] = rows_array(np.take_along_axis(predictions.probabilities, best, 1))
+        return columns
 
 
 def _joined(*parts: pa.Array | str) -> pa.Array:

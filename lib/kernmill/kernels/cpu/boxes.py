@@ -30,7 +30,8 @@ _ROWS_LOOKED_AT = 256
 def are_worthwhile(kernel: Kernel, centres: Embedded) -> bool:
     """Whether most pairs of these rows are far apart, judging by a few."""
     is_narrow = 0 < centres.head.shape[1] - 2 + centres.tail_width <= _MOST_COLUMNS
-    if not (kernel.is_radial and centres.head.dtype == np.float64 and is_narrow and len(centres) >= _FEWEST_CENTRES):
+    is_double = centres.head.dtype == np.float64
+    if not (kernel.has_fused_loop and is_double and is_narrow and len(centres) >= _FEWEST_CENTRES):
         return False
     few = centres.take(np.arange(0, len(centres), len(centres) // _ROWS_LOOKED_AT))
     points = few.coordinates()

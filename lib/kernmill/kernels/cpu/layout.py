@@ -20,7 +20,7 @@ from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import tile_loops
 from kernmill.kernels.cpu.tile_loops import NO_SLOT
 from kernmill.kernels.cpu.tiles import ONES_COLUMN, TERM_COLUMN, Embedded
-from kernmill.kernels.rbf import needs_centring
+from kernmill.kernels.radial import needs_centring
 
 # For each kernel value, a column used by a share p of the rows costs one SIMD lane in the head, about 2p lanes as a
 # common sparse column, and about p² scattered additions as a rare one.

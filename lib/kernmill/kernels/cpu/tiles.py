@@ -167,7 +167,7 @@ class Embedded:
 
     def has_fused_values(self, kernel: Kernel, queries: Queries) -> bool:
         is_narrow = not self.tail_width and self.head.shape[1] <= _FUSED_VALUES_UP_TO
-        return kernel.is_radial and is_narrow and len(queries) >= PANEL and fused.is_available(self.head.dtype)
+        return kernel.has_fused_loop and is_narrow and len(queries) >= PANEL and fused.is_available(self.head.dtype)
 
     def fused_values(self, queries: Queries, start: int, stop: int, buffer: Array) -> Array:
         """`products` and a radial kernel's `finish` in one step. The buffer needs `fused.CENTRES` spare rows."""

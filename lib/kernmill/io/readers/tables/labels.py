@@ -22,6 +22,9 @@ from kernmill.io.readers.tables.label_columns import choose_label_columns, label
 from kernmill.io.readers.tables.label_doubts import LabelDoubts, zero_one_lists
 from kernmill.io.readers.tables.label_sets import may_be_one_label, null_if_empty, split_sets, written_as_sets
 from kernmill.io.readers.tables.table import Table, matches
+from kernmill.targets.base import Target
+from kernmill.targets.classes import Classes
+from kernmill.targets.label_sets import LabelSets
 
 _CODE = re.compile(rb"0\d+")
 
@@ -49,11 +52,11 @@ def arrow_labels(name: str, column: pa.Array, as_spelled: bool = False) -> Label
 
 @dataclass(frozen=True)
 class LabelReader:
-    """`multilabel` is None while the task is open."""
+    """`target_type` is None while the task is open."""
 
     columns: tuple[str, ...]
     from_text: bool
-    multilabel: bool | None
+    target_type: type[Target] | None
     column_labels: tuple[str, ...]  # the label that each 0/1 column stands for; empty if one column holds the labels
     separator: str | None  # as stated, now or at training
     doubts: LabelDoubts
@@ -66,12 +69,12 @@ class LabelReader:
         column_labels: tuple[str, ...] = ()
         if are_zero_one:
             column_labels = names if expected.schema else columns  # a model's labels keep their spelling
-        separator, multilabel = _separator(options, expected), expected.task(options)
-        if multilabel is None and (are_zero_one or separator):
-            multilabel = True
+        separator, target_type = _separator(options, expected), expected.task(options)
+        if target_type is None and (are_zero_one or separator):
+            target_type = LabelSets
         from_text = table.is_text or columns[0] in table.partition_columns
         doubts = LabelDoubts.of(options, expected, from_text)
-        return LabelReader(columns, from_text, multilabel, column_labels, separator, doubts)
+        return LabelReader(columns, from_text, target_type, column_labels, separator, doubts)
 
     def remembered_in(self, schema: Schema) -> Schema:
         """The schema with what reads later files' labels in the same way."""
@@ -91,7 +94,7 @@ class LabelReader:
         self, columns: list[pa.Array], faults: Faults, record_issue: RecordIssue
     ) -> tuple[Labels, dict[IssueKind, Issue]]:
         labels = labels_of_columns(self.column_labels, columns, faults)
-        sets = np.full(labels.rows, True) if self.multilabel else np.diff(labels.pointers) > 1
+        sets = np.full(labels.rows, True) if self.target_type is LabelSets else np.diff(labels.pointers) > 1
         advice = "no label column holds a 1, and one label is expected. Set one, or train with --task multilabel."
         return labels, find_label_issues(labels, faults.bad, sets, record_issue, lambda row: advice)
 
@@ -106,12 +109,12 @@ class LabelReader:
         missing = self.doubts.refuse_missing(name, labels, faults)
 
         issues = self.doubts.of_missing(labels, ~faults.bad, record_issue)
-        if holds_text and self.separator is None and self.multilabel is not False:
+        if holds_text and self.separator is None and self.target_type is not Classes:
             issues |= self.doubts.of_separators(labels, ~faults.bad, record_issue)
-        if self.multilabel is not False:
+        if self.target_type is not Classes:
             issues |= zero_one_lists(labels, ~missing, record_issue)
         advice = f"the label column {name!r} is empty. Fill it in, or drop the row."
-        if self.multilabel is None:
+        if self.target_type is None:
             advice += " If rows have label sets, which may be empty, use --task multilabel or --label-separator."
         return labels, issues | find_label_issues(labels, faults.bad, sets, record_issue, lambda row: advice)
 
@@ -119,18 +122,18 @@ class LabelReader:
         """Parquet could have held arrays, so its text is split only where label sets are expected."""
         if self.separator is not None:
             return True
-        return bool(self.multilabel) and not self.doubts.knows_label_with_comma
+        return self.target_type is LabelSets and not self.doubts.knows_label_with_comma
 
     def _labels_of_text(self, name: str, column: pa.Array, faults: Faults) -> tuple[Labels, Array]:
         """The labels, and a mask of the rows written as sets."""
         text = pc.ascii_trim_whitespace(column)
         if self.separator is not None:
             sets = np.full(len(text), True)
-        elif self.multilabel is False:
+        elif self.target_type is Classes:
             sets = np.full(len(text), False)
         else:
             sets = written_as_sets(text)
-        if self.multilabel is None:
+        if self.target_type is None:
             faults.add(
                 sets & may_be_one_label(text),
                 lambda row: (
@@ -146,7 +149,7 @@ def _separator(options: ReadOptions, expected: Expectation) -> str | None:
     stated = options.label_separator
     if stated is None or expected.needs_labels is False:
         return expected.schema.label_separator if expected.schema else None
-    if expected.task(options) is False:
+    if expected.task(options) is Classes:
         cause = "the model" if expected.schema else "--task single"
         raise InputError(f"--label-separator is for label sets, and {cause} has one label a row. Leave it out.")
     return "\t" if stated in ("tab", "\\t") else stated

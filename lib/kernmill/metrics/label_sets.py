@@ -1,0 +1,88 @@
+"""The metrics of label sets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import entr
+
+from kernmill.core.arrays import Array, owners
+from kernmill.data.labels import Labels, Vocabulary
+from kernmill.data.predictions import Predictions
+from kernmill.metrics.evaluation import Evaluation, Metrics, ratio, unknown_labels
+from kernmill.metrics.names import RANKING_METRICS
+from kernmill.metrics.ranking import ranking_totals
+from kernmill.metrics.reliability import Reliability
+
+
+@dataclass
+class SetEvaluation(Evaluation):
+    has_thresholds = True
+
+    ranking: Array = field(kw_only=True)  # the sums of RANKING_METRICS over `ranked_rows`
+    ranked_rows: int = field(kw_only=True)
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, labels: Labels, predictions: Predictions, calibrated: bool) -> Self:
+        size, chosen = len(vocabulary), predictions.chosen
+        truth, unknown = vocabulary.indicator(labels)
+        rows = owners(truth.indptr)  # of each true label that the model knows
+        is_hit = chosen[rows, truth.indices]
+        row_hits = np.bincount(rows[is_hit], minlength=len(chosen))
+        is_exact = (row_hits == chosen.sum(axis=1)) & (row_hits == np.diff(truth.indptr) + unknown)
+        totals = ranking_totals(predictions.ranking, truth, unknown)
+        result = cls(
+            vocabulary=vocabulary,
+            rows=len(chosen),
+            exact=int(is_exact.sum()),
+            hits=np.bincount(truth.indices[is_hit], minlength=size),
+            predicted=chosen.sum(axis=0),
+            actual=np.bincount(truth.indices, minlength=size),
+            unknown=int(unknown.sum()),
+            unknown_labels=unknown_labels(vocabulary, labels) if unknown.any() else set(),
+            ranking=totals.sums,
+            ranked_rows=totals.rows,
+        )
+        if calibrated and predictions.probabilities is not None:
+            result.reliability = Reliability.of_sets(predictions.probabilities, truth.astype(bool).toarray())
+        return result
+
+    def merge(self, other: Self) -> Self:
+        self.ranking = self.ranking + other.ranking
+        self.ranked_rows += other.ranked_rows
+        return super().merge(other)
+
+    def row_counts(self) -> dict[str, Any]:
+        return super().row_counts() | {"unranked_rows": self.rows - self.ranked_rows}
+
+    def in_words(self) -> str:
+        ours, baseline = self.metrics()["micro_f1"] or 0, self.baseline()["micro_f1"] or 0
+        return (
+            f"The model's micro-F1 is {ours:.3f} on {self.rows:,} rows. "
+            f"Always answering {self.commonest_label!r}, the commonest label, would give {baseline:.3f}."
+        )
+
+    def _of_counts(self) -> Metrics:
+        labels = len(self.hits) + len(self.unknown_labels)
+        mentions = self.predicted.sum() + self.actual.sum() + self.unknown
+        mistakes = mentions - 2 * self.hits.sum()  # false positives and false negatives
+        ranking_sums = zip(RANKING_METRICS, self.ranking, strict=True)
+        return {
+            "hamming_loss": ratio(mistakes, self.rows * labels),
+            **{name: ratio(total, self.ranked_rows) for name, total in ranking_sums},
+            "micro_precision": ratio(self.hits.sum(), self.predicted.sum()),
+            "micro_recall": ratio(self.hits.sum(), self.actual.sum() + self.unknown),
+            "micro_f1": ratio(2 * self.hits.sum(), mentions),
+            "macro_f1": ratio(self.f1_by_label.sum(), labels),
+            "subset_accuracy": ratio(self.exact, self.rows),
+        }
+
+    def _constant_metrics(self, shares: Array) -> Metrics:
+        untold = (*RANKING_METRICS, "subset_accuracy")  # by the counts
+        return {name: value for name, value in self._of_counts().items() if name not in untold}
+
+    def _constant_losses(self, shares: Array) -> Metrics:
+        brier, log_loss = np.mean(shares * (1 - shares)), np.mean(entr(shares) + entr(1 - shares))
+        return {"brier": float(brier), "log_loss": float(log_loss)}

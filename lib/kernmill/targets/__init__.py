@@ -1,0 +1,1 @@
+"""Private: what a model predicts. Each kind of label is one class."""

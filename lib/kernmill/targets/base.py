@@ -1,0 +1,157 @@
+"""What readers, learners, metrics and writers ask about the label.
+
+Before the labels are known, they pass the class itself around, as `target_type`. `of` then makes the target.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from kernmill.core.arrays import Array
+from kernmill.core.errors import InputError
+from kernmill.data.labels import Label, Labels, Vocabulary
+from kernmill.data.predictions import Predictions
+from kernmill.metrics.evaluation import Evaluation
+from kernmill.targets.decision import Decision
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """Coded labels are those whose codes are positions in the vocabulary."""
+
+    task: ClassVar[str]  # the value of --task
+    one_label_a_row: ClassVar[bool]
+    metric_names: ClassVar[tuple[str, ...]]  # that --optimize may name
+    gate_metric: ClassVar[str]  # by which a pipeline compares two models
+    takes_threshold: ClassVar[bool]
+
+    vocabulary: Vocabulary
+    place: int = 1  # of two classes, the one that scores, precision, recall and thresholds are about
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary) -> Target:
+        return cls(vocabulary)
+
+    @property
+    @abstractmethod
+    def in_words(self) -> str:
+        """For messages."""
+
+    @property
+    def label(self) -> Label | None:
+        """The one label that the results are about, if there is one."""
+        return None
+
+    def about(self, stated: Label | float | None) -> Self:
+        """The target under this value of --target-label."""
+        if stated is None:
+            return self
+        raise InputError(
+            f"--target-label needs two classes, and there are {self.in_words}. Leave it out, "
+            f"and see the report's per_label or --require 'recall[{stated}]>=0.9'."
+        )
+
+    def by_position(self) -> Self:
+        """The target of coded labels."""
+        return replace(self, vocabulary=Vocabulary(tuple(range(len(self.vocabulary)))))
+
+    # Reading labels
+
+    @classmethod
+    @abstractmethod
+    def misfits(cls, labels: Labels) -> Array:
+        """A mask of the rows that have too few labels, or too many."""
+
+    @abstractmethod
+    def coded(self, labels: Labels) -> Labels: ...
+
+    @abstractmethod
+    def is_usable(self, labels: Labels) -> Array:
+        """A mask of the rows that can be coded."""
+
+    @abstractmethod
+    def strata(self, coded: Labels) -> Array:
+        """For each row, the group that samples and folds keep in proportion."""
+
+    # Learning. A model gives each row one logit for each output.
+
+    @property
+    def outputs(self) -> int:
+        return len(self.vocabulary)
+
+    def truth(self, coded: Labels) -> Array:
+        """rows × outputs, true where the row has the label."""
+        return coded.matrix().astype(bool).toarray()
+
+    @abstractmethod
+    def chances(self, logits: Array) -> Array:
+        """rows × outputs."""
+
+    @abstractmethod
+    def logits_of(self, chances: Array) -> Array:
+        """The inverse of `chances`."""
+
+    @abstractmethod
+    def losses(self, logits: Array, truth: Array) -> Array:
+        """Each row's negative log-likelihood."""
+
+    @abstractmethod
+    def predictions(self, logits: Array, class_weights: Array, slope: float = 1.0) -> Predictions:
+        """Class weights have moved the logits, so the probabilities come from slope · logit − log(weight)."""
+
+    # Deciding and measuring
+
+    def check_threshold(self, flag: str) -> None:
+        if not self.takes_threshold:
+            raise InputError(
+                f"{flag} needs two classes or label sets, and there are {self.in_words}. "
+                "Leave it out, or train with --positive-label to set one class against the rest."
+            )
+
+    def of_interest(self, per_label: Array) -> Array:
+        """The columns of a rows × labels array that thresholds and explanations are about."""
+        return per_label
+
+    def scores_by_label(self, predictions: Predictions) -> Array:
+        """rows × labels."""
+        return predictions.scores
+
+    def compared(self, predictions: Predictions, has_probabilities: bool) -> Array:
+        """What a threshold is compared with: a column for each label of interest."""
+        values = predictions.probabilities if has_probabilities else self.scores_by_label(predictions)
+        assert values is not None
+        return self.of_interest(values).astype(np.float64, copy=False)
+
+    def decided(self, predictions: Predictions, decision: Decision, has_probabilities: bool) -> Predictions:
+        return predictions
+
+    @abstractmethod
+    def evaluation(self, labels: Labels, predictions: Predictions, calibrated: bool = False) -> Evaluation:
+        """The probabilities are judged only if they are `calibrated`."""
+
+    # Output
+
+    @abstractmethod
+    def predicted(self, predictions: Predictions, classes: Array) -> Array:
+        """What `predict` returns in Python. `classes` is the vocabulary, in the caller's type."""
+
+    @abstractmethod
+    def prediction_column(self, predictions: Predictions) -> pa.Array: ...
+
+    @abstractmethod
+    def label_column(self, labels: Labels) -> pa.Array:
+        """The labels of training rows, in the type of the prediction column."""
+
+    def score_columns(self, predictions: Predictions, has_probabilities: bool) -> dict[str, Array]:
+        """By name. Each is one value a row, or rows × labels."""
+        columns = {"scores": predictions.scores}
+        if has_probabilities and predictions.probabilities is not None:
+            columns["probabilities"] = predictions.probabilities
+        return columns

@@ -1,0 +1,31 @@
+"""The user's say in how scores become predictions. The target applies it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernmill.core.errors import InputError
+from kernmill.data.labels import Label
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A threshold is a probability where the model has those, and otherwise a score."""
+
+    target: Label | None = None  # of two classes; None is the larger, by default
+    threshold: float | None = None
+    by_label: dict[Label, float] = field(default_factory=dict)  # the labels that do not share `threshold`
+    at_least_one: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"by_label": [list(pair) for pair in self.by_label.items()]}
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> Decision:
+        return Decision(stored["target"], stored["threshold"], dict(stored["by_label"]), stored["at_least_one"])
+
+
+def refuse_impossible_probability(threshold: float) -> None:
+    if not 0 <= threshold <= 1:
+        raise InputError(f"this model has probabilities, so --threshold must lie from 0 to 1, not at {threshold:g}.")

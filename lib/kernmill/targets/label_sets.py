@@ -1,0 +1,91 @@
+"""Any number of labels a row. Each label has a logit and a sigmoid of its own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import expit, logit
+
+from kernmill.core.arrays import Array, offsets
+from kernmill.data.labels import Labels
+from kernmill.data.predictions import Predictions
+from kernmill.metrics.evaluation import Evaluation
+from kernmill.metrics.label_sets import SetEvaluation
+from kernmill.metrics.names import SET_METRICS
+from kernmill.targets.base import Target
+from kernmill.targets.decision import Decision
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class LabelSets(Target):
+    task = "multilabel"
+    one_label_a_row = False
+    metric_names = SET_METRICS
+    gate_metric = "average_precision"
+    takes_threshold = True
+
+    @property
+    def in_words(self) -> str:
+        return "label sets"
+
+    @classmethod
+    def misfits(cls, labels: Labels) -> Array:
+        return np.zeros(labels.rows, bool)
+
+    def coded(self, labels: Labels) -> Labels:
+        sets, _ = self.vocabulary.indicator(labels)
+        return Labels.ragged(tuple(range(len(self.vocabulary))), sets.indices, sets.indptr)
+
+    def is_usable(self, labels: Labels) -> Array:
+        return np.ones(labels.rows, bool)
+
+    def strata(self, coded: Labels) -> Array:
+        return np.zeros(coded.rows, np.int64)
+
+    def chances(self, logits: Array) -> Array:
+        return expit(logits)
+
+    def logits_of(self, chances: Array) -> Array:
+        return logit(chances)
+
+    def losses(self, logits: Array, truth: Array) -> Array:
+        return (np.logaddexp(0, logits) - logits * truth).sum(axis=1)
+
+    def predictions(self, logits: Array, class_weights: Array, slope: float = 1.0) -> Predictions:
+        return Predictions(logits >= 0, logits, logits, expit(logits))  # label sets take no class weights
+
+    def decided(self, predictions: Predictions, decision: Decision, has_probabilities: bool) -> Predictions:
+        chosen = predictions.chosen
+        if decision.threshold is not None:
+            chosen = self.compared(predictions, has_probabilities) >= self.thresholds(decision)
+        if decision.at_least_one:
+            is_best = predictions.ranking.argmax(axis=1)[:, None] == np.arange(chosen.shape[1])
+            chosen = np.where(chosen.any(axis=1, keepdims=True), chosen, is_best)
+        return replace(predictions, chosen=chosen)
+
+    def thresholds(self, decision: Decision) -> Array:
+        """Each label's."""
+        thresholds = np.full(len(self.vocabulary), decision.threshold, float)
+        thresholds[self.vocabulary.places(decision.by_label)] = list(decision.by_label.values())
+        return thresholds
+
+    def evaluation(self, labels: Labels, predictions: Predictions, calibrated: bool = False) -> Evaluation:
+        return SetEvaluation.of(self.vocabulary, labels, predictions, calibrated)
+
+    def predicted(self, predictions: Predictions, classes: Array) -> Array:
+        return predictions.chosen.astype(np.int64)
+
+    def prediction_column(self, predictions: Predictions) -> pa.Array:
+        return self._lists(np.nonzero(predictions.chosen)[1], offsets(predictions.chosen.sum(axis=1)))
+
+    def label_column(self, labels: Labels) -> pa.Array:
+        return self._lists(self.vocabulary.places(labels.names)[labels.codes], labels.pointers)
+
+    def _lists(self, places: Array, indptr: Array) -> pa.Array:
+        from kernmill.data.arrow import list_array
+
+        return list_array(self.vocabulary.arrow().take(places), indptr)
