@@ -13,6 +13,7 @@ KERNELS = {
     "poly": "kernmill.kernels.polynomial:Polynomial",
     "linear": "kernmill.kernels.linear:Linear",
     "sigmoid": "kernmill.kernels.sigmoid:Sigmoid",
+    "laplace": "kernmill.kernels.laplace:Laplace",
 }
 
 

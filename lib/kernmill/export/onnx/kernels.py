@@ -16,6 +16,7 @@ def _argument(kernel: Kernel, products: Value) -> Value:
 # A radial kernel's form gives ln k from ‖x − z‖². Any other gives k from ⟨x, z⟩.
 _FORMS: dict[str, Callable[[Kernel, Value], Value]] = {
     "rbf": lambda kernel, squares: -float(kernel.gamma) * squares,
+    "laplace": lambda kernel, squares: -float(kernel.gamma) * squares.then("Sqrt"),
     "linear": lambda kernel, products: products,
     "poly": lambda kernel, products: _argument(kernel, products).then("Pow", float(kernel.degree)),
     "sigmoid": lambda kernel, products: _argument(kernel, products).then("Tanh"),

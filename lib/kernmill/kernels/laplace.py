@@ -1,0 +1,47 @@
+"""The Laplace kernel, exp(−γ‖x − z‖), with the Euclidean distance."""
+
+import math
+
+import numpy as np
+
+from kernmill.core.arrays import Array
+from kernmill.core.errors import InputError
+from kernmill.kernels.radial import RadialKernel
+
+_LOG2_E = math.log2(math.e)
+_LARGEST_SQUARE = 1e9  # float64 then leaves the value of two near rows three digits
+
+
+class Laplace(RadialKernel):
+    """The argument is −½(γ·log₂e·‖x − z‖)², so log₂ k = −√(−2 · argument)."""
+
+    name = "laplace"
+
+    @property
+    def row_scale(self) -> float:
+        return self.gamma * _LOG2_E
+
+    def exponents(self, tile: Array) -> Array:
+        tile *= -2
+        np.sqrt(tile.clip(min=0, out=tile), out=tile)
+        return np.negative(tile, out=tile)
+
+    def gradient_factors(self, arguments: Array) -> Array:
+        """γ·k / ‖x − z‖, and 0 at the peak itself."""
+        exponents = self.exponents(arguments)
+        distances = -exponents / self.row_scale
+        is_apart = exponents < -1e-6
+        return np.divide(self.gamma * np.exp2(exponents), distances, out=np.zeros_like(distances), where=is_apart)
+
+    @classmethod
+    def natural_gamma(cls, squared_distance: float) -> float:
+        return 2 / math.sqrt(squared_distance)
+
+    def fits_float32(self, largest_square: float, gain: float, slack: float = 1.0) -> bool:
+        """Never: the root turns an error of 10⁻⁷ in a squared distance near 0 into one of 3·10⁻⁴."""
+        if not largest_square < _LARGEST_SQUARE:
+            raise InputError(
+                f"the rows lie too far apart for gamma {self.gamma:g}: rounding would swamp the kernel. "
+                "Check for a timestamp, an id or a sentinel among the features, or use --scale standard."
+            )
+        return False
