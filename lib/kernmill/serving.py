@@ -1,13 +1,15 @@
-"""A model for scoring arrays in this process."""
+"""A model for scoring rows in this process."""
 
 from __future__ import annotations
 
 import numbers
 import sys
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from kernmill.core.arrays import Array
@@ -15,21 +17,32 @@ from kernmill.core.errors import InputError, reworded, warn
 from kernmill.core.partitions import LocalPartitions
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
+from kernmill.data.columns.vectors import vectors
+from kernmill.data.encoding.surprises import HOW_TO_REFUSE_GAPS
+from kernmill.data.faults import Faults
 from kernmill.data.labels import Label, Labels
-from kernmill.data.matrix import Matrix, as_matrix, is_sparse
+from kernmill.data.matrix import Matrix, as_matrix, csr, is_sparse
 from kernmill.data.predictions import Predictions, best_labels
 from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
 from kernmill.io.readers.options import ColumnOptions
-from kernmill.io.readers.tables.frames import frame_features, is_frame, read_model_frame
+from kernmill.io.readers.tables.frames import is_frame
+from kernmill.io.readers.tables.in_memory import is_records, table_blocks, table_features, with_gaps_filled
 from kernmill.learner.model import Model
 from kernmill.store.folder import load_model
 from kernmill.store.pickling import packed_state, unpacked_state
+
+_NO_OPTIONS = ColumnOptions()
 
 
 def predict_matrix(model: Model, X: Matrix, threads: int | None) -> Predictions:
     with use_threads(threads):
         scorer, step = model.predictor(), model.batch_rows
+        if not X.shape[0]:  # one row of zeros gives the results their shapes and types
+            zeros = (
+                csr(np.empty(0), np.empty(0), np.zeros(2), X.shape[1]) if is_sparse(X) else np.zeros((1, X.shape[1]))
+            )
+            return scorer(zeros).take(np.arange(0))
         if X.shape[0] <= step:
             return scorer(X)
         return Predictions.concatenate([scorer(X[start : start + step]) for start in range(0, X.shape[0], step)])
@@ -45,16 +58,36 @@ def _count(name: str, value: object) -> int:
     return int(value)
 
 
-def needs_reading(X: Any, schema: Schema) -> bool:
-    """Whether X goes through the table reader. Numbers without gaps, for a model of plain numbers, need not."""
+def _needs_reading(X: Any, schema: Schema) -> bool:
+    """Whether X's columns are read one by one. A frame of numbers, for a model of plain numbers, is a matrix."""
     if not schema.takes_matrices:
         return True
-    if not (schema.kinds and is_frame(X)):
+    if not schema.kinds:
         return False
-    if schema.na_values or not hasattr(X, "iloc") or not set(schema.columns or ()) <= set(X.columns.tolist()):
+    if not is_frame(X):
+        return is_records(X)
+    if not hasattr(X, "iloc") or not set(schema.columns or ()) <= set(X.columns.tolist()):
         return True
     values = _selected(X, schema.columns or ()).to_numpy()
-    return values.dtype.kind not in "fiub" or bool(np.isnan(values).any())
+    return values.dtype.kind not in "fiub" or values.shape[1] != len(schema.kinds)
+
+
+def _records_as_frame(X: Any, schema: Schema) -> Any:
+    """For a model that stores no kinds of column."""
+    import pandas as pd
+
+    if not X and not isinstance(X, Mapping):
+        return np.empty((0, schema.features))
+    if not schema.columns:
+        raise InputError("the model knows its features by position, not by name, so X must be an array, not dicts.")
+    return pd.DataFrame([X] if isinstance(X, Mapping) else list(X))
+
+
+def _placeholder(schema: Schema) -> Block:
+    """One row of zeros and missing strings."""
+    width = sum(column.slots for column in schema.kinds if not column.is_string) if schema.kinds else 1
+    strings = tuple(pa.nulls(1, pa.string()) for column in schema.kinds if column.is_string)
+    return Block(np.arange(1), np.zeros((1, width)), Labels.absent(1), strings=strings)
 
 
 def _selected(frame: Any, columns: tuple[str, ...]) -> Any:
@@ -64,10 +97,6 @@ def _selected(frame: Any, columns: tuple[str, ...]) -> Any:
 
 def _from_vectors(name: str, frame: Any) -> Matrix:
     """A pandas column of arrays, or of Spark's vectors as Parquet gives them."""
-    import pyarrow as pa
-
-    from kernmill.io.readers.tables.features import Faults, vectors
-
     faults = Faults(np.zeros(len(frame), bool))
     X, lengths = vectors(name, pa.RecordBatch.from_pandas(frame[[name]])[name], faults)
     faults.add((lengths >= 0) & (lengths < lengths.max()), lambda row: "its array is shorter than the others.")
@@ -78,17 +107,16 @@ def _from_vectors(name: str, frame: Any) -> Matrix:
 
 def _without_options() -> AbstractContextManager[None]:
     """A Predictor has no parameters, so its warnings suggest none."""
-    from kernmill.data.encoding.surprises import HOW_TO_REFUSE_GAPS
-
     return reworded(lambda message: message.removesuffix(HOW_TO_REFUSE_GAPS))
 
 
 class Predictor:
     """What `kernmill.load` returns.
 
-    X is a pandas or Polars DataFrame, whose columns are found by name. For a model of plain numbers it may also be a
-    2-D array or a scipy sparse matrix, whose column 0 is the first feature, whatever the index base of the training
-    file. Outputs with one column a label follow `classes_`.
+    X is a pandas or Polars DataFrame, one row as a dict, or a list of dicts; its columns are found by name. For a model
+    of plain numbers it may also be a 2-D array or a scipy sparse matrix, whose column 0 is the first feature, whatever
+    the index base of the training file. Outputs have one entry a row, and none for an empty X. Those with one column a
+    label follow `classes_`.
     """
 
     def __init__(self, model: Model, schema: Schema) -> None:
@@ -143,38 +171,44 @@ class Predictor:
 
         Its `attrs["importance"]` maps each input column to its mean absolute effect on these rows.
         """
-        import pyarrow as pa
-
         from kernmill.workflows.explaining import Explanation
         from kernmill.workflows.runtime import Runtime
 
         top_k = _count("top_k", top_k)
-        if needs_reading(X, self._schema):
-            with _without_options():
-                data = read_model_frame(X, self._schema, ColumnOptions())
-            blocks, rows = data.as_read, data.rows
-        else:
-            matrix = self._matrix(X)
-            rows = matrix.shape[0]
-            blocks = LocalPartitions([Block(np.arange(rows), matrix, Labels.absent(rows))])
-        if not rows:
-            raise InputError("X has no rows to explain.")
+        blocks = self._blocks(X)
+        rows = sum(map(len, blocks))
+        # With no rows, a placeholder gives the result's columns their types.
+        explained = LocalPartitions[Block](blocks if rows else [_placeholder(self._schema)])
         with use_threads(None):
-            explanation = Explanation.of(self._model, self._schema, blocks, rows)
+            explanation = Explanation.of(self._model, self._schema, explained, max(rows, 1))
             waves = explanation.tables(Runtime(broadcast_limit=sys.maxsize), top_k)
             table = pa.concat_tables(table for wave in waves for table in wave.stream())
-        frame = table.drop_columns("row").to_pandas()
-        frame.attrs["importance"] = explanation.importance
+        frame = table.slice(0, rows).drop_columns("row").to_pandas()
+        frame.attrs["importance"] = explanation.importance if rows else {}
         return frame.set_axis(X.index) if hasattr(X, "iloc") else frame
 
     def _predictions(self, X: Any) -> Predictions:
-        if not needs_reading(X, self._schema):
-            return predict_matrix(self._model, self._matrix(X), None)
         with _without_options():
-            return predict_matrix(self._model, frame_features(X, self._schema, ColumnOptions()), None)
+            if _needs_reading(X, self._schema):
+                features = table_features(X, self._schema, _NO_OPTIONS)
+            else:
+                features = self._matrix(X)
+        return predict_matrix(self._model, features, None)
+
+    def _blocks(self, X: Any) -> list[Block]:
+        """The rows as they were read, and not encoded."""
+        with _without_options():
+            if _needs_reading(X, self._schema):
+                return table_blocks(X, self._schema, _NO_OPTIONS)
+            matrix = self._matrix(X)
+        return [Block(np.arange(matrix.shape[0]), matrix, Labels.absent(matrix.shape[0]))]
 
     def _matrix(self, X: Any) -> Matrix:
+        if is_records(X):
+            X = _records_as_frame(X, self._schema)
         columns = self._schema.columns
+        if hasattr(X, "columns") and columns and not len(X):
+            return np.empty((0, self.n_features_in_))
         if hasattr(X, "columns") and columns:
             present = set(X.columns)
             if missing := [name for name in columns if name not in present]:
@@ -185,7 +219,7 @@ class Predictor:
         X = X if sparse.issparse(X) else np.asarray(X)
         if X.ndim != 2:
             raise InputError(f"X must be 2-D, one row an example, but its shape is {X.shape}. Try X.reshape(1, -1).")
-        X = as_matrix(X)
+        X = with_gaps_filled(as_matrix(X), self._schema, _NO_OPTIONS)
         if not np.isfinite(X.data if is_sparse(X) else X).all():
             raise InputError("X contains NaN or infinity. Replace them with numbers.")
         if columns and X.shape[1] != self.n_features_in_:  # a table's width is stated, unlike a libsvm file's

@@ -119,6 +119,16 @@ def files(data, scratch, count=20_000):
     return table([f"{count:,} files of two rows", "Whole command", "Peer", "Ratio"], rows)
 
 
+def _model_of_raw_columns(numbers, y, scratch):
+    """A logistic model of the numbers, eight categories and a date as text; and one of its rows."""
+    random, rows = np.random.default_rng(0), len(numbers)
+    categories = {f"c{count}": [f"v{code}" for code in random.integers(0, count, rows)] for count in range(3, 43, 5)}
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 365, rows), "D")
+    frame = numbers.assign(**categories, day=days.strftime("%Y-%m-%d"))
+    KernelClassifier(method="logistic", C=1, gamma=0.05).fit(frame, y).save(scratch / "raw")
+    return kernmill.load(scratch / "raw"), frame[:1]
+
+
 def one_row(data, scratch, calls=500):
     X, y = sphere(20_000, 10)
     frame, peer = pd.DataFrame(X).add_prefix("x"), SVC(C=1, gamma=1).fit(X, y)
@@ -132,6 +142,9 @@ def one_row(data, scratch, calls=500):
     theirs = microseconds(peer, row)
     cases = {"An array": row, "A DataFrame": frame_row}
     rows = [compared(name, microseconds(model, own), "SVC on an array", theirs, "µs") for name, own in cases.items()]
+    raw, raw_row = _model_of_raw_columns(frame, y, scratch)
+    raw_cases = {"A DataFrame of 19 raw columns": raw_row, "A dict of 19 raw columns": raw_row.to_dict("records")[0]}
+    rows += [compared(name, microseconds(raw, own), "SVC on an array", theirs, "µs") for name, own in raw_cases.items()]
     return table([f"One row, {len(peer.support_):,} support vectors", "`kernmill.load`", "Peer", "Ratio"], rows)
 
 

@@ -9,12 +9,15 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
 
 from kernmill.core.hashing import mix
+from kernmill.data.columns.category import MOST_COUNTED, CategoryEncoder, ValueCounts
+from kernmill.data.columns.date import DateEncoder
+from kernmill.data.columns.number import NumberColumn, NumberEncoder
+from kernmill.data.columns.text import TextCounts, TextEncoder
+from kernmill.data.columns.words import BUCKETS
 from kernmill.data.distinct import Distinct
-from kernmill.data.encoding.categories import MOST_COUNTED, CategoryEncoder, ValueCounts
-from kernmill.data.encoding.dates import DateEncoder
-from kernmill.data.encoding.numbers import NumberEncoder
 from kernmill.data.encoding.rates import RateEncoder, folds_of
-from kernmill.data.encoding.text import BUCKETS, TextCounts, TextEncoder
+
+keys_of = NumberColumn("a").rate_keys
 
 
 def test_a_number_is_a_squashed_z_score_and_a_rank():
@@ -50,8 +53,8 @@ def test_rare_and_unseen_categories_share_a_feature():
     column = pa.array(["a"] * 60 + ["b"] * 5 + ["c"] * 4 + [None])
     encoder = CategoryEncoder.fit(ValueCounts.of(column), column, len(column), has_gaps=True)
     new = pa.array(["b", "a", "c", "d", None])
-    assert encoder.apply(new).toarray().argmax(axis=1).tolist() == [1, 0, 2, 2, 3]
-    assert encoder.unseen(new).to_pylist() == ["d"]
+    assert encoder.apply(new).places.tolist() == [1, 0, 2, 2, 3]
+    assert encoder.unseen(new) == (1, "'d'")
 
 
 def test_too_many_categories_are_not_kept_and_the_common_ones_are_still_found():
@@ -96,17 +99,17 @@ def test_short_text_has_words_pieces_and_pairs(part, length, options):
 
 
 def test_a_rate_is_the_smoothed_log_odds():
-    column = np.repeat([1.0, 2, np.nan, 4], [10, 20, 6, 4])
+    column = keys_of(np.repeat([1.0, 2, np.nan, 4], [10, 20, 6, 4]))
     is_second = np.repeat([True, False, True], [10, 20, 10])
     encoder = RateEncoder.fit(column, is_second, folds_of(np.arange(40)))
     expected = [logit(15 / 20), logit(5 / 30), logit(11 / 16), 0, 0]  # each starts with 10 rows, 5 of them second
-    np.testing.assert_allclose(encoder.apply(np.array([1, 2, np.nan, 4, 9]), None)[:, 0], expected, atol=1e-6)
+    np.testing.assert_allclose(encoder.apply(keys_of(np.array([1, 2, np.nan, 4, 9])), None)[:, 0], expected, atol=1e-6)
 
 
 def test_no_training_row_sees_its_own_label():
     random = np.random.default_rng(0)
     column, is_second, folds = (
-        random.integers(0, 800, 6000).astype(float),
+        keys_of(random.integers(0, 800, 6000).astype(float)),
         random.random(6000) < 0.5,
         folds_of(np.arange(6000)),
     )

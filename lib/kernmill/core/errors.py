@@ -35,3 +35,8 @@ def reworded(reword: Callable[[str], str]) -> Iterator[None]:
         raise
     finally:
         _rewording.reset(token)
+
+
+def quoted(text: bytes | str) -> str:
+    text = text if isinstance(text, str) else text.decode(errors="replace")
+    return repr(text if len(text) <= 60 else text[:57] + "...")

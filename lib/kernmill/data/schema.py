@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kernmill.data.columns.base import Column
     from kernmill.data.encoding.table import TableEncoder
 
-Kind = Literal["number", "category", "text", "date"]
 WIDE_FROM = 1025  # features of a matrix, which is then not explained by their usual values
 
 
 @dataclass(frozen=True)
-class ColumnKind:
-    """What a table's column holds. `spelling` is a decimal mark or a date format, if the column showed one."""
+class ReadRules:
+    """What is stated about the rows at hand. A stated mark or format comes before a column's own."""
 
-    name: str
-    kind: Kind = "number"
-    spelling: str | None = None
-
-    @property
-    def is_string(self) -> bool:
-        return self.kind in ("category", "text")
+    stated_gaps: tuple[str, ...] = ()
+    gap_remedy: str | None = None  # what to tell the user of a gap; None if gaps are to be filled
+    decimal: str | None = None
+    date_format: str | None = None
+    is_training: bool = False  # a column's kind is still the user's to choose
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Schema:
     na_values: tuple[str, ...] = ()  # the spellings of a gap that the user added
     dialect: dict[str, str | int | bool] | None = None  # how the training file was written, if it was CSV
     ignored_columns: tuple[str, ...] = ()
-    kinds: tuple[ColumnKind, ...] = ()  # of the columns, unless they were one of vectors
+    kinds: tuple[Column, ...] = ()  # of the columns, unless they were one of vectors
     encoding: TableEncoder | None = None  # of those kinds, once it is fitted
     summaries: tuple[ColumnSummary, ...] = ()
     id_col: str | None = None
@@ -70,7 +68,7 @@ class Schema:
         """Whether the model's features are its input's numbers as they are."""
         if self.encoding is not None:
             return self.encoding.is_plain
-        return all(column.kind == "number" for column in self.kinds)
+        return all(column.is_plain for column in self.kinds)
 
 
 @dataclass(frozen=True)
@@ -78,6 +76,6 @@ class ColumnFacts:
     """What a report says of a table's column. A count is None where it was not taken."""
 
     name: str
-    kind: str  # a Kind, or ignored
+    kind: str  # its kind's name, or ignored
     missing: int | None = None
     distinct: int | None = None

@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 from kernmill.core.arrays import Array, offsets, owners, ragged_take
 from kernmill.data.arrow import list_array
 from kernmill.data.blocks import Block
-from kernmill.data.encoding.table import columns_of
-from kernmill.data.encoding.text import word_counts
+from kernmill.data.columns.base import Column, Values, columns_of, first_slots
+from kernmill.data.columns.number import numbers_as_text
+from kernmill.data.columns.words import word_counts
 from kernmill.data.matrix import csr, to_csr, to_dense, widened
-from kernmill.data.schema import ColumnKind, ColumnSummary
+from kernmill.data.schema import ColumnSummary
 
 MOST_REMOVED = 200  # of one row's words, or of its features in a wide matrix
 _LEAST_SHARE = 0.02  # of the training rows, for a value to stand in
@@ -46,14 +47,15 @@ class Changes:
     shares: Array
 
 
-def column_changes(block: Block, kinds: tuple[ColumnKind, ...], usual: dict[str, StandIns]) -> Iterator[Changes]:
-    block = block.with_features(to_dense(widened(block.X, sum(not column.is_string for column in kinds))))
-    for place, (column, values) in enumerate(zip(kinds, columns_of(block, kinds), strict=True)):
-        slot = sum(other.is_string == column.is_string for other in kinds[:place])  # among the strings, or the numbers
-        if column.kind == "text":
+def column_changes(block: Block, kinds: tuple[Column, ...], usual: dict[str, StandIns]) -> Iterator[Changes]:
+    width = sum(column.slots for column in kinds if not column.is_string)
+    block = block.with_features(to_dense(widened(block.X, width)))
+    columns = zip(kinds, first_slots(kinds), columns_of(block, kinds), strict=True)
+    for place, (column, slot, values) in enumerate(columns):
+        if column.has_words:
             yield _without_text(block, place, slot)
             yield from _without_words(block, place, slot)
-        else:
+        elif column.name in usual:
             yield _with_stand_ins(block, place, slot, column, values, usual[column.name])
 
 
@@ -78,9 +80,7 @@ class StandIns:
         return StandIns(list(common), weights / weights.sum())
 
 
-def _with_stand_ins(
-    block: Block, place: int, slot: int, column: ColumnKind, own: Array | pa.Array, usual: StandIns
-) -> Changes:
+def _with_stand_ins(block: Block, place: int, slot: int, column: Column, own: Values, usual: StandIns) -> Changes:
     values, shares = usual.values, usual.shares
     rows, choices = np.divmod(np.arange(len(block) * len(values)), len(values))
     if column.is_string:
@@ -92,17 +92,8 @@ def _with_stand_ins(
         X = to_dense(block.X)[rows].astype(np.float64)
         X[:, slot] = numbers[choices]
         copies = block.take(rows).with_features(X)
-    causes = Causes(np.arange(len(block)), np.full(len(block), place), _as_text(own, column.kind))
+    causes = Causes(np.arange(len(block)), np.full(len(block), place), column.shown(own))
     return Changes(causes, copies, rows, shares[choices])
-
-
-def _as_text(values: Array | pa.Array, kind: str = "number") -> pa.Array:
-    if not isinstance(values, np.ndarray):
-        return pc.utf8_normalize(values.cast(pa.string()), "NFC")
-    if kind == "date":
-        seconds = pa.array(np.round(values.astype(np.float64) * 86_400), from_pandas=True).cast(pa.int64())
-        return pc.replace_substring(seconds.cast(pa.timestamp("s")).cast(pa.string()), " 00:00:00", "")
-    return pa.array(values, from_pandas=True).cast(pa.string())
 
 
 def _with_strings(block: Block, slot: int, values: pa.Array) -> Block:
@@ -131,7 +122,8 @@ def _without_words(block: Block, place: int, slot: int) -> Iterator[Changes]:
         texts = pc.binary_join(
             list_array(words.cast(pa.string()).take(codes[entries[stays]]), offsets(stays)[bounds]), " "
         )
-        causes = Causes(rows, np.full(len(rows), place), _as_text(words.take(codes[removed])), is_column=False)
+        shown = pc.utf8_normalize(words.take(codes[removed]).cast(pa.string()), "NFC")
+        causes = Causes(rows, np.full(len(rows), place), shown, is_column=False)
         yield _one_copy_each(causes, _with_strings(block.take(rows), slot, texts))
 
 
@@ -143,7 +135,7 @@ def without_features(block: Block) -> Iterator[Changes]:
         bounds, entries = ragged_take(X.indptr, rows)
         stays = entries != removed[owners(bounds)]
         copies = csr(X.data[entries[stays]], X.indices[entries[stays]], offsets(stays)[bounds], X.shape[1])
-        causes = Causes(rows, X.indices[removed], _as_text(X.data[removed]))
+        causes = Causes(rows, X.indices[removed], numbers_as_text(X.data[removed]))
         yield _one_copy_each(causes, block.take(rows).with_features(copies))
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from kernmill.core.errors import warn
 from kernmill.data.blocks import Block
-from kernmill.data.encoding.categories import CategoryEncoder
+from kernmill.data.columns.base import Column
+from kernmill.data.columns.number import NumberColumn
 from kernmill.data.encoding.drift import summaries_of
-from kernmill.data.encoding.table import FeatureEncoder
 from kernmill.data.matrix import Matrix, select_columns, stack, to_dense
-from kernmill.data.schema import WIDE_FROM, ColumnKind, Schema
+from kernmill.data.schema import WIDE_FROM, Schema
 from kernmill.explain.changes import MOST_REMOVED, Changes, StandIns, column_changes, without_features
 
 _FEWEST_ROWS = 20
@@ -25,7 +25,7 @@ class Inputs:
     """A wide matrix has no `kinds`: its features are set to 0, and not to their usual values."""
 
     schema: Schema
-    kinds: tuple[ColumnKind, ...]
+    kinds: tuple[Column, ...]
     usual: dict[str, StandIns]
 
     @staticmethod
@@ -35,12 +35,8 @@ class Inputs:
             return Inputs(schema, (), {})
         kinds = schema.kinds or _numbered_columns(schema)
         summaries = schema.summaries or summaries_of(_with_usual_values(draw_sample(), schema), kinds)
-        encoders = schema.encoding.encoders if isinstance(schema.encoding, FeatureEncoder) else ()
-        categories = {
-            column.name: own.values
-            for column, own in zip(kinds, encoders, strict=False)
-            if isinstance(own, CategoryEncoder)
-        }
+        encoding = schema.encoding
+        categories = {column.name: encoding.categories(place) for place, column in enumerate(kinds) if encoding}
         return Inputs(schema, kinds, {own.name: StandIns.of(own, categories.get(own.name)) for own in summaries})
 
     @property
@@ -48,7 +44,7 @@ class Inputs:
         """Roughly."""
         if not self.kinds:
             return MOST_REMOVED
-        return sum(MOST_REMOVED if column.kind == "text" else _COPIES_PER_COLUMN for column in self.kinds)
+        return sum(MOST_REMOVED if column.has_words else _COPIES_PER_COLUMN for column in self.kinds)
 
     def name_of(self, column: int) -> str:
         return self.kinds[column].name if self.kinds else self.schema.feature_name(column)
@@ -61,8 +57,8 @@ class Inputs:
         return block.X if encoding is None else stack([piece.X for piece in encoding.apply(block)])
 
 
-def _numbered_columns(schema: Schema) -> tuple[ColumnKind, ...]:
-    return tuple(ColumnKind(schema.feature_name(place)) for place in range(schema.features))
+def _numbered_columns(schema: Schema) -> tuple[Column, ...]:
+    return tuple(NumberColumn(schema.feature_name(place)) for place in range(schema.features))
 
 
 def _with_usual_values(sample: Block, schema: Schema) -> Block:

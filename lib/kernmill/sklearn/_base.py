@@ -25,7 +25,8 @@ from kernmill.data.predictions import Predictions
 from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
 from kernmill.io.readers.options import ColumnOptions, ReadOptions
-from kernmill.io.readers.tables.frames import column_names, frame_features, is_frame, read_frame
+from kernmill.io.readers.tables.frames import column_names, is_frame, read_frame
+from kernmill.io.readers.tables.in_memory import is_records, table_features, with_gaps_filled
 from kernmill.kernels.names import KERNELS, kernel_class
 from kernmill.learner.model import Model
 from kernmill.learner.task import Task
@@ -46,7 +47,8 @@ from kernmill.workflows.wording import in_python_words
 def _finds_columns_by_name(X: Any, schema: Schema) -> bool:
     if not schema.takes_matrices:
         return True
-    return bool(schema.kinds) and is_frame(X) and all(isinstance(name, str) for name in column_names(X))
+    is_named = is_records(X) or (is_frame(X) and all(isinstance(name, str) for name in column_names(X)))
+    return bool(schema.kinds) and is_named
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -141,8 +143,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self._require(y)
         if self._schema and _finds_columns_by_name(X, self._schema):
             with use_threads(self._threads):
-                return frame_features(X, self._schema, self._column_options())
-        return as_matrix(validate_data(self, X, accept_sparse="csr", dtype=[np.float64, np.float32], reset=reset))
+                return table_features(X, self._schema, self._column_options())
+        checks: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "reset": reset}
+        if not (self._schema and self._schema.kinds):
+            return as_matrix(validate_data(self, X, **checks))
+        matrix = as_matrix(validate_data(self, X, ensure_all_finite="allow-nan", **checks))
+        return with_gaps_filled(matrix, self._schema, self._column_options())
 
     def _adopt(self, model: Model, y: Any = None) -> Self:
         self._model, self.params_, self.details_ = model, model.params, model.details

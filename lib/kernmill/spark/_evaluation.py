@@ -18,10 +18,11 @@ from pyspark.sql.types import ArrayType
 
 from kernmill.core.errors import InputError
 from kernmill.core.options import Options, choice, option, options_of
+from kernmill.data.columns.vectors import vectors
+from kernmill.data.faults import Faults
 from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Matrix, is_sparse
 from kernmill.data.predictions import Predictions
-from kernmill.io.readers.tables.features import Faults, vectors
 from kernmill.io.readers.tables.labels import arrow_labels
 from kernmill.io.readers.tables.table import sized
 from kernmill.metrics.label_sets import SetEvaluation

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -14,17 +15,15 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DateType, DecimalType, IntegralType, TimestampType, UserDefinedType
 
 from kernmill.core.errors import InputError, warn
-from kernmill.data.blocks import Block
-from kernmill.data.encoding.surprises import Surprises
-from kernmill.data.labels import Labels
+from kernmill.data.columns.vectors import vectors
+from kernmill.data.faults import Faults
 from kernmill.data.matrix import Matrix
-from kernmill.data.schema import ColumnKind, Schema
+from kernmill.data.schema import Schema
+from kernmill.data.transform import Transform, kinds_named
 from kernmill.io.readers.options import ColumnOptions, ReadOptions
 from kernmill.io.readers.tables.chunks import too_short
-from kernmill.io.readers.tables.converting import gap_remedy
-from kernmill.io.readers.tables.features import Faults, vectors
-from kernmill.io.readers.tables.fields import FieldReader
 from kernmill.io.readers.tables.frames import arrow_batch
+from kernmill.io.readers.tables.rules import model_rules
 from kernmill.io.readers.tables.table import as_spelled, matches
 from kernmill.spark._frames import FROM_LIBSVM, column
 
@@ -104,32 +103,19 @@ class _RawColumns(FeatureSource):
         own, kind = column(frame, name), frame.schema[name].dataType
         if isinstance(kind, TimestampType):
             return F.date_format(own, "yyyy-MM-dd'T'HH:mm:ssxxx")
-        if isinstance(kind, DateType) or (isinstance(kind, IntegralType) and self._kinds[place].kind != "number"):
+        is_number = self._transform.schema.kinds[place].is_plain
+        if isinstance(kind, DateType) or (isinstance(kind, IntegralType) and not is_number):
             return own.cast("string")
         return own.cast("double") if isinstance(kind, DecimalType) else own
 
-    @property
-    def _kinds(self) -> tuple[ColumnKind, ...]:
-        stated = {"number": self.options.decimal, "date": self.options.date_format}
-        trained = self.schema.kinds or tuple(map(ColumnKind, self.names))
-        return tuple(
-            ColumnKind(name, own.kind, stated.get(own.kind) or own.spelling)
-            for name, own in zip(self.names, trained, strict=True)
-        )
+    @cached_property
+    def _transform(self) -> Transform:
+        schema = replace(self.schema, kinds=kinds_named(self.schema, self.names))
+        return Transform(schema, model_rules(self.schema, self.options))
 
     def matrices(self, batch: pd.DataFrame) -> Iterator[Matrix]:
-        schema, faults = replace(self.schema, kinds=self._kinds), Faults(np.zeros(len(batch), bool))
-        reader = FieldReader(
-            schema.kinds, self.options.stated_gaps + schema.na_values, gap_remedy(self.reading, self.schema)
-        )
-        X, strings = reader.read(arrow_batch(batch, list(range(len(self.names))), list(self.names)), faults)
-        _refuse(faults)
-        if schema.encoding is None:
-            yield X
-        else:
-            block = Block(np.arange(len(batch)), X, Labels.absent(len(batch)), strings=strings)
-            Surprises.of(block, schema).warn()
-            yield from (piece.X for piece in schema.encoding.apply(block))
+        block = self._transform.read_part(arrow_batch(batch, range(len(self.names)), self.names))
+        return self._transform.encode([block])
 
 
 def _holds_vectors(frame: DataFrame, name: str) -> bool:

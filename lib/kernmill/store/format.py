@@ -22,10 +22,11 @@ from kernmill.data.arrow import (
     rows_array,
     whole_column,
 )
+from kernmill.data.columns.kinds import column_of
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import Matrix, csr, is_sparse
 from kernmill.data.origins import Origins, ids_as_text
-from kernmill.data.schema import ColumnKind, ColumnSummary, Schema
+from kernmill.data.schema import ColumnSummary, Schema
 from kernmill.learner.model import Model, model_of
 from kernmill.learner.parts import Contents, Json, Part, Shard
 from kernmill.store.encodings import build_encoding, describe_encoding
@@ -71,7 +72,7 @@ def _describe_schema(schema: Schema) -> tuple[Json, dict[str, Array]]:
 def schema_of(description: Json, arrays: dict[str, Array]) -> Schema:
     stored = description["input"]
     fields: Json = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-    fields["kinds"] = tuple(ColumnKind(**column) for column in stored.get("kinds", ()))
+    fields["kinds"] = tuple(column_of(**column) for column in stored.get("kinds", ()))
     fields["summaries"] = tuple(
         ColumnSummary(own["name"], tuple(own["values"]), tuple(own["counts"])) for own in stored.get("summaries", ())
     )

@@ -41,7 +41,7 @@ def with_encoding(
 
     summary = summarise(blocks, data.schema.kinds, data.rows)
     warn_of_suspects(summary.sample(), data.schema.kinds, data.rows)
-    warn_of_near_spellings(summary.values, data.schema.kinds)
+    warn_of_near_spellings(summary.counts, data.schema.kinds)
     encoding = fit_encoding(summary, data.schema.kinds, keeps_numbers, positive)
     summaries = summaries_of(summary.sample(), data.schema.kinds)
     return replace(data.schema, encoding=encoding, features=encoding.width, summaries=summaries)

@@ -9,9 +9,9 @@ import numpy as np
 from kernmill.core.hashing import mix
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
+from kernmill.data.columns.base import columns_of
 from kernmill.data.distinct import Distinct
 from kernmill.data.encoding.applying import encoded
-from kernmill.data.encoding.table import columns_of
 from kernmill.data.labels import Label, Vocabulary
 from kernmill.data.matrix import is_sparse, nonzeros
 from kernmill.data.schema import ColumnFacts, Schema

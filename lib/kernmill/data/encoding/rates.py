@@ -9,12 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 from scipy.special import logit
 
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.hashing import lottery
-from kernmill.data.strings import text_hashes
 
 FOLDS = 5
 FEWEST_ROWS = 1000  # in the sample; the rates of fewer are mostly noise
@@ -26,25 +24,20 @@ def folds_of(rows: Array) -> Array:
     return (lottery(rows, 0, "rates") % np.uint64(FOLDS)).astype(np.int64)
 
 
-def _keys(column: Array | pa.Array) -> Array:
-    """A gap is a value too. Numbers count as float32, so that a reader's choice of type does not matter."""
-    if not isinstance(column, np.ndarray):
-        return text_hashes(column)
-    values = np.nan_to_num(column.astype(np.float32), nan=np.inf) + np.float32(0)  # + 0 turns −0 into 0
-    return values.view(np.uint32).astype(np.uint64)
-
-
 @dataclass(frozen=True)
 class RateEncoder:
-    """The log odds of a value's rate, less those of the overall rate. Any other value gets 0."""
+    """The log odds of a value's rate, less those of the overall rate. Any other value gets 0.
+
+    It knows a value by the key that its column gives it. A gap is a value too.
+    """
 
     keys: Array  # ascending
     log_odds: Array  # of each key: from all the rows, and then from all but each fold's
 
     @staticmethod
-    def fit(column: Array | pa.Array, is_second: Array, folds: Array) -> RateEncoder | None:
+    def fit(row_keys: Array, is_second: Array, folds: Array) -> RateEncoder | None:
         """None where the column's own features already tell all that rates could."""
-        keys, places, counts = np.unique(_keys(column), return_inverse=True, return_counts=True)
+        keys, places, counts = np.unique(row_keys, return_inverse=True, return_counts=True)
         is_common = counts >= _FEWEST_OF_VALUE
         if len(keys) <= 2 or not is_common.any():
             return None
@@ -59,8 +52,8 @@ class RateEncoder:
             tables.append((logit(rates) - logit(overall))[is_common])
         return RateEncoder(keys[is_common], np.concatenate(tables).astype(np.float32))
 
-    def apply(self, column: Array | pa.Array, folds: Array | None) -> Array:
+    def apply(self, row_keys: Array, folds: Array | None) -> Array:
         """`folds` is for the rows that the rates were fitted on."""
-        places = positions_in(self.keys, _keys(column))
+        places = positions_in(self.keys, row_keys)
         tables = self.log_odds.reshape(1 + FOLDS, -1)
         return np.where(places >= 0, tables[0 if folds is None else 1 + folds, places], 0)[:, None]

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from kernmill.core.errors import warn
 from kernmill.data.blocks import Block
-from kernmill.data.encoding.categories import CategoryEncoder
-from kernmill.data.encoding.table import FeatureEncoder, columns_of, gaps_in
+from kernmill.data.columns.base import columns_of
 from kernmill.data.schema import Schema
 
 HOW_TO_REFUSE_GAPS = " To refuse such rows, use --missing refuse."
@@ -23,16 +22,12 @@ class Surprises:
 
     @staticmethod
     def of(block: Block, schema: Schema) -> Surprises:
-        found, encoding = Surprises(), schema.encoding
-        for place, values in enumerate(columns_of(block.usable(), schema.kinds)):
-            name = schema.kinds[place].name
-            if gaps := gaps_in(values):
-                found.gaps[name] = gaps
-            encoder = encoding.encoders[place] if isinstance(encoding, FeatureEncoder) else None
-            if isinstance(encoder, CategoryEncoder) and len(unseen := encoder.unseen(values)):
-                found.unseen[name] = len(unseen)
-                rarity = "" if encoder.knows_all_values else ", rare ones included"
-                found.examples[name] = f"{unseen[0].as_py()[:40]!r}{rarity}"
+        found, columns = Surprises(), columns_of(block.usable(), schema.kinds)
+        for place, (column, values) in enumerate(zip(schema.kinds, columns, strict=True)):
+            if gaps := column.count_gaps(values):
+                found.gaps[column.name] = gaps
+            if schema.encoding and (unseen := schema.encoding.unseen(place, values)):
+                found.unseen[column.name], found.examples[column.name] = unseen
         return found
 
     def merge(self, other: Surprises) -> Surprises:

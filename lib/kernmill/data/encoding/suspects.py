@@ -11,21 +11,16 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import warn
 from kernmill.core.hashing import lottery
 from kernmill.data.blocks import Block
-from kernmill.data.encoding.categories import ValueCounts
-from kernmill.data.encoding.table import columns_of
-from kernmill.data.labels import Vocabulary, by_loose_spelling
+from kernmill.data.columns.base import Column, Counts, columns_of
+from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import content_hashes
-from kernmill.data.schema import ColumnKind
-from kernmill.data.strings import text_hashes
 
-_ID_NAMES = ("id", "row", "index", "unnamed: 0", "__index_level_0__")
 _JUDGED_ROWS = 5000
-_FEWEST_ROWS = 20
 _LEAK_BELOW = 0.02  # of the changes of label that a column without information would show
 _SHOWN = 5
 
 
-def warn_of_suspects(sample: Block, kinds: Sequence[ColumnKind], rows: int) -> None:
+def warn_of_suspects(sample: Block, kinds: Sequence[Column], rows: int) -> None:
     """`sample` is drawn from `rows` rows that are not yet encoded."""
     shuffled = sample.take(np.argsort(lottery(sample.rows, 0, "suspects"))[:_JUDGED_ROWS])
     if not len(shuffled):
@@ -34,11 +29,10 @@ def warn_of_suspects(sample: Block, kinds: Sequence[ColumnKind], rows: int) -> N
     by_chance = len(outcomes) * (1 - np.sum((np.bincount(outcomes) / len(outcomes)) ** 2))
     ids, leaks = [], []
     for column, values in zip(kinds, columns_of(shuffled, kinds), strict=True):
-        if column.kind == "number" and _numbers_rows(column.name, values, rows):
+        if column.looks_like_id(values, rows):
             ids.append(column.name)
-        if column.kind != "text" and _gives_away(
-            text_hashes(values) if column.is_string else values, outcomes, by_chance
-        ):
+        keys = column.sort_keys(values)
+        if keys is not None and _gives_away(keys, outcomes, by_chance):
             leaks.append(column.name)
     for name in ids[:_SHOWN]:
         warn(
@@ -52,11 +46,10 @@ def warn_of_suspects(sample: Block, kinds: Sequence[ColumnKind], rows: int) -> N
         )
 
 
-def warn_of_near_spellings(counts: dict[int, ValueCounts], kinds: Sequence[ColumnKind]) -> None:
+def warn_of_near_spellings(counts: dict[int, Counts], kinds: Sequence[Column]) -> None:
     """Among each column's commonest values. They stay apart, since codes such as a and A may be."""
     for place, own in counts.items():
-        groups = by_loose_spelling(own.commonest(1)).values() if own.table is not None else ()
-        if alike := [" and ".join(map(repr, group[:3])) for group in groups if len(group) > 1]:
+        if alike := [" and ".join(map(repr, group[:3])) for group in kinds[place].near_spellings(own)]:
             warn(
                 f"the column {kinds[place].name!r} has values that differ only in case, blanks or a final period "
                 f"({'; '.join(alike[:3])}), and they are separate categories. If they mean the same, spell them alike."
@@ -69,16 +62,6 @@ def _outcomes(rows: Block) -> Array:
         return np.zeros(len(rows), np.int64)
     indicator, _ = Vocabulary.of(rows.labels.names).indicator(rows.labels)
     return np.unique(content_hashes(indicator), return_inverse=True)[1]
-
-
-def _numbers_rows(name: str, values: Array, rows: int) -> bool:
-    """By its name alone; or whole numbers that never repeat, if named like an id or too close for that to be chance."""
-    if name.lower() in _ID_NAMES:
-        return True
-    if len(values) < _FEWEST_ROWS or (values != np.round(values)).any() or len(np.unique(values)) < len(values):
-        return False
-    is_named_so = name.endswith(("Id", "ID")) or name.lower().endswith(("_id", " id", "_key"))
-    return is_named_so or float(np.ptp(values.astype(np.float64))) < max(1.5 * rows, len(values) ** 2 / 20)
 
 
 def _gives_away(values: Array, outcomes: Array, by_chance: float) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.export.onnx.graph import Value
+from kernmill.data.onnx_graph import Value
 from kernmill.learner.model import Model
 from kernmill.targets.base import Target
 from kernmill.targets.classes import Classes, TwoClasses

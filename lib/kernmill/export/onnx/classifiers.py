@@ -12,9 +12,9 @@ from kernmill.cells.region import Region
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.errors import InputError
 from kernmill.data.matrix import Matrix, csr, stack, to_csr
+from kernmill.data.onnx_graph import Graph, Value
 from kernmill.export.onnx.answers import Answers, answers_of, of_logits, of_two_classes
 from kernmill.export.onnx.geometry import Centres, cell_distances, scaled
-from kernmill.export.onnx.graph import Graph, Value
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.rbf import Rbf
 from kernmill.learner.terms import Constant, KernelSum, SumModel, Term

@@ -8,8 +8,8 @@ import numpy as np
 
 from kernmill.core.arrays import Array, owners
 from kernmill.data.matrix import Matrix, select_columns, to_csr, used_columns
+from kernmill.data.onnx_graph import Graph, Value
 from kernmill.data.scaling import Scaling
-from kernmill.export.onnx.graph import Graph, Value
 from kernmill.export.onnx.kernels import kernel_form
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cell_index import BRANCHES_SEARCHED, CellIndex

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from kernmill.core.errors import InputError
-from kernmill.export.onnx.graph import Value
+from kernmill.data.onnx_graph import Value
 from kernmill.kernels.base import Kernel
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from kernmill.data.matrix import Matrix
+from kernmill.data.onnx_graph import Value
 from kernmill.export.onnx.answers import Answers, answers_of
 from kernmill.export.onnx.geometry import FAR, Centres, cell_distances, normalised, scaled
-from kernmill.export.onnx.graph import Value
 from kernmill.export.onnx.kernels import kernel_form
 from kernmill.kernels.base import Kernel
 from kernmill.sml.learned_sums import all_weights

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from kernmill.core.arrays import Array
+from kernmill.core.errors import quoted
 from kernmill.data.labels import Labels, Name, as_number, as_text
 from kernmill.io.readers.chunks import Issue, IssueKind
-from kernmill.io.readers.messages import quoted
 
 RecordIssue = Callable[[Array, Callable[[int], str]], Issue]
 # --max-bad-rows alone would also make bad rows of those with an empty feature.

@@ -33,8 +33,3 @@ def other_format(start: bytes, read_as: str) -> str | None:
         remedy = "Save the file as UTF-8." if read_as == "libsvm" else "Use --encoding utf-16, or save it as UTF-8."
         return f"the text is UTF-16, or not text at all. {remedy}"
     return None
-
-
-def quoted(text: bytes | str) -> str:
-    text = text if isinstance(text, str) else text.decode(errors="replace")
-    return repr(text if len(text) <= 60 else text[:57] + "...")

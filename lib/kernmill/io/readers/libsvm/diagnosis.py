@@ -2,8 +2,9 @@
 
 import re
 
+from kernmill.core.errors import quoted
 from kernmill.io.readers.libsvm import scanner
-from kernmill.io.readers.messages import LONG_LINE, TABLE_HINT, quoted
+from kernmill.io.readers.messages import LONG_LINE, TABLE_HINT
 
 
 def explain(verdict: int, line: bytes, token: bytes) -> str:

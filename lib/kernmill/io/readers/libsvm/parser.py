@@ -14,7 +14,7 @@ from typing import cast
 import numpy as np
 
 from kernmill.core.arrays import Array, offsets, owners, ragged_take
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, quoted
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, compact, csr
@@ -23,7 +23,7 @@ from kernmill.io.readers.label_checks import find_label_issues
 from kernmill.io.readers.libsvm import scanner
 from kernmill.io.readers.libsvm.diagnosis import explain
 from kernmill.io.readers.libsvm.scanner import FAULT, FLAGS, LABELS_END, LINE, START, VALUES_END, VERDICT
-from kernmill.io.readers.messages import START_BYTES, TABLE_HINT, other_format, quoted
+from kernmill.io.readers.messages import START_BYTES, TABLE_HINT, other_format
 from kernmill.io.readers.small_files import Members, joined
 from kernmill.io.readers.text import Piece, TextSource, terminated
 

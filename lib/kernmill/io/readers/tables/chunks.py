@@ -11,22 +11,36 @@ import pyarrow as pa
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.errors import InputError
 from kernmill.data.blocks import Block
+from kernmill.data.columns.base import Column
+from kernmill.data.columns.values import holds_vectors
+from kernmill.data.columns.vectors import vectors
+from kernmill.data.faults import Faults
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, is_sparse
-from kernmill.data.schema import ColumnKind
+from kernmill.data.schema import ReadRules
+from kernmill.data.transform import read_columns
 from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Issue, IssueKind
 from kernmill.io.readers.tables.columns import Columns
-from kernmill.io.readers.tables.features import Faults, holds_vectors, vectors
-from kernmill.io.readers.tables.fields import FieldReader
 from kernmill.io.readers.tables.table import Rows, Unreadable
 
 
 @dataclass(frozen=True)
 class TableConverter:
     columns: Columns
-    fields: FieldReader
-    weight: ColumnKind | None
-    model_width: int | None  # that a row's numbers must reach
+    kinds: tuple[Column, ...]
+    weight: Column | None
+    rules: ReadRules
+    model_width: int | None = None  # that a row's numbers must reach
+
+    @property
+    def all_kinds(self) -> tuple[Column, ...]:
+        """Of the features, and then of the weights."""
+        return (*self.kinds, self.weight) if self.weight else self.kinds
+
+    def with_all_kinds(self, kinds: tuple[Column, ...]) -> TableConverter:
+        features, weight = (kinds[:-1], kinds[-1]) if self.weight else (kinds, None)
+        columns = self.columns.keeping([column.name for column in features])
+        return replace(self, columns=columns, kinds=features, weight=weight)
 
     def chunk(self, rows: Rows | Unreadable) -> Chunk:
         file, order = rows.file, rows.order
@@ -54,9 +68,9 @@ class TableConverter:
         if is_of_vectors(batch, columns.features):
             X, lengths = vectors(columns.features[0], batch[columns.features[0]], faults)
         else:
-            X, strings = self.fields.read(batch, faults)
+            X, strings = read_columns(self.kinds, batch, self.rules, faults)
             lengths = np.full(count, len(columns.features))
-        weights = self.fields.weights(self.weight, batch, faults) if self.weight else None
+        weights = self._weights(self.weight, batch, faults) if self.weight else None
 
         issues: dict[IssueKind, Issue] = {}
         if self.model_width is not None:
@@ -85,6 +99,12 @@ class TableConverter:
             issues={kind: issue for kind, issue in issues.items() if issue.count},
             array_lengths=_first_line_by_length(lengths, lines, faults.bad),
         )
+
+    def _weights(self, column: Column, batch: pa.RecordBatch, faults: Faults) -> Array:
+        strict = replace(self.rules, gap_remedy="Fill in a number, or drop the row.", is_training=False)
+        weights: Array = column.read(batch[column.name], strict, faults)
+        faults.add(weights < 0, lambda row: f"the weight in {column.name!r} is negative. Use weights from 0.")
+        return weights
 
 
 def is_of_vectors(batch: pa.RecordBatch, features: tuple[str, ...]) -> bool:

@@ -6,9 +6,10 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from kernmill.core.errors import InputError, warn
-from kernmill.data.schema import ColumnKind, Kind, Schema
-from kernmill.io.readers.messages import quoted
+from kernmill.core.errors import InputError, quoted, warn
+from kernmill.data.columns.base import Column
+from kernmill.data.columns.kinds import column_of
+from kernmill.data.schema import Schema
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.labels import LabelReader
 from kernmill.io.readers.tables.table import Table, as_spelled, matches
@@ -117,14 +118,14 @@ def _named(table: Table, values: tuple[str, ...], flag: str | None) -> tuple[str
     return tuple(dict.fromkeys(names))
 
 
-def _kind_options(options: ReadOptions) -> list[tuple[Kind, str, tuple[str, ...]]]:
+def _kind_options(options: ReadOptions) -> list[tuple[str, str, tuple[str, ...]]]:
     return [("category", "--categorical-col", options.categorical_col), ("text", "--text-col", options.text_col)]
 
 
-def stated_kinds(table: Table, options: ReadOptions, features: tuple[str, ...]) -> dict[str, ColumnKind]:
+def stated_kinds(table: Table, options: ReadOptions, features: tuple[str, ...]) -> dict[str, Column]:
     """Those that the file declares, and over them the user's."""
     feature_of = dict(zip(as_spelled(list(features), table.names), features, strict=True))
-    stated: dict[str, Kind] = {}
+    stated: dict[str, str] = {}
     for kind, flag, values in _kind_options(options):
         for name in _named(table, values, flag):
             if name not in feature_of or name in stated:
@@ -132,8 +133,8 @@ def stated_kinds(table: Table, options: ReadOptions, features: tuple[str, ...]) 
                     f"{table.place}: {flag} names {name!r}, which other options give another role. Keep one."
                 )
             stated[name] = kind
-    declared: dict[str, Kind] = {name: "category" for name in table.category_columns if name in feature_of}
-    return {feature_of[name]: ColumnKind(feature_of[name], kind) for name, kind in (declared | stated).items()}
+    declared: dict[str, str] = {name: "category" for name in table.category_columns if name in feature_of}
+    return {feature_of[name]: column_of(feature_of[name], kind) for name, kind in (declared | stated).items()}
 
 
 def _warn_of_implied_features(table: Table, columns: Columns) -> None:

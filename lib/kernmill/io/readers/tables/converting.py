@@ -1,100 +1,139 @@
-"""From a table to chunks: a first look, the kinds that it settles, and a second pass if they are not as guessed."""
+"""From a table to chunks. Training infers how each column is read, and any later input is read as the model says."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
-from kernmill.data.schema import ColumnFacts, ColumnKind, Schema
+from kernmill.data.columns.base import Column
+from kernmill.data.columns.kinds import column_of
+from kernmill.data.columns.number import NumberColumn
+from kernmill.data.respelling import Evidence, respelled
+from kernmill.data.schema import ColumnFacts, ReadRules, Schema
+from kernmill.data.transform import kinds_named
 from kernmill.io.readers.chunks import Chunk
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.chunks import TableConverter
 from kernmill.io.readers.tables.columns import Columns, choose_columns, stated_kinds
-from kernmill.io.readers.tables.fields import FieldReader
 from kernmill.io.readers.tables.first_look import Findings, FirstLook, findings_of
 from kernmill.io.readers.tables.kinds import Spellings, infer_kind
 from kernmill.io.readers.tables.profile import Profile, Profiler
-from kernmill.io.readers.tables.table import Table
+from kernmill.io.readers.tables.rules import gap_remedy, model_rules
+from kernmill.io.readers.tables.table import Rows, Table, Unreadable
 
 
 @dataclass(frozen=True)
 class Converted:
     chunks: Partitions[Chunk]
     columns: Columns
-    kinds: tuple[ColumnKind, ...]  # none for a column of vectors
+    kinds: tuple[Column, ...]  # none for a column of vectors
     facts: tuple[ColumnFacts, ...]
 
 
 def convert(table: Table, options: ReadOptions, expected: Expectation) -> Converted:
-    columns, schema = choose_columns(table, options, expected), expected.schema
-    stated_gaps = options.stated_gaps + (schema.na_values if schema else ())
-    stated = {} if schema else stated_kinds(table, options, columns.features)
-    kinds = _guessed_kinds(columns.features, stated, schema)
-    fields = FieldReader(kinds, stated_gaps, gap_remedy(options, schema), is_settled=schema is not None)
-    weight = ColumnKind(columns.weight) if columns.weight else None
-    guess = TableConverter(columns, fields, weight, _least_width(expected))
+    columns = choose_columns(table, options, expected)
+    if expected.schema is None:
+        return _for_training(table, columns, options)
+    return _for_model(table, columns, options, expected.schema, expected.model_width)
 
-    profiled = [column.name for column in (*kinds, *filter(None, [weight])) if not (schema and column.is_string)]
-    look = FirstLook(guess, Profiler(tuple(dict.fromkeys(profiled)), stated_gaps, _date_formats(options, kinds)))
-    chunks = table.rows(columns).map(look.chunk).cache("Reading the rows")
-    findings = chunks.map(findings_of).fold(Findings.merge) or Findings()
+
+def _for_training(table: Table, columns: Columns, options: ReadOptions) -> Converted:
+    stated = stated_kinds(table, options, columns.features)
+    kinds = tuple(stated.get(name, NumberColumn(name, ".")) for name in columns.features)
+    weight = NumberColumn(columns.weight, ".") if columns.weight else None
+    rules = ReadRules(options.stated_gaps, gap_remedy(options, options.max_bad_rows), is_training=True)
+    guess = TableConverter(columns, kinds, weight, rules)
+    names = tuple(dict.fromkeys(column.name for column in guess.all_kinds))
+    profiler = Profiler(names, rules.stated_gaps, (options.date_format,) if options.date_format else ())
+    chunks, findings = _first_pass(table, FirstLook(guess, profiler))
     if findings.has_vectors:
-        if schema and not schema.takes_matrices:
-            raise InputError(f"{table.place}: {needs_its_columns(schema)}")
         return Converted(chunks, columns, (), ())
 
-    if schema is None and findings.profile:
-        kinds = _inferred_kinds(table, kinds, stated, findings.profile, options)
-    settled = _respelled(table, guess, kinds, findings.profile, options)
-    if not findings.is_converted or _differ(settled, guess):
-        chunks = table.rows(settled.columns).map(settled.chunk).cache("Converting each column to its kind")
-    return Converted(chunks, settled.columns, settled.fields.kinds, _facts(table, settled, findings.profile))
+    profile = findings.profile
+    if profile:
+        kinds = _inferred_kinds(table, kinds, stated, profile, options)
+    try:
+        spelled = Spellings(profile, (*kinds, weight) if weight else kinds, options.decimal, options.date_format)
+        settled = guess.with_all_kinds(spelled.settled())
+    except InputError as error:
+        raise InputError(f"{table.place}: {error}") from None
+    if not findings.is_as_expected or _readings(settled) != _readings(guess):
+        chunks = _second_pass(table, settled)
+
+    def counts(name: str) -> tuple[int | None, int | None]:
+        if (own := profile.get(name)) is None:
+            return None, None
+        return own.gaps, None if own.numbers else min(own.distinct_others.count, own.others)
+
+    return Converted(chunks, settled.columns, settled.kinds, _facts(table, settled, counts))
 
 
-def needs_its_columns(schema: Schema) -> str:
+def _for_model(table: Table, columns: Columns, options: ReadOptions, schema: Schema, width: int | None) -> Converted:
+    kinds = kinds_named(schema, columns.features)
+    weight = NumberColumn(columns.weight, _shared_mark(kinds)) if columns.weight else None
+    rules = model_rules(schema, options, options.max_bad_rows)
+    converter = TableConverter(columns, kinds, weight, rules, width if schema.takes_matrices else None)
+    chunks, findings = _first_pass(table, FirstLook(converter))
+    if findings.has_vectors:
+        if not schema.takes_matrices:
+            raise InputError(f"{table.place}: {_needs_its_columns(schema)}")
+        return Converted(chunks, columns, (), ())
+
+    if not findings.is_as_expected and (other := _as_the_table_is_written(table, converter)) != converter:
+        converter = other
+        chunks, findings = _first_pass(table, FirstLook(converter))
+    features = set(columns.features)
+    facts = _facts(table, converter, lambda name: (findings.gaps[name] if name in features else None, None))
+    return Converted(chunks, columns, converter.kinds, facts)
+
+
+def _first_pass(table: Table, look: FirstLook) -> tuple[Partitions[Chunk], Findings]:
+    chunks = table.rows(look.converter.columns).map(look.chunk).cache("Reading the rows")
+    return chunks, chunks.map(findings_of).fold(Findings.merge) or Findings()
+
+
+def _second_pass(table: Table, converter: TableConverter) -> Partitions[Chunk]:
+    return table.rows(converter.columns).map(converter.chunk).cache("Converting each column to its kind")
+
+
+def _as_the_table_is_written(table: Table, converter: TableConverter) -> TableConverter:
+    """It takes a pass, since every row has a say."""
+    kinds, rules = converter.all_kinds, converter.rules
+
+    def evidence_of(rows: Rows | Unreadable) -> Iterator[Evidence]:
+        if isinstance(rows, Rows) and len(rows.batch):
+            with suppress(InputError):  # a column of the wrong type, which its chunk reports with the file
+                yield Evidence.of(kinds, rows.batch, rules)
+
+    evidence = table.rows(converter.columns).flat_map(evidence_of).fold(Evidence.merge, "Checking the spellings")
+    return converter.with_all_kinds(respelled(kinds, evidence or Evidence(), table.place))
+
+
+def _shared_mark(kinds: tuple[Column, ...]) -> str | None:
+    """A model stores no mark for its weights, so they take the one that all its numbers have."""
+    marks = {column.spelling for column in kinds if column.is_plain}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _needs_its_columns(schema: Schema) -> str:
     names = ", ".join(map(repr, (schema.columns or ())[:8]))
     return (
         f"the model encodes the columns of a table ({names}), and this input has only vectors. Give it those columns."
     )
 
 
-def _guessed_kinds(
-    features: tuple[str, ...], stated: dict[str, ColumnKind], schema: Schema | None
-) -> tuple[ColumnKind, ...]:
-    if schema and len(schema.kinds) == len(features):
-        return tuple(replace(column, name=name) for column, name in zip(schema.kinds, features, strict=True))
-    return tuple(stated.get(name, ColumnKind(name)) for name in features)
-
-
-def _date_formats(options: ReadOptions, kinds: tuple[ColumnKind, ...]) -> tuple[str, ...]:
-    """The formats to try besides the usual ones."""
-    stored = [column.spelling for column in kinds if column.kind == "date"]
-    return tuple(dict.fromkeys(filter(None, [options.date_format, *stored])))
-
-
-def _least_width(expected: Expectation) -> int | None:
-    return expected.model_width if expected.schema and expected.schema.takes_matrices else None
-
-
-def gap_remedy(options: ReadOptions, schema: Schema | None) -> str | None:
-    """None if gaps are to be filled."""
-    if schema and not schema.kinds:
-        return "This model stores nothing to fill a gap with. Fill in a number, drop the row, or train again."
-    if options.missing == "refuse" or (options.missing is None and options.max_bad_rows):
-        return "Fill it in, drop the row, or use --missing impute."
-    return None
-
-
 def _inferred_kinds(
-    table: Table, guessed: tuple[ColumnKind, ...], stated: dict[str, ColumnKind], profile: Profile, options: ReadOptions
-) -> tuple[ColumnKind, ...]:
+    table: Table, guessed: tuple[Column, ...], stated: dict[str, Column], profile: Profile, options: ReadOptions
+) -> tuple[Column, ...]:
     kinds = []
     for column in guessed:
         if column.name in stated:
             kinds.append(column)
         elif kind := infer_kind(column.name, profile[column.name], options.max_bad_rows):
-            kinds.append(ColumnKind(column.name, kind))
+            kinds.append(column_of(column.name, kind))
     if not kinds:
         raise InputError(
             f"{table.place}: every feature column is empty or looks like an id. "
@@ -103,42 +142,23 @@ def _inferred_kinds(
     return tuple(kinds)
 
 
-def _respelled(
-    table: Table, guess: TableConverter, kinds: tuple[ColumnKind, ...], profile: Profile, options: ReadOptions
-) -> TableConverter:
-    """The converter for these kinds, as this table writes them."""
-    weights = (guess.weight,) if guess.weight else ()
-    try:
-        spelled = Spellings(profile, kinds + weights, options.decimal, options.date_format).settled()
-    except InputError as error:
-        raise InputError(f"{table.place}: {error}") from None
-    return TableConverter(
-        guess.columns.keeping([column.name for column in kinds]),
-        replace(guess.fields, kinds=spelled[: len(kinds)]),
-        spelled[-1] if weights else None,
-        guess.model_width,
-    )
+def _readings(converter: TableConverter) -> list[tuple[str, str, str]]:
+    """A column that shows no mark is read by a point as it is by none."""
+    return [(column.name, column.kind, column.spelling or ".") for column in converter.all_kinds]
 
 
-def _differ(left: TableConverter, right: TableConverter) -> bool:
-    def readings(converter: TableConverter) -> list[tuple[str, str, str]]:
-        columns = [*converter.fields.kinds, *filter(None, [converter.weight])]
-        return [(column.name, column.kind, column.spelling or ".") for column in columns]
-
-    return readings(left) != readings(right)
-
-
-def _facts(table: Table, converter: TableConverter, profile: Profile) -> tuple[ColumnFacts, ...]:
-    """Of every column but the labels and the weights."""
+def _facts(
+    table: Table, converter: TableConverter, counts: Callable[[str], tuple[int | None, int | None]]
+) -> tuple[ColumnFacts, ...]:
+    """Of every column but the labels and the weights. `counts` gives a column's gaps and its distinct values."""
     columns = converter.columns
-    kinds = {column.name.casefold(): column for column in converter.fields.kinds}
-    exact = {column.name: column for column in converter.fields.kinds}
+    kinds = {column.name.casefold(): column for column in converter.kinds}
+    exact = {column.name: column for column in converter.kinds}
     others = {*(columns.labels.columns if columns.labels else ()), columns.weight}
     facts = []
     for name in table.names:
         if name not in others:
             column = exact.get(name) or (None if name in columns.ignored else kinds.get(name.casefold()))
-            own = profile.get(column.name if column else name)
-            distinct = min(own.distinct_others.count, own.others) if own and not own.numbers else None
-            facts.append(ColumnFacts(name, column.kind if column else "ignored", own.gaps if own else None, distinct))
+            kind, own_name = (column.kind, column.name) if column else ("ignored", name)
+            facts.append(ColumnFacts(name, kind, *counts(own_name)))
     return tuple(facts)

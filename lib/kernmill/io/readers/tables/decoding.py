@@ -6,9 +6,9 @@ import codecs
 from collections.abc import Generator
 from dataclasses import dataclass
 
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, quoted
 from kernmill.io.readers.libsvm.scanner import MAX_LINE_BYTES
-from kernmill.io.readers.messages import LONG_LINE, START_BYTES, other_format, quoted
+from kernmill.io.readers.messages import LONG_LINE, START_BYTES, other_format
 from kernmill.io.readers.text import READ_ERRORS, is_wide, stream_pieces, unpacked, why_unreadable
 from kernmill.io.storage.base import Storage
 

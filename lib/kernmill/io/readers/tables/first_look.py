@@ -1,13 +1,16 @@
-"""The first pass over a table. It profiles every batch, and converts those that are as expected.
+"""The first pass over a table. It converts each batch as far as it can, and finds whether a second pass must follow.
 
 So a table of plain numbers, or one that is written as its model's training data was, is read only once.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field, fields
 
 from kernmill.core.errors import InputError
+from kernmill.data.columns.base import columns_of
+from kernmill.data.respelling import Evidence
 from kernmill.io.readers.chunks import Chunk
 from kernmill.io.readers.tables.chunks import TableConverter, is_of_vectors
 from kernmill.io.readers.tables.profile import Profile, Profiler, merge_profiles
@@ -16,14 +19,16 @@ from kernmill.io.readers.tables.table import Rows, Unreadable
 
 @dataclass(frozen=True)
 class Findings:
-    profile: Profile = field(default_factory=dict)
-    is_converted: bool = True
+    profile: Profile = field(default_factory=dict)  # of training data
+    gaps: Counter[str] = field(default_factory=Counter)  # by column, of data for a model
+    is_as_expected: bool = True
     has_vectors: bool = False
 
     def merge(self, other: Findings) -> Findings:
         return Findings(
             merge_profiles(self.profile, other.profile),
-            self.is_converted and other.is_converted,
+            self.gaps + other.gaps,
+            self.is_as_expected and other.is_as_expected,
             self.has_vectors or other.has_vectors,
         )
 
@@ -42,18 +47,36 @@ def findings_of(chunk: Chunk) -> Findings:
 
 @dataclass(frozen=True)
 class FirstLook:
+    """With a profiler it expects numbers, and profiles every batch. Without one, a model has settled the kinds."""
+
     converter: TableConverter
-    profiler: Profiler
+    profiler: Profiler | None = None
 
     def chunk(self, rows: Rows | Unreadable) -> Chunk:
         if isinstance(rows, Unreadable) or not len(rows.batch):
             return self.converter.chunk(rows)
         if is_of_vectors(rows.batch, self.converter.columns.features):
             return FirstChunk(**vars(self.converter.chunk(rows)), findings=Findings(has_vectors=True))
+        return self._profiled(rows, self.profiler) if self.profiler else self._as_trained(rows)
+
+    def _profiled(self, rows: Rows, profiler: Profiler) -> Chunk:
         try:
-            profile = self.profiler.profile(rows.batch)
+            profile = profiler.profile(rows.batch)
         except InputError as error:
             raise InputError(f"{rows.file}: {error}") from None
-        if not self.converter.fields.is_settled and any(column.others for column in profile.values()):
-            return FirstChunk(rows.file, rows.order, findings=Findings(profile, is_converted=False))
+        if any(column.others for column in profile.values()):
+            return FirstChunk(rows.file, rows.order, findings=Findings(profile, is_as_expected=False))
         return FirstChunk(**vars(self.converter.chunk(rows)), findings=Findings(profile))
+
+    def _as_trained(self, rows: Rows) -> Chunk:
+        converter = self.converter
+        chunk = converter.chunk(rows)
+        if chunk.block is None:
+            return chunk
+        columns = zip(converter.kinds, columns_of(chunk.block, converter.kinds), strict=True)
+        gaps = Counter({column.name: column.count_gaps(values) for column, values in columns})
+        is_disputed = False
+        if chunk.block.skipped is not None:
+            bad_rows, kinds = rows.batch.filter(chunk.block.skipped), converter.all_kinds
+            is_disputed = Evidence.of(kinds, bad_rows, converter.rules).disputes(kinds)
+        return FirstChunk(**vars(chunk), findings=Findings(gaps=gaps, is_as_expected=not is_disputed))

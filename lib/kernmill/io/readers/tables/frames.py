@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from kernmill.core.errors import InputError
+import numpy as np
+
+from kernmill.core.arrays import Array
 from kernmill.core.partitions import LocalPartitions, Partitions
-from kernmill.data.matrix import Matrix, stack
 from kernmill.data.schema import Schema
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import ColumnOptions, Expectation, ReadOptions
@@ -16,38 +19,42 @@ from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, as
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_PLACE = "X"
+    from kernmill.data.columns.base import Column
+
+PLACE = "X"
 
 
 def is_frame(X: Any) -> bool:
     """A pandas frame whose columns are all sparse is a sparse matrix."""
-    return hasattr(X, "columns") and not (_is_pandas(X) and hasattr(X, "sparse"))
+    if not _is_pandas(X):
+        return hasattr(X, "columns")
+    import pandas as pd
+
+    return X.ndim == 2 and not (X.shape[1] and all(isinstance(own.dtype, pd.SparseDtype) for own in _arrays_of(X)))
 
 
 def _is_pandas(frame: Any) -> bool:
     return hasattr(frame, "iloc")
 
 
+def _arrays_of(frame: Any) -> Iterable[Any]:
+    """A pandas frame's columns. Making a series of each would take longer than reading a row."""
+    if hasattr(frame, "_iter_column_arrays"):
+        return frame._iter_column_arrays()
+    return (series.array for _, series in frame.items())
+
+
 def column_names(frame: Any) -> list[Any]:
+    if _is_pandas(frame):
+        return list(frame.columns.tolist())
     return list(getattr(frame, "column_names", frame.columns))
 
 
 def read_frame(frame: Any, options: ColumnOptions, schema: Schema | None = None) -> Dataset:
-    """Rows without labels. Unless a schema names the features, every column is one."""
+    """Rows for a fit, without labels. Unless a schema names the features, every column is one."""
     table = _table(frame)
     reading = ReadOptions(**vars(options), features_col=None if schema else tuple(table.names))
-    return read_table(table, _PLACE, reading, Expectation(schema, needs_labels=False))
-
-
-def read_model_frame(frame: Any, schema: Schema, options: ColumnOptions) -> Dataset:
-    """A model's columns, which are found by their names."""
-    if not is_frame(frame):
-        raise InputError(f"the model encodes named columns, so X must be a DataFrame that has {schema.columns}.")
-    return read_frame(frame, options, schema)
-
-
-def frame_features(frame: Any, schema: Schema, options: ColumnOptions) -> Matrix:
-    return stack([block.X for block in read_model_frame(frame, schema, options).blocks.collect()])
+    return read_table(table, PLACE, reading, Expectation(schema, needs_labels=False))
 
 
 def _table(frame: Any) -> Table:
@@ -56,32 +63,58 @@ def _table(frame: Any) -> Table:
     def rows(wanted: Wanted) -> Partitions[Rows | Unreadable]:
         place_of = {name: place for place, name in enumerate(names)}
         batch = arrow_batch(frame, [place_of[name] for name in as_spelled(wanted.names, names)], wanted.names)
-        return LocalPartitions([Rows(_PLACE, (number,), part) for number, part in enumerate(sized([batch]))])
+        return LocalPartitions([Rows(PLACE, (number,), part) for number, part in enumerate(sized([batch]))])
 
     kinds = map(str, getattr(frame, "dtypes", ()))
     categories = tuple(name for name, kind in zip(names, kinds, strict=False) if kind == "category")
-    return Table(_PLACE, names, rows, category_columns=categories)
+    return Table(PLACE, names, rows, category_columns=categories)
 
 
-def arrow_batch(frame: Any, places: list[int], names: list[str]) -> pa.RecordBatch:
-    """The columns at these places, under these names."""
+def arrow_batch(
+    frame: Any, places: Sequence[int], names: Sequence[str], kinds: Sequence[Column] | None = None
+) -> pa.RecordBatch:
+    """The columns at these places, under these names. `kinds` are a model's, for the same columns."""
     import pyarrow as pa
 
     if _is_pandas(frame):
-        columns = [_from_pandas(frame.iloc[:, place]) for place in places]
+        arrays = list(_arrays_of(frame))
+        spellers: list[Callable[[object], str]] = [column.as_text for column in kinds] if kinds else [str] * len(places)
+        columns = [_from_pandas(arrays[place], as_text) for place, as_text in zip(places, spellers, strict=True)]
     else:
         table = frame if isinstance(frame, pa.Table) else frame.to_arrow()
         columns = [table.column(place) for place in places]
-    whole = [column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column for column in columns]
-    return pa.record_batch(whole, names)
+    return pa.RecordBatch.from_arrays(list(map(_in_one_piece, columns)), list(names))
 
 
-def _from_pandas(series: Any) -> pa.Array | pa.ChunkedArray:
+def _in_one_piece(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not hasattr(column, "chunks"):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _from_pandas(array: Any, as_text: Callable[[object], str]) -> pa.Array | pa.ChunkedArray:
+    import pandas as pd
     import pyarrow as pa
 
-    if hasattr(series, "sparse"):
-        series = series.sparse.to_dense()
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # numbers and text in one column
-        return pa.array(series.astype("string"), from_pandas=True)
+    if hasattr(array, "__arrow_array__"):
+        return array.__arrow_array__()
+    if isinstance(array.dtype, pd.CategoricalDtype | pd.DatetimeTZDtype):
+        with suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # categories of several types
+            return pa.array(pd.Series(array), from_pandas=True)
+    values = np.asarray(array)
+    return from_objects(values, as_text) if values.dtype == object else pa.array(values, from_pandas=True)
+
+
+def from_objects(values: Sequence[Any] | Array, as_text: Callable[[object], str]) -> pa.Array | pa.ChunkedArray:
+    """Python's values. Those of mixed types become text, since Arrow would bend each to its neighbours' type."""
+    import pandas as pd
+    import pyarrow as pa
+
+    with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, TypeError):
+        column = pa.array(values, from_pandas=True)
+        if len(values) == 1 or not (pa.types.is_temporal(column.type) or pa.types.is_floating(column.type)):
+            return column
+        types = set(map(type, values)) - {type(None), type(pd.NaT), type(pd.NA)}
+        if len(types) == 1 or types == {int, float}:
+            return column
+    return pa.array([None if pd.isna(value) is True else as_text(value) for value in values], pa.string())

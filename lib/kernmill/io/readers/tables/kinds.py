@@ -1,4 +1,4 @@
-"""Settling what each column holds, and how its numbers and dates are written, from the whole table's profile."""
+"""Inferring what each column holds, and how its numbers and dates are written, from the training table's profile."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
-from kernmill.core.errors import InputError, warn
-from kernmill.data.schema import ColumnKind, Kind
-from kernmill.io.readers.messages import quoted
-from kernmill.io.readers.tables.numerals import MarkEvidence
+from kernmill.core.errors import InputError, quoted, warn
+from kernmill.data.columns.base import Column
+from kernmill.data.columns.date_formats import ISO
+from kernmill.data.columns.numerals import MarkEvidence
 from kernmill.io.readers.tables.profile import FEW_NUMBERS, ColumnProfile, Profile
 
-_ISO = "%Y-%m-%d"
 _ID_ROWS, _ID_SHARE = 20, 0.9  # at least so many values, of which so many are distinct
 
 
-def infer_kind(name: str, column: ColumnProfile, max_bad_rows: int) -> Kind | None:
+def infer_kind(name: str, column: ColumnProfile, max_bad_rows: int) -> str | None:
     """None for a column that is left out."""
     if not column.present:
         warn(f"the column {name!r} has no values, so it is left out.")
@@ -57,23 +56,23 @@ def _others_belong(column: ColumnProfile) -> bool:
 
 @dataclass(frozen=True)
 class Spellings:
-    """What the user states comes first, then what this table shows, and then what the model's training data did."""
+    """What the user states comes first, then what the column shows, and then what the table's other columns do."""
 
     profile: Profile
-    kinds: tuple[ColumnKind, ...]
+    kinds: tuple[Column, ...]
     decimal: str | None
     date_format: str | None
 
-    def settled(self) -> tuple[ColumnKind, ...]:
+    def settled(self) -> tuple[Column, ...]:
         return tuple(replace(column, spelling=self._spelling(column)) for column in self.kinds)
 
-    def _spelling(self, column: ColumnKind) -> str | None:
+    def _spelling(self, column: Column) -> str | None:
         own = self.profile.get(column.name, ColumnProfile())
         if column.kind == "number":
             return self._decimal_mark(column, own)
         return self._date_format(column, own) if column.kind == "date" else None
 
-    def _profiles_of(self, kind: Kind) -> list[ColumnProfile]:
+    def _profiles_of(self, kind: str) -> list[ColumnProfile]:
         return [
             self.profile[column.name] for column in self.kinds if column.kind == kind and column.name in self.profile
         ]
@@ -82,8 +81,8 @@ class Spellings:
     def _mark_of_table(self) -> str | None:
         return reduce(MarkEvidence.merge, (own.marks for own in self._profiles_of("number")), MarkEvidence()).mark
 
-    def _decimal_mark(self, column: ColumnKind, own: ColumnProfile) -> str | None:
-        mark = self.decimal or own.marks.mark or self._mark_of_table or column.spelling
+    def _decimal_mark(self, column: Column, own: ColumnProfile) -> str | None:
+        mark = self.decimal or own.marks.mark or self._mark_of_table
         if mark is None and own.marks.open_commas:
             raise InputError(
                 f"the commas in the column {column.name!r} may mark decimals or thousands. "
@@ -91,10 +90,9 @@ class Spellings:
             )
         return mark
 
-    def _date_format(self, column: ColumnKind, own: ColumnProfile) -> str | None:
-        for given in (self.date_format, column.spelling):
-            if given and own.dates[given]:
-                return given
+    def _date_format(self, column: Column, own: ColumnProfile) -> str | None:
+        if self.date_format and own.dates[self.date_format]:
+            return self.date_format
         best = _best_formats(own)
         if len(best) > 1:  # another column may show the order
             shown = [formats[0] for formats in map(_best_formats, self._profiles_of("date")) if len(formats) == 1]
@@ -104,10 +102,10 @@ class Spellings:
                 f"the dates in the column {column.name!r}, such as {quoted(own.example or '')}, may be "
                 f"{' or '.join(best)}. Say which with --date-format."
             )
-        return best[0] if best else column.spelling
+        return best[0] if best else None
 
 
 def _best_formats(column: ColumnProfile) -> list[str]:
     """Those that read the most values. ISO's needs no choosing."""
-    counts = {date_format: count for date_format, count in column.dates.items() if date_format != _ISO}
+    counts = {date_format: count for date_format, count in column.dates.items() if date_format != ISO}
     return sorted(date_format for date_format, count in counts.items() if count == max(counts.values()))

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array, offsets
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError, quoted, warn
+from kernmill.data.columns.values import is_plain_number, is_text, mask_of
+from kernmill.data.faults import Faults
 from kernmill.data.labels import Labels
 from kernmill.io.readers.label_checks import SKIP_THEM
-from kernmill.io.readers.messages import quoted
 from kernmill.io.readers.options import Expectation, ReadOptions
-from kernmill.io.readers.tables.features import Faults, is_plain_number, is_text, mask_of
 from kernmill.io.readers.tables.table import Table, matches
 from kernmill.targets.classes import Classes
 

@@ -10,12 +10,12 @@ from functools import cached_property
 import numpy as np
 
 from kernmill.core.arrays import Array
+from kernmill.core.errors import quoted
+from kernmill.data.faults import Faults
 from kernmill.data.labels import Labels, Name, as_number, as_text
 from kernmill.io.readers.chunks import Issue, IssueKind
 from kernmill.io.readers.label_checks import SKIP_THEM, RecordIssue
-from kernmill.io.readers.messages import quoted
 from kernmill.io.readers.options import Expectation, ReadOptions
-from kernmill.io.readers.tables.features import Faults
 
 _MISSING = frozenset(("?", "NULL", "\\N", "#N/A"))
 _PERHAPS_MISSING = frozenset(("NA", "N/A", "n/a", "<NA>", "null"))  # NA is also North America, and Namibia

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
-from kernmill.io.readers.tables.features import mask_of
+from kernmill.data.columns.values import mask_of
 
 _BRACKETED = r"^(?s:\[.*\]|\{.*\}|\(.*\)|set\(\))$"  # a list, an array, a set or a tuple, as Python prints them
 

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array, offsets
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, quoted
+from kernmill.data.columns.values import is_list, is_plain_number, is_text, lengths_of, mask_of
+from kernmill.data.faults import Faults
 from kernmill.data.labels import Labels, Name
 from kernmill.data.schema import Schema
 from kernmill.io.readers.chunks import Issue, IssueKind
 from kernmill.io.readers.label_checks import RecordIssue, find_label_issues
-from kernmill.io.readers.messages import quoted
 from kernmill.io.readers.options import Expectation, ReadOptions
-from kernmill.io.readers.tables.features import Faults, is_list, is_plain_number, is_text, lengths_of, mask_of
 from kernmill.io.readers.tables.label_columns import choose_label_columns, labels_of_columns
 from kernmill.io.readers.tables.label_doubts import LabelDoubts, zero_one_lists
 from kernmill.io.readers.tables.label_sets import may_be_one_label, null_if_empty, split_sets, written_as_sets

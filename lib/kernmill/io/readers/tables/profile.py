@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import mix
+from kernmill.data.columns.date_formats import ISO, count_dates
+from kernmill.data.columns.numerals import MarkEvidence, plain_numbers, read_numbers
+from kernmill.data.columns.values import gap_numbers, is_moment, is_text, simplified, without_gaps
+from kernmill.data.columns.words import UNSPACED_SCRIPTS
 from kernmill.data.distinct import Distinct
-from kernmill.data.encoding.text import UNSPACED_SCRIPTS
 from kernmill.data.strings import text_hashes
-from kernmill.io.readers.tables.features import is_text
-from kernmill.io.readers.tables.numerals import MarkEvidence, plain_numbers, read_numbers
-from kernmill.io.readers.tables.values import gap_numbers, is_moment, simplified, without_gaps
 
 FEW_NUMBERS = 20
 _HASHED_LETTERS = 256
@@ -87,8 +87,6 @@ class Profiler:
         return replace(self._present(present), gaps=len(column) - len(present))
 
     def _present(self, column: pa.Array) -> ColumnProfile:
-        from kernmill.io.readers.tables.dates import ISO, count_dates
-
         if is_moment(column.type):
             return ColumnProfile(others=len(column), dates=Counter({ISO: len(column)}))
         if not is_text(column.type):

@@ -97,6 +97,6 @@ def as_spelled(names: list[str], present: list[str]) -> list[str]:
 def sized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The batches, cut to about BLOCK_BYTES each."""
     for batch in batches:
-        step = max(1, BLOCK_BYTES * len(batch) // max(batch.nbytes, 1))
+        step = max(1, BLOCK_BYTES * len(batch) // max(batch.nbytes, 1)) if len(batch) > 1 else 1
         for start in range(0, len(batch), step):
             yield batch.slice(start, step)

@@ -8,8 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernmill.core.errors import InputError
-from kernmill.io.readers.messages import quoted
+from kernmill.core.errors import InputError, quoted
 from kernmill.io.readers.tables.decoding import Charset, leading_text
 from kernmill.io.storage.base import Storage
 

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from kernmill.core.arrays import Array, offsets, owners
+from kernmill.core.errors import quoted
 from kernmill.data.arrow import list_array
-from kernmill.io.readers.messages import quoted
 from kernmill.io.readers.tables.arff import scanner
 from kernmill.io.readers.tables.arff.header import Attribute
 from kernmill.io.readers.tables.stretches import Stretch, explained

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from kernmill.core.arrays import Array
-from kernmill.io.readers.messages import quoted
+from kernmill.core.errors import quoted
 from kernmill.io.readers.tables.csv.layout import Layout
 from kernmill.io.readers.tables.csv.scanner import BLANK, COMPLETE, FILLED, MISQUOTED, Records, scan
 from kernmill.io.readers.tables.stretches import Stretch, explained

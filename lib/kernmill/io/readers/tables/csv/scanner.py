@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmill.core.arrays import Array
+from kernmill.core.errors import quoted
 from kernmill.core.jit import inlined, jit
 from kernmill.io.readers.libsvm.scanner import MAX_LINE_BYTES
-from kernmill.io.readers.messages import LONG_LINE, quoted
+from kernmill.io.readers.messages import LONG_LINE
 from kernmill.io.readers.tables.table import LONG_FIELD, MAX_FIELD_BYTES
 
 # What a record is.

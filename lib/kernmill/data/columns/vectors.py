@@ -1,9 +1,6 @@
-"""A column of arrays or Spark ML vectors as a feature matrix, and what every reader of Arrow's columns needs."""
+"""A column of arrays or Spark ML vectors as a feature matrix."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -11,58 +8,9 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array, offsets, owners
 from kernmill.core.errors import InputError
+from kernmill.data.columns.values import floats_of, is_plain_number, lengths_of, mask_of, unusable
+from kernmill.data.faults import Faults
 from kernmill.data.matrix import Matrix, as_matrix, compact, csr
-from kernmill.io.readers.libsvm.scanner import MAX_VALUE
-
-
-@dataclass
-class Faults:
-    """The bad rows of one batch. A row is explained by the first check that it failed."""
-
-    bad: Array
-    _checks: list[tuple[Array, Callable[[int], str]]] = field(default_factory=list)
-
-    def add(self, mask: Array, describe: Callable[[int], str]) -> None:
-        if mask.any():
-            self.bad |= mask
-            self._checks.append((mask, describe))
-
-    def describe(self, row: int) -> str:
-        return next(describe(row) for mask, describe in self._checks if mask[row])
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
-
-
-def is_plain_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
-
-
-def mask_of(truths: pa.BooleanArray) -> Array:
-    return np.asarray(truths.fill_null(False).to_numpy(zero_copy_only=False))
-
-
-def lengths_of(lists: pa.Array) -> Array:
-    return np.asarray(pc.list_value_length(lists).fill_null(0), np.int64)
-
-
-def floats_of(column: pa.Array) -> Array:
-    """NaN stands for a null."""
-    return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
-
-
-def holds_vectors(kind: pa.DataType) -> bool:
-    return is_list(kind) or pa.types.is_struct(kind)
-
-
-def unusable(values: Array) -> Array:
-    """NaN fails every comparison, so it is masked along with what is too large."""
-    return ~(np.abs(values) <= MAX_VALUE)
 
 
 def vectors(name: str, column: pa.Array, faults: Faults) -> tuple[Matrix, Array]:

@@ -4,16 +4,57 @@ from __future__ import annotations
 
 import shlex
 from contextlib import suppress
+from functools import lru_cache
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.io.readers.tables.features import is_plain_number, is_text
 
 # As databases, R, pandas and spreadsheets write a missing value.
 GAPS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N")
-_LONGEST_CATEGORY = 256  # characters that tell categories apart
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_plain_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
+
+
+def mask_of(truths: pa.BooleanArray) -> Array:
+    if truths.null_count:
+        truths = truths.fill_null(False)
+    return np.asarray(truths.to_numpy(zero_copy_only=False))
+
+
+def lengths_of(lists: pa.Array) -> Array:
+    return np.asarray(pc.list_value_length(lists).fill_null(0), np.int64)
+
+
+def floats_of(column: pa.Array) -> Array:
+    """NaN stands for a null."""
+    kind = column.type
+    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):  # NumPy converts those more quickly
+        column = column.cast(pa.float64(), safe=False)
+    return np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
+
+
+def holds_vectors(kind: pa.DataType) -> bool:
+    return is_list(kind) or pa.types.is_struct(kind)
+
+
+def unusable(values: Array) -> Array:
+    """NaN fails every comparison, so it is masked along with what is too large."""
+    return ~(np.abs(values) <= _LARGEST)
 
 
 def is_moment(kind: pa.DataType) -> bool:
@@ -22,6 +63,8 @@ def is_moment(kind: pa.DataType) -> bool:
 
 def simplified(name: str, column: pa.Array) -> pa.Array:
     """As numbers, moments or text."""
+    if pa.types.is_string(column.type) or is_plain_number(column.type):
+        return column
     if pa.types.is_dictionary(column.type):
         column = column.dictionary.cast(_plain_type(column.type.value_type)).take(column.indices)
     kind = column.type
@@ -47,15 +90,21 @@ def without_gaps(column: pa.Array, stated_gaps: tuple[str, ...]) -> pa.Array:
     """A simplified column with a null for each gap, and its text trimmed."""
     if is_text(column.type):
         column = pc.utf8_trim_whitespace(column)
-        is_gap = pc.is_in(column, pa.array([*GAPS, *stated_gaps], column.type))
+        is_gap = pc.is_in(column, options=value_set((*GAPS, *stated_gaps)))
     elif is_moment(column.type):
         if not stated_gaps:
             return column
-        is_gap = pc.is_in(column.cast(pa.date32()).cast(pa.string()), pa.array(stated_gaps))
+        is_gap = pc.is_in(column.cast(pa.date32()).cast(pa.string()), options=value_set(stated_gaps))
     else:
         values = column.cast(pa.float64(), safe=False)
         is_gap = pc.or_(pc.is_nan(values), pc.is_in(values, pa.array(gap_numbers(stated_gaps), pa.float64())))
-    return pc.if_else(is_gap, None, column)
+    return pc.if_else(is_gap, None, column) if is_gap.true_count else column
+
+
+@lru_cache(maxsize=64)
+def value_set(values: tuple[str, ...]) -> pc.SetLookupOptions:
+    """For `is_in`. Building it takes longer than looking up a few rows."""
+    return pc.SetLookupOptions(pa.array(values, pa.string()))
 
 
 def gap_numbers(stated_gaps: tuple[str, ...]) -> list[float]:
@@ -65,18 +114,3 @@ def gap_numbers(stated_gaps: tuple[str, ...]) -> list[float]:
         with suppress(ValueError):
             numbers.append(float(spelling))
     return numbers
-
-
-def as_categories(column: pa.Array) -> pa.Array:
-    """One spelling for each value, whichever type a reader gave it: 7, 7.0 and "007" are the same category."""
-    if pa.types.is_floating(column.type):
-        is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
-        wholes = pc.if_else(is_whole, column, None).cast(pa.int64(), safe=False)
-        column = pc.coalesce(wholes.cast(pa.string()), column.cast(pa.string()))
-    coded = column.cast(pa.string()).dictionary_encode()
-    values = pc.utf8_normalize(
-        pc.utf8_slice_codeunits(coded.dictionary, 0, _LONGEST_CATEGORY), "NFD"
-    )  # Arrow does not compose
-    values = pc.replace_substring_regex(values, r"^(?:\+|(-))?0*(\d+)(?:\.0+)?$", r"\1\2")
-    is_truth = pc.is_in(values, pa.array(["True", "TRUE", "False", "FALSE"]))
-    return pc.if_else(is_truth, pc.ascii_lower(values), values).take(coded.indices)

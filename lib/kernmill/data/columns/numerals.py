@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
-from kernmill.io.readers.tables.features import floats_of, mask_of
+from kernmill.data.columns.values import floats_of, mask_of
 
 _CURRENCY = r"^([+(-]?) ?\p{Sc} ?| ?\p{Sc}$"
 _BLANKS = "[ '\u2019\u00a0\u202f]"  # that group digits, as the other mark does
@@ -25,10 +25,16 @@ def plain_numbers(text: pa.Array) -> Array | None:
         return None
 
 
-def read_numbers(text: pa.Array, mark: str) -> Array:
-    """NaN stands for whatever is no number under this decimal mark."""
-    if mark == "." and (values := plain_numbers(text)) is not None:
+def read_numbers(text: pa.Array, mark: str | None) -> Array:
+    """NaN stands for whatever is no number under this decimal mark.
+
+    With no mark, a point marks decimals, and 1,234 is no number, since its comma may mark either.
+    """
+    if mark != "," and (values := plain_numbers(text)) is not None:
         return values
+    if mark is None:
+        is_open = mask_of(pc.match_substring(text, ",")) & ~np.isnan(read_numbers(text, ","))
+        return np.where(is_open, np.nan, read_numbers(text, "."))
     coded = text.dictionary_encode()
     return floats_of(pa.array(_read_each(coded.dictionary, mark)).take(coded.indices))
 

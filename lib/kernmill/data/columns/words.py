@@ -1,9 +1,6 @@
-"""A column of free text as hashed TF-IDF features, so that no vocabulary is gathered."""
+"""Counts of a text's words, their pieces and their pairs, hashed so that no vocabulary is gathered."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +9,13 @@ from scipy import sparse
 
 from kernmill.core.arrays import Array, offsets, owners
 from kernmill.core.hashing import mix
-from kernmill.data.matrix import Csr, csr, normalised, to_csr, with_values
+from kernmill.data.matrix import Csr, csr, to_csr
 from kernmill.data.strings import text_hashes, utf8_bytes
 
 BUCKETS = 1 << 20  # for the words, as many for their pieces, and as many for pairs of words
 UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _STANDS_ALONE = rf"([^\pL\pN\pM\s]|[{UNSPACED_SCRIPTS}])"  # punctuation, a symbol, or a character of such a script
 _PIECE_LENGTHS = (3, 4, 5)
-_SHORT_UP_TO = 300  # mean bytes of a text; longer ones have words enough, and would have thousands of pieces
-_LENGTHS = (1.0, 1.0, 0.5)  # of a row's words, pieces and pairs
-_IDF_POWER_OF_SHORT = 0.25  # in a sentence, common words such as "not" count; `--scale sqrt-idf` can undo this
 
 
 def word_counts(column: pa.Array) -> tuple[pa.Array, Csr]:
@@ -71,7 +65,7 @@ def _counted(rows: Array, buckets: Array, row_count: int) -> Csr:
     return sparse.csr_array((np.ones(len(rows), np.float32), places), shape=(row_count, BUCKETS))
 
 
-def _bucket_counts(column: pa.Array, is_short: bool) -> list[Csr]:
+def bucket_counts(column: pa.Array, is_short: bool) -> list[Csr]:
     """rows × buckets: for the words, and in short texts also for their pieces and their pairs."""
     words, in_turn = word_counts(column)
     counts = [_product(in_turn, _word_buckets(words))]
@@ -86,68 +80,3 @@ def _product(counts: Csr, view: Csr) -> Csr:
     narrow = to_csr(counts @ csr(view.data, places, view.indptr, len(used)))
     narrow.sort_indices()
     return csr(narrow.data, used[narrow.indices], narrow.indptr, BUCKETS)
-
-
-@dataclass(frozen=True)
-class TextCounts:
-    """In how many rows each bucket occurs. The buckets of pieces and pairs follow the words'."""
-
-    buckets: Array
-    rows: Array
-    total_bytes: int
-
-    @staticmethod
-    def of(column: pa.Array) -> TextCounts:
-        parts = [counts.indices + place * BUCKETS for place, counts in enumerate(_bucket_counts(column, is_short=True))]
-        buckets, rows = np.unique(np.concatenate(parts), return_counts=True)
-        return TextCounts(buckets, rows, len(utf8_bytes(column)[0]))
-
-    def merge(self, other: TextCounts) -> TextCounts:
-        totals = np.zeros(len(_LENGTHS) * BUCKETS, np.int64)
-        totals[self.buckets] = self.rows
-        totals[other.buckets] += other.rows
-        buckets = np.flatnonzero(totals).astype(np.int32)
-        return TextCounts(buckets, totals[buckets], self.total_bytes + other.total_bytes)
-
-
-@dataclass(frozen=True)
-class TextEncoder:
-    """Each bucket gets (1 + log count) · idf. The words, the pieces and the pairs are then each scaled to a length."""
-
-    buckets: Array  # those that occurred in several rows
-    idfs: Array
-    rare_idf: float  # of all the others, so that words which an update brings still count
-    is_short: bool
-
-    @staticmethod
-    def fit(counts: TextCounts, rows: int) -> TextEncoder:
-        is_short = counts.total_bytes <= _SHORT_UP_TO * rows
-
-        def idf(rows_with_it: Array) -> Array:
-            plain = np.log((1 + rows) / (1 + rows_with_it)) + 1
-            return (plain**_IDF_POWER_OF_SHORT if is_short else plain).astype(np.float32)
-
-        kept = (counts.rows > 1) & (is_short | (counts.buckets < BUCKETS))
-        return TextEncoder(counts.buckets[kept], idf(counts.rows[kept]), float(idf(np.ones(1))[0]), is_short)
-
-    @property
-    def width(self) -> int:
-        return BUCKETS * (len(_LENGTHS) if self.is_short else 1)
-
-    @cached_property
-    def _idf_by_bucket(self) -> Array:
-        table = np.full(self.width, self.rare_idf, np.float32)
-        table[self.buckets] = self.idfs
-        return table.reshape(-1, BUCKETS)
-
-    def __getstate__(self) -> dict[str, object]:
-        """Tasks make the table anew, since it is far larger than what it is made of."""
-        return {name: value for name, value in vars(self).items() if name != "_idf_by_bucket"}
-
-    def apply(self, column: pa.Array) -> Csr:
-        parts = []
-        for place, counts in enumerate(_bucket_counts(column, self.is_short)):
-            idfs = self._idf_by_bucket[place, counts.indices]
-            unit = normalised(with_values(counts, (1 + np.log(counts.data)) * idfs), "l2")
-            parts.append(with_values(unit, np.float32(_LENGTHS[place]) * to_csr(unit).data))
-        return sparse.hstack(parts, format="csr")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.io.readers.tables.features import floats_of, mask_of
+from kernmill.data.columns.values import floats_of, mask_of
 
 ISO = "%Y-%m-%d"
 # Each format, with a pattern that finds the values worth giving to it.
@@ -33,6 +34,8 @@ _TIME = (
 )
 _DAY_AND_TIME = rf"^(?P<day>.{{6,20}}?){_TIME}$"
 _ANY_DATE = rf"^(?:{'|'.join(dict.fromkeys(FORMATS.values()))}){_TIME}$"
+# What Arrow's own parser reads, to the same second as `_read` does.
+_STRICT_ISO = r"^(?:19|20)\d\d-\d\d-\d\d(?:[ T]\d\d:\d\d(?::[0-5]\d)?(?:Z|[+-]\d\d:\d\d)?)?$"
 _SECONDS_A_DAY = 86_400
 
 
@@ -47,10 +50,27 @@ def _as_days(seconds: Array) -> Array:
     return np.floor(seconds) / _SECONDS_A_DAY
 
 
-def read_dates(text: pa.Array, date_format: str | None) -> Array:
-    """NaN stands for whatever is no date in this format, nor in ISO's, which is always understood."""
+def read_dates(text: pa.Array, *date_formats: str | None) -> Array:
+    """By the first format that reads each value. ISO's always comes first. NaN stands for whatever none reads."""
+    if (days := _read_strict_iso(text)) is not None:
+        return days
     days = _read(text, ISO)
-    return days if date_format in (None, ISO) else np.where(np.isnan(days), _read(text, str(date_format)), days)
+    for date_format in date_formats:
+        if date_format and date_format != ISO:
+            days = np.where(np.isnan(days), _read(text, date_format), days)
+    return days
+
+
+def _read_strict_iso(text: pa.Array) -> Array | None:
+    """The usual case, and a quick one. None unless every value has a zone, or none has."""
+    if pc.match_substring_regex(text, _STRICT_ISO).false_count:
+        return None
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            moment = pa.timestamp("s", zone)
+            text[:8].cast(moment)  # Arrow is slow to fail on many values
+            return _as_days(floats_of(text.cast(moment).view(pa.int64())))
+    return None
 
 
 def count_dates(text: pa.Array, more_formats: tuple[str, ...]) -> dict[str, int]:
@@ -77,6 +97,8 @@ def _read(text: pa.Array, date_format: str) -> Array:
 
 def _seconds(text: pa.Array, date_format: str) -> Array:
     """Since 1970. Each distinct value is parsed once."""
+    import pandas as pd  # it is slow to import, and most tables do not need it
+
     coded = text.dictionary_encode()
     try:
         moments = pd.to_datetime(coded.dictionary.to_pandas(), format=date_format, errors="coerce", utc=True)

@@ -1,0 +1,1 @@
+"""The kinds of column: a class each, listed in `kinds`, and the parsers that they use."""

@@ -1,0 +1,142 @@
+"""A column of dates, read as days since 1970, and encoded as a trend and its cycles."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kernmill.core.arrays import Array
+from kernmill.core.errors import quoted
+from kernmill.data.columns.base import OnnxInput
+from kernmill.data.columns.date_formats import FORMATS, ISO, count_dates, days_of_moments, read_dates
+from kernmill.data.columns.number import NumberColumn, NumberEncoder, onnx_numbers
+from kernmill.data.columns.values import is_moment, is_text, mask_of, simplified, without_gaps
+from kernmill.data.schema import ReadRules
+
+if TYPE_CHECKING:
+    from kernmill.data.encoding.rates import RateEncoder
+    from kernmill.data.onnx_graph import Value
+
+_CYCLE_WEIGHT = 0.5
+_PERIODS = np.array([365.2425, 7, 1])  # in days: the time of the year, of the week and of the day
+
+
+@dataclass(frozen=True)
+class DateEncoder(NumberEncoder):
+    """The date as a number, a point on a circle for each cycle, and a flag for the weekend."""
+
+    @staticmethod
+    def fit(sample: Array, has_gaps: bool) -> DateEncoder:
+        return DateEncoder(**vars(NumberEncoder.fit(sample, has_gaps)))
+
+    @property
+    def width(self) -> int:
+        return super().width + 2 * len(_PERIODS) + 1
+
+    def apply(self, values: Array) -> Array:
+        days = values.astype(np.float64)
+        angles = 2 * np.pi * (days[:, None] / _PERIODS % 1)
+        is_weekend = (np.floor(days) + 3) % 7 >= 5  # day 0 was a Thursday
+        cycles = np.column_stack([np.sin(angles), np.cos(angles), is_weekend])
+        return np.hstack([super().apply(values), _CYCLE_WEIGHT * np.where(np.isnan(cycles), 0, cycles)])
+
+    def onnx(self, given: Value, is_gap: Value) -> list[Value]:
+        angles = given / _PERIODS * (2 * np.pi)
+        weekday = given.then("Floor") + 3.0
+        is_weekend = weekday - 7.0 * (weekday / 7.0).then("Floor") >= 5.0
+        cycles = [angles.then("Sin"), (angles + np.pi / 2).then("Sin"), is_weekend.astype(float)]
+        return [*super().onnx(given, is_gap), is_gap.choose(0.0, _CYCLE_WEIGHT * given.graph.side_by_side(cycles))]
+
+
+class DateColumn(NumberColumn):
+    """Its spelling is the date format. ISO's is always understood."""
+
+    kind = "date"
+    encoder_class = DateEncoder
+    is_plain = False
+    can_drift = False  # new rows are expected to be later
+
+    def _parse(self, written: pa.Array, rules: ReadRules) -> tuple[Array, Array]:
+        present = without_gaps(written, rules.stated_gaps)
+        if is_moment(present.type):
+            days = days_of_moments(present)
+        else:
+            days = read_dates(present.cast(pa.string()), *self._formats(rules))
+        is_gap = mask_of(present.is_null())
+        if rules.stated_gaps:
+            is_gap = is_gap | np.isin(np.floor(days), _gap_days(rules.stated_gaps))
+        return days, is_gap
+
+    def _formats(self, rules: ReadRules) -> tuple[str | None, ...]:
+        """A stated format may be meant for another column, so the stored one stays unless the two can be confused."""
+        stated = rules.date_format
+        if stated and self.spelling and _can_be_confused(stated, self.spelling):
+            return (stated,)
+        return stated, self.spelling
+
+    def _describe_stray(self, value: str, rules: ReadRules) -> str:
+        return (
+            f"{quoted(value)} in the column {self.name!r} is no date like {rules.date_format or self.spelling or ISO}. "
+            f"Correct it, or state --date-format.{self._other_remedies(value, rules)}"
+        )
+
+    def readings(self, written: pa.Array, rules: ReadRules) -> dict[str | None, Array]:
+        written = simplified(self.name, written)
+        if rules.date_format or not is_text(written.type):
+            return {}
+        text = without_gaps(written, rules.stated_gaps)
+        readings: dict[str | None, Array] = dict.fromkeys(FORMATS, read_dates(text))
+        for date_format in {self.spelling, *count_dates(text.drop_null(), ())}:
+            readings[date_format] = read_dates(text, date_format)
+        return readings
+
+    def spelling_flag(self, spelling: str) -> str:
+        return f"--date-format {spelling!r}"
+
+    def as_text(self, value: object) -> str:
+        return str(value).removesuffix(".0")  # as in 20240131.0
+
+    def fit_encoder(self, sample: Array, counts: None, rows: int, has_gaps: bool) -> DateEncoder:
+        return DateEncoder.fit(sample, has_gaps)
+
+    def rate_keys(self, values: Array) -> None:
+        return None
+
+    def onnx_input(self) -> OnnxInput:
+        return OnnxInput(self.name, np.float64)
+
+    def onnx_features(
+        self, given: Value, encoder: NumberEncoder, rate: RateEncoder | None, stated_gaps: tuple[str, ...]
+    ) -> tuple[list[Value], None]:
+        return encoder.onnx(*onnx_numbers(given, ())), None
+
+    def shown(self, values: Array) -> pa.Array:
+        seconds = pa.array(np.round(values.astype(np.float64) * 86_400), from_pandas=True).cast(pa.int64())
+        return pc.replace_substring(seconds.cast(pa.timestamp("s")).cast(pa.string()), " 00:00:00", "")
+
+    def looks_like_id(self, sample: Array, rows: int) -> bool:
+        return False
+
+
+@lru_cache(maxsize=64)
+def _can_be_confused(stated: str, stored: str) -> bool:
+    """Whether one format reads what the other writes, as %d/%m/%Y and %m/%d/%Y do."""
+    written = datetime(2001, 2, 3, 4, 5).strftime(stored)
+    return not np.isnan(read_dates(pa.array([written]), stated)[0])
+
+
+@lru_cache(maxsize=64)
+def _gap_days(stated_gaps: tuple[str, ...]) -> list[int]:
+    """So that a stated 9999-12-31 stands for that day, however it is written."""
+    days = []
+    for spelling in stated_gaps:
+        with suppress(ValueError):
+            days.append((datetime.strptime(spelling, ISO) - datetime(1970, 1, 1)).days)
+    return days

@@ -1,0 +1,23 @@
+"""The table of the kinds of column."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kernmill.data.columns.base import Column
+from kernmill.data.columns.category import CategoryColumn
+from kernmill.data.columns.date import DateColumn
+from kernmill.data.columns.number import NumberColumn
+from kernmill.data.columns.text import TextColumn
+
+KINDS: dict[str, type[Column]] = {
+    "number": NumberColumn,
+    "date": DateColumn,
+    "category": CategoryColumn,
+    "text": TextColumn,
+}
+
+
+def column_of(name: str, kind: str, **fields: Any) -> Column:
+    """From its fields, as a model stores them."""
+    return KINDS[kind](name, **fields)

@@ -1,0 +1,258 @@
+"""A column of numbers, as features that a few extreme values cannot dominate."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from kernmill.core.arrays import Array
+from kernmill.core.errors import quoted
+from kernmill.data.columns.base import Column, ColumnEncoder, OnnxInput
+from kernmill.data.columns.numerals import plain_numbers, read_numbers
+from kernmill.data.columns.values import (
+    floats_of,
+    gap_numbers,
+    is_moment,
+    is_plain_number,
+    is_text,
+    mask_of,
+    simplified,
+    unusable,
+    without_gaps,
+)
+from kernmill.data.faults import Faults
+from kernmill.data.schema import ColumnSummary, ReadRules
+
+if TYPE_CHECKING:
+    from kernmill.data.encoding.rates import RateEncoder
+    from kernmill.data.onnx_graph import Value
+
+_KNOTS = 256
+_VIEW_WEIGHT = 0.7  # of each of the two views of a number, so that together they have a variance of about 1
+_BINS = 10
+_ID_NAMES = ("id", "row", "index", "unnamed: 0", "__index_level_0__")
+_FEWEST_IDS = 20
+
+
+def median_of(sample: Array) -> float:
+    present = sample[~np.isnan(sample)]
+    return float(np.median(present.astype(np.float64))) if len(present) else 0.0
+
+
+@dataclass(frozen=True)
+class NumberEncoder(ColumnEncoder):
+    """A squashed z-score and a standardised rank; for a column of two values, just 0 or 1. A gap is the median."""
+
+    median: float
+    centre: float
+    unit: float
+    knots: Array  # ascending values; none for a column of two values
+    ranks: Array  # of the knots
+    flags_gaps: bool
+
+    @staticmethod
+    def fit(sample: Array, has_gaps: bool) -> NumberEncoder:
+        values, median = np.sort(sample[~np.isnan(sample)]).astype(np.float64), median_of(sample)
+        distinct = np.unique(values) if len(values) else np.zeros(1)
+        if len(distinct) <= 2:
+            unit = float(distinct[-1] - distinct[0]) or max(abs(median), 1.0)
+            return NumberEncoder(median, float(distinct[0]), unit, np.empty(0), np.empty(0), has_gaps)
+        knots = np.unique(np.quantile(values, np.linspace(0, 1, _KNOTS), method="nearest"))
+        middles = (np.searchsorted(values, knots, "left") + np.searchsorted(values, knots, "right")) / 2
+        own = np.interp(values, knots, middles)
+        ranks = (middles - own.mean()) / own.std()
+        return NumberEncoder(median, float(values.mean()), float(values.std()) or 1.0, knots, ranks, has_gaps)
+
+    @property
+    def width(self) -> int:
+        return (2 if len(self.knots) else 1) + self.flags_gaps
+
+    def apply(self, values: Array) -> Array:
+        is_gap = np.isnan(values)
+        filled = values.astype(np.float64)
+        filled[is_gap] = self.median
+        units = (filled - self.centre) / self.unit
+        if len(self.knots):
+            squashed = units / np.hypot(1, units / 3)  # u / √(1 + u²/9), which stays within ±3
+            features = [_VIEW_WEIGHT * squashed, _VIEW_WEIGHT * np.interp(filled, self.knots, self.ranks)]
+        else:
+            features = [np.clip(units, -3, 3)]
+        if self.flags_gaps:
+            features.append(is_gap)
+        return np.array(features).T
+
+    def onnx(self, given: Value, is_gap: Value) -> list[Value]:
+        """`apply` as a graph."""
+        filled = is_gap.choose(self.median, given)
+        units = (filled - self.centre) / self.unit
+        if len(self.knots):
+            squashed = units / (1.0 + units * units / 9.0).then("Sqrt")
+            features = [_VIEW_WEIGHT * squashed, _VIEW_WEIGHT * _interpolated(filled, self.knots, self.ranks)]
+        else:
+            features = [units.clip(-3.0, 3.0)]
+        return [*features, is_gap.astype(float)] if self.flags_gaps else features
+
+
+class NumberColumn(Column):
+    """Its spelling is the decimal mark."""
+
+    kind = "number"
+    encoder_class: ClassVar[type[ColumnEncoder]] = NumberEncoder
+    is_plain = True
+    can_drift = True
+
+    def read(self, written: pa.Array, rules: ReadRules, faults: Faults) -> Array:
+        written = simplified(self.name, written)
+        values, is_gap = self._parse(written, rules)
+        is_unusable = unusable(values)
+        if not np.count_nonzero(is_unusable | is_gap):
+            return values
+        is_stray = is_unusable & ~is_gap
+        faults.add(is_stray, lambda row: self._describe_stray(str(written[row].as_py()).strip(), rules))
+        self._check_gaps(written, is_gap, rules, faults)
+        # A value that makes its row bad becomes 0.
+        return np.where(is_gap, 0 if rules.gap_remedy else np.nan, np.where(is_stray, 0, values))
+
+    def _parse(self, written: pa.Array, rules: ReadRules) -> tuple[Array, Array]:
+        """The values, with NaN where there is none, and a mask of the gaps."""
+        if is_plain_number(written.type):
+            values = floats_of(written)
+            is_gap = np.isnan(values)
+        elif is_moment(written.type):
+            values, is_gap = np.full(len(written), np.nan), mask_of(without_gaps(written, rules.stated_gaps).is_null())
+        else:
+            values, is_gap = _parse_text(written, rules.decimal or self.spelling, rules.stated_gaps)
+        if rules.stated_gaps:
+            is_gap = is_gap | np.isin(values, gap_numbers(rules.stated_gaps))
+        return values, is_gap
+
+    def _describe_stray(self, value: str, rules: ReadRules) -> str:
+        place, mark = f"{quoted(value)} in the column {self.name!r}", rules.decimal or self.spelling
+        marks = [other for other in ".," if np.isfinite(read_numbers(pa.array([value]), other)[0])]
+        if mark is None and len(marks) == 2 and "," in value:
+            return f"the comma of {place} may mark decimals or thousands. Write it without one, or state --decimal."
+        if marks and (mark or ".") not in marks and marks[0] in value:
+            own = "comma" if mark == "," else "point"
+            return f"{place} is no number with a decimal {own}. Write all its numbers alike, or check --decimal."
+        return f"{place} is not a finite number. Correct it.{self._other_remedies(value, rules)}"
+
+    def _other_remedies(self, value: str, rules: ReadRules) -> str:
+        remedies = ""
+        if "," not in value and len(value) <= 60:  # a comma would separate the flag's values
+            remedies += f" If it stands for a missing value, pass --na-values={shlex.quote(value)}."
+        if rules.is_training:
+            remedies += f" If the column holds codes, pass --categorical-col {shlex.quote(self.name)}."
+        return remedies
+
+    def readings(self, written: pa.Array, rules: ReadRules) -> dict[str | None, Array]:
+        written = simplified(self.name, written)
+        if rules.decimal or not is_text(written.type):
+            return {}
+        text = without_gaps(written, rules.stated_gaps)
+        return {mark: read_numbers(text, mark) for mark in dict.fromkeys([self.spelling, ".", ","])}
+
+    def spelling_flag(self, spelling: str) -> str:
+        return f"--decimal {spelling!r}"
+
+    def as_text(self, value: object) -> str:
+        """A fraction is written with no mark, as 125e-2, so that either mark reads it."""
+        if not (isinstance(value, float | np.floating | Decimal) and math.isfinite(value)):
+            return str(value)
+        digits, exponent = f"{float(value):.16e}".split("e")
+        return f"{digits.replace('.', '')}e{int(exponent) - 16}"
+
+    def fit_encoder(self, sample: Array, counts: None, rows: int, has_gaps: bool) -> NumberEncoder:
+        return NumberEncoder.fit(sample, has_gaps)
+
+    def rate_keys(self, values: Array) -> Array | None:
+        """The bits as float32, so that a reader's choice of type does not matter. A gap counts as infinity."""
+        rounded = values.astype(np.float32) + np.float32(0)  # + 0 turns −0 into 0
+        rounded[np.isnan(rounded)] = np.inf
+        return rounded.view(np.uint32).astype(np.uint64)
+
+    def onnx_input(self) -> OnnxInput:
+        return OnnxInput(self.name, np.float32)
+
+    def onnx_features(
+        self, given: Value, encoder: NumberEncoder, rate: RateEncoder | None, stated_gaps: tuple[str, ...]
+    ) -> tuple[list[Value], Value | None]:
+        values, is_gap = onnx_numbers(given, stated_gaps)
+        return encoder.onnx(values, is_gap), _onnx_rates(values, is_gap, rate) if rate else None
+
+    def summary(self, sample: Array) -> ColumnSummary:
+        """The middle of each tenth of the values, and the two ends."""
+        present = sample[~np.isnan(sample)].astype(np.float64)
+        shares = [0, *(np.arange(_BINS) + 0.5) / _BINS, 1]
+        usual = np.unique(np.quantile(present, shares, method="nearest")).tolist() if len(present) else [0.0]
+        return ColumnSummary(self.name, tuple(usual), tuple(self.bin_counts(sample, usual).tolist()))
+
+    def bin_counts(self, values: Array, usual: Sequence[Any]) -> Array:
+        """A number within the range of the usual ones is at the nearest."""
+        borders = np.array(usual[:-1]) / 2 + np.array(usual[1:]) / 2
+        places = np.searchsorted(borders, values)
+        low, high = float(usual[0]), float(usual[-1])
+        slack = 1e-6 * max(abs(low), abs(high))  # another file may round them otherwise
+        places[(values < low - slack) | (values > high + slack)] = len(usual)
+        places[np.isnan(values)] = len(usual) + 1
+        return np.bincount(places, minlength=len(usual) + 2)
+
+    def bin_names(self, usual: Sequence[Any]) -> list[str]:
+        return [*(f"values near {value:.4g}" for value in usual), f"values outside {usual[0]:.4g} to {usual[-1]:.4g}"]
+
+    def shown(self, values: Array) -> pa.Array:
+        return numbers_as_text(values)
+
+    def sort_keys(self, values: Array) -> Array:
+        return values
+
+    def looks_like_id(self, sample: Array, rows: int) -> bool:
+        """By its name alone; or whole numbers that never repeat, if named like an id or too close for chance."""
+        name = self.name
+        if name.lower() in _ID_NAMES:
+            return True
+        if len(sample) < _FEWEST_IDS or (sample != np.round(sample)).any() or len(np.unique(sample)) < len(sample):
+            return False
+        is_named_so = name.endswith(("Id", "ID")) or name.lower().endswith(("_id", " id", "_key"))
+        return is_named_so or float(np.ptp(sample.astype(np.float64))) < max(1.5 * rows, len(sample) ** 2 / 20)
+
+
+def _parse_text(text: pa.Array, mark: str | None, stated_gaps: tuple[str, ...]) -> tuple[Array, Array]:
+    values = None if mark == "," else plain_numbers(text)
+    if values is not None and not unusable(values).any():  # the usual case, and a quick one
+        return values, np.zeros(len(values), bool)
+    present = without_gaps(text, stated_gaps)
+    return read_numbers(present, mark), mask_of(present.is_null())
+
+
+def numbers_as_text(values: Array) -> pa.Array:
+    return pa.array(values, from_pandas=True).cast(pa.string())
+
+
+def onnx_numbers(given: Value, stated_gaps: tuple[str, ...]) -> tuple[Value, Value]:
+    """An input as float64, and a mask of its gaps."""
+    values = given.astype(float)
+    is_gap = values.then("IsNaN")
+    for number in gap_numbers(stated_gaps):
+        is_gap = is_gap | values.equals(float(np.float32(number)))
+    return values, is_gap
+
+
+def _interpolated(values: Value, knots: Array, heights: Array) -> Value:
+    """As a sum of ramps, one between each two knots."""
+    if len(knots) == 1:
+        return values * 0.0 + heights
+    return ((values - knots[:-1]) / np.diff(knots)).clip(0.0, 1.0) @ np.diff(heights)[:, None] + heights[0]
+
+
+def _onnx_rates(values: Value, is_gap: Value, rate: RateEncoder) -> Value:
+    keys = rate.keys.astype(np.uint32).view(np.float32)
+    known = is_gap.choose(float(np.finfo(np.float32).max), values).astype(np.float32)
+    table = {"keys_floats": np.nan_to_num(keys).tolist(), "values_floats": rate.log_odds[: len(keys)].tolist()}
+    return known.then("LabelEncoder", domain="ai.onnx.ml", default_float=0.0, **table).astype(float)

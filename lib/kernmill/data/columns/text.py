@@ -1,0 +1,117 @@
+"""A column of free text, as hashed TF-IDF features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from kernmill.core.arrays import Array
+from kernmill.core.errors import InputError
+from kernmill.data.columns.base import Column, ColumnEncoder
+from kernmill.data.columns.words import BUCKETS, bucket_counts
+from kernmill.data.faults import Faults
+from kernmill.data.matrix import Csr, normalised, to_csr, with_values
+from kernmill.data.schema import ReadRules
+from kernmill.data.strings import utf8_bytes
+
+_SHORT_UP_TO = 300  # mean bytes of a text; longer ones have words enough, and would have thousands of pieces
+_LENGTHS = (1.0, 1.0, 0.5)  # of a row's words, pieces and pairs
+_IDF_POWER_OF_SHORT = 0.25  # in a sentence, common words such as "not" count; `--scale sqrt-idf` can undo this
+
+
+@dataclass(frozen=True)
+class TextCounts:
+    """In how many rows each bucket occurs. The buckets of pieces and pairs follow the words'."""
+
+    buckets: Array
+    rows: Array
+    total_bytes: int
+
+    @staticmethod
+    def of(column: pa.Array) -> TextCounts:
+        parts = [counts.indices + place * BUCKETS for place, counts in enumerate(bucket_counts(column, is_short=True))]
+        buckets, rows = np.unique(np.concatenate(parts), return_counts=True)
+        return TextCounts(buckets, rows, len(utf8_bytes(column)[0]))
+
+    def merge(self, other: TextCounts) -> TextCounts:
+        totals = np.zeros(len(_LENGTHS) * BUCKETS, np.int64)
+        totals[self.buckets] = self.rows
+        totals[other.buckets] += other.rows
+        buckets = np.flatnonzero(totals).astype(np.int32)
+        return TextCounts(buckets, totals[buckets], self.total_bytes + other.total_bytes)
+
+
+@dataclass(frozen=True)
+class TextEncoder(ColumnEncoder):
+    """Each bucket gets (1 + log count) · idf. The words, the pieces and the pairs are then each scaled to a length."""
+
+    buckets: Array  # those that occurred in several rows
+    idfs: Array
+    rare_idf: float  # of all the others, so that words which an update brings still count
+    is_short: bool
+
+    @staticmethod
+    def fit(counts: TextCounts, rows: int) -> TextEncoder:
+        is_short = counts.total_bytes <= _SHORT_UP_TO * rows
+
+        def idf(rows_with_it: Array) -> Array:
+            plain = np.log((1 + rows) / (1 + rows_with_it)) + 1
+            return (plain**_IDF_POWER_OF_SHORT if is_short else plain).astype(np.float32)
+
+        kept = (counts.rows > 1) & (is_short | (counts.buckets < BUCKETS))
+        return TextEncoder(counts.buckets[kept], idf(counts.rows[kept]), float(idf(np.ones(1))[0]), is_short)
+
+    @property
+    def width(self) -> int:
+        return BUCKETS * (len(_LENGTHS) if self.is_short else 1)
+
+    @cached_property
+    def _idf_by_bucket(self) -> Array:
+        table = np.full(self.width, self.rare_idf, np.float32)
+        table[self.buckets] = self.idfs
+        return table.reshape(-1, BUCKETS)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Tasks make the table anew, since it is far larger than what it is made of."""
+        return {name: value for name, value in vars(self).items() if name != "_idf_by_bucket"}
+
+    def apply(self, values: pa.Array) -> Csr:
+        parts = []
+        for place, counts in enumerate(bucket_counts(values, self.is_short)):
+            idfs = self._idf_by_bucket[place, counts.indices]
+            unit = normalised(with_values(counts, (1 + np.log(counts.data)) * idfs), "l2")
+            parts.append(with_values(unit, np.float32(_LENGTHS[place]) * to_csr(unit).data))
+        return sparse.hstack(parts, format="csr")
+
+
+class TextColumn(Column):
+    kind = "text"
+    encoder_class = TextEncoder
+    is_string = True
+    has_words = True
+
+    def read(self, written: pa.Array, rules: ReadRules, faults: Faults) -> pa.Array:
+        return self._read_strings(written, rules, faults).cast(pa.string())
+
+    def as_text(self, value: object) -> str:
+        return str(value).removesuffix(".0") if isinstance(value, float) else str(value)  # as Arrow writes it
+
+    def count(self, values: pa.Array) -> TextCounts:
+        return TextCounts.of(values)
+
+    def fit_encoder(self, sample: pa.Array, counts: TextCounts, rows: int, has_gaps: bool) -> TextEncoder:
+        return TextEncoder.fit(counts, rows)
+
+    def onnx_input(self) -> NoReturn:
+        raise InputError(
+            f"ONNX cannot express the hashed words of the text column {self.name!r}. Serve this model with "
+            "kernmill.load, or train it with its text columns in --ignore-col or --categorical-col."
+        )
+
+    def onnx_features(self, *_: object) -> NoReturn:
+        self.onnx_input()

@@ -1,0 +1,107 @@
+"""Frames, dicts and arrays through a model's transform."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kernmill.core.errors import InputError, quoted
+from kernmill.data.blocks import Block
+from kernmill.data.columns.base import Column
+from kernmill.data.columns.values import gap_numbers
+from kernmill.data.matrix import Matrix, is_sparse, stack, to_csr, to_dense
+from kernmill.data.schema import Schema
+from kernmill.data.transform import Transform
+from kernmill.io.readers.options import ColumnOptions
+from kernmill.io.readers.tables.frames import PLACE, arrow_batch, column_names, from_objects, is_frame
+from kernmill.io.readers.tables.rules import model_rules
+from kernmill.io.readers.tables.table import matches, sized
+
+_SHOWN = 12
+
+
+def is_records(X: Any) -> bool:
+    """One dict, or a list of them, which may be empty."""
+    return isinstance(X, Mapping) or (isinstance(X, list | tuple) and (not X or isinstance(X[0], Mapping)))
+
+
+def table_features(X: Any, schema: Schema, options: ColumnOptions) -> Matrix:
+    """The features of a frame or of records, whose columns are found by name."""
+    return _features(_model_batch(X, schema), schema, options)
+
+
+def table_blocks(X: Any, schema: Schema, options: ColumnOptions) -> list[Block]:
+    """The same rows as they were read, and not encoded."""
+    transform = Transform(schema, model_rules(schema, options))
+    blocks = transform.read(list(sized([_model_batch(X, schema)])), PLACE)
+    transform.warn_of_surprises(blocks)
+    return blocks
+
+
+def with_gaps_filled(X: Matrix, schema: Schema, options: ColumnOptions) -> Matrix:
+    """A matrix that stands for a table of plain numbers has the table's gaps: NaN, and the stated values."""
+    if X.shape[1] != len(schema.kinds):
+        return X
+    values, stated = X.data if is_sparse(X) else X, gap_numbers(options.stated_gaps + schema.na_values)
+    has_stated_gaps = bool(stated) and (np.isin(values.astype(np.float64), stated).any() or 0 in stated)
+    if not (has_stated_gaps or np.isnan(values).any()):
+        return X
+    columns = [pa.array(column) for column in to_dense(X).T]
+    return _features(pa.RecordBatch.from_arrays(columns, [column.name for column in schema.kinds]), schema, options)
+
+
+def _features(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> Matrix:
+    if not len(batch):
+        return to_csr(np.empty((0, schema.features), np.float32))
+    transform = Transform(schema, model_rules(schema, options))
+    return stack(list(transform.encode(transform.read(list(sized([batch])), PLACE))))
+
+
+def _model_batch(X: Any, schema: Schema) -> pa.RecordBatch:
+    names = [column.name for column in schema.kinds]
+    if is_records(X):
+        return _records_batch([X] if isinstance(X, Mapping) else X, schema.kinds)
+    if not is_frame(X):
+        raise InputError(
+            f"the model encodes named columns, so X must be a DataFrame, a dict or a list of dicts with {names}."
+        )
+    return arrow_batch(X, _places(names, column_names(X), PLACE), names, schema.kinds)
+
+
+def _records_batch(records: Sequence[Any], kinds: Sequence[Column]) -> pa.RecordBatch:
+    names = [column.name for column in kinds]
+    rows = [_record_values(record, names, number) for number, record in enumerate(records, 1)]
+    columns = [from_objects([row[place] for row in rows], column.as_text) for place, column in enumerate(kinds)]
+    return pa.RecordBatch.from_arrays(columns, names)
+
+
+def _record_values(record: Any, names: list[str], number: int) -> list[Any]:
+    if not isinstance(record, Mapping):
+        raise InputError(f"{PLACE} row {number}: it is a {type(record).__name__}. Give every row as a dict.")
+    if all(map(record.__contains__, names)):
+        return [record[name] for name in names]
+    values = list(record.values())
+    return [values[place] for place in _places(names, list(record), f"{PLACE} row {number}")]
+
+
+def _places(names: list[str], labels: list[Any], place: str) -> list[int]:
+    """Where each name stands among an input's column labels, as in a file: spelled just so, or in another case."""
+    present = list(map(str, labels))
+    place_of, counts = {name: number for number, name in enumerate(present)}, Counter(present)
+    places = []
+    for name in names:
+        found = [name] if counts[name] == 1 else matches(name, present)
+        if len(found) > 1:
+            raise InputError(f"{place}: the column {name!r} occurs twice. Rename one.")
+        if not found:
+            listed = ", ".join(map(quoted, present[:_SHOWN])) + (", ..." if present[_SHOWN:] else "")
+            raise InputError(
+                f"{place}: there is no column {name!r}, only {listed or 'none at all'}. "
+                "Add it, with None where its value is missing."
+            )
+        places.append(place_of[found[0]])
+    return places
