@@ -152,6 +152,13 @@ class Value:
         _, places = self.graph.node("TopK", [self, [count]], 2)
         return (self * 0.0).then("ScatterElements", places, places.astype(float) + 1.0, axis=1) > 0.0
 
+    def trimmed(self) -> Value:
+        """A column of strings, without blanks at their ends."""
+        # Splitting no times only trims. The row of one letter keeps the result one wide where all the others are empty.
+        padded = self.graph.apply("Concat", [["x"]], self, axis=0)
+        pieces, _ = self.graph.node("StringSplit", [padded], 2, maxsplit=0)
+        return pieces.reshape(-1, 1).rows_between([1], [2**62])
+
     def sigmoid(self) -> Value:
         return 1.0 / (1.0 + (-self).then("Exp"))
 

@@ -7,10 +7,11 @@ from kernmill.data.columns.base import Column
 from kernmill.data.encoding.features import FeatureEncoder
 from kernmill.data.encoding.plain import PlainEncoder
 from kernmill.data.encoding.pools import Pools
+from kernmill.data.encoding.slots import SlotEncoder
 from kernmill.data.encoding.table import TableEncoder
 from kernmill.learner.parts import Json
 
-_ENCODINGS: dict[str, type[TableEncoder]] = {PlainEncoder.kind: PlainEncoder, FeatureEncoder.kind: FeatureEncoder}
+_ENCODINGS: dict[str, type[TableEncoder]] = {own.kind: own for own in (PlainEncoder, FeatureEncoder, SlotEncoder)}
 
 
 def describe_encoding(encoding: TableEncoder) -> tuple[Json, dict[str, Array]]:

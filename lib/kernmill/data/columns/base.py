@@ -2,7 +2,8 @@
 
 A `Column` reads Arrow's values into a block: numbers go to `Block.X`, with NaN for a gap, and strings to
 `Block.strings`. Reading needs only the column's own fields, which the model stores. Fitting gives a `ColumnEncoder`,
-whose fields the model stores too, and which turns the values that were read into features.
+whose fields the model stores too, and which turns the values that were read into features. Its `ColumnSlots`
+do the same for a learner that takes slots.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from numpy.typing import DTypeLike
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
 from kernmill.data.blocks import Block
+from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
 from kernmill.data.columns.values import mask_of, simplified, without_gaps
 from kernmill.data.faults import Faults
 from kernmill.data.matrix import Matrix, to_dense
@@ -86,6 +88,7 @@ class Column(ABC):
     spelling: str | None = None
 
     encoder_class: ClassVar[type[ColumnEncoder]]
+    slots_class: ClassVar[type[ColumnSlots]]
     is_string: ClassVar[bool] = False  # it goes to `Block.strings`, and not to `Block.X`
     is_plain: ClassVar[bool] = False  # its values can be a feature as they are
     has_words: ClassVar[bool] = False  # too long to sample or compare as a whole; its words explain it
@@ -146,6 +149,9 @@ class Column(ABC):
     @abstractmethod
     def fit_encoder(self, sample: Values, counts: Any, rows: int, has_gaps: bool) -> ColumnEncoder:
         """`counts` are the merged results of `count`, over all the `rows`."""
+
+    def fit_slots(self, training: TrainingColumn) -> ColumnSlots:
+        raise NotImplementedError
 
     def rate_keys(self, values: Values) -> Array | None:
         """A uint64 for each row, the same for equal values; None if this kind gets no rates."""

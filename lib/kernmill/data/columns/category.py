@@ -15,6 +15,8 @@ import pyarrow.compute as pc
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.errors import InputError
 from kernmill.data.columns.base import Column, ColumnEncoder, OneHot, OnnxInput, Unseen
+from kernmill.data.columns.codes import CategoryCodes
+from kernmill.data.columns.slots import TrainingColumn
 from kernmill.data.columns.values import GAPS, is_text, mask_of, simplified, value_set
 from kernmill.data.faults import Faults
 from kernmill.data.labels import by_loose_spelling
@@ -112,6 +114,7 @@ class CategoryEncoder(ColumnEncoder):
 class CategoryColumn(Column):
     kind = "category"
     encoder_class = CategoryEncoder
+    slots_class = CategoryCodes
     is_string = True
     can_drift = True
 
@@ -131,6 +134,9 @@ class CategoryColumn(Column):
 
     def fit_encoder(self, sample: pa.Array, counts: ValueCounts, rows: int, has_gaps: bool) -> CategoryEncoder:
         return CategoryEncoder.fit(counts, sample, rows, has_gaps)
+
+    def fit_slots(self, training: TrainingColumn) -> CategoryCodes:
+        return CategoryCodes.of(*training.commonest())
 
     def rate_keys(self, values: pa.Array) -> Array:
         return text_hashes(values)
@@ -226,9 +232,5 @@ def onnx_places(given: Value, categories: Sequence[str], stated_gaps: tuple[str,
     places = {spelling: place for place, value in enumerate(categories) for spelling in _spellings(value)}
     places |= {value: place for place, value in enumerate(categories)}
     places |= dict.fromkeys((*GAPS, *stated_gaps), other + 1)
-    # Splitting no times only trims. The row of one letter keeps the result one wide where all the others are empty.
-    padded = given.graph.apply("Concat", [["x"]], given, axis=0)
-    trimmed, _ = given.graph.node("StringSplit", [padded], 2, maxsplit=0)
     table = {"keys_strings": list(places), "values_int64s": list(places.values())}
-    found = trimmed.reshape(-1, 1).then("LabelEncoder", domain="ai.onnx.ml", default_int64=other, **table)
-    return found.rows_between([1], [2**62])
+    return given.trimmed().then("LabelEncoder", domain="ai.onnx.ml", default_int64=other, **table)

@@ -17,7 +17,9 @@ from kernmill.core.errors import quoted
 from kernmill.data.columns.base import OnnxInput
 from kernmill.data.columns.date_formats import FORMATS, ISO, count_dates, days_of_moments, read_dates
 from kernmill.data.columns.number import NumberColumn, NumberEncoder, onnx_numbers
+from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
 from kernmill.data.columns.values import is_moment, is_text, mask_of, simplified, without_gaps
+from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.schema import ReadRules
 
 if TYPE_CHECKING:
@@ -25,7 +27,9 @@ if TYPE_CHECKING:
     from kernmill.data.onnx_graph import Value
 
 _CYCLE_WEIGHT = 0.5
-_PERIODS = np.array([365.2425, 7, 1])  # in days: the time of the year, of the week and of the day
+_YEAR = 365.2425
+_MILLISECONDS = 86_400_000.0  # of a day
+_PERIODS = np.array([_YEAR, 7, 1])  # in days: the time of the year, of the week and of the day
 
 
 @dataclass(frozen=True)
@@ -55,11 +59,37 @@ class DateEncoder(NumberEncoder):
         return [*super().onnx(given, is_gap), is_gap.choose(0.0, _CYCLE_WEIGHT * given.graph.side_by_side(cycles))]
 
 
+@dataclass(frozen=True)
+class DateSlots(ColumnSlots):
+    """The days since 1970, the weekday from Monday's 0, and the shares of the day and of the year that have passed."""
+
+    def named(self, column: str) -> list[Slot]:
+        return [Slot(column, part) for part in (None, "weekday", "time of day", "time of year")]
+
+    def apply(self, values: Array, leaves_folds_out: bool) -> Array:
+        days = values.astype(np.float64)
+        whole_days, years = np.floor(days), days / _YEAR
+        weekday = (whole_days + 3) % 7  # day 0 was a Thursday
+        # Rounded, so that one time of day is the same number on every day.
+        time_of_day = np.round((days - whole_days) * _MILLISECONDS) / _MILLISECONDS
+        return np.column_stack([days, weekday, time_of_day, years - np.floor(years)])
+
+    def onnx(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:
+        days = given.astype(float)
+        for gap_day in _gap_days(stated_gaps):
+            days = days.then("Floor").equals(float(gap_day)).choose(np.nan, days)
+        whole_days, years = days.then("Floor"), days / _YEAR
+        weekday = (whole_days + 3.0) - 7.0 * ((whole_days + 3.0) / 7.0).then("Floor")
+        time_of_day = ((days - whole_days) * _MILLISECONDS).then("Round") / _MILLISECONDS
+        return given.graph.side_by_side([days, weekday, time_of_day, years - years.then("Floor")])
+
+
 class DateColumn(NumberColumn):
     """Its spelling is the date format. ISO's is always understood."""
 
     kind = "date"
     encoder_class = DateEncoder
+    slots_class = DateSlots
     is_plain = False
     can_drift = False  # new rows are expected to be later
 
@@ -105,6 +135,9 @@ class DateColumn(NumberColumn):
 
     def fit_encoder(self, sample: Array, counts: None, rows: int, has_gaps: bool) -> DateEncoder:
         return DateEncoder.fit(sample, has_gaps)
+
+    def fit_slots(self, training: TrainingColumn) -> DateSlots:
+        return DateSlots()
 
     def rate_keys(self, values: Array) -> None:
         return None

@@ -16,6 +16,7 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
 from kernmill.data.columns.base import Column, ColumnEncoder, OnnxInput
 from kernmill.data.columns.numerals import plain_numbers, read_numbers
+from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
 from kernmill.data.columns.values import (
     floats_of,
     gap_numbers,
@@ -27,6 +28,7 @@ from kernmill.data.columns.values import (
     unusable,
     without_gaps,
 )
+from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.faults import Faults
 from kernmill.data.schema import ColumnSummary, ReadRules
 
@@ -100,11 +102,27 @@ class NumberEncoder(ColumnEncoder):
         return [*features, is_gap.astype(float)] if self.flags_gaps else features
 
 
+@dataclass(frozen=True)
+class NumberSlot(ColumnSlots):
+    """The value as it is."""
+
+    def named(self, column: str) -> list[Slot]:
+        return [Slot(column)]
+
+    def apply(self, values: Array, leaves_folds_out: bool) -> Array:
+        return values[:, None]
+
+    def onnx(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:
+        values, is_gap = onnx_numbers(given, stated_gaps)
+        return is_gap.choose(np.nan, values)
+
+
 class NumberColumn(Column):
     """Its spelling is the decimal mark."""
 
     kind = "number"
     encoder_class: ClassVar[type[ColumnEncoder]] = NumberEncoder
+    slots_class: ClassVar[type[ColumnSlots]] = NumberSlot
     is_plain = True
     can_drift = True
 
@@ -170,6 +188,9 @@ class NumberColumn(Column):
 
     def fit_encoder(self, sample: Array, counts: None, rows: int, has_gaps: bool) -> NumberEncoder:
         return NumberEncoder.fit(sample, has_gaps)
+
+    def fit_slots(self, training: TrainingColumn) -> ColumnSlots:
+        return NumberSlot()
 
     def rate_keys(self, values: Array) -> Array | None:
         """The bits as float32, so that a reader's choice of type does not matter. A gap counts as infinity."""
