@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from kernmill.auto.options import AutoParams
 from kernmill.cells.options import CellsParams
 from kernmill.core.options import Option, choice, options_of
+from kernmill.gp.options import GpParams
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.logistic.options import LogisticParams
 from kernmill.sml.options import SML_METHODS, SmlParams
@@ -28,6 +29,7 @@ class Learner:
     params: type[LearnerParams]
     fit_function: str
     tasks: tuple[str, ...] = ("single",)  # the values of --task that it learns
+    takes_slots: bool = False  # a table's columns as they are, and not encoded for a distance
 
     @property
     def fit(self) -> Callable[..., Model]:
@@ -40,6 +42,7 @@ LEARNERS = (
     Learner("SVM", SVM_METHODS, SvmParams, "kernmill.auto.svm_or_cells:fit_svm_or_cells"),
     Learner("Cells", ("cells",), CellsParams, "kernmill.cells.fit:fit_cells"),
     Learner("Logistic", ("logistic",), LogisticParams, "kernmill.logistic.fit:fit_logistic", _ANY_LABELS),
+    Learner("GP", ("gp",), GpParams, "kernmill.gp.fit:fit_gp", _ANY_LABELS, takes_slots=True),
     Learner("auto", ("auto",), AutoParams, "kernmill.auto.fit:fit_auto"),  # its model is another learner's
     Learner("SML", SML_METHODS, SmlParams, "kernmill.sml.fit:fit_sml", _ANY_LABELS),
 )

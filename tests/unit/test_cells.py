@@ -22,7 +22,7 @@ def fitted(X, y, parts=3, weights=None, **options):
 
 @pytest.fixture
 def small_regions(monkeypatch):
-    monkeypatch.setattr(training, "CELLS_PER_REGION", 4)
+    monkeypatch.setattr("kernmill.cells.division.CELLS_PER_REGION", 4)
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ def fit_choice(problem: Problem, params: CellsParams, choice: Choice) -> CellsMo
         "support_vectors": sum(outline.support_vectors for outline in outlines),
     }
     nbytes = sum(outline.nbytes for outline in outlines)
-    index = trainer.regions.keeping(numbers)
+    index = trainer.division.regions.keeping(numbers)
     return CellsModel(problem.vocabulary, scaling, kernel, index, regions, nbytes, calibration, resolved, details)
 
 

@@ -90,10 +90,19 @@ class CellsModel(Model):
         return self.nbytes > broadcast_limit
 
     def score(self, data: Partitions[Block], broadcast_limit: int) -> Iterator[Partitions[Scored]]:
-        if self.stays_in_partitions(broadcast_limit):
-            yield score_in_place(data, self.scaling, self.index, self.regions, self.calibration, self.batch_rows)
-        else:
+        if not self.stays_in_partitions(broadcast_limit):
             yield from super().score(data, broadcast_limit)
+            return
+        scaling, index, calibration, classes = self.scaling, self.index, self.calibration, len(self.vocabulary)
+
+        def locate(X: Matrix) -> tuple[Matrix, np.ndarray]:
+            X = scaling.apply(X)
+            return X, index.cell_of(X)
+
+        def predict(region: Region, X: Matrix) -> Predictions:
+            return predictions_from(pairs_of(classes), region.decisions(X), calibration)
+
+        yield score_in_place(data, self.regions, len(index), locate, predict, self.batch_rows)
 
     def lend_calibration(self, refitted: Model) -> Model:
         assert isinstance(refitted, CellsModel)

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from kernmill.cells.region import Region
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.partitions import Partitions
 from kernmill.core.shuffle import Addressed, meetings, to_targets
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix, stack
 from kernmill.data.predictions import Predictions, Scored
-from kernmill.data.scaling import Scaling
-from kernmill.kernels.cell_index import CellIndex
-from kernmill.svm.calibration import Calibration
-from kernmill.svm.pairs import pairs_of
-from kernmill.svm.voting import predictions_from
 
 TASK_BYTES = 32 << 20  # of rows for one copy of a region; a region that gets more is sent to several tasks
 
@@ -50,15 +45,26 @@ class _Answers:
         return _Answers(rows, Predictions.concatenate([part.predictions for part in parts]))
 
 
+class Numbered(Protocol):
+    @property
+    def number(self) -> int: ...
+
+
+R = TypeVar("R", bound=Numbered)
+
+
 def score_in_place(
     data: Partitions[Block],
-    scaling: Scaling,
-    index: CellIndex,
-    regions: Partitions[Region],
-    calibration: Calibration | None,
+    regions: Partitions[R],
+    region_count: int,
+    locate: Callable[[Matrix], tuple[Matrix, Array]],
+    predict: Callable[[R, Matrix], Predictions],
     batch_rows: int,
 ) -> Partitions[Scored]:
-    """The blocks with their predictions, in row order. The driver holds a number for each block and region."""
+    """The blocks with their predictions, in row order. The driver holds a number for each block and region.
+
+    `locate` gives rows as `predict` takes them, and the region of each.
+    """
     data = data.filter(len)
     first_rows = np.sort(data.map(lambda block: block.rows[0]).collect())
     if not len(first_rows):
@@ -69,27 +75,23 @@ def score_in_place(
 
     # 1. Count the load of each region, and give it as many tasks as that needs.
     def load(block: Block) -> Array:
-        return np.bincount(index.cell_of(scaling.apply(block.X)), minlength=len(index)) * block.nbytes / len(block)
+        return np.bincount(locate(block.X)[1], minlength=region_count) * block.nbytes / len(block)
 
     copies = np.ceil(data.map(load).total(np.add) / TASK_BYTES).astype(np.int64)
     first_tasks, tasks = offsets(copies), int(copies.sum())
 
     # 2. Bring the rows and the regions together.
     def ask(block: Block) -> Addressed[_Questions]:
-        X, source = scaling.apply(block.X), int(block_of(block.rows[:1])[0])
-        own = index.cell_of(X)
+        (X, own), source = locate(block.X), int(block_of(block.rows[:1])[0])
         return Addressed(source, _Questions(block.rows, X), first_tasks[own] + source % copies[own])
 
-    def copy(region: Region) -> Iterator[tuple[int, Region]]:
+    def copy(region: R) -> Iterator[tuple[int, R]]:
         return ((task, region) for task in range(first_tasks[region.number], first_tasks[region.number + 1]))
 
-    def answer(meeting: tuple[int, Region, _Questions]) -> Addressed[_Answers]:
+    def answer(meeting: tuple[int, R, _Questions]) -> Addressed[_Answers]:
         task, region, questions = meeting
-        pairs, parts = pairs_of(region.rows.class_count), []
-        for start in range(0, len(questions.rows), batch_rows):
-            parts.append(
-                predictions_from(pairs, region.decisions(questions.X[start : start + batch_rows]), calibration)
-            )
+        starts = range(0, len(questions.rows), batch_rows)
+        parts = [predict(region, questions.X[start : start + batch_rows]) for start in starts]
         return Addressed(task, _Answers(questions.rows, Predictions.concatenate(parts)), block_of(questions.rows))
 
     blocks = len(first_rows)

@@ -28,6 +28,7 @@ _HEADLINE = (
     "scale",
     "C",
     "gamma",
+    "coordinates",
     "cells",
     "support_vectors",
     "model_rows",

@@ -14,6 +14,7 @@ METHOD_NAMES = {
     "ss-kmdr": "The mean of support vector machines on chosen rows",
     "cells": "One support vector machine for each part of the data",
     "logistic": "Kernel logistic regression",
+    "gp": "A Gaussian process with a learned kernel",
     "sml": "Sums of similarities to the training rows",
     "sml-ridge": "Sums of similarities, with learned weights",
 }

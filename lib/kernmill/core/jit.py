@@ -52,3 +52,8 @@ def inlined(function: Callable[..., Any]) -> Any:
 def vectorised(function: Callable[..., Any]) -> Any:
     """Compile a loop over finite numbers, so that it may use SIMD and fused multiply-add."""
     return _compile(function, fastmath=_FINITE_MATH)
+
+
+def summing(function: Callable[..., Any]) -> Any:
+    """As `vectorised`, and its sums may be taken in any order."""
+    return _compile(function, fastmath=_FINITE_MATH | {"reassoc"})

@@ -16,24 +16,85 @@ def _routine(name: str, arguments: int) -> Callable[..., None]:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)
 
 
-def _call(name: str, flags: list[bytes], matrix: Array) -> bool:
-    assert matrix.flags.f_contiguous and matrix.dtype == np.float64
-    size, status = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
-    _routine(name, len(flags) + 4)(*flags, size, matrix.ctypes.data, size, ctypes.byref(status))
-    return status.value == 0
+def _call(name: str, *arguments: bytes | int | Array) -> int:
+    """A routine by its name without the letter of its precision, which the arrays decide. Returns its status."""
+    (precision,) = {own.dtype.char for own in arguments if isinstance(own, np.ndarray)}
+    status, pointers = ctypes.c_int(), list[object]()
+    for own in arguments:
+        if isinstance(own, np.ndarray):
+            assert own.flags.f_contiguous
+            pointers.append(own.ctypes.data)
+        else:
+            pointers.append(own if isinstance(own, bytes) else ctypes.byref(ctypes.c_int(own)))
+    _routine({"f": "s", "d": "d"}[precision] + name, len(pointers) + 1)(*pointers, ctypes.byref(status))
+    return status.value
+
+
+def _on_triangle(name: str, flags: list[bytes], matrix: Array) -> bool:
+    return _call(name, *flags, len(matrix), matrix, len(matrix)) == 0
 
 
 def cholesky(matrix: Array) -> bool:
     """A becomes L with A = L·Lᵀ, with zeros above it. Returns whether A was positive definite."""
-    is_definite = _call("dpotrf", [b"L"], matrix)
-    np.copyto(matrix.T, 0, where=np.tri(len(matrix), k=-1, dtype=bool))
+    is_definite = _on_triangle("potrf", [b"L"], matrix)
+    np.copyto(matrix.T, 0, where=_below_diagonal(len(matrix)))
     return is_definite
 
 
 def invert_triangle(matrix: Array) -> None:
-    _call("dtrtri", [b"L", b"N"], matrix)
+    _on_triangle("trtri", [b"L", b"N"], matrix)
 
 
 def square_triangle(matrix: Array) -> None:
     """L becomes the lower half of Lᵀ·L."""
-    _call("dlauum", [b"L"], matrix)
+    _on_triangle("lauum", [b"L"], matrix)
+
+
+class Factor:
+    """L with L·Lᵀ = A, in A's own memory. A is in C order, and positive definite but for rounding."""
+
+    def __init__(self, matrix: Array) -> None:
+        diagonal, self._lower = matrix.diagonal().copy(), matrix.T
+        jitter = 16 * np.finfo(matrix.dtype).eps
+        while not _on_triangle("potrf", [b"L"], self._lower):
+            if jitter > 1:
+                raise FloatingPointError("a kernel matrix is not finite")
+            upper = np.triu(self._lower, 1)  # which LAPACK has left as it was
+            self._lower[:] = upper + upper.T + np.diag(diagonal * (1 + jitter))
+            jitter *= 10
+
+    def solve(self, right: Array) -> Array:
+        """A⁻¹·right."""
+        size, result = len(self._lower), np.array(right, self._lower.dtype, order="F")
+        _call("potrs", b"L", size, result.shape[1], self._lower, size, result, size)
+        return result
+
+    def squared_lengths(self, rows: Array) -> Array:
+        """xᵀ·A⁻¹·x for each row x."""
+        size, solved = len(self._lower), np.array(rows.T, self._lower.dtype, order="F")
+        _call("trtrs", b"L", b"N", b"N", size, len(rows), self._lower, size, solved, size)
+        return np.einsum("ij,ij->j", solved, solved).astype(np.float64)
+
+    def inverse(self) -> Array:
+        """L⁻¹."""
+        result = self._lower.copy(order="F")
+        invert_triangle(result)
+        np.copyto(result.T, 0, where=_below_diagonal(len(result)))
+        return result
+
+    def inverse_diagonal(self, places: Array) -> Array:
+        """Those entries of the diagonal of A⁻¹."""
+        if 3 * len(places) < len(self._lower):
+            return self.squared_lengths(places[:, None] == np.arange(len(self._lower)))
+        inverse = self.inverse()
+        return np.einsum("ij,ij->j", inverse, inverse)[places].astype(np.float64)
+
+
+def _below_diagonal(size: int) -> Array:
+    return np.tri(size, k=-1, dtype=bool)
+
+
+def inverse(matrix: Array) -> Array:
+    """A⁻¹, for a matrix as `Factor` takes it."""
+    triangle = Factor(matrix).inverse()
+    return triangle.T @ triangle

@@ -26,6 +26,10 @@ KINDS = {
     "cells": "kernmill.cells.model:CellsModel",
     "sml": "kernmill.sml.model:SmlModel",
     "logistic": "kernmill.logistic.model:LogisticModel",
+    "gp": "kernmill.gp.model:GpModel",
+    "additive": "kernmill.gp.additive:Additive",
+    "learned_kernel_sum": "kernmill.gp.centres:CentreSum",
+    "learned_cells": "kernmill.gp.cells:CellSums",
     "constant": "kernmill.learner.terms:Constant",
     "kernel_sum": "kernmill.learner.terms:KernelSum",
 }

@@ -47,7 +47,7 @@ class Problem:
         else:
             vocabulary = _vocabulary_of_sets(summary, params, task)
         target = checked_target(params, task.target_type.of(vocabulary))
-        weights = _class_weights(summary, vocabulary, params.class_weight)
+        weights = class_weights_of(summary, target, params.class_weight)
         return Problem(
             data.map(lambda block: _coded(block, target, weights)), summary, target, weights, task, params.seed
         )
@@ -195,20 +195,23 @@ def _vocabulary_of_classes(summary: Summary, params: ClassifierParams) -> Vocabu
 
 
 def _vocabulary_of_sets(summary: Summary, params: ClassifierParams, task: Task) -> Vocabulary:
-    if params.positive_label is not None or params.class_weight is not None:
-        raise InputError("--positive-label and --class-weight need one label a row, and the data has label sets.")
+    if params.positive_label is not None:
+        raise InputError("--positive-label needs one label a row, and the data has label sets.")
     vocabulary = Vocabulary.of([*summary.counts, *task.declared_labels])
     if not len(vocabulary):
         raise InputError("no training row has a label. Label the rows, or check the label column.")
     if len(vocabulary) > MAX_CLASSES:
         raise InputError(
-            f"the data has {len(vocabulary):,} labels, and logistic regression takes at most {MAX_CLASSES:,}. "
+            f"the data has {len(vocabulary):,} labels, and --method {params.method} takes at most {MAX_CLASSES:,}. "
             "Use --method sml or sml-ridge, and no --scale learned."
         )
     return vocabulary
 
 
-def _class_weights(summary: Summary, vocabulary: Vocabulary, stated: str | dict[Name, float] | None) -> Array:
+def class_weights_of(summary: Summary, target: Target, stated: str | dict[Name, float] | None) -> Array:
+    vocabulary = target.vocabulary
+    if stated is not None and not target.one_label_a_row:
+        raise InputError("--class-weight needs one label a row, and the data has label sets.")
     if isinstance(stated, str):  # balanced
         return summary.total_weight / len(vocabulary) / by_label(vocabulary, summary.weights)
     weights = np.ones(len(vocabulary))

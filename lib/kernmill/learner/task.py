@@ -6,6 +6,7 @@ from typing import Any
 
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
+from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.labels import Name
 from kernmill.data.scaling import Scaling
 from kernmill.targets.base import Target
@@ -19,9 +20,8 @@ class Task:
     declared_labels: tuple[Name, ...] = ()  # these belong to the model whether or not a row has them
     validation: Partitions[Block] | None = None  # the rows of --validation-data
     learned_scaling: Scaling | None = None  # for --scale learned
-    earlier_params: Mapping[str, Any] | None = (
-        None  # of a fit of nearly the same rows, whose tuning need not be repeated
-    )
+    earlier_params: Mapping[str, Any] | None = None  # of a fit of nearly the same rows, which need not be tuned again
+    slots: tuple[Slot, ...] = ()  # what the features stand for; none if they are all plain numbers
 
 
 CLASSES = Task()

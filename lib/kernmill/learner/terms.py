@@ -99,9 +99,11 @@ class SumModel(Model):
     def scorer(self) -> Scorer:
         return self._predict
 
+    def sums(self, Z: Matrix) -> Array:
+        return np.sum([term.values(Z) for term in self.terms.values()], axis=0)
+
     def _predict(self, X: Matrix) -> Predictions:
-        Z = self.prepare(X)
-        return self.link(np.sum([term.values(Z) for term in self.terms.values()], axis=0))
+        return self.link(self.sums(self.prepare(X)))
 
     def term_parts(self) -> dict[str, Part]:
         return {name: term.to_part() for name, term in self.terms.items()}

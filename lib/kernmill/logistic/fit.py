@@ -16,6 +16,7 @@ from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import content_hashes
 from kernmill.learner.holdout import Holdout
+from kernmill.learner.lbfgs import LossSums, Solution
 from kernmill.learner.model import Scorer
 from kernmill.learner.options import first_candidate
 from kernmill.learner.problem import Problem
@@ -25,10 +26,10 @@ from kernmill.learner.trials import Setting, doubt_about
 from kernmill.learner.validation import split_sample, untried_setting
 from kernmill.logistic.basis import Basis, Columns, Nystroem
 from kernmill.logistic.centres import draw_centres
-from kernmill.logistic.loss import LossSums
+from kernmill.logistic.loss import loss_sums
 from kernmill.logistic.model import LogisticModel
 from kernmill.logistic.options import LogisticParams
-from kernmill.logistic.solver import Curvature, Solution, fit_sample, minimise
+from kernmill.logistic.solver import Curvature, fit_sample, minimise
 from kernmill.logistic.tuning import best_trial, sample_of
 from kernmill.svm.calibration import Calibration
 
@@ -139,7 +140,7 @@ class LogisticFit:
             def sums_of(block: Block) -> LossSums:
                 weights, labels, positions = block.row_weights, block.labels, np.arange(len(block))
                 parts = (
-                    LossSums.of(target, values, target.truth(labels.take(positions[rows])), weights[rows], in_raw)
+                    loss_sums(target, values, target.truth(labels.take(positions[rows])), weights[rows], in_raw)
                     for rows, values in raw.tiles(block.X)
                 )
                 return reduce(LossSums.merge, parts)

@@ -14,8 +14,9 @@ class LogisticParams(ClassifierParams):
     centres: int | None = option(
         None,
         whole(1, 10_000),
-        "How many training rows the kernel sum runs over. Unset: 1,000, or 4,000 where auto finds the SVM over budget.",
-        "logistic auto",
+        "How many training rows the kernel sum runs over. Unset: 1,000, or 4,000 where auto finds the SVM over budget; "
+        "for gp, all the rows of a small table.",
+        "logistic auto gp",
     )
 
     @property

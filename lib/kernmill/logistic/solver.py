@@ -5,20 +5,20 @@ The true Hessian costs rows × features². That of a sample costs no pass, and l
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, eigh
 
 from kernmill.core.arrays import Array
-from kernmill.core.threads import stop_if_abandoned, threaded_blas
+from kernmill.core.threads import threaded_blas
 from kernmill.data.matrix import Matrix, is_sparse, to_dense
-from kernmill.logistic.loss import LossSums, logits_of
+from kernmill.learner import lbfgs
+from kernmill.learner.lbfgs import LossSums, Solution
+from kernmill.logistic.loss import logits_of, loss_sums
 from kernmill.targets.base import Target
 
-_MEMORY = 10
 _FULL_CURVATURE_UP_TO = 2000  # sparse columns; beyond that, only the diagonal is kept
 _STEPS_PER_CURVATURE = 12
 _ROUNDS_IN_MEMORY = 25
@@ -34,7 +34,7 @@ class Sample:
     weights: Array
 
     def sums(self, parameters: Array) -> LossSums:
-        return LossSums.of(self.target, self.features, self.truth, self.weights, parameters)
+        return loss_sums(self.target, self.features, self.truth, self.weights, parameters)
 
     def take(self, rows: Array) -> Sample:
         return Sample(self.target, self.features[rows], self.truth[rows], self.weights[rows])
@@ -94,60 +94,15 @@ class Curvature:
         return np.vstack([step, gradient[-1] / self._totals - self._mean @ step])
 
 
-@dataclass(frozen=True)
-class Solution:
-    parameters: Array
-    objective: float
-    converged: bool
-    evaluations: int
-
-
 def minimise(
     sums_at: Callable[[Array], LossSums], start: Array, C: float, curvature: Curvature, tol: float, most_steps: int
 ) -> Solution:
-    """Stops when a Newton step would gain less than `tol` of the objective."""
-    evaluations = 0
-
     def penalised(parameters: Array) -> LossSums:
-        nonlocal evaluations
-        stop_if_abandoned()
-        evaluations += 1
         sums, weights = sums_at(parameters), parameters[:-1]
         sums.gradient[:-1] += weights / C
         return LossSums(sums.loss + float((weights**2).sum()) / (2 * C), sums.gradient)
 
-    point, here = start, penalised(start)
-    history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
-    for _ in range(most_steps):
-        direction = -_inverse_hessian_times(here.gradient, history, curvature)
-        slope = float(np.vdot(direction, here.gradient))
-        if -slope / 2 <= tol * here.loss:
-            return Solution(point, here.loss, True, evaluations)
-        length = 1.0
-        while not (there := penalised(point + length * direction)).loss <= here.loss + 1e-4 * length * slope:
-            length /= 3
-            if length < 1e-6:  # rounding now outweighs what is left to gain
-                return Solution(point, here.loss, -slope / 2 <= 1e-4 * here.loss, evaluations)
-        step, change = length * direction, there.gradient - here.gradient
-        if np.vdot(step, change) > 0:
-            history.append((step, change))
-        point, here = point + step, there
-    return Solution(point, here.loss, False, evaluations)
-
-
-def _inverse_hessian_times(gradient: Array, history: Sequence[tuple[Array, Array]], curvature: Curvature) -> Array:
-    """L-BFGS's two loops (Nocedal and Wright, algorithm 7.4), over pairs of a step and its change in the gradient."""
-    result, factors = gradient.copy(), []
-    for step, change in reversed(history):
-        factors.append(np.vdot(step, result) / np.vdot(step, change))
-        result -= factors[-1] * change
-    result = curvature.solve(result)
-    if history:
-        step, change = history[-1]
-        result *= np.vdot(step, change) / np.vdot(change, curvature.solve(change))
-    for (step, change), factor in zip(history, reversed(factors), strict=True):
-        result += (factor - np.vdot(change, result) / np.vdot(step, change)) * step
-    return result
+    return lbfgs.minimise(penalised, start, curvature.solve, tol, most_steps)
 
 
 def fit_sample(sample: Sample, C: float, tol: float, start: Array | None = None) -> Solution:

@@ -178,7 +178,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if self.method in SML_METHODS:
             return self._has_radial_kernel()
         is_fitted_with_them = hasattr(self, "_model") and self._model.has_probabilities
-        return bool(self.probability) or self.method == "logistic" or is_fitted_with_them
+        return bool(self.probability) or self.method in ("logistic", "gp") or is_fitted_with_them
 
     def _has_radial_kernel(self) -> bool:
         return self.kernel in KERNELS and kernel_class(self.kernel).is_radial

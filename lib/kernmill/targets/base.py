@@ -98,6 +98,14 @@ class Target(ABC):
     def logits_of(self, chances: Array) -> Array:
         """The inverse of `chances`."""
 
+    def logit_slopes(self, chances: Array) -> Array:
+        """The derivative of `logits_of`."""
+        return 1 / (chances * (1 - chances))
+
+    def weight_logits(self, class_weights: Array) -> Array:
+        """How far class weights move each logit."""
+        return np.log(class_weights)
+
     @abstractmethod
     def losses(self, logits: Array, truth: Array) -> Array:
         """Each row's negative log-likelihood."""

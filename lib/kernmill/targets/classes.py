@@ -56,6 +56,9 @@ class Classes(Target):
     def logits_of(self, chances: Array) -> Array:
         return np.log(chances)
 
+    def logit_slopes(self, chances: Array) -> Array:
+        return 1 / chances
+
     def losses(self, logits: Array, truth: Array) -> Array:
         return -(log_softmax(logits, axis=1) * truth).sum(axis=1)
 
@@ -114,6 +117,12 @@ class TwoClasses(Classes):
 
     def logits_of(self, chances: Array) -> Array:
         return logit(chances)
+
+    def logit_slopes(self, chances: Array) -> Array:
+        return 1 / (chances * (1 - chances))
+
+    def weight_logits(self, class_weights: Array) -> Array:
+        return np.diff(np.log(class_weights))
 
     def losses(self, logits: Array, truth: Array) -> Array:
         return (np.logaddexp(0, logits) - logits * truth).sum(axis=1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
@@ -11,10 +12,15 @@ from kernmill.data.schema import Schema
 from kernmill.io.readers.dataset import Dataset
 from kernmill.learner.gamma_rules import gamma_by_rule
 from kernmill.learner.model import Model
+from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.task import Task
 from kernmill.methods import METHODS
 from kernmill.workflows.options import Stated, learner_params
 from kernmill.workflows.thresholding import tunes_threshold, with_tuned_threshold
+
+if TYPE_CHECKING:
+    from kernmill.data.encoding.fitting import TableSummary
+    from kernmill.data.encoding.table import TableEncoder
 
 
 @dataclass(frozen=True)
@@ -31,20 +37,41 @@ class Fitted:
         return encoded_with_warnings(blocks, self.schema, may_have_gaps)
 
 
-def with_encoding(
-    data: Dataset, blocks: Partitions[Block], keeps_numbers: bool = False, positive: Name | None = None
-) -> Schema:
-    """The data's schema, with an encoding that is fitted on `blocks`."""
-    from kernmill.data.encoding.drift import summaries_of
-    from kernmill.data.encoding.fitting import fit_encoding, summarise
+def _summarised(data: Dataset, blocks: Partitions[Block]) -> TableSummary:
+    from kernmill.data.encoding.fitting import summarise
     from kernmill.data.encoding.suspects import warn_of_near_spellings, warn_of_suspects
 
     summary = summarise(blocks, data.schema.kinds, data.rows)
     warn_of_suspects(summary.sample(), data.schema.kinds, data.rows)
     warn_of_near_spellings(summary.counts, data.schema.kinds)
-    encoding = fit_encoding(summary, data.schema.kinds, keeps_numbers, positive)
-    summaries = summaries_of(summary.sample(), data.schema.kinds)
-    return replace(data.schema, encoding=encoding, features=encoding.width, summaries=summaries)
+    return summary
+
+
+def _with_encoder(schema: Schema, summary: TableSummary, encoder: TableEncoder) -> Schema:
+    from kernmill.data.encoding.drift import summaries_of
+
+    summaries = summaries_of(summary.sample(), schema.kinds)
+    return replace(schema, encoding=encoder, features=encoder.width, summaries=summaries)
+
+
+def with_encoding(
+    data: Dataset, blocks: Partitions[Block], keeps_numbers: bool = False, positive: Name | None = None
+) -> Schema:
+    """The data's schema, with an encoding for distances that is fitted on `blocks`."""
+    from kernmill.data.encoding.fitting import fit_encoding
+
+    summary = _summarised(data, blocks)
+    return _with_encoder(data.schema, summary, fit_encoding(summary, data.schema.kinds, keeps_numbers, positive))
+
+
+def _with_slots(data: Dataset, blocks: Partitions[Block], params: LearnerParams, task: Task) -> tuple[Schema, Task]:
+    from kernmill.learner.problem import Problem
+    from kernmill.learner.slot_fitting import fit_slot_encoder
+
+    assert isinstance(params, ClassifierParams)
+    summary, target = _summarised(data, blocks), Problem.of(blocks, params, task).target
+    encoder = fit_slot_encoder(blocks, summary, data.schema.kinds, target, params.seed)
+    return _with_encoder(data.schema, summary, encoder), replace(task, slots=encoder.slots)
 
 
 def fit_rows(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Task) -> Fitted:
@@ -54,17 +81,18 @@ def fit_rows(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Tas
     from kernmill.data.encoding.applying import encoded
 
     params = learner_params(stated, task.target_type)
-    # A stated gamma or scaling is meant for the user's own numbers.
-    keeps_numbers = params.gamma is not None or params.scale is not None
-    schema = with_encoding(data, blocks, keeps_numbers, stated.get("positive_label"))
+    is_plain = all(column.is_plain for column in data.schema.kinds) and not data.has_gaps
+    if METHODS[params.method].takes_slots and not is_plain:
+        schema, task = _with_slots(data, blocks, params, task)
+    else:
+        keeps_numbers = (
+            params.gamma is not None or params.scale is not None
+        )  # those are meant for the user's own numbers
+        schema = with_encoding(data, blocks, keeps_numbers, stated.get("positive_label"))
     assert schema.encoding is not None
     if data.has_gaps or not schema.takes_matrices:
-        blocks = (
-            blocks.map(Block.usable)
-            .filter(len)
-            .flat_map(schema.encoding.for_training().apply)
-            .cache("Encoding the columns as features")
-        )
+        encode = schema.encoding.for_training().apply
+        blocks = blocks.map(Block.usable).filter(len).flat_map(encode).cache("Encoding the columns as features")
     if task.validation is not None:
         task = replace(task, validation=encoded(task.validation, schema))
     return Fitted(fit_model(blocks, stated, task), schema)

@@ -71,7 +71,7 @@ def _check_threshold(params: LearnerParams) -> None:
         return
     if params.has_floor:
         raise InputError("--min-precision and --min-recall choose the threshold, so leave them or --threshold out.")
-    if params.method in ("logistic", "sml-ridge") or getattr(params, "probability", False):
+    if params.method in ("logistic", "gp", "sml-ridge") or getattr(params, "probability", False):
         refuse_impossible_probability(params.threshold)
 
 

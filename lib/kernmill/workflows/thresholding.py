@@ -118,7 +118,7 @@ def _refitted(model: Model, rows: Partitions[Block], params: LearnerParams, task
     settled |= dict.fromkeys(_AIMS) | {"kernel": params.kernel}
     if issubclass(learner.params, ClassifierParams):
         settled["probability"] = False  # reuse the full model's calibration
-    own_task = Task(task.target_type, model.vocabulary.labels, None, model.learned_scaling, model.params)
+    own_task = Task(task.target_type, model.vocabulary.labels, None, model.learned_scaling, model.params, task.slots)
     with warnings.catch_warnings(action="ignore", category=KernmillWarning):  # the first fit has given them
         return model.lend_calibration(learner.fit(rows, learner.params(**settled), own_task))
 

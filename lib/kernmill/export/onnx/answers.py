@@ -62,6 +62,12 @@ def _of_sets(target: LabelSets, logits: Value, class_weights: Array, slope: floa
     return Answers(logits >= 0.0, logits, logits, logits.sigmoid())
 
 
+def logits_of(target: Target, chances: Value) -> Value:
+    """As `Target.logits_of`."""
+    is_softmax = target.one_label_a_row and target.outputs > 1
+    return (chances if is_softmax else chances / (1.0 - chances)).then("Log")
+
+
 @singledispatch
 def decided(target: Target, answers: Answers, decision: Decision, chances: Value | None) -> Value:
     """What `Target.decided` chooses. `chances` are the probabilities, if they are calibrated."""

@@ -16,6 +16,7 @@ from kernmill.data.onnx_graph import Graph, Value
 from kernmill.export.onnx.answers import Answers, answers_of, of_logits, of_two_classes
 from kernmill.export.onnx.geometry import Centres, cell_distances, scaled
 from kernmill.kernels.base import Kernel
+from kernmill.kernels.cell_index import CellIndex
 from kernmill.kernels.rbf import Rbf
 from kernmill.learner.terms import Constant, KernelSum, SumModel, Term
 from kernmill.logistic.model import LogisticModel
@@ -76,7 +77,7 @@ def of_cells(model: CellsModel, X: Value, width: int) -> Answers:
     all_weights, all_biases = graph.constant(np.concatenate(weights)), graph.constant(np.concatenate(biases))
     cell_starts = graph.constant(offsets([len(own) for own in weights]))
     region_starts = graph.constant(offsets([len(region.index) for region in regions]))
-    centres = _cell_centres(graph, regions, width)
+    centres = cell_centres(graph, [region.index for region in regions], width)
     Z = scaled(X, model.scaling, width)
     region_of_row = (-cell_distances(Z, model.index, 1)).argmax()
 
@@ -108,9 +109,9 @@ def _cells(graph: Graph, region: Region, classes: int) -> list[tuple[Matrix, Arr
     return result
 
 
-def _cell_centres(graph: Graph, regions: list[Region], width: int) -> Centres:
+def cell_centres(graph: Graph, indices: list[CellIndex], width: int) -> Centres:
     parts = []
-    for index in (region.index for region in regions):
+    for index in indices:
         if index.searches_by_branch(1):
             raise InputError(
                 "a region of this model has too many cells for ONNX. Serve it with kernmill.load, "

@@ -14,7 +14,7 @@ from kernmill import __version__
 from kernmill.core.errors import InputError
 from kernmill.data.onnx_graph import Graph, Value, described
 from kernmill.data.schema import Schema
-from kernmill.export.onnx import classifiers, similarities  # noqa: F401  (they register their kinds of model)
+from kernmill.export.onnx import classifiers, gp, similarities  # noqa: F401  (they register their kinds of model)
 from kernmill.export.onnx.answers import answers_of, decided
 from kernmill.export.onnx.columns import features, inputs_of
 from kernmill.learner.model import Model

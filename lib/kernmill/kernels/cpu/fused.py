@@ -36,7 +36,7 @@ class _Precision:
     polynomial: tuple[float, ...]
 
 
-_SINGLE = _Precision(
+SINGLE = _Precision(
     ir.FloatType(),
     ir.IntType(32),
     LANES,
@@ -54,11 +54,10 @@ _DOUBLE = _Precision(
 )
 
 
-def _exp2(vectors: Vectors, precision: _Precision, t: ir.Value) -> ir.Value:
+def exp2(vectors: Vectors, precision: _Precision, t: ir.Value) -> ir.Value:
     """As `tile_loops.exp2`, but 2^floor below the floor, which no signed sum can tell from 0."""
     builder = vectors.builder
-    floor = vectors.constant(precision.floor)
-    t = builder.select(builder.fcmp_ordered(">", t, floor), t, floor)
+    t = vectors.at_least(t, precision.floor)
 
     # t = n + r, with n whole. Adding the rounder leaves n in the lowest bits.
     rounder = vectors.constant(1.5 * 2**precision.mantissa_bits)
@@ -124,9 +123,9 @@ class _Block:
         for vector, query in enumerate(self._queries):
             total = vectors.constant(0)
             for centre, exponents in zip(self._centres, self._exponents, strict=True):
-                power = _exp2(vectors, self._precision, builder.load(exponents[vector]))
+                power = exp2(vectors, self._precision, builder.load(exponents[vector]))
                 total = vectors.multiply_add(vectors.broadcast(weights, centre), power, total)
-            doubles.add_to(totals, query, builder.fpext(total, doubles.type) if self._precision is _SINGLE else total)
+            doubles.add_to(totals, query, builder.fpext(total, doubles.type) if self._precision is SINGLE else total)
 
     def store_powers(self, matrix: ArrayArgument, row_length: ir.Value) -> None:
         """matrix[c · row_length + q] = 2^exponents[c, q]."""
@@ -135,7 +134,7 @@ class _Block:
             for query, exponent in zip(self._queries, exponents, strict=True):
                 t = builder.load(exponent)
                 is_above_floor = builder.fcmp_ordered(">", t, vectors.constant(self._precision.floor))
-                power = builder.select(is_above_floor, _exp2(vectors, self._precision, t), vectors.constant(0))
+                power = builder.select(is_above_floor, exp2(vectors, self._precision, t), vectors.constant(0))
                 vectors.store(power, matrix, builder.add(builder.mul(centre, row_length), query))
 
 
@@ -143,7 +142,7 @@ def _blocks(
     builder: ir.IRBuilder, signature: Signature, first_centre: ir.Value, first_query: ir.Value
 ) -> Iterator[_Block]:
     """Those that cover one panel. The first argument of the signature is the head."""
-    precision = _SINGLE if signature.args[0].dtype == types.float32 else _DOUBLE
+    precision = SINGLE if signature.args[0].dtype == types.float32 else _DOUBLE
     for place in range(0, PANEL, VECTORS * precision.lanes):
         yield _Block(builder, precision, first_centre, first_query, place)
 

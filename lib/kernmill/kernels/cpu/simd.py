@@ -110,6 +110,20 @@ class Vectors:
         """a·b + c, in one instruction where the processor has it."""
         return self.builder.fadd(self.builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
 
+    def absolute(self, vector: ir.Value) -> ir.Value:
+        """Of float32 values: without their sign bits."""
+        integers = ir.VectorType(ir.IntType(32), self.lanes)
+        bits = self.builder.and_(self.builder.bitcast(vector, integers), integers([2**31 - 1] * self.lanes))
+        return self.builder.bitcast(bits, self.type)
+
+    def at_least(self, vector: ir.Value, bound: float) -> ir.Value:
+        limit = self.constant(bound)
+        return self.builder.select(self.builder.fcmp_ordered(">", vector, limit), vector, limit)
+
+    def at_most(self, vector: ir.Value, bound: float) -> ir.Value:
+        limit = self.constant(bound)
+        return self.builder.select(self.builder.fcmp_ordered("<", vector, limit), vector, limit)
+
     def accumulators(self) -> list[ir.Value]:
         """A panel of variables that start at 0, which LLVM keeps in registers."""
         return [cgutils.alloca_once_value(self.builder, self.constant(0)) for _ in range(VECTORS)]

@@ -1,0 +1,88 @@
+"""The kernel's additive part as sparse features: hat functions of each number, and one for each category value."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from kernmill.core.arrays import Array, offsets
+from kernmill.data.matrix import Csr, Matrix, csr, to_dense
+from kernmill.learner.parts import Part
+from kernmill.learner.terms import Term
+
+
+@dataclass(frozen=True)
+class Hats:
+    """Coordinate j has the features starts[j]:starts[j + 1]. The numbers come first, with a feature for each knot."""
+
+    starts: Array
+    knots: Array
+
+    @staticmethod
+    def of(knots: list[Array], category_values: list[int]) -> Hats:
+        return Hats(offsets([*map(len, knots), *category_values]), np.concatenate([np.empty(0), *knots]))
+
+    @property
+    def size(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def numbers(self) -> int:
+        return int(np.searchsorted(self.starts, len(self.knots)))
+
+    def knots_of(self, place: int) -> Array:
+        return self.knots[self.starts[place] : self.starts[place + 1]]
+
+    def features(self, Z: Array) -> Csr:
+        """A number is shared between the two knots around it. A code beyond those that are kept has no feature."""
+        numbers = self.numbers
+        values = np.empty((numbers + Z.shape[1], len(Z)), np.float32)
+        places = np.empty(values.shape, np.int32)
+        for place in range(numbers):
+            knots = self.knots_of(place)
+            position = np.interp(Z[:, place], knots, np.arange(len(knots)))
+            below = np.minimum(position.astype(np.int32), len(knots) - 2)
+            values[2 * place], values[2 * place + 1] = below + 1 - position, position - below
+            places[2 * place], places[2 * place + 1] = self.starts[place] + below, self.starts[place] + below + 1
+        codes, counts = Z[:, numbers:].T.astype(np.int32), np.diff(self.starts)[numbers:, None]
+        values[2 * numbers :] = codes < counts
+        places[2 * numbers :] = self.starts[numbers:-1, None] + np.minimum(codes, counts - 1)
+        return csr(values.T.ravel(), places.T.ravel(), np.arange(len(Z) + 1) * len(values), self.size)
+
+    def penalty(self, alone: Array) -> Csr:
+        """The inverse of the covariance a·(1 − δ) among each coordinate's features.
+
+        It is Σ (Δf)² / (2·a·h) + (f(0) + f(1))² / 2a for a number with knots h apart, and Σ f² / a for a category.
+        """
+        blocks = []
+        for place, count in enumerate(np.diff(self.starts)):
+            if place < self.numbers:
+                steps = np.diff(np.eye(count), axis=0) / np.sqrt(np.diff(self.knots_of(place)))[:, None]
+                ends = np.eye(count)[[0, -1]].sum(axis=0)
+                blocks.append(sparse.csr_array((steps.T @ steps + np.outer(ends, ends)) / (2 * alone[place])))
+            else:
+                blocks.append(sparse.eye_array(count) / alone[place])
+        return sparse.csr_array(sparse.block_diag(blocks))
+
+
+@dataclass(frozen=True)
+class Additive(Term):
+    kind = "additive"
+
+    hats: Hats
+    effects: Array  # features × outputs
+
+    def values(self, Z: Matrix) -> Array:
+        return self.hats.features(to_dense(Z)) @ self.effects
+
+    def to_part(self) -> Part:
+        arrays = {"starts": self.hats.starts, "knots": self.hats.knots, "effects": self.effects.ravel()}
+        return Part(self.kind, arrays=arrays)
+
+    @classmethod
+    def from_part(cls, part: Part) -> Self:
+        hats = Hats(part.arrays["starts"], part.arrays["knots"])
+        return cls(hats, part.arrays["effects"].reshape(hats.size, -1))

@@ -1,0 +1,102 @@
+"""From a row's features to the coordinates that the kernel compares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from kernmill.core.arrays import Array
+from kernmill.data.matrix import Matrix, select_columns, to_dense
+from kernmill.learner.parts import Part
+
+_DIRECTION_KNOTS = 17
+_NEAREST_KNOTS = 2e-3
+
+
+def squashed(units: Array) -> Array:
+    """u / √(1 + u²/9): a z-score that stays within ±3."""
+    return units / np.hypot(1, units / 3)
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """In order: a warp of each number, a flag for each that had gaps, the directions, and the categories' codes.
+
+    A warp is the piecewise linear function through a number's knots and heights. A direction is
+    sigmoid(squashed((x − centres) / units) · mixing + shifts), over the `mixed` numbers. A gap counts as the median.
+    """
+
+    features: Array  # that are numbers, ascending, as are the next two
+    flagged: Array
+    categories: Array
+    medians: Array
+    knot_starts: Array
+    knots: Array
+    heights: Array  # from 0 to 1
+    mixed: Array  # positions among the numbers
+    centres: Array
+    units: Array
+    mixing: Array  # mixed × directions, flat
+    shifts: Array
+
+    @property
+    def number_count(self) -> int:
+        """Of the coordinates that lie in [0, 1]."""
+        return len(self.features) + len(self.flagged) + len(self.shifts)
+
+    @property
+    def count(self) -> int:
+        return self.number_count + len(self.categories)
+
+    @cached_property
+    def warps(self) -> list[tuple[Array, Array]]:
+        """Each number's knots and heights."""
+        borders = self.knot_starts[1:-1]
+        return list(zip(np.split(self.knots, borders), np.split(self.heights, borders), strict=True))[
+            : len(self.features)
+        ]
+
+    def numbers_of(self, X: Matrix) -> Array:
+        numbers = to_dense(select_columns(X, self.features)).astype(np.float64)
+        return np.where(np.isnan(numbers), self.medians, numbers)
+
+    def mixed_values(self, numbers: Array) -> Array:
+        return squashed((numbers[:, self.mixed] - self.centres) / self.units)
+
+    def apply(self, X: Matrix) -> Array:
+        numbers = self.numbers_of(X)
+        warped = np.empty(numbers.shape[::-1], np.float32)
+        for place, (knots, heights) in enumerate(self.warps):
+            warped[place] = np.interp(numbers[:, place], knots, heights)
+        flags = np.isnan(to_dense(select_columns(X, self.flagged)))
+        mixing = self.mixing.reshape(len(self.mixed), len(self.shifts))
+        directions = expit(self.mixed_values(numbers) @ mixing + self.shifts)
+        codes = to_dense(select_columns(X, self.categories))
+        return np.ascontiguousarray(np.hstack([warped.T, flags, directions, codes], dtype=np.float32))
+
+    def number_knots(self) -> list[Array]:
+        """For each coordinate in [0, 1], the places where an effect of its own may bend."""
+        result = []
+        for _, heights in self.warps:
+            inner = heights[(heights > _NEAREST_KNOTS) & (heights < 1 - _NEAREST_KNOTS)]
+            is_apart = np.diff(inner // _NEAREST_KNOTS, prepend=-2) > 0
+            result.append(np.concatenate([[0], inner[is_apart], [1]]))
+        result += [np.array([0.0, 1.0])] * len(self.flagged)
+        return result + [np.linspace(0, 1, _DIRECTION_KNOTS)] * len(self.shifts)
+
+    def features_of(self, coordinates: Array, width: int) -> Array:
+        """Rows of plain numbers that have these coordinates."""
+        X = np.zeros((len(coordinates), width))
+        for place, (knots, heights) in enumerate(self.warps):
+            X[:, self.features[place]] = np.interp(coordinates[:, place], heights, knots)
+        return X
+
+    def to_part(self) -> Part:
+        return Part("coordinates", arrays={entry.name: getattr(self, entry.name) for entry in fields(self)})
+
+    @staticmethod
+    def from_part(part: Part) -> Coordinates:
+        return Coordinates(**part.arrays)

@@ -1,0 +1,207 @@
+"""The fit of all the rows in a limited basis: the joint part of the kernel on centres, and the additive part on hats.
+
+The centres' features are Nyström's, L⁻¹·k(centres, x), so that their penalty is ‖β‖². A sample on the driver gives the
+start and the curvature, and L-BFGS finishes in passes over all the rows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from kernmill.core import lapack, progress
+from kernmill.core.arrays import Array
+from kernmill.core.partitions import Partitions
+from kernmill.core.threads import threaded_blas
+from kernmill.data.matrix import Csr
+from kernmill.gp.additive import Additive, Hats
+from kernmill.gp.centres import CentreSum
+from kernmill.gp.kernel import LearnedKernel
+from kernmill.gp.losses import Loss
+from kernmill.gp.rows import Rows
+from kernmill.learner.lbfgs import LossSums, minimise
+from kernmill.learner.terms import Constant, Term
+
+DENSE_HATS = 500  # whose curvature is held whole, beside the centres'
+TOL, MOST_PASSES = 1e-4, 40
+_SAMPLE_TOL = 1e-3
+_ROWS_AT_ONCE = 16_384
+
+
+@dataclass(frozen=True)
+class GlobalFit:
+    terms: dict[str, Term]
+    left_out: Array  # the sample's sums, each as it would be without its own row
+    passes: int
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """What tasks need for the loss and its gradient. The weights are of the kernel's values, and then of the hats."""
+
+    kernel: LearnedKernel
+    centres: Array
+    hats: Hats
+    constant: Array
+    loss: Loss
+
+    def sums(self, weights: Array, rows: Rows) -> LossSums:
+        count, total = len(self.centres), LossSums(0.0, np.zeros_like(weights))
+        coefficients = weights[:count].astype(np.float32)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            own = slice(start, start + _ROWS_AT_ONCE)
+            Z, truth, row_weights = rows.X[own], rows.truth[own], rows.weights[own]
+            hats = self.hats.features(Z)
+            sums, residuals = self.constant + hats @ weights[count:], np.empty(truth.shape)
+            for span, tile in self.kernel.tiles(self.centres, Z):
+                sums[span] += tile.T @ coefficients
+                residuals[span] = row_weights[span, None] * self.loss.residuals(sums[span], truth[span])
+                total.gradient[:count] -= tile @ residuals[span].astype(np.float32)
+            total.gradient[count:] -= hats.T @ residuals
+            total.loss += float(row_weights @ self.loss.values(sums, truth))
+        return total
+
+
+class _Curvature:
+    """The Hessian: whole among the centres and the main hats, and for the other hats only within each coordinate."""
+
+    def __init__(self, sample: _Sample, curvatures: Array, hat_curvatures: Array) -> None:
+        """`curvatures` are the sample's. `hat_curvatures` are Σ curvature · hat over all the rows."""
+        self._sample, count = sample, sample.centre_count
+        self._is_dense = np.append(np.ones(count, bool), sample.is_dense)
+        weighted = sample.dense * np.sqrt(curvatures[:, None]).astype(np.float32)
+        matrix = weighted.T @ weighted
+        matrix[np.arange(count), np.arange(count)] += 1
+        matrix[count:, count:] += sample.penalty[sample.is_dense][:, sample.is_dense].toarray()
+        self._factor = lapack.Factor(matrix)
+
+        is_rest = ~sample.is_dense
+        self._rest_diagonal = (sample.penalty.diagonal() + hat_curvatures)[is_rest]
+        rest = sample.penalty[is_rest][:, is_rest] + sparse.diags_array(hat_curvatures[is_rest])
+        self._rest = splu(sparse.csc_array(rest), permc_spec="NATURAL") if is_rest.any() else None
+
+    def solve(self, gradient: Array) -> Array:
+        step = np.empty_like(gradient)
+        step[self._is_dense] = self._factor.solve(gradient[self._is_dense])
+        if self._rest is not None:
+            step[~self._is_dense] = self._rest.solve(gradient[~self._is_dense])
+        return step
+
+    def variances(self) -> Array:
+        """φᵀ·H⁻¹·φ for each row of the sample."""
+        rest = self._sample.hats[:, ~self._sample.is_dense]
+        return self._factor.squared_lengths(self._sample.dense) + (rest * rest) @ (1 / self._rest_diagonal)
+
+
+class _Sample:
+    """Rows whose features are at hand."""
+
+    def __init__(self, rows: Rows, work: _Pass, whitening: Array, alone: Array) -> None:
+        self.rows, self.centre_count, self._work = rows, len(work.centres), work
+        self.hats, self.penalty = work.hats.features(rows.X), work.hats.penalty(alone)
+        self.is_dense = _most_needed(work.hats, self.hats, alone)
+        self.dense = np.empty((len(rows), self.centre_count + self.is_dense.sum()), np.float32)
+        self.dense[:, : self.centre_count] = work.kernel.values(rows.X, work.centres) @ whitening.astype(np.float32)
+        self.dense[:, self.centre_count :] = self.hats[:, self.is_dense].toarray()
+
+    def sums(self, parameters: Array) -> Array:
+        count = self.centre_count
+        joint = self.dense[:, :count] @ parameters[:count].astype(np.float32)
+        return self._work.constant + joint + self.hats @ parameters[count:]
+
+    def loss_sums(self, parameters: Array) -> LossSums:
+        rows, loss, sums = self.rows, self._work.loss, self.sums(parameters)
+        residuals = rows.weights[:, None] * loss.residuals(sums, rows.truth)
+        gradient = np.vstack(
+            [self.dense[:, : self.centre_count].T @ residuals.astype(np.float32), self.hats.T @ residuals]
+        )
+        return LossSums(float(rows.weights @ loss.values(sums, rows.truth)), -gradient)
+
+    def curvatures(self, parameters: Array) -> Array:
+        return self.rows.weights * self._work.loss.curvatures(self.sums(parameters))
+
+    def penalised(self, sums: LossSums, parameters: Array) -> LossSums:
+        pull = np.vstack([parameters[: self.centre_count], self.penalty @ parameters[self.centre_count :]])
+        return LossSums(sums.loss + float(np.vdot(parameters, pull)) / 2, sums.gradient + pull)
+
+
+def _most_needed(hats: Hats, features: Csr, alone: Array) -> Array:
+    """A mask of the hats that the rows say most about, beside their prior. A number's hats go together."""
+    counts = np.diff(hats.starts)
+    masses = np.asarray(features.sum(axis=0), np.float64)
+    masses[: len(hats.knots)] = np.repeat(features.shape[0] / counts[: hats.numbers], counts[: hats.numbers])
+    needs = masses * np.repeat(alone, counts)
+    return needs > np.sort(needs)[-DENSE_HATS - 1] if len(needs) > DENSE_HATS else np.ones(len(needs), bool)
+
+
+def fit_globally(
+    data: Partitions[Rows] | None,
+    sample_rows: Rows,
+    centres: Rows,
+    kernel: LearnedKernel,
+    hats: Hats,
+    constant: Array,
+    loss: Loss,
+) -> GlobalFit:
+    """`data` is None if the sample has all the rows."""
+    work, count = _Pass(kernel.joint_part(), centres.X, hats, constant, loss), len(centres)
+    with progress.step("Fitting all the rows"), threaded_blas():
+        gram = work.kernel.values(centres.X, centres.X).astype(np.float64)
+        gram[np.diag_indices(count)] *= 1 + 1e-4  # the values have float32's rounding
+        whitening = lapack.Factor(gram).inverse().T
+        sample = _Sample(sample_rows, work, whitening, kernel.alone)
+        parameters, curvature = _fit_sample(sample, np.zeros((count + hats.size, len(constant))), loss, data is None)
+
+    def raw(own: Array) -> Array:
+        return np.vstack([whitening @ own[:count], own[count:]])
+
+    def of_all_rows(own: Array) -> LossSums:
+        assert data is not None
+        sums = data.map(partial(work.sums, raw(own))).total(LossSums.merge)
+        sums.gradient[:count] = whitening.T @ sums.gradient[:count]
+        return sample.penalised(sums, own)
+
+    passes = 0
+    if data is not None:
+        with progress.step("Fitting all the rows"):
+            masses = data.map(lambda rows: hats.features(rows.X).T @ rows.weights).total(np.add)
+            weight = (
+                masses[: hats.starts[1]].sum()
+                if hats.numbers
+                else data.map(lambda rows: rows.weights.sum()).total(np.add)
+            )
+            curvatures = sample.curvatures(parameters) * weight / sample_rows.weights.sum()
+            curvature = _Curvature(sample, curvatures, masses * curvatures.sum() / weight)
+            solution = minimise(of_all_rows, parameters, curvature.solve, TOL, MOST_PASSES)
+        parameters, passes = solution.parameters, solution.evaluations
+
+    # Without its row, a sum moves against the residual by h / (1 − h), where h is the row's leverage.
+    sums, curvatures = sample.sums(parameters), sample.curvatures(parameters)
+    variances = curvature.variances()
+    influences = sample_rows.weights * variances / (1 - (curvatures * variances).clip(max=0.95))
+    weights = raw(parameters)
+    terms: dict[str, Term] = {
+        "constant": Constant(constant),
+        "additive": Additive(hats, weights[count:]),
+        "centres": CentreSum(work.kernel, centres.as_shard(weights[:count])),
+    }
+    return GlobalFit(terms, sums - influences[:, None] * loss.residuals(sums, sample_rows.truth), passes)
+
+
+def _fit_sample(sample: _Sample, parameters: Array, loss: Loss, is_final: bool) -> tuple[Array, _Curvature]:
+    """The optimum on the sample alone, and the curvature that led there."""
+
+    def objective(own: Array) -> LossSums:
+        return sample.penalised(sample.loss_sums(own), own)
+
+    for _ in range(min(loss.newton_steps, 2 if is_final else 1)):
+        curvatures = sample.curvatures(parameters)
+        curvature = _Curvature(sample, curvatures, sample.hats.T @ curvatures)
+        parameters = minimise(
+            objective, parameters, curvature.solve, TOL if is_final else _SAMPLE_TOL, MOST_PASSES
+        ).parameters
+    return parameters, curvature

@@ -1,0 +1,84 @@
+"""From a model's sums to calibrated logits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernmill.core.arrays import Array
+from kernmill.learner.parts import Part
+from kernmill.targets.base import Target
+
+SOFTNESSES = (0.02, 0.2)
+_BIAS_PRIOR, _SLOPE_PRIOR = 2.0, 0.1  # inverse variances
+_LEAST_SLOPE = 0.02
+
+
+def _soft_positive(values: Array, softness: float) -> Array:
+    """max(values, 0), with its corner rounded."""
+    return (values + np.hypot(values, softness)) / 2
+
+
+def soft_chances(rough: Array, softness: float) -> Array:
+    """Least-squares estimates of chances, brought into (0, 1) in the same order."""
+    rough = rough.astype(np.float64)
+    yes, no = _soft_positive(rough, softness), _soft_positive(1 - rough, softness)
+    return yes / (yes + no)
+
+
+def soft_slopes(rough: Array, softness: float) -> Array:
+    """The derivative of `soft_chances`."""
+    chances = soft_chances(rough, softness)
+    return chances * (1 - chances) * (1 / np.hypot(rough, softness) + 1 / np.hypot(1 - rough, softness))
+
+
+def _evidence(sums: Array, target: Target, softnesses: tuple[float, ...]) -> Array:
+    """rows × outputs × slopes."""
+    return np.stack([sums, *(target.logits_of(soft_chances(sums, own)) for own in softnesses)], axis=2)
+
+
+@dataclass(frozen=True)
+class Link:
+    """logits = slopes[0] · sums + Σ slopes[i] · logits_of(soft_chances(sums, softnesses[i − 1])) + biases.
+
+    Noisy labels need the logarithm, as least squares then gives the chances themselves. Sure ones need the first term.
+    """
+
+    softnesses: tuple[float, ...]  # none where the sums are logits already
+    slopes: Array
+    biases: Array
+
+    def logits(self, sums: Array, target: Target) -> Array:
+        return _evidence(sums, target, self.softnesses) @ self.slopes + self.biases
+
+    @staticmethod
+    def fit(sums: Array, truth: Array, weights: Array, target: Target, are_logits: bool) -> tuple[Link, float]:
+        """On sums that were predicted without their own rows. It also gives the mean loss."""
+        from scipy.optimize import minimize
+
+        softnesses = () if are_logits else SOFTNESSES
+        evidence, rows = _evidence(sums, target, softnesses), len(sums)
+        count, shares = evidence.shape[2], weights / weights.sum()
+        truth = truth + (shares @ truth - truth) / (rows + 1)  # one more row might have been wrong
+        neutral = np.append([1.0] if are_logits else [0, 0.5, 0.5], np.zeros(target.outputs))
+        priors = np.append(np.full(count, _SLOPE_PRIOR), np.full(target.outputs, _BIAS_PRIOR)) / rows
+
+        def loss(numbers: Array) -> tuple[float, Array]:
+            logits = evidence @ numbers[:count] + numbers[count:]
+            residuals = (target.chances(logits) - truth) * shares[:, None]
+            gradient = np.append(residuals.ravel() @ evidence.reshape(-1, count), residuals.sum(axis=0))
+            penalty = priors @ (numbers - neutral) ** 2 / 2
+            return shares @ target.losses(logits, truth) + penalty, gradient + priors * (numbers - neutral)
+
+        bounds = [(0, np.inf)] * (count - 1) + [(_LEAST_SLOPE, np.inf)] + [(-np.inf, np.inf)] * target.outputs
+        found = minimize(loss, neutral, jac=True, bounds=bounds, options={"maxiter": 100, "ftol": 1e-8})
+        return Link(softnesses, found.x[:count], found.x[count:]), float(found.fun)
+
+    def to_part(self, class_weights: Array) -> Part:
+        arrays = {"slopes": self.slopes, "biases": self.biases, "class_weights": class_weights}
+        return Part("soft_link", {"softnesses": list(self.softnesses)}, arrays)
+
+    @staticmethod
+    def from_part(part: Part) -> Link:
+        return Link(tuple(part.settings["softnesses"]), part.arrays["slopes"], part.arrays["biases"])

@@ -1,0 +1,90 @@
+"""What the sums of a fit stand for. Each loss makes a Newton step a weighted least-squares problem."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import expit, logit
+
+from kernmill.core.arrays import Array
+from kernmill.targets.base import Target
+
+LOGISTIC_FACTOR = 1.0
+LEAST_ERROR = 0.005
+
+
+class Loss(ABC):
+    newton_steps: ClassVar[int]
+    gives_logits: ClassVar[bool]  # otherwise its sums are rough chances
+
+    @abstractmethod
+    def kernel_factor(self, noise: float, squared_error: float) -> float:
+        """The kernel times this is the prior covariance, beside a loss of weight 1."""
+
+    @abstractmethod
+    def constant(self, mean: Array, rows: int) -> Array:
+        """The sums of a model that knows only the mean truth."""
+
+    @abstractmethod
+    def values(self, sums: Array, truth: Array) -> Array:
+        """Each row's loss."""
+
+    @abstractmethod
+    def residuals(self, sums: Array, truth: Array) -> Array:
+        """Minus the gradient, rows × outputs."""
+
+    @abstractmethod
+    def curvatures(self, sums: Array) -> Array:
+        """One for each row, which all the outputs share."""
+
+
+class Squares(Loss):
+    """One factorisation serves any number of outputs."""
+
+    newton_steps = 1
+    gives_logits = False
+
+    def kernel_factor(self, noise: float, squared_error: float) -> float:
+        return 1 / noise
+
+    def constant(self, mean: Array, rows: int) -> Array:
+        return mean
+
+    def values(self, sums: Array, truth: Array) -> Array:
+        return ((truth - sums) ** 2).sum(axis=1) / 2
+
+    def residuals(self, sums: Array, truth: Array) -> Array:
+        return truth - sums
+
+    def curvatures(self, sums: Array) -> Array:
+        return np.ones(len(sums))
+
+
+class Logistic(Loss):
+    """For one output. It ranks the rows of a sure class better than least squares does."""
+
+    newton_steps = 8
+    gives_logits = True
+
+    def kernel_factor(self, noise: float, squared_error: float) -> float:
+        """A row's noise is now 1 / p(1 − p), and the mean of p(1 − p) is the squared error."""
+        return LOGISTIC_FACTOR / (noise * max(squared_error, LEAST_ERROR))
+
+    def constant(self, mean: Array, rows: int) -> Array:
+        return logit((mean * rows + 0.5) / (rows + 1))
+
+    def values(self, sums: Array, truth: Array) -> Array:
+        return (np.logaddexp(0, sums) - sums * truth)[:, 0]
+
+    def residuals(self, sums: Array, truth: Array) -> Array:
+        return truth - expit(sums)
+
+    def curvatures(self, sums: Array) -> Array:
+        chances = expit(sums[:, 0])
+        return np.maximum(chances * (1 - chances), 1e-5)
+
+
+def loss_for(target: Target) -> Loss:
+    return Logistic() if target.outputs == 1 else Squares()

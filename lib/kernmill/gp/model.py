@@ -1,0 +1,124 @@
+"""A fitted `gp`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self, cast
+
+from kernmill.cells.routed_scoring import score_in_place
+from kernmill.core.arrays import Array
+from kernmill.core.partitions import Partitions
+from kernmill.data.blocks import Block
+from kernmill.data.labels import Vocabulary
+from kernmill.data.matrix import Matrix, to_dense
+from kernmill.data.predictions import Predictions, Scored
+from kernmill.gp.cells import CellSums, Region
+from kernmill.gp.centres import CentreSum
+from kernmill.gp.coordinates import Coordinates
+from kernmill.gp.link import Link
+from kernmill.kernels.custom import CustomKernel
+from kernmill.learner.model import SCORES_PER_BATCH, Scorer, StoredRows
+from kernmill.learner.parts import Contents, Json, Part
+from kernmill.learner.terms import SumModel, Term
+from kernmill.targets.base import Target
+
+if TYPE_CHECKING:
+    from kernmill.svm.model import SvmModel
+
+
+@dataclass
+class GpModel(SumModel):
+    """Its terms are `constant` and `centres`. A large table adds `additive`, and `cells` if they help."""
+
+    kind = "gp"
+
+    target_type: type[Target]
+    vocabulary: Vocabulary
+    coordinates: Coordinates
+    terms: dict[str, Term]
+    calibration: Link
+    class_weights: Array
+    params: Json
+    details: Json
+    _scorer: Scorer | None = field(default=None, init=False, repr=False)
+
+    @property
+    def has_probabilities(self) -> bool:
+        return True
+
+    @property
+    def centres(self) -> CentreSum:
+        return cast(CentreSum, self.terms["centres"])
+
+    @property
+    def cells(self) -> CellSums | None:
+        return cast(CellSums | None, self.terms.get("cells"))
+
+    @property
+    def batch_rows(self) -> int:
+        return max(64, 2 * SCORES_PER_BATCH // (self.coordinates.count + 2 * len(self.vocabulary)))
+
+    def prepare(self, X: Matrix) -> Matrix:
+        return self.coordinates.apply(X)
+
+    def link(self, sums: Array) -> Predictions:
+        target = self.target
+        logits = self.calibration.logits(sums, target) + target.weight_logits(self.class_weights)
+        return target.predictions(logits, self.class_weights)
+
+    def scorer(self) -> Scorer:
+        if self.cells is None:
+            return self._predict
+        if self._scorer is None:
+            self._scorer = replace(self, terms=self.terms | {"cells": self.cells.gathered()})._predict
+        return self._scorer
+
+    def stays_in_partitions(self, broadcast_limit: int) -> bool:
+        return self.cells is not None and self.cells.nbytes > broadcast_limit
+
+    def score(self, data: Partitions[Block], broadcast_limit: int) -> Iterator[Partitions[Scored]]:
+        if self.cells is None or not self.stays_in_partitions(broadcast_limit):
+            yield from super().score(data, broadcast_limit)
+            return
+        kernel, space, index = self.cells.kernel, self.cells.space, self.cells.index
+        rest = replace(self, terms={name: term for name, term in self.terms.items() if name != "cells"})
+
+        def locate(X: Matrix) -> tuple[Matrix, Array]:
+            Z = rest.coordinates.apply(X)
+            return Z, index.cell_of(space.points(Z))
+
+        def answer(region: Region, coordinates: Matrix) -> Predictions:
+            Z = to_dense(coordinates)
+            return rest.link(rest.sums(Z) + region.values(kernel, Z, space.points(Z)))
+
+        yield score_in_place(data, self.cells.regions, len(index), locate, answer, self.batch_rows)
+
+    def stored_rows(self) -> StoredRows:
+        joint = replace(self.centres.kernel.joint_part(), scale=1.0)
+        similarity = CustomKernel(lambda Z, X: joint.values(to_dense(X), to_dense(Z)).T)
+        shards = self.centres.to_part().shards if self.cells is None else self.cells.regions.map(lambda own: own.rows)
+        return StoredRows(similarity, self.coordinates.apply, self.with_named_labels(shards))
+
+    def to_parts(self) -> dict[str, Part]:
+        link = self.calibration.to_part(self.class_weights)
+        return {"coordinates": self.coordinates.to_part(), **self.term_parts(), "link": link}
+
+    @classmethod
+    def from_parts(cls, contents: Contents) -> Self:
+        link = contents.parts["link"]
+        return cls(
+            contents.target_type,
+            contents.vocabulary,
+            Coordinates.from_part(contents.parts["coordinates"]),
+            cls.terms_from(contents),
+            Link.from_part(link),
+            link.arrays["class_weights"],
+            contents.params,
+            contents.details,
+        )
+
+    def as_svm(self) -> SvmModel:
+        from kernmill.gp.export import imitating_svm
+
+        return imitating_svm(self)
