@@ -2,12 +2,22 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.linalg import Vectors
 
 import kernmill
+from kernmill.core.partitions import LocalPartitions
+from kernmill.data.blocks import Block
+from kernmill.data.columns.kinds import column_of
+from kernmill.data.encoding.fitting import summarise
+from kernmill.data.labels import Labels, Vocabulary
+from kernmill.learner.slot_fitting import fit_slot_encoder
 from kernmill.sklearn import KernelClassifier as InProcess
 from kernmill.spark import KernelClassifier, KernelClassifierModel
+from kernmill.spark._frames import no_items
+from kernmill.targets.classes import Classes
 from mixed_tables import FEATURES, customers, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore:missing values were filled in")
@@ -60,3 +70,37 @@ def test_a_model_that_stays_in_its_partitions(spark, tmp_path):
     model = KernelClassifierModel.load(str(tmp_path / "m")).setParams(broadcast_limit=0)
     rows = model.transform(frame(spark, NEW, tmp_path / "new.parquet")).collect()
     assert [row.prediction for row in rows] == local.predict(NEW).tolist()
+
+
+def test_vectors_beside_other_columns(spark):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(120, 7)) * (random.random((120, 7)) < 0.7)
+    rows = []
+    for number, x in enumerate(X.tolist()):
+        sparse = Vectors.sparse(4, {place: value for place, value in enumerate(x[:4]) if value})
+        vector = None if number % 9 == 0 else sparse if number % 2 else Vectors.dense(x[:4])
+        rows.append((vector, None if number % 7 == 0 else x[4:6], x[6], int(x[0] + x[4] + x[6] > 0)))
+    names = ["ml.vector", "array", "amount"]
+    table, data = pd.DataFrame(rows, columns=[*names, "label"]), spark.createDataFrame(rows, [*names, "label"])
+    expected = InProcess(**FIXED).fit(table[names], table["label"]).decision_function(table)
+    model = KernelClassifier(featuresCol=names, **FIXED).fit(data)
+    np.testing.assert_allclose(scores(model, data), expected, atol=2e-4)
+    np.testing.assert_allclose(scores(model, data.limit(1)), expected[:1], atol=2e-4)  # it has only gaps
+    with pytest.raises(Exception, match=r"'ml\.vector' has the length 5, and the model takes 4"):
+        scores(model, spark.createDataFrame([(Vectors.sparse(5, {0: 1.0}), [1.0, 2.0], 0.5)], names))
+
+
+def test_slots_are_the_same_on_spark(spark):
+    random = np.random.default_rng(0)
+    X, labels = random.normal(size=(30_000, 33)), random.integers(0, 2, 30_000)
+    strings = tuple(pa.array(random.integers(0, 90_000, 30_000)).cast(pa.string()) for _ in range(2))
+    block = Block(np.arange(30_000), X, Labels((0, 1), labels | (X[:, 0] > 0)), strings=strings)
+    kinds = (column_of("v", "vector", length=33), column_of("c", "category"), column_of("t", "text"))
+
+    def slots(blocks):
+        target = Classes.of(Vocabulary((0, 1)))
+        encoder = fit_slot_encoder(blocks, summarise(blocks, kinds, len(block)), kinds, target, 0)
+        return np.concatenate([piece.X for piece in encoder.for_training().apply(block)])
+
+    on_spark = slots(no_items(spark).spread(list(block.pieces(10_000)), 2))
+    np.testing.assert_allclose(on_spark, slots(LocalPartitions([block])), atol=1e-4)

@@ -10,11 +10,16 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from onnx import helper
+from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import NearestCentroid
 
-from kernmill.core.errors import KernmillWarning
+from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.blocks import Block
 from kernmill.data.columns.kinds import column_of
+from kernmill.data.columns.scores import folds_by_content
 from kernmill.data.encoding import commonest
 from kernmill.data.encoding.fitting import summarise
 from kernmill.data.encoding.slot_names import Slot
@@ -23,12 +28,15 @@ from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.onnx_graph import Graph, Value, described
 from kernmill.data.schema import ReadRules
 from kernmill.data.transform import read_columns
+from kernmill.learner import score_fitting, slot_fitting
 from kernmill.learner.slot_fitting import fit_slot_encoder
 from kernmill.store.encodings import build_encoding, describe_encoding
 from kernmill.store.format import decode_arrays, encode_arrays
 from kernmill.targets.classes import Classes
+from kernmill.targets.label_sets import LabelSets
 
 NUMBER, DATE, CATEGORY = column_of("n", "number"), column_of("d", "date"), column_of("c", "category")
+TEXT, VECTOR = column_of("t", "text"), column_of("v", "vector", length=40)
 STATED_GAPS = ("-999", "2099-12-31")
 
 
@@ -147,3 +155,161 @@ def test_onnx_gives_the_same_slots():
     days = (moments - pd.Timestamp(0)) / pd.Timedelta(days=1)
     assert (expected[:, -1] > 0).tolist() == [True] * 9 + [False] * 2
     np.testing.assert_allclose(by_onnx(encoder, {"n": numbers, "d": days, "c": spelled}), expected, atol=1e-9)
+
+
+def texts(rows, classes=2, seed=0):
+    """Each class favours words of its own."""
+    random = np.random.default_rng(seed)
+    labels = random.integers(0, classes, rows)
+    words = np.column_stack([random.integers(0, 300, (rows, 5)), 300 + 3 * labels + random.integers(0, 4, rows)])
+    return [" ".join(f"w{word}" for word in row) for row in words], labels
+
+
+def vectors(rows, classes=2, seed=0):
+    """Far from the origin, and with unequal spreads along mixed directions."""
+    random = np.random.default_rng(seed)
+    hidden = random.normal(size=(rows, 40))
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(40, 40)))[0]
+    labels = (hidden[:, 10 : 10 + classes] + random.normal(0, 0.3, (rows, classes))).argmax(axis=1)
+    return list((100 + hidden * np.linspace(5, 1, 40) @ rotation).astype(np.float32)), labels
+
+
+MAKERS = {TEXT: texts, VECTOR: vectors}
+each_wide_kind = pytest.mark.parametrize("column", MAKERS, ids=["text", "vector"])
+
+
+@each_wide_kind
+@pytest.mark.parametrize("classes", [2, 3])
+def test_scores_are_those_of_a_weighted_ridge_on_the_other_folds(monkeypatch, column, classes):
+    monkeypatch.setattr(score_fitting, "_PENALTIES", (2.0,))
+    monkeypatch.setattr(score_fitting, "_SPARSE_TOLERANCE", 1e-6)
+    values, labels = MAKERS[column](300, classes)
+    weights = np.random.default_rng(0).choice([0, 1, 7.0], 300)
+    encoder = fitted({column: values}, labels, weights, pieces=3, seed=5)
+    if column is TEXT:
+        read = pa.array(values)
+        X = encoder.encoders[0].words.listed_features(read).toarray().astype(float)
+    else:
+        read = X = np.array(values, float)
+    Y = np.eye(classes)[labels][:, classes == 2 :]
+    penalty = 2 * weights @ np.square(X - np.average(X, 0, weights)).sum(axis=1) / np.count_nonzero(weights)
+
+    def reference(rows):
+        """It is shifted to the mean label of all the rows."""
+        scores = Ridge(penalty).fit(X[rows], Y[rows], weights[rows]).predict(X).reshape(Y.shape)
+        return scores - np.average(Y[rows], 0, weights[rows]) + np.average(Y, 0, weights)
+
+    np.testing.assert_allclose(slots_of(encoder, {column: values})[:, -Y.shape[1] :], reference(weights > 0), atol=1e-3)
+    in_training = slots_of(encoder.for_training(), {column: values})[:, -Y.shape[1] :]
+    folds = folds_by_content(column.content_hashes(read), 5)
+    for fold in range(5):
+        expected = reference((folds != fold) & (weights > 0))
+        np.testing.assert_allclose(in_training[folds == fold], expected[folds == fold], atol=1e-3)
+
+
+@each_wide_kind
+def test_a_training_row_sees_neither_its_own_label_nor_a_copy_of_it(column):
+    """With random labels, one draw's correlation has a standard error of about 0.07, so it takes the mean of eight."""
+    columns, seen, left_out = {column: MAKERS[column](400)[0] * 3}, [], []
+    for draw in np.random.default_rng(1).integers(0, 2, (8, 400)):
+        labels = np.tile(draw, 3)
+        encoder = fitted(columns, labels)
+        seen.append(np.corrcoef(slots_of(encoder, columns)[:, -1], labels)[0, 1])
+        left_out.append(np.corrcoef(slots_of(encoder.for_training(), columns)[:, -1], labels)[0, 1])
+    assert abs(np.mean(left_out)) < 0.07 and np.mean(seen) > 0.25
+
+
+@each_wide_kind
+def test_one_seed_gives_one_encoding_on_any_partitioning_and_after_storing(column):
+    values, labels = MAKERS[column](600, classes=3)
+    values[4] = None
+    whole, cut, other = (
+        fitted({column: values}, labels, pieces=pieces, seed=seed) for pieces, seed in [(1, 1), (7, 1), (1, 2)]
+    )
+    expected = slots_of(whole.for_training(), {column: values})
+    assert np.isnan(expected[4]).all() and np.isnan(expected).sum() == whole.width
+    assert [slot.part for slot in whole.slots[-3:]] == ["score 1", "score 2", "score 3"]
+    np.testing.assert_allclose(slots_of(stored_and_loaded(cut).for_training(), {column: values}), expected, atol=1e-4)
+    assert np.nanmax(np.abs(slots_of(other.for_training(), {column: values}) - expected)) > 0.05
+    np.testing.assert_allclose(slots_of(whole, {column: values[:1]}), slots_of(whole, {column: values})[:1], atol=1e-9)
+
+
+def test_the_penalty_suits_the_signal():
+    """The label lies in a direction with a thousandth of the variance, which a large penalty would shrink away."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1500, 40)) * np.append(0.2, np.ones(39))
+    signal, noise = X[:, 0] > 0, random.random(1500) < 0.5
+    new = {VECTOR: list(X[500:])}
+    scores = slots_of(fitted({VECTOR: list(X[:500])}, signal[:500]), new)[:, -1]
+    assert roc_auc_score(signal[500:], scores) > 0.98
+    assert slots_of(fitted({VECTOR: list(X[:500])}, noise[:500]), new)[:, -1].std() < 0.06  # 0.14 with no penalty
+
+
+def test_many_classes_are_told_apart_by_32_scores():
+    values, labels = texts(2000, classes=50)
+    encoder = fitted({TEXT: values[:1500]}, labels[:1500])
+    S = slots_of(encoder, {TEXT: values})
+    assert encoder.width == 32
+    assert (
+        NearestCentroid().fit(S[:1500], labels[:1500]).score(S[1500:], labels[1500:]) > 0.6
+    )  # neighbouring classes share a word
+
+
+def test_each_of_a_set_of_labels_has_its_score():
+    X = np.random.default_rng(0).normal(size=(400, 40))
+    truth = X[:, :3] > 0.3
+    labels = Labels.ragged(("a", "b", "c"), np.nonzero(truth)[1], np.append(0, truth.sum(axis=1).cumsum()))
+    encoder = fitted({VECTOR: list(X)}, labels, target_type=LabelSets)
+    assert roc_auc_score(truth, slots_of(encoder.for_training(), {VECTOR: list(X)})[:, -3:], average=None).min() > 0.95
+
+
+def test_a_text_keeps_its_commonest_features_within_the_budget(monkeypatch):
+    values, labels = texts(300)
+    every = fitted({TEXT: values}, labels).encoders[0].words
+    monkeypatch.setattr(slot_fitting, "MOST_WEIGHTS", 600)
+    kept = fitted({TEXT: values}, labels).encoders[0]
+    rows_with_it = (every.listed_features(pa.array(values)) != 0).sum(axis=0)
+    is_kept = np.isin(every.buckets, kept.words.buckets)
+    assert len(kept.scores.weights) == 600 and rows_with_it[is_kept].min() >= rows_with_it[~is_kept].max()
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        (TEXT, [None] * 4),
+        (TEXT, ["the same words"] * 4),
+        (TEXT, ["a", "b", "c", None]),
+        (VECTOR, [None] * 4),
+        (VECTOR, [[0.1] * 40] * 3 + [None]),
+    ],
+)
+def test_a_column_with_nothing_to_learn_has_constant_slots(column, values):
+    encoder = stored_and_loaded(fitted({column: values}))
+    S = slots_of(encoder, {column: MAKERS[column](5)[0]})
+    assert np.isfinite(S).all() and np.ptp(S, axis=0).max() < 1e-6
+
+
+def test_a_long_vector_has_its_principal_components_and_a_short_one_its_numbers():
+    values, labels = vectors(500)
+    short = column_of("s", "vector", length=32)
+    columns = {VECTOR: values, short: [vector[:32] for vector in values]}
+    encoder = fitted(columns, labels)
+    S, expected = slots_of(encoder, columns), PCA(32, svd_solver="full").fit_transform(np.array(values, float))
+    assert [slot.name for slot in encoder.slots[31:34]] == ["v (component 32)", "v (score)", "s (number 1)"]
+    np.testing.assert_allclose(S[:, :32] * np.sign(S[0, :32] * expected[0]), expected, atol=1e-6)
+    np.testing.assert_array_equal(S[:, 33:], columns[short])
+
+
+@pytest.mark.parametrize("length", [1, 40])
+def test_onnx_gives_the_slots_of_vectors(length):
+    values, labels = vectors(200, classes=3)
+    values = [vector[:length] for vector in values]
+    values[2] = np.full(length, np.nan, np.float32)
+    columns = {replace(VECTOR, length=length): values}
+    encoder = stored_and_loaded(fitted(columns, labels))
+    np.testing.assert_allclose(by_onnx(encoder, {"v": values}), slots_of(encoder, columns), atol=1e-9)
+
+
+def test_onnx_is_refused_for_text():
+    with pytest.raises(InputError, match="text column 't'"):
+        fitted({TEXT: texts(20)[0]}).onnx_inputs()

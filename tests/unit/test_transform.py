@@ -30,8 +30,10 @@ TABLES = {
 }
 
 
-def trained(table, folder, *flags):
-    assert main(["train", str(saved(table, folder / "train.csv")), "--model", str(folder / "m"), *FLAGS, *flags]) == 0
+def trained(table, folder, *flags, suffix=".csv"):
+    assert (
+        main(["train", str(saved(table, folder / f"train{suffix}")), "--model", str(folder / "m"), *FLAGS, *flags]) == 0
+    )
     return folder / "m"
 
 
@@ -282,8 +284,13 @@ def random_text_column(random, rows):
     return pd.Series(map(" ".join, words)), words[:, 0] == "late"
 
 
-def random_table(seed, rows):
-    """Text alone, as in a file. It has a column of every kind, and some more."""
+def random_vector_column(random, rows):
+    vectors = random.normal(3, 10, (rows, random.choice([1, 5, 40]))).astype(random.choice(["float32", "float64"]))
+    return pd.Series([None if random.random() < 0.2 else vector for vector in vectors]), vectors[:, 0] > 3
+
+
+def random_table(seed, rows, has_vectors):
+    """Text as in a file, but for the vectors. It has a column of every kind, and some more."""
     random = np.random.default_rng(seed)
     makers = [random_number_column, random_date_column, random_category_column, random_text_column]
     makers += [random_number_column, *random.choice(makers[:3], 2)]
@@ -293,22 +300,27 @@ def random_table(seed, rows):
         is_gap = random.random(rows) < random.choice([0, 0.1])
         table[f"c{place}"] = text.mask(is_gap, pd.Series(random.choice(["", "NA", "-999", "lost"], rows)))
         signal += np.asarray(own)
+    if has_vectors:
+        vectors, own = random_vector_column(random, rows)
+        table.insert(random.integers(len(makers)), "v", vectors)
+        signal += own
     return table, (signal > np.median(signal)).astype(int)
 
 
 @pytest.mark.filterwarnings("error:.*not written as in training")
-@pytest.mark.parametrize("seed", range(8))
-def test_a_row_has_one_score_in_any_batch_and_on_every_surface(cli, tmp_path, seed):
+@pytest.mark.parametrize(("seed", "has_vectors"), [(seed, seed >= 8) for seed in range(12)])
+def test_a_row_has_one_score_in_any_batch_and_on_every_surface(cli, tmp_path, seed, has_vectors):
     rows, new_rows = 1100 if seed % 4 == 0 else 200, 16  # from 1,000 rows on, there are rates
-    table, labels = random_table(seed, rows + new_rows)
+    table, labels = random_table(seed, rows + new_rows, has_vectors)
+    suffix = ".parquet" if has_vectors else ".csv"
     training, new = table[:rows], table[rows:]
-    model = trained(training.assign(label=labels[:rows]), tmp_path, "--na-values=-999,lost")
+    model = trained(training.assign(label=labels[:rows]), tmp_path, "--na-values=-999,lost", suffix=suffix)
     loaded = kernmill.load(model)
     fitted = KernelClassifier(na_values=[-999, "lost"], **FIXED).fit(training, labels[:rows])
-    assert set(fitted.columns_.values()) == {"number", "date", "category", "text"}
+    assert set(fitted.columns_.values()) == {"number", "date", "category", "text", *["vector"] * has_vectors}
 
     def by_command(batch):
-        cli("predict", saved(batch, tmp_path / "new.csv"), "--model", model, "--output", tmp_path / "out.parquet")
+        cli("predict", saved(batch, tmp_path / f"new{suffix}"), "--model", model, "--output", tmp_path / "out.parquet")
         return pd.read_parquet(tmp_path / "out.parquet")["score"]
 
     surfaces = [

@@ -28,7 +28,7 @@ class ColumnSummary:
     """A column in a sample of the training rows. `counts` has one entry for each value, all others, and gaps."""
 
     name: str
-    values: tuple[str, ...] | tuple[float, ...]  # its commonest categories, or ascending quantiles
+    values: tuple[str, ...] | tuple[float, ...]  # its commonest categories, ascending quantiles, or a mean vector
     counts: tuple[int, ...]
 
 

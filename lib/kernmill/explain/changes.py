@@ -55,13 +55,15 @@ def column_changes(block: Block, kinds: tuple[Column, ...], usual: dict[str, Sta
         if column.has_words:
             yield _without_text(block, place, slot)
             yield from _without_words(block, place, slot)
+        elif column.is_vector:
+            yield _with_mean(block, place, slot, column, values, usual[column.name])
         elif column.name in usual:
             yield _with_stand_ins(block, place, slot, column, values, usual[column.name])
 
 
 @dataclass(frozen=True)
 class StandIns:
-    """A column's usual values, with None for a gap, and how often each occurs."""
+    """A column's usual values, with None for a gap, and how often each occurs. A vector has its mean's numbers."""
 
     values: list[str | float | None]
     shares: Array
@@ -79,6 +81,10 @@ class StandIns:
         weights = np.array(list(common.values()))
         return StandIns(list(common), weights / weights.sum())
 
+    @staticmethod
+    def of_mean(summary: ColumnSummary) -> StandIns:
+        return StandIns(list(summary.values), np.ones(1))
+
 
 def _with_stand_ins(block: Block, place: int, slot: int, column: Column, own: Values, usual: StandIns) -> Changes:
     values, shares = usual.values, usual.shares
@@ -94,6 +100,13 @@ def _with_stand_ins(block: Block, place: int, slot: int, column: Column, own: Va
         copies = block.take(rows).with_features(X)
     causes = Causes(np.arange(len(block)), np.full(len(block), place), column.shown(own))
     return Changes(causes, copies, rows, shares[choices])
+
+
+def _with_mean(block: Block, place: int, slot: int, column: Column, own: Values, usual: StandIns) -> Changes:
+    X = to_dense(block.X).astype(np.float64)
+    X[:, slot : slot + column.slots] = usual.values
+    causes = Causes(np.arange(len(block)), np.full(len(block), place), column.shown(own))
+    return _one_copy_each(causes, block.with_features(X))
 
 
 def _with_strings(block: Block, slot: int, values: pa.Array) -> Block:

@@ -37,7 +37,12 @@ class Inputs:
         summaries = schema.summaries or summaries_of(_with_usual_values(draw_sample(), schema), kinds)
         encoding = schema.encoding
         categories = {column.name: encoding.categories(place) for place, column in enumerate(kinds) if encoding}
-        return Inputs(schema, kinds, {own.name: StandIns.of(own, categories.get(own.name)) for own in summaries})
+        vectors = {column.name for column in kinds if column.is_vector}
+        usual = {
+            own.name: StandIns.of_mean(own) if own.name in vectors else StandIns.of(own, categories.get(own.name))
+            for own in summaries
+        }
+        return Inputs(schema, kinds, usual)
 
     @property
     def copies_per_row(self) -> int:

@@ -85,9 +85,9 @@ class _AnyLabels(Classifier):
 class KernelClassifier(AnyKeywords, _AnyLabels):
     """Any of Kernmill's methods; by default the one that does best on validation rows.
 
-    X may be a pandas or Polars DataFrame of numbers, categories, dates and text, with gaps. y is one label a row, a
-    matrix of 0 and 1, or a list of label sets. `probability=True` makes sure that `predict_proba` is there, whichever
-    method is chosen. `validation_data` may also be a pair (X, y).
+    X may be a pandas or Polars DataFrame of numbers, categories, dates, text and vectors, with gaps. y is one label a
+    row, a matrix of 0 and 1, or a list of label sets. `probability=True` makes sure that `predict_proba` is there,
+    whichever method is chosen. `validation_data` may also be a pair (X, y).
 
     Attributes:
         classes_: The labels, in the order of the columns of scores and probabilities.

@@ -10,9 +10,18 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyspark.ml.functions import vector_to_array
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, DateType, DecimalType, IntegralType, TimestampType, UserDefinedType
+from pyspark.sql.types import (
+    ArrayType,
+    DateType,
+    DecimalType,
+    IntegralType,
+    NumericType,
+    TimestampType,
+    UserDefinedType,
+)
 
 from kernmill.core.errors import InputError, warn
 from kernmill.data.columns.vectors import vectors
@@ -25,7 +34,7 @@ from kernmill.io.readers.tables.chunks import too_short
 from kernmill.io.readers.tables.frames import arrow_batch
 from kernmill.io.readers.tables.rules import model_rules
 from kernmill.io.readers.tables.table import as_spelled, matches
-from kernmill.spark._frames import FROM_LIBSVM, column
+from kernmill.spark._frames import FROM_LIBSVM, column, quoted_column
 
 _VECTOR_PARTS = {"size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
 
@@ -101,6 +110,11 @@ class _RawColumns(FeatureSource):
     def _carried(self, frame: DataFrame, place: int, name: str) -> Column:
         """In a form that pandas leaves alone: it would drop a time zone, and round large integers beside a null."""
         own, kind = column(frame, name), frame.schema[name].dataType
+        if isinstance(kind, UserDefinedType):
+            vector = quoted_column(name)
+            return F.when(vector.isNotNull(), vector_to_array(vector))
+        if isinstance(kind, ArrayType) and isinstance(kind.elementType, NumericType):
+            return own.cast("array<double>")
         if isinstance(kind, TimestampType):
             return F.date_format(own, "yyyy-MM-dd'T'HH:mm:ssxxx")
         is_number = self._transform.schema.kinds[place].is_plain

@@ -36,9 +36,14 @@ def no_items(spark: SparkSession) -> Partitions[Any]:
     return ConnectPartitions.numbers(spark, 0) if is_connect(spark) else SparkPartitions.on(spark.sparkContext)
 
 
+def quoted_column(name: str) -> Column:
+    """By its literal name, dots and all."""
+    return F.col("`" + name.replace("`", "``") + "`")
+
+
 def column(frame: DataFrame, name: str) -> Column:
-    """By its literal name, dots and all; an ML vector as the struct that it is stored as."""
-    own = F.col("`" + name.replace("`", "``") + "`")
+    """An ML vector as the struct that it is stored as."""
+    own = quoted_column(name)
     return F.unwrap_udt(own) if isinstance(frame.schema[name].dataType, UserDefinedType) else own
 
 

@@ -15,7 +15,6 @@ from kernmill.data.encoding.applying import encoded
 from kernmill.data.labels import Label, Vocabulary
 from kernmill.data.matrix import is_sparse, nonzeros
 from kernmill.data.schema import ColumnFacts, Schema
-from kernmill.data.strings import text_hashes
 from kernmill.data.summary import Summary, by_label
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import Expectation
@@ -91,8 +90,8 @@ def _with_distinct_values(data: Dataset, blocks: Partitions[Block]) -> tuple[Col
 
     def count(block: Block) -> list[Distinct]:
         return [
-            Distinct.of(mix(text_hashes(values.drop_null())), most)
-            if column.is_string
+            Distinct.of(mix(column.content_hashes(values)[~column.gaps(values)]), most)
+            if column.is_string or column.is_vector
             else Distinct.of_numbers(values, most)
             for column, values in zip(kinds, columns_of(block, kinds), strict=True)
         ]

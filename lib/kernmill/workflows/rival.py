@@ -59,7 +59,9 @@ class Rival:
 
 def _reading_of(schema: Schema) -> object:
     """What decides the numbers that a row becomes, before any encoding."""
-    other_than_numbers = {column.name: column.kind for column in schema.kinds if column.kind != "number"}
+    other_than_numbers = {
+        column.name: (column.kind, column.slots) for column in schema.kinds if column.kind != "number"
+    }
     return schema.columns, schema.index_base, other_than_numbers
 
 

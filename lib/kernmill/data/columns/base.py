@@ -23,8 +23,9 @@ from kernmill.data.blocks import Block
 from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
 from kernmill.data.columns.values import mask_of, simplified, without_gaps
 from kernmill.data.faults import Faults
-from kernmill.data.matrix import Matrix, to_dense
+from kernmill.data.matrix import Matrix, content_hashes, to_dense
 from kernmill.data.schema import ColumnSummary, ReadRules
+from kernmill.data.strings import text_hashes
 
 if TYPE_CHECKING:
     from kernmill.data.encoding.rates import RateEncoder
@@ -92,6 +93,7 @@ class Column(ABC):
     is_string: ClassVar[bool] = False  # it goes to `Block.strings`, and not to `Block.X`
     is_plain: ClassVar[bool] = False  # its values can be a feature as they are
     has_words: ClassVar[bool] = False  # too long to sample or compare as a whole; its words explain it
+    is_vector: ClassVar[bool] = False  # its numbers are one value, and its summary is their mean
     can_drift: ClassVar[bool] = False  # new rows are expected to look like its summary
 
     # Reading
@@ -117,11 +119,19 @@ class Column(ABC):
         """A Python value that stands among values of other types, as text that `read` takes for the same."""
         return str(value)
 
-    def count_gaps(self, values: Values) -> int:
+    def gaps(self, values: Values) -> Array:
+        """A mask of the rows."""
         if self.is_string:
-            return int(values.null_count)
+            return mask_of(values.is_null())
         is_gap = np.isnan(values)
-        return int(np.count_nonzero(is_gap if is_gap.ndim == 1 else is_gap.any(axis=1)))
+        return np.asarray(is_gap if is_gap.ndim == 1 else is_gap.any(axis=1))
+
+    def count_gaps(self, values: Values) -> int:
+        return int(values.null_count if self.is_string else np.count_nonzero(self.gaps(values)))
+
+    def content_hashes(self, values: Values) -> Array:
+        """64 bits of each value that is no gap."""
+        return text_hashes(values) if self.is_string else content_hashes(values.reshape(len(values), self.slots))
 
     def _read_strings(self, written: pa.Array, rules: ReadRules, faults: Faults) -> pa.Array:
         """Trimmed, with a null for each gap. Numbers and moments keep their type."""
@@ -150,8 +160,8 @@ class Column(ABC):
     def fit_encoder(self, sample: Values, counts: Any, rows: int, has_gaps: bool) -> ColumnEncoder:
         """`counts` are the merged results of `count`, over all the `rows`."""
 
-    def fit_slots(self, training: TrainingColumn) -> ColumnSlots:
-        raise NotImplementedError
+    @abstractmethod
+    def fit_slots(self, training: TrainingColumn) -> ColumnSlots: ...
 
     def rate_keys(self, values: Values) -> Array | None:
         """A uint64 for each row, the same for equal values; None if this kind gets no rates."""
@@ -171,7 +181,7 @@ class Column(ABC):
     # Warnings, drift and explanations
 
     def summary(self, sample: Values) -> ColumnSummary | None:
-        """Its usual values. A kind that has them also has `bin_counts`, `bin_names` and `shown`."""
+        """Its usual values. A kind that has them has `shown`, and if it can drift, `bin_counts` and `bin_names`."""
         return None
 
     def bin_counts(self, values: Values, usual: Sequence[Any]) -> Array:

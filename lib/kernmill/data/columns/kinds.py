@@ -9,12 +9,14 @@ from kernmill.data.columns.category import CategoryColumn
 from kernmill.data.columns.date import DateColumn
 from kernmill.data.columns.number import NumberColumn
 from kernmill.data.columns.text import TextColumn
+from kernmill.data.columns.vector import VectorColumn
 
 KINDS: dict[str, type[Column]] = {
     "number": NumberColumn,
     "date": DateColumn,
     "category": CategoryColumn,
     "text": TextColumn,
+    "vector": VectorColumn,
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from kernmill.data.columns.base import Unseen, Values
+    from kernmill.data.columns.scores import Scores
+    from kernmill.data.matrix import Matrix
     from kernmill.data.onnx_graph import Value
 
 
@@ -69,3 +71,10 @@ class TrainingColumn(Protocol):
 
     def commonest(self) -> tuple[pa.Array, bool]:
         """Its values within the budget, the commonest first and with "" for a gap; and whether those are all."""
+
+    @property
+    def most_features(self) -> int:
+        """That `fit_scores` can afford."""
+
+    def fit_scores(self, features_of: Callable[[Values], Matrix], features: int) -> Scores:
+        """A ridge regression of the label, on the rows that are no gaps. Tasks call `features_of`."""

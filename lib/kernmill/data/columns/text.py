@@ -1,10 +1,10 @@
-"""A column of free text, as hashed TF-IDF features."""
+"""A column of free text, as hashed TF-IDF features, or as the scores of a linear model of them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +13,20 @@ from scipy import sparse
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.data.columns.base import Column, ColumnEncoder
+from kernmill.data.columns.scores import Scores
+from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
+from kernmill.data.columns.values import mask_of
 from kernmill.data.columns.words import BUCKETS, bucket_counts
+from kernmill.data.encoding.pools import Pools, restored
+from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.faults import Faults
-from kernmill.data.matrix import Csr, normalised, to_csr, with_values
+from kernmill.data.matrix import Csr, Matrix, normalised, select_columns, to_csr, with_values
 from kernmill.data.schema import ReadRules
-from kernmill.data.strings import utf8_bytes
+from kernmill.data.strings import text_hashes, utf8_bytes
 
 _SHORT_UP_TO = 300  # mean bytes of a text; longer ones have words enough, and would have thousands of pieces
 _LENGTHS = (1.0, 1.0, 0.5)  # of a row's words, pieces and pairs
+_LENGTHS_FOR_SCORES = (1.0, 1.0, 1.0)  # a linear model learns of words together only from their pairs
 _IDF_POWER_OF_SHORT = 0.25  # in a sentence, common words such as "not" count; `--scale sqrt-idf` can undo this
 
 
@@ -80,18 +86,59 @@ class TextEncoder(ColumnEncoder):
         """Tasks make the table anew, since it is far larger than what it is made of."""
         return {name: value for name, value in vars(self).items() if name != "_idf_by_bucket"}
 
-    def apply(self, values: pa.Array) -> Csr:
+    def apply(self, values: pa.Array, lengths: tuple[float, ...] = _LENGTHS) -> Csr:
         parts = []
         for place, counts in enumerate(bucket_counts(values, self.is_short)):
             idfs = self._idf_by_bucket[place, counts.indices]
             unit = normalised(with_values(counts, (1 + np.log(counts.data)) * idfs), "l2")
-            parts.append(with_values(unit, np.float32(_LENGTHS[place]) * to_csr(unit).data))
+            parts.append(with_values(unit, np.float32(lengths[place]) * to_csr(unit).data))
         return sparse.hstack(parts, format="csr")
+
+    def listed_features(self, values: pa.Array) -> Matrix:
+        """For scores: only those of `buckets`."""
+        return select_columns(self.apply(values, _LENGTHS_FOR_SCORES), self.buckets)
+
+
+@dataclass(frozen=True)
+class TextScores(ColumnSlots):
+    """The scores' features are the buckets that `words` lists. A gap is NaN."""
+
+    words: TextEncoder
+    scores: Scores
+
+    @staticmethod
+    def fit(training: TrainingColumn) -> TextScores:
+        every = TextEncoder.fit(training.counts, training.rows)
+        commonest = np.sort(np.argsort(every.idfs, kind="stable")[: training.most_features])
+        words = replace(every, buckets=every.buckets[commonest], idfs=every.idfs[commonest])
+        return TextScores(words, training.fit_scores(words.listed_features, len(commonest)))
+
+    def named(self, column: str) -> list[Slot]:
+        return self.scores.named(column)
+
+    def apply(self, values: pa.Array, leaves_folds_out: bool) -> Array:
+        scores = self.scores.apply(
+            self.words.listed_features(values), text_hashes(values) if leaves_folds_out else None
+        )
+        scores[mask_of(values.is_null())] = np.nan
+        return scores
+
+    def onnx(self, *_: object) -> NoReturn:
+        raise AssertionError("the column has no ONNX input")
+
+    def describe(self, pools: Pools) -> dict[str, Any]:
+        return {"words": pools.described(self.words), "scores": pools.described(self.scores)}
+
+    @classmethod
+    def restore(cls, description: dict[str, Any], arrays: dict[str, Array]) -> Self:
+        words, scores = restored(description["words"], arrays), restored(description["scores"], arrays)
+        return cls(TextEncoder(**words), Scores(**scores))
 
 
 class TextColumn(Column):
     kind = "text"
     encoder_class = TextEncoder
+    slots_class = TextScores
     is_string = True
     has_words = True
 
@@ -106,6 +153,9 @@ class TextColumn(Column):
 
     def fit_encoder(self, sample: pa.Array, counts: TextCounts, rows: int, has_gaps: bool) -> TextEncoder:
         return TextEncoder.fit(counts, rows)
+
+    def fit_slots(self, training: TrainingColumn) -> TextScores:
+        return TextScores.fit(training)
 
     def onnx_input(self) -> NoReturn:
         raise InputError(

@@ -77,8 +77,8 @@ def simplified(name: str, column: pa.Array) -> pa.Array:
     if is_text(_plain_type(kind)) or pa.types.is_null(kind) or pa.types.is_time(kind):
         return column.cast(pa.string())
     raise InputError(
-        f"the column {name!r} holds {kind}, which is no number, category, date or text. Leave it out with "
-        f"--ignore-col {shlex.quote(name)}, or if it holds the feature vectors, name it alone with --features-col."
+        f"the column {name!r} holds {kind}, which is no number, category, date or text. Convert it, or leave it out "
+        f"with --ignore-col {shlex.quote(name)}. A vector must be a list of numbers, from training on."
     )
 
 

@@ -57,7 +57,7 @@ class ReadOptions(ColumnOptions):
     max_bad_rows: int = option(0, whole(0), "Skip up to this many bad rows.")
     read: str = option("all", choice("all", "sampled"), "sampled: parse only the rows that the subsamples draw.")
     features_col: tuple[str, ...] | None = option(
-        None, NAMES, "One vector or array column, or any plain columns. Unset: 'features', else all other columns."
+        None, NAMES, "The feature columns, of any kinds, vectors included. Unset: 'features', else all other columns."
     )
     label_col: str | None = option(
         None, TEXT, "The label column, or one 0/1 column a label, joined by commas. Unset: the model's, or 'label'."

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
+from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.data.columns.base import Column
-from kernmill.data.columns.kinds import column_of
 from kernmill.data.columns.number import NumberColumn
 from kernmill.data.respelling import Evidence, respelled
 from kernmill.data.schema import ColumnFacts, ReadRules, Schema
@@ -19,7 +19,7 @@ from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.chunks import TableConverter
 from kernmill.io.readers.tables.columns import Columns, choose_columns, stated_kinds
 from kernmill.io.readers.tables.first_look import Findings, FirstLook, findings_of
-from kernmill.io.readers.tables.kinds import Spellings, infer_kind
+from kernmill.io.readers.tables.kinds import Spellings, infer_column
 from kernmill.io.readers.tables.profile import Profile, Profiler
 from kernmill.io.readers.tables.rules import gap_remedy, model_rules
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable
@@ -29,7 +29,7 @@ from kernmill.io.readers.tables.table import Rows, Table, Unreadable
 class Converted:
     chunks: Partitions[Chunk]
     columns: Columns
-    kinds: tuple[Column, ...]  # none for a column of vectors
+    kinds: tuple[Column, ...]  # none for a column of vectors that stands alone
     facts: tuple[ColumnFacts, ...]
 
 
@@ -62,11 +62,13 @@ def _for_training(table: Table, columns: Columns, options: ReadOptions) -> Conve
         raise InputError(f"{table.place}: {error}") from None
     if not findings.is_as_expected or _readings(settled) != _readings(guess):
         chunks = _second_pass(table, settled)
+    if len(settled.kinds) == 1 and settled.kinds[0].is_vector:  # the others were left out, so it stands alone
+        return Converted(chunks, settled.columns, (), ())
 
     def counts(name: str) -> tuple[int | None, int | None]:
         if (own := profile.get(name)) is None:
             return None, None
-        return own.gaps, None if own.numbers else min(own.distinct_others.count, own.others)
+        return own.gaps, None if own.numbers or own.lengths else min(own.distinct_others.count, own.others)
 
     return Converted(chunks, settled.columns, settled.kinds, _facts(table, settled, counts))
 
@@ -90,13 +92,23 @@ def _for_model(table: Table, columns: Columns, options: ReadOptions, schema: Sch
     return Converted(chunks, columns, converter.kinds, facts)
 
 
+def _rows_for(table: Table, converter: TableConverter) -> Partitions[Rows | Unreadable]:
+    """Sparse and null vectors grow when they are read, so their batches are cut by the size that they will have."""
+    batches = table.rows(converter.columns)
+    vector_bytes = sum(8 * column.slots for column in converter.kinds if column.is_vector)
+    if not vector_bytes:
+        return batches
+    most_rows = max(1, 2 * BLOCK_BYTES // vector_bytes)  # a block of float32 arrays stays whole
+    return batches.flat_map(lambda rows: rows.pieces(most_rows) if isinstance(rows, Rows) else [rows])
+
+
 def _first_pass(table: Table, look: FirstLook) -> tuple[Partitions[Chunk], Findings]:
-    chunks = table.rows(look.converter.columns).map(look.chunk).cache("Reading the rows")
+    chunks = _rows_for(table, look.converter).map(look.chunk).cache("Reading the rows")
     return chunks, chunks.map(findings_of).fold(Findings.merge) or Findings()
 
 
 def _second_pass(table: Table, converter: TableConverter) -> Partitions[Chunk]:
-    return table.rows(converter.columns).map(converter.chunk).cache("Converting each column to its kind")
+    return _rows_for(table, converter).map(converter.chunk).cache("Converting each column to its kind")
 
 
 def _as_the_table_is_written(table: Table, converter: TableConverter) -> TableConverter:
@@ -132,8 +144,13 @@ def _inferred_kinds(
     for column in guessed:
         if column.name in stated:
             kinds.append(column)
-        elif kind := infer_kind(column.name, profile[column.name], options.max_bad_rows):
-            kinds.append(column_of(column.name, kind))
+            continue
+        try:
+            inferred = infer_column(column.name, profile[column.name], options.max_bad_rows)
+        except InputError as error:
+            raise InputError(f"{table.place}: {error}") from None
+        if inferred:
+            kinds.append(inferred)
     if not kinds:
         raise InputError(
             f"{table.place}: every feature column is empty or looks like an id. "

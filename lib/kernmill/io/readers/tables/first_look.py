@@ -64,7 +64,7 @@ class FirstLook:
             profile = profiler.profile(rows.batch)
         except InputError as error:
             raise InputError(f"{rows.file}: {error}") from None
-        if any(column.others for column in profile.values()):
+        if any(column.others or column.has_vector_type for column in profile.values()):
             return FirstChunk(rows.file, rows.order, findings=Findings(profile, is_as_expected=False))
         return FirstChunk(**vars(self.converter.chunk(rows)), findings=Findings(profile))
 

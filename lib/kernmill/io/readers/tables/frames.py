@@ -106,7 +106,10 @@ def _from_pandas(array: Any, as_text: Callable[[object], str]) -> pa.Array | pa.
 
 
 def from_objects(values: Sequence[Any] | Array, as_text: Callable[[object], str]) -> pa.Array | pa.ChunkedArray:
-    """Python's values. Those of mixed types become text, since Arrow would bend each to its neighbours' type."""
+    """Python's values. Those of mixed types become text, since Arrow would bend each to its neighbours' type.
+
+    But if most are vectors, they become lists of float64.
+    """
     import pandas as pd
     import pyarrow as pa
 
@@ -117,4 +120,21 @@ def from_objects(values: Sequence[Any] | Array, as_text: Callable[[object], str]
         types = set(map(type, values)) - {type(None), type(pd.NaT), type(pd.NA)}
         if len(types) == 1 or types == {int, float}:
             return column
-    return pa.array([None if pd.isna(value) is True else as_text(value) for value in values], pa.string())
+    present = [None if pd.isna(value) is True else value for value in values]
+    if 2 * sum(map(_is_vector, present)) >= max(1, sum(value is not None for value in present)):
+        with suppress(ValueError, TypeError):  # they hold something other than numbers
+            return pa.array(list(map(_as_floats, present)), pa.list_(pa.float64()))
+    return pa.array([None if value is None else as_text(value) for value in present], pa.string())
+
+
+def _is_vector(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray) or hasattr(value, "toArray")  # as Spark ML's vectors have
+
+
+def _as_floats(value: Any) -> Array | None:
+    """A value that is no vector and no gap becomes an empty one, so that its row is refused."""
+    from kernmill.data.columns.values import GAPS
+
+    if _is_vector(value):
+        return np.asarray(value.toArray() if hasattr(value, "toArray") else value, np.float64).ravel()
+    return None if value is None or (isinstance(value, str) and value.strip() in GAPS) else np.empty(0)

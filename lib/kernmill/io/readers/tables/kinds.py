@@ -9,10 +9,37 @@ from functools import cached_property, reduce
 from kernmill.core.errors import InputError, quoted, warn
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.date_formats import ISO
+from kernmill.data.columns.kinds import column_of
 from kernmill.data.columns.numerals import MarkEvidence
+from kernmill.data.columns.vector import VectorColumn
+from kernmill.data.columns.vector_cells import MOST_LENGTH
 from kernmill.io.readers.tables.profile import FEW_NUMBERS, ColumnProfile, Profile
 
 _ID_ROWS, _ID_SHARE = 20, 0.9  # at least so many values, of which so many are distinct
+
+
+def infer_column(name: str, column: ColumnProfile, max_bad_rows: int) -> Column | None:
+    """None for a column that is left out."""
+    if column.lengths:
+        return _vector_column(name, column)
+    kind = infer_kind(name, column, max_bad_rows)
+    return column_of(name, kind) if kind else None
+
+
+def _vector_column(name: str, column: ColumnProfile) -> Column | None:
+    """Its length is the commonest one, and of several the longest."""
+    lengths = sorted((length for length in column.lengths if length > 0), reverse=True)
+    if not lengths:
+        warn(f"the column {name!r} has only empty lists, so it is left out.")
+        return None
+    length = max(lengths, key=column.lengths.__getitem__)
+    if length > MOST_LENGTH:
+        flag = shlex.quote(name)
+        raise InputError(
+            f"the vectors in the column {name!r} are longer than {MOST_LENGTH:,}, which is the limit beside other "
+            f"columns. Shorten them, use them alone with --features-col {flag}, or pass --ignore-col {flag}."
+        )
+    return VectorColumn(name, length=length)
 
 
 def infer_kind(name: str, column: ColumnProfile, max_bad_rows: int) -> str | None:

@@ -14,6 +14,7 @@ from kernmill.core.hashing import mix
 from kernmill.data.columns.date_formats import ISO, count_dates
 from kernmill.data.columns.numerals import MarkEvidence, plain_numbers, read_numbers
 from kernmill.data.columns.values import gap_numbers, is_moment, is_text, simplified, without_gaps
+from kernmill.data.columns.vector_cells import MOST_LENGTH, VectorCells, holds_numeric_vectors
 from kernmill.data.columns.words import UNSPACED_SCRIPTS
 from kernmill.data.distinct import Distinct
 from kernmill.data.strings import text_hashes
@@ -35,6 +36,8 @@ class ColumnProfile:
     dates: Counter[str] = field(default_factory=Counter)  # by the format that reads them
     words: int = 0  # in the others
     example: str | None = None  # the first of the others
+    lengths: Counter[int] = field(default_factory=Counter)  # of the others that are vectors, up to MOST_LENGTH + 1
+    has_vector_type: bool = False  # even if all its vectors are null
 
     @property
     def present(self) -> int:
@@ -51,6 +54,8 @@ class ColumnProfile:
             self.dates + other.dates,
             self.words + other.words,
             other.example if self.example is None else self.example,
+            self.lengths + other.lengths,
+            self.has_vector_type or other.has_vector_type,
         )
 
 
@@ -68,7 +73,12 @@ class Profiler:
     date_formats: tuple[str, ...]  # to try besides the usual ones
 
     def profile(self, batch: pa.RecordBatch) -> Profile:
-        return {name: self._column(simplified(name, batch[name])) for name in self.names}
+        return {name: self._any_column(name, batch[name]) for name in self.names}
+
+    def _any_column(self, name: str, column: pa.Array) -> ColumnProfile:
+        if holds_numeric_vectors(column.type):
+            return _of_vectors(VectorCells.of(name, column))
+        return self._column(simplified(name, column))
 
     @property
     def _has_own_format(self) -> bool:
@@ -115,6 +125,13 @@ def _of_numbers(values: Array, marks: MarkEvidence) -> ColumnProfile:
     if len(distinct.hashes) < most:  # otherwise they are not few, whatever follows
         distinct = Distinct.of_numbers(np.unique(values), most)
     return ColumnProfile(numbers=len(values), distinct_numbers=distinct, marks=marks)
+
+
+def _of_vectors(cells: VectorCells) -> ColumnProfile:
+    present = np.minimum(cells.lengths[~cells.is_null], MOST_LENGTH + 1)
+    lengths, counts = np.unique(present, return_counts=True)
+    by_length = Counter(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
+    return ColumnProfile(gaps=int(cells.is_null.sum()), others=len(present), lengths=by_length, has_vector_type=True)
 
 
 def _word_count(text: pa.Array) -> int:

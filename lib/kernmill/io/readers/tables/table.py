@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol
 
 from kernmill.core.arrays import Array
@@ -35,6 +35,16 @@ class Rows:
     blank_lines: tuple[int, ...] = ()
     malformed: dict[int, str] = field(default_factory=dict)
     members: Members | None = None  # if it is several files, of which `file` is the first
+
+    def pieces(self, most_rows: int) -> Iterator[Rows]:
+        """A batch of a text file, or of several small files, stays whole."""
+        if self.lines is not None or self.members is not None or not len(self.batch):
+            yield self
+            return
+        for start in range(0, len(self.batch), most_rows):
+            malformed = {row - start: why for row, why in self.malformed.items() if start <= row < start + most_rows}
+            batch = self.batch.slice(start, most_rows)
+            yield replace(self, order=(*self.order, start), batch=batch, line_count=0, malformed=malformed)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,66 @@
+"""Fitting a column's `Scores`: the label as a few outputs, a penalty that a sample chooses, and the ridge itself."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from kernmill.core.arrays import Array
+from kernmill.core.hashing import generator, uniform
+from kernmill.core.partitions import LocalPartitions, Partitions
+from kernmill.data.columns.scores import MODELS, MOST_SCORES, Scores
+from kernmill.learner.ridge_passes import Ridge, RidgeRows
+
+# In units of a row's mean weighted ‖x − μ‖², so that neither the features' scale nor the weights' matters.
+_PENALTIES = (64.0, 16.0, 4.0, 1.0, 1 / 4, 1 / 16, 1 / 64)
+# Of the residual. A vector's signal may lie in a direction of little variance, which shows late in the residual.
+_SPARSE_TOLERANCE, _DENSE_TOLERANCE = 1e-2, 1e-4
+_TRIAL_SLACK = 3
+_TIE = 1.002  # the ratio of two errors that count as equal
+_SAMPLE_ROWS, _SAMPLE_ENTRIES = 10_000, 4_000_000  # what the driver gathers
+_SAMPLE_PRODUCTS = 8_000_000  # entries × outputs, by which a trial's pass takes its time
+
+
+def output_mixing(outputs: int, seed: int) -> Array:
+    """outputs × scores, with orthonormal columns.
+
+    Random directions keep the distances between labels about as they are, so that none is lost for being rare.
+    """
+    if outputs <= MOST_SCORES:
+        return np.eye(outputs)
+    return np.asarray(np.linalg.qr(generator(seed, "outputs").normal(size=(outputs, MOST_SCORES)))[0])
+
+
+def fit_scores(blocks: Partitions[RidgeRows], features: int, outputs: int, seed: int) -> Scores:
+    ridge = Ridge.of(blocks)
+    if ridge is None:  # the column has only gaps
+        return Scores(np.zeros(MODELS * features * outputs, np.float32), np.zeros(MODELS * outputs), seed)
+    is_dense = ridge.entries == ridge.rows * features
+    tolerance = _DENSE_TOLERANCE if is_dense else _SPARSE_TOLERANCE
+    penalty = _best_penalty(ridge, outputs, _TRIAL_SLACK * tolerance, seed)
+    W = ridge.solve(penalty, tolerance).astype(np.float32)
+    return Scores(W.transpose(1, 0, 2).ravel(), ridge.intercepts(W).ravel(), seed)
+
+
+def _best_penalty(ridge: Ridge, outputs: int, tolerance: float, seed: int) -> float:
+    """The largest whose out-of-fold error on a sample is about the least. They are tried until the error rises."""
+    unit = float(ridge.diagonal[:, 0].sum()) / ridge.rows or 1.0
+    sample = _sample(ridge, outputs, seed) or ridge
+    errors: list[float] = []
+    for penalty in _PENALTIES:
+        errors.append(sample.out_of_fold_error(sample.solve(penalty * unit, tolerance)))
+        if errors[-1] > _TIE * min(errors):
+            break
+    best = next(penalty for penalty, error in zip(_PENALTIES, errors, strict=False) if error <= _TIE * min(errors))
+    return best * unit * math.sqrt(ridge.rows / sample.rows)  # the usual rate for a model that is not exact
+
+
+def _sample(ridge: Ridge, outputs: int, seed: int) -> Ridge | None:
+    most_entries = min(_SAMPLE_ENTRIES, _SAMPLE_PRODUCTS / outputs)
+    share = min(_SAMPLE_ROWS / ridge.rows, most_entries / max(ridge.entries, 1))
+
+    def draw(rows: RidgeRows) -> RidgeRows:
+        return rows.take(np.flatnonzero(uniform(rows.numbers, seed, "penalty") < share))
+
+    return Ridge.of(LocalPartitions(ridge.blocks.map(draw).filter(len).collect()))
