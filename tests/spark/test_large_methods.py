@@ -1,4 +1,4 @@
-"""`cells`, `logistic`, `auto` and `--probe` on Spark give what they give in one process."""
+"""`cells`, `logistic`, `gp`, `auto` and `--probe` on Spark give what they give in one process."""
 
 import pickle
 
@@ -28,11 +28,13 @@ def scores_of(cli, data, model, *flags):
         "--method cells --cell-size 100 --probability",
         "--method logistic --centres 50 --scale learned --C 10",
         "--method sml --gamma 30 --probe 2",
+        "--method gp --centres 5 --cell-size 100",
     ],
 )
 def test_both_engines_and_both_routes_agree(cli, on_spark, remote, tmp_path, monkeypatch, options):
     monkeypatch.setattr("kernmill.cells.division.CELLS_PER_REGION", 4)
     monkeypatch.setattr("kernmill.logistic.fit._SAMPLE_VALUES", 1_000_000)
+    monkeypatch.setattr("kernmill.gp.fit.MEASURED_ROWS", 600)
     X, y = label_sets(1500) if "sml" in options else sphere(1500, 3)
     data = write_libsvm(tmp_path / "data.svm", X, y)
     local = cli("train", data, "--model", tmp_path / "local", *options.split()).report
@@ -40,6 +42,7 @@ def test_both_engines_and_both_routes_agree(cli, on_spark, remote, tmp_path, mon
         "train", data, "--model", remote(tmp_path / "m"), *options.split(), *on_spark, "--partitions", 3
     ).report
     assert report["engine"] == "spark" and report["params"] == local["params"]
+    assert report.get("cells") == local.get("cells") != 0
     expected = kernmill.load(tmp_path / "local").decision_function(X)
     for limit in ("0", "256m"):
         scores = scores_of(cli, data, tmp_path / "m", *on_spark, "--broadcast-limit", limit)

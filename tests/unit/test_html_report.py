@@ -7,6 +7,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from kernmill.cli import html_report
+from kernmill.cli.plots import effect_chart
 from kernmill.data.synthetic import sphere
 from mixed_tables import payments, saved
 from support import ROOT, run_process, write_libsvm
@@ -101,3 +103,22 @@ def test_the_page_is_written_from_the_zip_for_spark_submit(tmp_path):
     result = run_process(sys.executable, "-c", program, "inspect", "--report", page, PYTHONPATH=str(archive))
     assert result.stdout.startswith(str(archive))
     assert "DATA is required" in page.read_text()
+
+
+def test_each_important_column_gets_a_chart_of_its_own_effect(cli, tmp_path, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr(html_report, "effect_chart", lambda own: effect_chart(drawn.setdefault(own.column, own)))
+    table = payments(1500, offset=0).drop(columns="id")
+    table["c"] = np.where(table["b"] > 0, HOSTILE[0], HOSTILE[2])
+    data = saved(table.drop(columns="b"), tmp_path / "d.csv")
+    options = ("--method", "gp", "--target-label", "fraud", "--html", tmp_path / "r.html")
+    cli("train", data, "--model", tmp_path / "m", *options)
+    page = Page((tmp_path / "r.html").read_text(encoding="utf-8"))
+    assert {"a", "c"} <= page.images.keys() and "script" not in page.tags
+
+    values, b = np.array(drawn["a"].values, float), table["b"].to_numpy()
+    true_means = (1 / (1 + np.exp(1.2 * b - 2.4 * values[:, None]))).mean(axis=1)
+    effects = drawn["a"].effects["fraud"]
+    np.testing.assert_allclose(effects - effects.mean(), true_means - true_means.mean(), atol=0.06)
+    by_value = dict(zip(drawn["c"].values, drawn["c"].effects["fraud"], strict=True))
+    assert by_value[HOSTILE[0]] < -0.05 and by_value[HOSTILE[2]] > 0.05

@@ -73,6 +73,8 @@ def on_numbers(compare, X, y, options):
         (4, "--method sml --gamma 30 --norm none"),
         (4, "--method sml --kernel poly --gamma 0.1 --norm l1"),
         (2, "--method sml-ridge"),
+        (2, "--method gp --class-weight a=3"),
+        (4, "--method gp --centres 5 --cell-size 100"),
     ],
 )
 def test_classes(compare, classes, options):
@@ -88,6 +90,7 @@ def test_classes(compare, classes, options):
         "--method sml --gamma 8 --label-set threshold --probe 1 --at-least-one",
         "--method sml-ridge --optimize macro_f1",
         f"{GIVEN} --method logistic --centres 40",
+        "--method gp",
     ],
 )
 def test_label_sets(compare, options):
@@ -102,14 +105,18 @@ def test_a_search_through_branches_finds_the_same_cells(compare, monkeypatch):
     on_numbers(compare, *label_sets(900), "--method sml --gamma 2 --probe 3")
 
 
-def test_encoded_columns_with_gaps_and_unseen_values(compare, tmp_path):
+@pytest.mark.parametrize(
+    "options",
+    ["--method logistic --C 3 --gamma 0.1 --centres 60", "--method gp", "--method gp --centres 2 --cell-size 100"],
+)
+def test_encoded_columns_with_gaps_and_unseen_values(compare, tmp_path, options):
     table = customers(1700).drop(columns="remark")
     table.loc[:3, "plan"], table.loc[4:5, "joined"], table.loc[6, "visits"] = ["new", " plus ", "NA", "café"], None, -9
     inputs = {name: table[[name]][:200].to_numpy(np.float32) for name in ("spend", "visits", "active")}
     inputs["plan"] = table[["plan"]][:200].fillna("").to_numpy(object)
     inputs["joined"] = ((table[["joined"]][:200] - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy()
     files = saved(table[200:], tmp_path / "train.parquet"), saved(table[:200], tmp_path / "test.parquet")
-    compare(*files, "--method logistic --C 3 --gamma 0.1 --centres 60 --na-values -9", inputs)
+    compare(*files, f"{options} --na-values -9", inputs)
 
 
 def test_gaps_among_plain_numbers(compare, tmp_path):

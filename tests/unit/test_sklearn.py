@@ -53,6 +53,7 @@ def expected_failures(estimator):
         SMLClassifier(method="sml", gamma=8),
         KernelClassifier(method="logistic", C=100, gamma=0.5),
         KernelSVC(method="cells", C=1, gamma=0.5, tol=1e-10),
+        KernelClassifier(method="gp"),
     ],
     expected_failed_checks=expected_failures,
 )

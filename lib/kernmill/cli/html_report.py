@@ -12,8 +12,9 @@ import jinja2
 import numpy as np
 
 from kernmill.cli.console import as_text
-from kernmill.cli.plots import Chart, as_svg, result_charts, solver_charts
+from kernmill.cli.plots import Chart, as_svg, effect_chart, result_charts, solver_charts
 from kernmill.cli.sentences import MEANINGS, METHOD_NAMES, rule_in_words, target_in_words
+from kernmill.explain.curves import Curve
 from kernmill.learner.parts import Json
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.names import TARGET_METRICS
@@ -33,7 +34,7 @@ class Table:
     header: Sequence[str] = ()
 
 
-def page(report: Json, evaluation: Evaluation | None) -> str:
+def page(report: Json, evaluation: Evaluation | None, curves: Sequence[Curve] = ()) -> str:
     command = report.get("command", "")
     return _template().render(
         title=_TITLES.get(command, f"kernmill {command}"),
@@ -44,6 +45,7 @@ def page(report: Json, evaluation: Evaluation | None) -> str:
         warnings=report["warnings"],
         metrics=_metrics_table(report, evaluation),
         charts=_embedded(result_charts(report, evaluation)),
+        effects=_embedded(map(effect_chart, curves)),
         results=[_label_table(evaluation), Table("Total order", list(report.get("total_order", {}).items()))],
         choice=report.get("choice"),
         candidates=_candidates_table(report.get("candidates", [])),

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from kernmill.cli.sentences import importance_in_words
 from kernmill.core.arrays import Array
 from kernmill.data.labels import Label
+from kernmill.explain.curves import Curve
 from kernmill.learner.parts import Json
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.histogram import ScoreHistogram
@@ -134,6 +135,23 @@ def _importance(report: Json) -> Chart:
     plot = _bars(names, [report["importance"][name] for name in names], "mean effect")
     left_out = f" These are the first {len(names)}." if len(names) < len(report["importance"]) else ""
     return Chart("Importance", importance_in_words(report) + left_out, plot)
+
+
+def effect_chart(curve: Curve) -> Chart:
+    """Numbers are at their quantiles, so equal steps hold about equally many rows."""
+    plot, places = _plot("", "effect", 3), np.arange(len(curve.values))
+    plot.axhline(0, color="grey", linestyle=":")
+    lines = []
+    for effects in curve.effects.values():
+        (line,) = plot.plot(places[curve.is_ordered], effects[curve.is_ordered], marker="o")
+        plot.plot(places[~curve.is_ordered], effects[~curve.is_ordered], "o", color=line.get_color())
+        lines.append(line)
+    plot.set_xticks(places, _short(curve.values, 14), rotation=45, ha="right", size=8, parse_math=False)
+    if len(lines) == 1:
+        return Chart(curve.column, f"Its effect on {next(iter(curve.effects))!r}.", plot)
+    for text in plot.legend(lines, [f" {name}" for name in _short(list(curve.effects))], frameon=False).get_texts():
+        text.set(parse_math=False, size=8)
+    return Chart(curve.column, "Its effect on the labels that it moves most.", plot)
 
 
 def _confusion(counts: Array, labels: Sequence[Label]) -> Axes:

@@ -17,6 +17,7 @@ from kernmill.core import progress
 from kernmill.workflows.observer import Observer, Phase
 
 if TYPE_CHECKING:
+    from kernmill.explain.curves import Curve
     from kernmill.io.readers.dataset import Dataset
     from kernmill.learner.model import Model
     from kernmill.learner.parts import Json
@@ -44,6 +45,7 @@ class Report(Observer):
     def __init__(self) -> None:
         self._started = time.monotonic()
         self.evaluation: Evaluation | None = None  # only the HTML report shows the whole of it
+        self.curves: list[Curve] = []
         self._fields: Json = {
             "status": "ok",
             "error": None,
@@ -124,7 +126,8 @@ class Report(Observer):
         if evaluation.target_label is not None:
             print(target_in_words(evaluation))
 
-    def importance_measured(self, importance: dict[str, float], rows: int) -> None:
+    def importance_measured(self, importance: dict[str, float], rows: int, curves: list[Curve]) -> None:
+        self.curves = curves
         self.add(importance=importance, explained_rows=rows)
 
     def drift_measured(self, indices: dict[str, float]) -> None:

@@ -64,7 +64,7 @@ class ReportFiles:
         if path.endswith(".html"):
             from kernmill.cli.html_report import page
 
-            text = page(report.as_json(), report.evaluation)
+            text = page(report.as_json(), report.evaluation, report.curves)
         else:
             text = json.dumps(report.as_json(), indent=1, ensure_ascii=False) + "\n"
         replace_file(target, text.encode(errors="replace"))

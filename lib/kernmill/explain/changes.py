@@ -22,7 +22,7 @@ from kernmill.data.schema import ColumnSummary
 MOST_REMOVED = 200  # of one row's words, or of its features in a wide matrix
 _LEAST_SHARE = 0.02  # of the training rows, for a value to stand in
 _RARE_STAND_INS = 20
-_UNSEEN = "\0"  # the model takes it for a rare category
+UNSEEN = "\0"  # the model takes it for a rare category
 _ENTRIES_AT_ONCE = 1 << 20
 
 
@@ -45,6 +45,7 @@ class Changes:
     copies: Block
     cause_of: Array  # for each copy
     shares: Array
+    stand_in_of: Array | None = None  # for each copy, which of the column's usual values it has
 
 
 def column_changes(block: Block, kinds: tuple[Column, ...], usual: dict[str, StandIns]) -> Iterator[Changes]:
@@ -75,7 +76,7 @@ class StandIns:
         common = {value: share for value, share in zip(values, shares, strict=True) if share >= _LEAST_SHARE}
         rest = 1 - sum(common.values())
         if categories is not None and rest >= _LEAST_SHARE:
-            rare = [value for value in categories if value not in common] or [_UNSEEN]
+            rare = [value for value in categories if value not in common] or [UNSEEN]
             rare = rare[:: math.ceil(len(rare) / _RARE_STAND_INS)]
             common |= dict.fromkeys(rare, rest / len(rare))
         weights = np.array(list(common.values()))
@@ -99,7 +100,7 @@ def _with_stand_ins(block: Block, place: int, slot: int, column: Column, own: Va
         X[:, slot] = numbers[choices]
         copies = block.take(rows).with_features(X)
     causes = Causes(np.arange(len(block)), np.full(len(block), place), column.shown(own))
-    return Changes(causes, copies, rows, shares[choices])
+    return Changes(causes, copies, rows, shares[choices], choices)
 
 
 def _with_mean(block: Block, place: int, slot: int, column: Column, own: Values, usual: StandIns) -> Changes:

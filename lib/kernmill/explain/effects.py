@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -21,16 +21,20 @@ from kernmill.learner.model import SCORES_PER_BATCH, Scorer
 from kernmill.targets.base import Target
 
 _BYTES_AT_ONCE = 32 << 20
+_MOST_CURVE_LABELS = 200
 
 
 @dataclass(frozen=True)
 class Importance:
     rows: int
     sizes: Counter[int]  # Σ |effect| by column
+    # By column, usual values × labels: Σ of what a row's result gains when it is given that value.
+    gains: dict[int, Array] = field(default_factory=dict)
 
     def merge(self, other: Importance) -> Importance:
         self.sizes.update(other.sizes)
-        return Importance(self.rows + other.rows, self.sizes)
+        gains = self.gains | {column: own + self.gains.get(column, 0) for column, own in other.gains.items()}
+        return Importance(self.rows + other.rows, self.sizes, gains)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class _Effect:
     causes: Causes
     signed: Array  # on the target, or on the row's best label
     sizes: Array  # summed over the labels
+    gains: Array | None
 
 
 @dataclass(frozen=True)
@@ -57,20 +62,23 @@ class Effects:
             differences = results[causes.rows[changes.cause_of]] - _results(scored, target)
             means = sparse.csr_array((changes.shares, (changes.cause_of, copies)), (len(causes.rows), len(copies)))
             by_label = means @ differences
-            parts.append(
-                _Effect(causes, by_label[np.arange(len(by_label)), best[causes.rows]], np.abs(by_label).sum(axis=1))
-            )
+            signed, gains = by_label[np.arange(len(by_label)), best[causes.rows]], None
+            if changes.stand_in_of is not None and results.shape[1] <= _MOST_CURVE_LABELS:
+                usual = inputs.usual[inputs.name_of(causes.columns[0])]
+                gains = np.zeros((len(usual.values), results.shape[1]))
+                np.subtract.at(gains, changes.stand_in_of, differences * _counts(block)[changes.cause_of, None])
+            parts.append(_Effect(causes, signed, np.abs(by_label).sum(axis=1), gains))
         return Effects(block, parts)
 
     def importance(self) -> Importance:
-        counts = np.ones(len(self.block)) if self.block.skipped is None else ~self.block.skipped
-        sizes = Counter[int]()
+        counts, sizes = _counts(self.block), Counter[int]()
         for part in self.parts:
             if part.causes.is_column:
                 columns, places = np.unique(part.causes.columns, return_inverse=True)
                 sums = np.bincount(places, part.sizes * counts[part.causes.rows])
                 sizes.update(dict(zip(columns.tolist(), sums.tolist(), strict=True)))
-        return Importance(int(counts.sum()), sizes)
+        gains = {int(part.causes.columns[0]): part.gains for part in self.parts if part.gains is not None}
+        return Importance(int(counts.sum()), sizes, gains)
 
     def reasons(self, inputs: Inputs, count: int) -> pa.Array:
         """For each row, a list of its largest effects, whichever way they go."""
@@ -87,6 +95,11 @@ class Effects:
             [names, values.take(kept), pa.array(effects[kept])], ["column", "value", "effect"]
         )
         return list_array(entries, offsets(np.bincount(rows[kept], minlength=len(self.block))))
+
+
+def _counts(block: Block) -> Array:
+    """0 for a bad row, and 1 for any other."""
+    return np.ones(len(block)) if block.skipped is None else ~block.skipped
 
 
 def is_among_first(ascending: Array, count: int) -> Array:

@@ -46,7 +46,7 @@ def exportable(model: Model) -> SvmModel:
     if not isinstance(model, _Convertible):
         raise InputError(f"LIBSVM's format holds SVMs only, and this model is {model.params['method']}. Use --to onnx.")
     svm, threshold = model.as_svm(), model.decision.threshold
-    if threshold is None or svm.decision == model.decision:  # the second has it built in
+    if threshold is None or svm.details.get("imitates_labels"):  # those were decided by the threshold
         return svm
     # LIBSVM decides at 0, so the threshold goes into the bias.
     if svm.calibration is None:

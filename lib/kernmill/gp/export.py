@@ -47,7 +47,7 @@ def imitating_svm(model: GpModel) -> SvmModel:
     def svm_of(places: np.ndarray, gamma: float, cost: float) -> SvmModel:
         pool = Pool(Rbf(gamma), rows.take(places), cost, _TOL)
         pool.solve(_TOL)
-        return SvmModel(model.vocabulary, scaling, pool.rule(), None, model.params, {})
+        return SvmModel(model.vocabulary, scaling, pool.rule(), None, model.params, {"imitates_labels": True})
 
     def agreement(svm: SvmModel, places: np.ndarray) -> float:
         return float(np.mean(choose_classes(svm.rule.pairs, svm.rule.decisions(rows.X[places])) == classes[places]))
@@ -60,4 +60,4 @@ def imitating_svm(model: GpModel) -> SvmModel:
         "the export is one SVM fitted to rows that the model keeps, and not the same model. "
         f"It agrees with the model on {agreed:.1%} of {is_checked.sum():,} other rows."
     )
-    return svm.with_decision(model.decision)
+    return svm

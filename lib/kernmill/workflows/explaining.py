@@ -16,6 +16,7 @@ from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.schema import Schema
+from kernmill.explain.curves import Curve
 from kernmill.explain.effects import Importance
 from kernmill.explain.explainer import explain_blocks
 from kernmill.explain.inputs import Inputs
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 TOP_K = 5
 _USUAL_VALUE_ROWS = 1000
+_MOST_CURVES = 6
 _MOST_OF_WIDE = 1000  # features in the importance of a wide matrix
 
 
@@ -87,6 +89,20 @@ class Explanation:
         largest = sizes.most_common(None if self.inputs.kinds else _MOST_OF_WIDE)
         return {self.inputs.name_of(column): size / max(self.total.rows, 1) for column, size in largest}
 
+    @property
+    def curves(self) -> list[Curve]:
+        """Of the most important columns that have usual values."""
+        total, target = self.total, self.model.target
+        labels = [
+            target.vocabulary.labels[place] for place in target.of_interest(np.arange(len(target.vocabulary))[None])[0]
+        ]
+        places = sorted(total.gains, key=lambda place: -total.sizes[place])[:_MOST_CURVES]
+        columns = {place: self.inputs.kinds[place] for place in places if total.sizes[place]}
+        return [
+            Curve.of(column, self.inputs.usual[column.name], total.gains[place] / total.rows, labels)
+            for place, column in columns.items()
+        ]
+
 
 def _sampled(blocks: Partitions[Block], rows: int, size: int) -> Partitions[Block]:
     """Row 0 is always drawn, since a CSV file's header is written with it."""
@@ -127,7 +143,7 @@ def explain(
         raise InputError(
             "none of the rows that were drawn can be explained. Mend the bad rows, or raise --sample-rows."
         )
-    runtime.observer.importance_measured(explanation.importance, explanation.total.rows)
+    runtime.observer.importance_measured(explanation.importance, explanation.total.rows, explanation.curves)
     return explanation
 
 
@@ -137,4 +153,4 @@ def importance_of_sample(runtime: Runtime, model: Model, schema: Schema, blocks:
         explanation = Explanation.of(model, schema, blocks, rows)
     explanation = explanation.of_sample(rows, _FOR_REPORT.rows(explanation.inputs))
     list(explanation.tables(runtime, None))
-    runtime.observer.importance_measured(explanation.importance, explanation.total.rows)
+    runtime.observer.importance_measured(explanation.importance, explanation.total.rows, explanation.curves)

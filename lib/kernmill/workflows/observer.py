@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
+    from kernmill.explain.curves import Curve
     from kernmill.io.readers.dataset import Dataset
     from kernmill.learner.model import Model
     from kernmill.learner.parts import Json
@@ -41,8 +42,8 @@ class Observer:
     def evaluated(self, evaluation: Evaluation) -> None:
         """A model's measurement, before any requirement is applied to it."""
 
-    def importance_measured(self, importance: dict[str, float], rows: int) -> None:
-        """How much each input column moves the model's results, on so many rows."""
+    def importance_measured(self, importance: dict[str, float], rows: int, curves: list[Curve]) -> None:
+        """How much each input column moves the model's results, on so many rows, and which way."""
 
     def drift_measured(self, indices: dict[str, float]) -> None:
         """Each column's population stability index against the training data."""

@@ -1,0 +1,182 @@
+"""`--method gp` as users meet it."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from libsvm.svmutil import svm_load_model, svm_predict
+from sklearn.datasets import make_blobs
+from sklearn.metrics import label_ranking_average_precision_score, log_loss, roc_auc_score
+
+import kernmill
+from kernmill.data.synthetic import checkerboard, waves
+from kernmill.gp.fit import fit_gp
+from kernmill.gp.options import GpParams
+from kernmill.sklearn import KernelClassifier
+from mixed_tables import customers, payments, saved
+from support import blocks_of, indicator, label_sets, read_jsonl, write_libsvm
+
+IN_PARTS = {"centres": 40, "cell_size": 200}  # so that a small table takes the path of a large one
+each_path = pytest.mark.parametrize("path", [{}, IN_PARTS], ids=["exact", "parts"])
+
+
+def gp(**options):
+    return KernelClassifier(method="gp", **options)
+
+
+def test_idle_columns_do_not_hide_the_ones_that_matter():
+    (X, y), (Z, truth) = checkerboard(1200, 3, idle_features=10), checkerboard(1000, 3, idle_features=10, seed=1)
+    assert gp().fit(X, y).score(Z, truth) > 0.95
+
+
+@each_path
+def test_probabilities_are_near_the_true_ones(path):
+    (X, y, _), (Z, _, f) = waves(3000, 3), waves(3000, 3, seed=1)
+    assert np.abs(gp(**path).fit(X, y).predict_proba(Z)[:, 1] - 1 / (1 + np.exp(-f))).mean() < 0.04
+
+
+def test_cells_find_detail_that_the_centres_miss_and_are_left_out_where_there_is_none():
+    (X, y), (Z, truth) = checkerboard(6000, 10), checkerboard(2000, 10, seed=1)
+    detailed = gp(**IN_PARTS).fit(X, y)
+    assert detailed.details_["cells"] > 10 and detailed.score(Z, truth) > 0.93
+    assert (
+        gp(**IN_PARTS, validation_data=(Z, np.random.default_rng(0).permutation(truth))).fit(X, y).details_["cells"]
+        == 0
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@each_path
+def test_one_seed_gives_one_model_on_any_partitioning(monkeypatch, classes, path):
+    monkeypatch.setattr("kernmill.gp.fit.MEASURED_ROWS", 600)
+    monkeypatch.setattr("kernmill.cells.division.CELLS_PER_REGION", 4)
+    X = checkerboard(1500, 5)[0]
+    X, y = X[np.arange(1800) % 1500], np.floor(5 * X[np.arange(1800) % 1500]).sum(axis=1).astype(int) % classes
+    first, other = (fit_gp(blocks_of(X, y, parts), GpParams(**path)) for parts in (1, 7))
+    assert first.details == other.details and bool(first.details["cells"]) == bool(path)
+    np.testing.assert_allclose(other.scorer()(X).probabilities, first.scorer()(X).probabilities, atol=2e-3)
+    reseeded = fit_gp(blocks_of(X, y), GpParams(seed=1, **path))
+    assert not np.allclose(reseeded.scorer()(X).scores, first.scorer()(X).scores, atol=1e-3)
+
+
+@pytest.mark.parametrize(("rows", "least_auc"), [(10, 0.6), (50, 0.8), (200, 0.9)])
+def test_tiny_tables(rows, least_auc):
+    train, test = payments(rows, offset=0), payments(2000, 1, offset=0)
+    chances = gp().fit(train[["a", "b", "c"]], train["label"]).predict_proba(test[["a", "b", "c"]])
+    assert roc_auc_score(test["label"], chances[:, 1]) > least_auc
+    assert log_loss(test["label"], chances) < np.log(2)
+
+
+@each_path
+def test_a_class_of_three_rows_beside_constant_columns(path):
+    X, y = make_blobs([400, 400, 6], centers=[[0, 0], [3, 0], [0, 9]], random_state=0, shuffle=False)
+    X = np.column_stack([np.ones(len(X)), X, np.zeros(len(X))])
+    assert gp(**path).fit(X[:-3], y[:-3]).predict(X[-3:]).tolist() == [2, 2, 2]
+
+
+@each_path
+def test_nothing_but_constant_columns_gives_the_base_rate(path):
+    model = gp(**path).fit(np.ones((200, 3)), np.arange(200) % 4 == 0)
+    assert model.predict_proba([[1, 1, 1], [5, 0, 1]])[:, 1] == pytest.approx([0.25, 0.25], abs=0.03)
+
+
+@each_path
+def test_two_hundred_classes(path):
+    X, y = make_blobs(3000, 8, centers=200, random_state=0)
+    assert gp(**path).fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.97
+
+
+@each_path
+def test_doubling_every_row_costs_nothing(path):
+    (X, y, _), (Z, truth, _) = waves(1000, 5), waves(3000, 5, seed=1)
+    once, twice = (gp(**path).fit(np.tile(X, (times, 1)), np.tile(y, times)).predict_proba(Z) for times in (1, 2))
+    assert log_loss(truth, twice) < 1.03 * log_loss(truth, once)
+
+
+def test_a_weight_of_two_is_a_copy_and_a_weight_of_none_is_no_row():
+    X, y, _ = waves(400, 3)
+    weights = np.arange(400) % 3
+    copied = gp().fit(X.repeat(weights, axis=0), y.repeat(weights))
+    np.testing.assert_allclose(gp().fit(X, y, weights).predict_proba(X), copied.predict_proba(X), atol=1e-5)
+
+
+def test_class_weights_move_the_decision_and_leave_the_probabilities():
+    table = payments(1500)
+    X, y = table[["a", "b", "c"]], table["label"]
+    plain, weighted = gp().fit(X, y), gp(class_weight={"fraud": 9}).fit(X, y)
+    chances = plain.predict_proba(X)
+    np.testing.assert_allclose(weighted.predict_proba(X), chances, atol=1e-9)
+    assert np.array_equal(weighted.predict(X) == "fraud", chances[:, 0] > 0.1)
+
+
+@each_path
+def test_label_sets(path):
+    X, sets = label_sets(1600)
+    model, truth = gp(**path).fit(X[:1000], sets[:1000]), indicator(sets[1000:], 4)
+    assert np.mean(model.predict(X[1000:]) == truth) > 0.9
+    assert label_ranking_average_precision_score(truth, model.predict_proba(X[1000:])) > 0.97
+
+
+@each_path
+def test_every_kind_of_column_is_used_and_the_model_is_stored_whole(tmp_path, path):
+    def table(rows, seed):
+        own = customers(rows, seed)
+        vectors = np.random.default_rng(seed).normal(size=(rows, 40)) + 0.2 * (own[["label"]] == "leave").to_numpy()
+        return own.drop(columns="label").assign(embedding=list(vectors)), own["label"]
+
+    (X, y), (Z, truth) = table(2500, 0), table(600, 1)
+    model = gp(**path).fit(X, y)
+    chances = model.predict_proba(Z)
+    assert roc_auc_score(truth, chances[:, 1]) > 0.96
+    for name in ("spend", "plan", "joined", "remark", "embedding"):
+        shuffled = Z.assign(**{name: Z[name].sample(frac=1, random_state=0).to_numpy()})
+        assert log_loss(truth, model.predict_proba(shuffled)) > 1.03 * log_loss(truth, chances), name
+    model.save(tmp_path / "m")
+    for other in (kernmill.load(tmp_path / "m"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_allclose(other.predict_proba(Z), chances, atol=1e-9)
+
+
+@pytest.mark.long
+def test_a_category_of_many_values_has_an_effect_for_each():
+    random = np.random.default_rng(0)
+    shops, effects = random.integers(6000, size=70_000), 2 * random.normal(size=6000)
+    X = pd.DataFrame({"shop": [f"s{shop}" for shop in shops], "amount": random.normal(size=len(shops))})
+    y = effects[shops] + random.logistic(size=len(shops)) > 0
+    chances = gp(centres=50).fit(X[:60_000], y[:60_000]).predict_proba(X[60_000:])[:, 1]
+    assert roc_auc_score(y[60_000:], chances) > roc_auc_score(y[60_000:], effects[shops[60_000:]]) - 0.05
+
+
+def test_what_it_refuses(cli, tmp_path):
+    X = np.eye(1001)[-20:]
+    train = ("train", write_libsvm(tmp_path / "d", X, np.arange(20) % 2), "--model", tmp_path / "m", "--method", "gp")
+    cli(*train, check=False).refused("up to 1,000 features", "--method svm")
+    cli(*train, "--gamma", 1, check=False).refused("--gamma does not apply")
+
+
+@pytest.mark.parametrize("flags", ["", "--centres 40 --cell-size 200"])
+def test_thresholds_reasons_neighbours_and_drift(cli, tmp_path, flags):
+    train, test = saved(payments(3000), tmp_path / "a.csv"), saved(payments(6000, 1), tmp_path / "b.csv")
+    model = ("--model", tmp_path / "m")
+    options = ("--method", "gp", "--id-col", "id", "--target-label", "fraud", "--min-recall", 0.8, *flags.split())
+    metrics = cli("train", train, *model, "--test", test, *options).report["metrics"]
+    assert metrics["recall"] == pytest.approx(0.8, abs=0.07)
+    outcome = cli("explain", train, *model, "--output", tmp_path / "why.jsonl", "--sample-rows", 100)
+    assert list(outcome.report["importance"]) == ["a", "b", "c"]
+    assert all(row["neighbours"][0]["id"].startswith("p0-") for row in read_jsonl(tmp_path / "why.jsonl"))
+    moved = saved(payments(500, 2).assign(b=9.0), tmp_path / "c.csv")
+    assert "drifted from the training data: 'b'" in cli("predict", moved, *model, "--output", tmp_path / "o.csv").err
+
+
+@pytest.mark.parametrize("flags", ["", "--centres 40 --cell-size 200", "--threshold 0.9"])
+def test_the_libsvm_export_agrees_as_far_as_it_says(cli, tmp_path, flags):
+    X, y = checkerboard(2000, 3)
+    y = np.where(np.arange(2000) % 10 == 0, 1 - y, y)
+    data, model = write_libsvm(tmp_path / "d", 50 * X, y), ("--model", tmp_path / "m")
+    cli("train", data, *model, "--method", "gp", *flags.split())
+    warning = cli("export", *model, "--to", "libsvm", "--output", tmp_path / "svm").report["warnings"][0]
+    _, low, high = np.loadtxt(tmp_path / "svm.range", skiprows=2).T
+    scaled = 2 * (50 * X - low) / (high - low) - 1
+    theirs = svm_predict([], scaled.tolist(), svm_load_model(str(tmp_path / "svm")), "-q")[0]
+    stated = float(warning.split("agrees with the model on ")[1].split("%")[0]) / 100
+    assert np.mean(theirs == kernmill.load(tmp_path / "m").predict(50 * X)) > max(stated - 0.05, 0.8)
