@@ -23,7 +23,7 @@ from kernmill.gp.link import Link
 from kernmill.gp.losses import loss_for
 from kernmill.gp.model import GpModel
 from kernmill.gp.options import MOST_FEATURES, GpParams
-from kernmill.gp.rows import Rows, draw_distinct
+from kernmill.gp.rows import Rows, chance_copies, draw_distinct
 from kernmill.learner.parts import Json
 from kernmill.learner.problem import Problem, class_weights_of
 from kernmill.learner.task import CLASSES, Task
@@ -36,6 +36,7 @@ _SAMPLE_ROWS, _SAMPLE_VALUES = 40_000, 4_000_000  # what the driver gathers, tho
 _RARE_ROWS = 200  # of each class that learning should see
 _MOST_EFFECTS = 1 << 22  # category values × outputs; L-BFGS keeps about 25 copies of them on the driver
 _LINK_VALUES = 60_000  # rows × outputs
+CHANCE_COPIES = 0.2  # of a row; with more, copies are taken for separate observations
 CELL_WEIGHTS = (0.25, 0.5, 0.75, 1.0)
 
 
@@ -78,9 +79,13 @@ class _Fitter:
         target, width = problem.target, max(problem.summary.width, 1)
         self._raw = problem.blocks.map(lambda block: Rows.of(block, target, width))
         size = int(np.clip(_SAMPLE_VALUES // (width + target.outputs), MEASURED_ROWS, _SAMPLE_ROWS))
-        size = max(size, params.centres or 0)
+        size, row_weight = max(size, params.centres or 0), problem.summary.total_weight / problem.rows
         sample = draw_distinct(self._raw, size + 1, params.seed)
-        self._has_all_rows, self._weight_unit = len(sample) <= size, float(sample.weights.mean())
+        self._weight_unit = float(sample.weights.mean())
+        if sample.weights.sum() > len(sample) * row_weight and chance_copies(sample, problem.rows) > CHANCE_COPIES:
+            self._raw = self._raw.map(Rows.in_separate_lots)
+            sample, self._weight_unit = draw_distinct(self._raw, size + 1, params.seed), row_weight
+        self._has_all_rows = len(sample) <= size
         studied = sample if self._has_all_rows else self._with_rare_rows(sample)
 
         value_counts = np.array([slot.categories for slot in problem.task.slots] or [0] * width)
@@ -93,7 +98,9 @@ class _Fitter:
         self._sample, self._studied = (
             own.with_values(self.coordinates.apply(own.X), self._weight_unit) for own in (sample, studied)
         )
-        self._constant = self._loss.constant(np.average(sample.truth, axis=0, weights=sample.weights), len(sample))
+        self._constant = self._loss.constant(
+            np.average(sample.truth, axis=0, weights=sample.weights), float(self._sample.weights.sum())
+        )
 
     def _with_rare_rows(self, sample: Rows) -> Rows:
         """A class that is too rare for a uniform sample gets more rows, at the front."""
@@ -154,7 +161,7 @@ class _Fitter:
     def _fit_cells(self, data: Partitions[Rows], whole: GlobalFit, measured: Rows) -> CellFit:
         problem, sample = self._problem, self._sample
         kernel, space = self._kernel.joint_part(), CellSpace.of(self._kernel, self._value_counts)
-        distinct_rows = problem.summary.total_weight / self._weight_unit
+        distinct_rows = problem.summary.total_weight / self._weight_unit / float(sample.weights.mean())
         row_bytes = 4 * (self.coordinates.count + 3 * problem.target.outputs) + 2 * space.points(sample.X[:1]).nbytes
         division = Division.plan(
             lambda size: space.points(sample.X[:size]),

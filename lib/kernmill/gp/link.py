@@ -58,7 +58,7 @@ class Link:
         from scipy.optimize import minimize
 
         softnesses = () if are_logits else SOFTNESSES
-        evidence, rows = _evidence(sums, target, softnesses), len(sums)
+        evidence, rows = _evidence(sums, target, softnesses), float(weights.sum())
         count, shares = evidence.shape[2], weights / weights.sum()
         truth = truth + (shares @ truth - truth) / (rows + 1)  # one more row might have been wrong
         neutral = np.append([1.0] if are_logits else [0, 0.5, 0.5], np.zeros(target.outputs))

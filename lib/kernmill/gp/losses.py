@@ -24,7 +24,7 @@ class Loss(ABC):
         """The kernel times this is the prior covariance, beside a loss of weight 1."""
 
     @abstractmethod
-    def constant(self, mean: Array, rows: int) -> Array:
+    def constant(self, mean: Array, rows: float) -> Array:
         """The sums of a model that knows only the mean truth."""
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Squares(Loss):
     def kernel_factor(self, noise: float, squared_error: float) -> float:
         return 1 / noise
 
-    def constant(self, mean: Array, rows: int) -> Array:
+    def constant(self, mean: Array, rows: float) -> Array:
         return mean
 
     def values(self, sums: Array, truth: Array) -> Array:
@@ -72,7 +72,7 @@ class Logistic(Loss):
         """A row's noise is now 1 / p(1 − p), and the mean of p(1 − p) is the squared error."""
         return LOGISTIC_FACTOR / (noise * max(squared_error, LEAST_ERROR))
 
-    def constant(self, mean: Array, rows: int) -> Array:
+    def constant(self, mean: Array, rows: float) -> Array:
         return logit((mean * rows + 0.5) / (rows + 1))
 
     def values(self, sums: Array, truth: Array) -> Array:

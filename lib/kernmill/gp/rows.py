@@ -15,6 +15,8 @@ from kernmill.data.matrix import content_hashes, select_columns, to_dense
 from kernmill.learner.parts import Shard
 from kernmill.targets.base import Target
 
+_LOTS = 16
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -41,6 +43,10 @@ class Rows:
     @property
     def weights(self) -> Array:
         return self.block.row_weights
+
+    def in_separate_lots(self) -> Rows:
+        """Copies that arose by chance are real observations. They merge into a few lots, which predict one another."""
+        return replace(self, keys=self.keys + lottery(self.block.rows, 0, "lots") % np.uint64(_LOTS))
 
     def with_values(self, X: Array, weight_unit: float) -> Rows:
         return replace(self, block=replace(self.block, X=X, weights=self.weights / weight_unit))
@@ -82,3 +88,13 @@ def draw_distinct(rows: Partitions[Rows], size: int, seed: int) -> Rows:
 
     drawn = rows.filter(len).map(first_drawn).total(lambda left, right: first_drawn(Rows.stacked([left, right])))
     return drawn.take(np.argsort(tickets(drawn.keys)))
+
+
+def chance_copies(sample: Rows, rows: int) -> float:
+    """How many copies of a row there would be among so many, if the columns were independent."""
+    shares, chance = sample.weights / sample.weights.sum(), 1.0
+    for column in sample.X.T:
+        chance *= float((np.bincount(np.unique(column, return_inverse=True)[1], shares) ** 2).sum())
+        if chance * rows < 1e-3:
+            break
+    return chance * rows
