@@ -30,14 +30,15 @@ from kernmill.learner.task import CLASSES, Task
 from kernmill.learner.terms import Constant, Term
 
 EXACT_UP_TO = 3500  # distinct rows
-CENTRES, ROWS_PER_CENTRE = 1000, 10
+CENTRES, ROWS_PER_CENTRE = 1000, 25
 MEASURED_ROWS = 8000  # for the curvature and the calibration
 _SAMPLE_ROWS, _SAMPLE_VALUES = 40_000, 4_000_000  # what the driver gathers, though never fewer than are measured
 _RARE_ROWS = 200  # of each class that learning should see
 _MOST_EFFECTS = 1 << 22  # category values × outputs; L-BFGS keeps about 25 copies of them on the driver
 _LINK_VALUES = 60_000  # rows × outputs
+UNDONE = 0.3
 CHANCE_COPIES = 0.2  # of a row; with more, copies are taken for separate observations
-CELL_WEIGHTS = (0.25, 0.5, 0.75, 1.0)
+CELL_WEIGHTS = (0.0, 0.5, 1.0)
 
 
 def fit_gp(data: Partitions[Block], params: GpParams, task: Task = CLASSES) -> GpModel:
@@ -180,9 +181,11 @@ class _Fitter:
 
     def _cell_weight(self, whole: GlobalFit, cells: CellFit, measured: Rows) -> tuple[float, Link]:
         """The one with the least loss: on the validation data if there is any, and otherwise on rows left out."""
-        weights = (0.0, *CELL_WEIGHTS)
+        weights = CELL_WEIGHTS
+        # A row pulls the global fit toward itself, and the cells, fitted to its neighbours, undo a part of that.
+        of_cells = cells.left_out + UNDONE * whole.smooth_pull
         links, losses = zip(
-            *(self._link(whole.left_out + weight * cells.left_out, measured) for weight in weights), strict=True
+            *(self._link(whole.left_out + weight * of_cells, measured) for weight in weights), strict=True
         )
         if self._problem.validation is not None:
             losses = self._validation_losses(whole, cells, dict(zip(weights, links, strict=True)))

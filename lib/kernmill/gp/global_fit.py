@@ -36,7 +36,7 @@ _ROWS_AT_ONCE = 16_384
 class GlobalFit:
     terms: dict[str, Term]
     left_out: Array  # the sample's sums, each as it would be without its own row
-    passes: int
+    smooth_pull: Array  # how much of each row's pull on its own sum went through features that its neighbours share
 
 
 @dataclass(frozen=True)
@@ -91,10 +91,10 @@ class _Curvature:
             step[~self._is_dense] = self._rest.solve(gradient[~self._is_dense])
         return step
 
-    def variances(self) -> Array:
-        """φᵀ·H⁻¹·φ for each row of the sample."""
+    def variances(self) -> tuple[Array, Array]:
+        """φᵀ·H⁻¹·φ for each row of the sample: of the dense features, and of the others."""
         rest = self._sample.hats[:, ~self._sample.is_dense]
-        return self._factor.squared_lengths(self._sample.dense) + (rest * rest) @ (1 / self._rest_diagonal)
+        return self._factor.squared_lengths(self._sample.dense), (rest * rest) @ (1 / self._rest_diagonal)
 
 
 class _Sample:
@@ -165,7 +165,6 @@ def fit_globally(
         sums.gradient[:count] = whitening.T @ sums.gradient[:count]
         return sample.penalised(sums, own)
 
-    passes = 0
     if data is not None:
         with progress.step("Fitting all the rows"):
             masses = data.map(lambda rows: hats.features(rows.X).T @ rows.weights).total(np.add)
@@ -176,20 +175,21 @@ def fit_globally(
             )
             curvatures = sample.curvatures(parameters) * weight / sample_rows.weights.sum()
             curvature = _Curvature(sample, curvatures, masses * curvatures.sum() / weight)
-            solution = minimise(of_all_rows, parameters, curvature.solve, TOL, MOST_PASSES)
-        parameters, passes = solution.parameters, solution.evaluations
+            parameters = minimise(of_all_rows, parameters, curvature.solve, TOL, MOST_PASSES).parameters
 
     # Without its row, a sum moves against the residual by h / (1 − h), where h is the row's leverage.
     sums, curvatures = sample.sums(parameters), sample.curvatures(parameters)
-    variances = curvature.variances()
+    of_dense, of_rest = curvature.variances()
+    variances = of_dense + of_rest
     influences = sample_rows.weights * variances / (1 - (curvatures * variances).clip(max=0.95))
+    pulls = influences[:, None] * loss.residuals(sums, sample_rows.truth)
     weights = raw(parameters)
     terms: dict[str, Term] = {
         "constant": Constant(constant),
         "additive": Additive(hats, weights[count:]),
         "centres": CentreSum(work.kernel, centres.as_shard(weights[:count])),
     }
-    return GlobalFit(terms, sums - influences[:, None] * loss.residuals(sums, sample_rows.truth), passes)
+    return GlobalFit(terms, sums - pulls, pulls * (of_dense / variances.clip(min=1e-30))[:, None])
 
 
 def _fit_sample(sample: _Sample, parameters: Array, loss: Loss, is_final: bool) -> tuple[Array, _Curvature]:

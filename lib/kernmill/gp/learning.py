@@ -20,11 +20,12 @@ from kernmill.targets.base import Target
 
 BATCH_ROWS = 384
 NEIGHBOURHOODS = 4  # in a batch
-FEWEST_STEPS, MOST_STEPS, ROWS_PER_STEP = 80, 300, 100
+FEWEST_STEPS, MOST_STEPS, ROWS_PER_STEP = 80, 300, 50
 AVERAGED_SHARE = 0.3  # of the steps, at the end
 RATES = {"weights": 0.2, "sizes": 0.2, "stretches": 0.2, "mixing": 0.02, "link": 0.1}
 # The inverse variance of each prior. A coordinate's weight is drawn toward the mean of its kind, and the rest toward 0.
-PRIORS = {"weights": 0.25, "sizes": 0.02, "stretches": 4.0, "mixing": 1.0, "link": 1.0}
+PRIORS = {"weights": 0.25, "sizes": 0.2, "stretches": 4.0, "mixing": 1.0, "link": 1.0}
+SCARCE_NATS = 400  # with this little information in the labels, learning fits chance, so the priors count twice
 DIRECTION_SHARE = 0.3  # of the first weights, beside the other coordinates'
 _STEPS_PER_SEARCH = 16  # for neighbourhoods
 
@@ -53,6 +54,7 @@ class Objective:
         nats = sample.weights.sum() * float(
             target.losses(target.logits_of(self.mean.clip(1e-9, 1 - 1e-9))[None], self.mean[None])[0]
         )
+        self.caution = 1 + SCARCE_NATS / max(nats, 1)
         self.shaping = shaping = Shaping(first, sample.X, self.truth, nats, random)
         self.start: Parameters = {"stretches": shaping.first_stretches, "mixing": shaping.first_mixing}
 
@@ -162,7 +164,7 @@ def learn(sample: Rows, is_category: Array, target: Target, seed: int) -> Learne
             found, gradients = objective.of_batch(parameters, rows)
             rate = min(1, 2.1 - 2 * step / steps)
             for name, values in parameters.items():
-                gradient = gradients[name] + len(rows) / len(sample) * _prior_gradient(name, values)
+                gradient = gradients[name] + objective.caution * len(rows) / len(sample) * _prior_gradient(name, values)
                 parameters[name] = values + rate * RATES[name] * optimisers[name].step(gradient)
             if step >= steps * (1 - AVERAGED_SHARE):
                 last_parameters.append(dict(parameters))
