@@ -36,7 +36,7 @@ _SAMPLE_ROWS, _SAMPLE_VALUES = 40_000, 4_000_000  # what the driver gathers, tho
 _RARE_ROWS = 200  # of each class that learning should see
 _MOST_EFFECTS = 1 << 22  # category values × outputs; L-BFGS keeps about 25 copies of them on the driver
 _LINK_VALUES = 60_000  # rows × outputs
-UNDONE = 0.3
+UNDONE = 0.3  # of a row's pull on the global fit; measured against rows that were really left out
 CHANCE_COPIES = 0.2  # of a row; with more, copies are taken for separate observations
 CELL_WEIGHTS = (0.0, 0.5, 1.0)
 

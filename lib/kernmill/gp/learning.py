@@ -24,8 +24,8 @@ FEWEST_STEPS, MOST_STEPS, ROWS_PER_STEP = 80, 300, 50
 AVERAGED_SHARE = 0.3  # of the steps, at the end
 RATES = {"weights": 0.2, "sizes": 0.2, "stretches": 0.2, "mixing": 0.02, "link": 0.1}
 # The inverse variance of each prior. A coordinate's weight is drawn toward the mean of its kind, and the rest toward 0.
-PRIORS = {"weights": 0.25, "sizes": 0.2, "stretches": 4.0, "mixing": 1.0, "link": 1.0}
-SCARCE_NATS = 400  # with this little information in the labels, learning fits chance, so the priors count twice
+PRIORS = {"weights": 0.17, "sizes": 0.2, "stretches": 4.0, "mixing": 1.0, "link": 1.0}
+SCARCE_NATS = 900  # with this little information in the labels, learning fits chance, so the priors count twice
 DIRECTION_SHARE = 0.3  # of the first weights, beside the other coordinates'
 _STEPS_PER_SEARCH = 16  # for neighbourhoods
 

@@ -11,7 +11,6 @@ from scipy.special import expit, logit
 from kernmill.core.arrays import Array
 from kernmill.targets.base import Target
 
-LOGISTIC_FACTOR = 1.0
 LEAST_ERROR = 0.005
 
 
@@ -70,7 +69,7 @@ class Logistic(Loss):
 
     def kernel_factor(self, noise: float, squared_error: float) -> float:
         """A row's noise is now 1 / p(1 − p), and the mean of p(1 − p) is the squared error."""
-        return LOGISTIC_FACTOR / (noise * max(squared_error, LEAST_ERROR))
+        return 1 / (noise * max(squared_error, LEAST_ERROR))
 
     def constant(self, mean: Array, rows: float) -> Array:
         return logit((mean * rows + 0.5) / (rows + 1))
