@@ -36,6 +36,8 @@ def test_both_engines_and_both_routes_agree(cli, on_spark, remote, tmp_path, mon
     monkeypatch.setattr("kernmill.logistic.fit._SAMPLE_VALUES", 1_000_000)
     monkeypatch.setattr("kernmill.gp.fit.MEASURED_ROWS", 600)
     X, y = label_sets(1500) if "sml" in options else sphere(1500, 3)
+    if "gp" in options:  # with detail that only its cells find
+        X, y = checkerboard(1500, 5)
     data = write_libsvm(tmp_path / "data.svm", X, y)
     local = cli("train", data, "--model", tmp_path / "local", *options.split()).report
     report = cli(

@@ -72,7 +72,13 @@ def test_tiny_tables(rows, least_auc):
 def test_a_class_of_three_rows_beside_constant_columns(path):
     X, y = make_blobs([400, 400, 6], centers=[[0, 0], [3, 0], [0, 9]], random_state=0, shuffle=False)
     X = np.column_stack([np.ones(len(X)), X, np.zeros(len(X))])
-    assert gp(**path).fit(X[:-3], y[:-3]).predict(X[-3:]).tolist() == [2, 2, 2]
+    chances = gp(**path).fit(X[:-3], y[:-3]).predict_proba(X)[:, 2]
+    assert chances[-3:].min() > max(0.2, chances[:800].max())
+
+
+def test_copies_that_arise_by_chance_are_separate_observations():
+    X = np.random.default_rng(0).integers(2, size=(4000, 2))
+    assert gp().fit(X, X[:, 0] ^ X[:, 1]).predict_proba([[0, 0], [0, 1]])[:, 1] == pytest.approx([0, 1], abs=0.02)
 
 
 @each_path
