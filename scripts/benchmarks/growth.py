@@ -58,8 +58,16 @@ def rows(data, scratch):
     return table(["On `local[2]`", "Time", "Ratio", "Driver's Python", "Largest worker", "Accuracy"], lines)
 
 
-def large_methods(data, scratch, sizes=(1_000_000, 10_000_000)):
-    """`cells` and `logistic` on a standalone cluster with 1 GB executors: ten times the rows, then half the cores."""
+def large_methods(data, scratch):
+    return _on_cluster(scratch, ("cells", "logistic"), "--C", 1, "--gamma", 1)
+
+
+def learned_kernel(data, scratch):
+    return _on_cluster(scratch, ("gp",))
+
+
+def _on_cluster(scratch, methods, *flags, sizes=(1_000_000, 10_000_000)):
+    """On a standalone cluster with 1 GB executors: ten times the rows, then half the cores."""
     small, large = (sphere_file(scratch / f"{size}.svm", size) for size in sizes)
     test, lines = sphere_file(scratch / "test.svm", 50_000, seed=1), []
     with ExitStack() as stack:
@@ -67,13 +75,13 @@ def large_methods(data, scratch, sizes=(1_000_000, 10_000_000)):
         cluster.pin_workers()
 
         def train(path, method, executors):
-            options = ("--model", scratch / "m", "--test", test, "--report", scratch / "r.json", "--C", 1, "--gamma", 1)
+            options = ("--model", scratch / "m", "--test", test, "--report", scratch / "r.json", *flags)
             driver, worker = cluster.run("train", path, "--method", method, *options, executors=executors)
             report = json.loads((scratch / "r.json").read_text()) | {"driver": driver, "worker": worker}
             print(method, path.name, executors, report["seconds"], driver, worker, flush=True)
             return report
 
-        for method in ("cells", "logistic"):
+        for method in methods:
             reports = [train(small, method, 2), train(large, method, 2)]
             alone = seconds_of(train(large, method, 1))
             row = growth_row(f"`{method}`", reports, ("read", "fit"))

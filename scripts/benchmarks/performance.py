@@ -9,8 +9,10 @@ import decisions
 import growth
 import jobs
 import large
+import learned
 import shapes
 import speed
+import suite
 import tables
 from common import DOCS, processor, publish, software
 
@@ -18,7 +20,10 @@ SECTIONS = {
     "covtype": large.covtype,
     "exact-covtype": large.exact_covtype,
     "noisy": large.noisy,
-    "tables": tables.raw,
+    "suite-classes": suite.classes,
+    "sure-labels": learned.sure_labels,
+    "learned-kernel": learned.kernel_loop,
+    "tagged-text": tables.tagged_text,
     "table-growth": tables.growth,
     "choices": tables.choices,
     "probabilities": decisions.probabilities,
@@ -40,16 +45,23 @@ SECTIONS = {
     "mllib": jobs.mllib,
     "growth": growth.rows,
     "large-growth": growth.large_methods,
+    "gp-growth": growth.learned_kernel,
     "parallel": growth.parallel,
 }
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
-parser.add_argument("--data", help="the folder of public data sets; without it, only generated data is used")
-arguments = parser.parse_args()
-warnings.simplefilter("ignore")
-publish(DOCS / "performance.md", "machine", software("scikit-learn-intelex", "libsvm-official", "lightgbm", "pyspark"))
-with tempfile.TemporaryDirectory() as scratch:
-    for name in arguments.sections or SECTIONS:
-        figures = SECTIONS[name](arguments.data, Path(scratch))
-        publish(DOCS / "performance.md", name, f"{figures}\n\n<small>Measured on {processor()}.</small>")
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
+    parser.add_argument("--data", help="the folder of public data sets; without it, only generated data is used")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    publish(DOCS / "performance.md", "machine", software("scikit-learn-intelex", "libsvm-official", "lightgbm", "pyspark"))
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.sections or SECTIONS:
+            figures = SECTIONS[name](arguments.data, Path(scratch))
+            publish(DOCS / "performance.md", name, f"{figures}\n\n<small>Measured on {processor()}.</small>")
+
+
+if __name__ == "__main__":  # the suite's workers import this file
+    main()

@@ -19,7 +19,7 @@ from common import DOCS, table
 from large import NEEDS_DATA
 
 PEERS = {"LightGBM": stopped_lightgbm, "CatBoost": default_catboost}
-OURS = {"No options": {}, "`quick`": {"effort": "quick"}, "`thorough`": {"effort": "thorough"}}
+OURS = {"`gp`": {"method": "gp"}}
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def as_table(results, titles):
         lines.append([name, f"{own['LightGBM'].rows:,}", *map(" ".join, zip(cells, seconds, strict=True))])
     lines += [
         ["Error over LightGBM's", "", *(f"**{gmean(ratios(results, title, 'error')):.3f}**" for title in titles)],
-        ["The same on the worst table", "", *(f"{ratios(results, title, 'error').max():.2f}" for title in titles)],
+        ["On the worst table", "", *(f"{ratios(results, title, 'error').max():.2f}" for title in titles)],
         ["Time over LightGBM's", "", *(f"**{gmean(ratios(results, title, 'seconds')):.1f}×**" for title in titles)],
     ]
     return table(["Table", "Rows", *titles], lines)

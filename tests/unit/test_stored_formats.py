@@ -11,7 +11,7 @@ from kernmill.store.format import FORMAT_VERSION
 from support import ROOT, label_sets, write_libsvm
 
 FIXTURES = ROOT / "tests/fixtures"
-METHODS_SINCE = {1: {"svm", "kmdr", "ss-kmdr", "sml", "sml-ridge"}, 2: {"cells", "logistic"}}
+METHODS_SINCE = {1: {"svm", "kmdr", "ss-kmdr", "sml", "sml-ridge"}, 2: {"cells", "logistic"}, 3: {"gp"}}
 MODELS = sorted(path.parent for path in FIXTURES.glob("format-?/*/manifest.json"))
 
 
@@ -20,16 +20,17 @@ def test_every_version_has_a_model_of_each_method():
         methods = {
             json.loads(path.read_text())["method"] for path in FIXTURES.glob(f"format-{version}/*/manifest.json")
         }
-        assert methods == METHODS_SINCE[1] | (METHODS_SINCE[2] if version > 1 else set())
+        assert methods == set().union(*(METHODS_SINCE[since] for since in range(1, version + 1)))
 
 
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_it_gives_the_results_that_it_gave_when_stored(path):
     recorded, model = json.loads((path.parent / "results.json").read_text()), kernmill.load(path)
-    assert model.predict(recorded["X"]).tolist() == recorded[path.name]["predict"]
+    rows = recorded["table" if path.name.endswith("table") else "X"]
+    assert model.predict(rows).tolist() == recorded[path.name]["predict"]
     for method in recorded[path.name].keys() - {"predict"}:
         np.testing.assert_allclose(
-            getattr(model, method)(recorded["X"]), recorded[path.name][method], rtol=1e-3, atol=1e-3
+            getattr(model, method)(rows), recorded[path.name][method], rtol=1e-3, atol=1e-3
         )
 
 
