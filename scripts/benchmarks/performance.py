@@ -56,7 +56,9 @@ def main():
     parser.add_argument("--data", help="the folder of public data sets; without it, only generated data is used")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    publish(DOCS / "performance.md", "machine", software("scikit-learn-intelex", "libsvm-official", "lightgbm", "pyspark"))
+    publish(
+        DOCS / "performance.md", "machine", software("scikit-learn-intelex", "libsvm-official", "lightgbm", "pyspark")
+    )
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.sections or SECTIONS:
             figures = SECTIONS[name](arguments.data, Path(scratch))

@@ -1,4 +1,4 @@
-"""Raw tables beside logistic regression and gradient boosting, and the encoding's memory as the rows grow."""
+"""Tagged text beside logistic regression, what is chosen for libsvm files, and the encoding as the rows grow."""
 
 import gzip
 from dataclasses import dataclass
@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import label_ranking_average_precision_score, roc_auc_score
+from sklearn.metrics import label_ranking_average_precision_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer, OneHotEncoder, StandardScaler
@@ -62,19 +61,6 @@ def rare_telco(data, scratch, part="train"):
     return scratch / f"rare-{part}.csv"
 
 
-def raw_sets(data, scratch):
-    def files(name):
-        return Path(data, name, "train.csv.gz"), Path(data, name, "test.csv.gz")
-
-    return [
-        RawSet("telco", *files("telco"), "Churn", "customerID"),
-        RawSet("telco, 3.5% churn", rare_telco(data, scratch), files("telco")[1], "Churn", "customerID"),
-        RawSet("mammography", *files("mammography"), "_c6"),
-        RawSet("hotel", *files("hotel"), "is_canceled", ignored=("reservation_status", "reservation_status_date")),
-        RawSet("adult", *files("adult"), "_c14"),
-    ]
-
-
 def one_hot_and_z_scores():
     return make_column_transformer(
         (OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_exclude="number")),
@@ -82,29 +68,8 @@ def one_hot_and_z_scores():
     )
 
 
-def peers(own):
-    """Each one's AUC and seconds to fit. Boosting takes categories and gaps as they are."""
-    (X, y), (Z, truth) = own.frame(own.train), own.frame(own.test)
-    words = dict.fromkeys(X.select_dtypes(exclude="number"), "category")
-    X, Z = X.astype(words), Z.astype(words)
-    for peer in (
-        make_pipeline(one_hot_and_z_scores(), LogisticRegression(max_iter=2000)),
-        HistGradientBoostingClassifier(random_state=0),
-    ):
-        seconds = timed(lambda peer=peer: peer.fit(X, y))[0]
-        yield roc_auc_score(truth, peer.decision_function(Z)), seconds
-
-
 def trained(scratch, train, test, *flags):
     return job(scratch, "train", train, "--test", test, "--model", scratch / "m", "--threads", 1, *flags)
-
-
-def cells(results):
-    """The best figure is bold, and a peer's time to fit is a ratio to Kernmill's."""
-    best, ours = max(round(figure, 3) for figure, _ in results), results[0][1]
-    for place, (figure, seconds) in enumerate(results):
-        shown = f"**{figure:.3f}**" if round(figure, 3) == best else f"{figure:.3f}"
-        yield f"{shown}, {ours / seconds:.0f}× as fast" if place else f"{shown} in {seconds:.0f} s"
 
 
 def tagged_text_peer(train, test):
@@ -119,22 +84,16 @@ def tagged_text_peer(train, test):
     return label_ranking_average_precision_score(tags.transform(truth), peer.decision_function(new_texts)), seconds
 
 
-def raw(data, scratch):
+def tagged_text(data, scratch):
     if not data:
         return NEEDS_DATA
-    lines = []
+    train, test = (Path(data, "goemotions", f"{part}.tsv.gz") for part in ("train", "test"))
     with threadpool_limits(1):
-        for own in raw_sets(data, scratch):
-            report = trained(scratch, own.train, own.test, *own.flags())
-            results = [(report["metrics"]["auc"], report["seconds"]["fit"]), *peers(own)]
-            print(own.title, results, report["warnings"], flush=True)
-            lines.append([own.title, "AUC", f"`{report['params']['method']}`", *cells(results)])
-        train, test = (Path(data, "goemotions", f"{part}.tsv.gz") for part in ("train", "test"))
         report = trained(scratch, train, test, *TAGGED_TEXT)
-        results = [(report["metrics"]["average_precision"], report["seconds"]["fit"]), tagged_text_peer(train, test)]
-        print("GoEmotions", results, report["warnings"], flush=True)
-        lines.append(["GoEmotions", "Average precision", f"`{report['params']['method']}`", *cells(results), ""])
-    return table(["Table", "Measure", "Chosen", "Kernmill", "Logistic regression", "HistGradientBoosting"], lines)
+        theirs, seconds = tagged_text_peer(train, test)
+    ours, fit = report["metrics"]["average_precision"], report["seconds"]["fit"]
+    line = ["GoEmotions", f"{ours:.3f} in {fit:.0f} s", f"{theirs:.3f} in {seconds:.0f} s", f"**{fit / seconds:.1f}×**"]
+    return table(["Average precision", "Kernmill, no options", "Logistic regression", "Ratio of times"], [line])
 
 
 def choices(data, scratch):

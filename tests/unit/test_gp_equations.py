@@ -110,7 +110,8 @@ def test_the_gradient_matches_finite_differences(labels):
     assert found.value == pytest.approx(left_out_likelihood(objective, parameters, rows), rel=1e-4)
     for name, values in parameters.items():
         assert values.size, name
-        step = 1e-3 * np.sign(gradients[name]) * random.uniform(0.5, 1.5, values.shape)
+        # The kernel has a corner where two coordinates meet, and a longer step would cross some.
+        step = 2e-5 * np.sign(gradients[name]) * random.uniform(0.5, 1.5, values.shape)
         up, down = (left_out_likelihood(objective, parameters | {name: values + own}, rows) for own in (step, -step))
         assert np.vdot(gradients[name], step) == pytest.approx((up - down) / 2, rel=0.02), name
 

@@ -29,9 +29,7 @@ def test_it_gives_the_results_that_it_gave_when_stored(path):
     rows = recorded["table" if path.name.endswith("table") else "X"]
     assert model.predict(rows).tolist() == recorded[path.name]["predict"]
     for method in recorded[path.name].keys() - {"predict"}:
-        np.testing.assert_allclose(
-            getattr(model, method)(rows), recorded[path.name][method], rtol=1e-3, atol=1e-3
-        )
+        np.testing.assert_allclose(getattr(model, method)(rows), recorded[path.name][method], rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("path", [path for path in MODELS if path.name.startswith("sml")], ids=lambda path: path.name)

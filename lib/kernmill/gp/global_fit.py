@@ -27,8 +27,7 @@ from kernmill.learner.lbfgs import LossSums, minimise
 from kernmill.learner.terms import Constant, Term
 
 DENSE_HATS = 500  # whose curvature is held whole, beside the centres'
-TOL, MOST_PASSES = 1e-4, 40
-_SAMPLE_TOL = 1e-3
+TOL, MOST_PASSES = 1e-3, 40
 _ROWS_AT_ONCE = 16_384
 
 
@@ -202,6 +201,6 @@ def _fit_sample(sample: _Sample, parameters: Array, loss: Loss, is_final: bool) 
         curvatures = sample.curvatures(parameters)
         curvature = _Curvature(sample, curvatures, sample.hats.T @ curvatures)
         parameters = minimise(
-            objective, parameters, curvature.solve, TOL if is_final else _SAMPLE_TOL, MOST_PASSES
+            objective, parameters, curvature.solve, TOL / 10 if is_final else TOL, MOST_PASSES
         ).parameters
     return parameters, curvature
