@@ -78,7 +78,7 @@ def test_train_evaluate_and_predict_agree_with_the_stored_model():
 def test_training_refuses_to_overwrite_its_input_or_to_pass_over_a_requirement():
     with pytest.raises(InputError, match="overlaps"):
         train(Runtime(), DATA, ".", SVM)
-    with pytest.raises(Rejected, match="accuracy is undefined"):
+    with pytest.raises(Rejected, match="no test data"):
         train(Runtime(), DATA, "model", SVM, requirements=parse_requirements(["accuracy>0"]))
     assert not Path("model").exists()
 

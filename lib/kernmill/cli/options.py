@@ -53,7 +53,9 @@ class JobOptions(Options):
         None, whole(1), "Explain a sample of about this many rows. Unset: all with --output, else up to 2,000."
     )
     require: tuple[str, ...] = option(
-        (), REPEATED, "Exit 3 unless this holds, as in 'accuracy>=0.98' or 'recall[fraud]>=0.9'. May be repeated."
+        (),
+        REPEATED,
+        "Exit 3 unless this holds, as in 'accuracy>=0.98', 'recall[fraud]>=0.9' or 'drift<=0.25'. May be repeated.",
     )
     folds: int = option(10, whole(2), "Number of folds.")
     split: str = option("shuffled", choice("shuffled", "modulo"), "Folds at random, or by row number modulo folds.")

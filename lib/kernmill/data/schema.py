@@ -30,6 +30,9 @@ class ColumnSummary:
     name: str
     values: tuple[str, ...] | tuple[float, ...]  # its commonest categories, ascending quantiles, or a mean vector
     counts: tuple[int, ...]
+    # The least and the greatest share that each count had on a day of training; empty unless days differed.
+    lowest: tuple[float, ...] = ()
+    highest: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)

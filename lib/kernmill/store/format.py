@@ -69,13 +69,15 @@ def _describe_schema(schema: Schema) -> tuple[Json, dict[str, Array]]:
     return described | {"encoding": encoding}, arrays
 
 
+def _with_tuples(stored: Json) -> Json:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+
+
 def schema_of(description: Json, arrays: dict[str, Array]) -> Schema:
     stored = description["input"]
-    fields: Json = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+    fields = _with_tuples(stored)
     fields["kinds"] = tuple(column_of(**column) for column in stored.get("kinds", ()))
-    fields["summaries"] = tuple(
-        ColumnSummary(own["name"], tuple(own["values"]), tuple(own["counts"])) for own in stored.get("summaries", ())
-    )
+    fields["summaries"] = tuple(ColumnSummary(**_with_tuples(own)) for own in stored.get("summaries", ()))
     if stored.get("encoding"):
         fields["encoding"] = build_encoding(stored["encoding"], arrays, fields["kinds"])
     return Schema(**fields)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernmill.core.errors import InputError, warn
@@ -16,7 +15,7 @@ from kernmill.io.readers.options import Expectation
 from kernmill.learner.model import Model
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.workflows.drifting import watch_for_drift
-from kernmill.workflows.gates import Requirement, enforce
+from kernmill.workflows.gates import NO_REQUIREMENTS, Requirements, enforce
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
@@ -38,7 +37,7 @@ def evaluate(
     runtime: Runtime,
     source: Source,
     model_path: str,
-    requirements: Sequence[Requirement] = (),
+    requirements: Requirements = NO_REQUIREMENTS,
     overrides: Stated | None = None,
 ) -> Evaluation:
     """Measure a stored model. Raises Rejected if it misses a requirement."""
@@ -46,11 +45,11 @@ def evaluate(
     expected = Expectation(stored.schema, stored.model.target_type, labels=stored.model.vocabulary.labels)
     data = read_for_scoring(runtime, source, expected)
     runtime.observer.rows_read(good_rows(data), data.bad_rows)
-    watch_for_drift(runtime, data, stored.schema)
+    watch_for_drift(runtime, data, stored.schema, requirements.drift)
     evaluation = measure(runtime, stored.model, data.blocks)
     runtime.observer.evaluated(evaluation)
     report_importance(runtime, stored.model, stored.schema, data.as_read, data.rows)
-    enforce(requirements, [evaluation], stored.model.decision.target is not None)
+    enforce(requirements.metrics, [evaluation], stored.model.decision.target is not None)
     return evaluation
 
 

@@ -1,4 +1,4 @@
-"""What a model's metrics must satisfy: conditions such as accuracy>=0.98, and not being worse than the live model."""
+"""What a run must satisfy: conditions such as accuracy>=0.98, and a model that is no worse than the live one."""
 
 from __future__ import annotations
 
@@ -74,10 +74,21 @@ class Measure:
 
 
 @dataclass(frozen=True)
-class Requirement:
-    measure: Measure
+class Limit:
     comparison: str
     bound: float
+
+    def allows(self, value: float) -> bool:
+        return bool(_COMPARISONS[self.comparison](value, self.bound))
+
+    def __str__(self) -> str:
+        return f"{self.comparison} {self.bound:g}"
+
+
+@dataclass(frozen=True)
+class Requirement:
+    measure: Measure
+    limit: Limit
 
     @staticmethod
     def parse(text: str) -> Requirement:
@@ -87,20 +98,51 @@ class Requirement:
                 f"the requirement {text!r} should look like 'accuracy>=0.98' or 'recall[fraud]>=0.9'. "
                 "Quote it in a shell."
             )
-        return Requirement(Measure.parse(match["measure"]), match["comparison"], float(match["bound"]))
+        return Requirement(Measure.parse(match["measure"]), Limit(match["comparison"], float(match["bound"])))
 
     def complaint(self, evaluations: Sequence[Evaluation]) -> str | None:
         value, example = self.measure.value(evaluations), evaluations[0]
-        if value is not None and _COMPARISONS[self.comparison](value, self.bound):
+        if value is not None and self.limit.allows(value):
             return None
         shown = f"undefined{self.measure.remedy_if_undefined(example)}" if value is None else f"{value:.6g}"
         if value is None and any(self.measure.value_in(fold) is not None for fold in evaluations):
             shown = "undefined in some folds, which have too few rows of it (use fewer --folds)"
-        return f"{self.measure.name(example)} is {shown}, not {self.comparison} {self.bound:g}"
+        return f"{self.measure.name(example)} is {shown}, not {self.limit}"
 
 
-def parse_requirements(texts: Iterable[str]) -> list[Requirement]:
-    return [Requirement.parse(text) for text in texts]
+@dataclass(frozen=True)
+class DriftRequirement:
+    column: str | None  # None: every column
+    limit: Limit | None  # on the stability index; None: there must be no warning of drift
+
+    @staticmethod
+    def parse(text: str) -> DriftRequirement:
+        match = re.fullmatch(f"{_MEASURE} (?: {_COMPARISON} )?", text, re.VERBOSE)
+        if match is None or match["comparison"] not in (None, "<", "<="):
+            raise InputError(
+                f"the requirement {text!r} should look like 'drift', 'drift<=0.25' or 'drift[age]<=0.5'. "
+                "Quote it in a shell."
+            )
+        limit = Limit(match["comparison"], float(match["bound"])) if match["comparison"] else None
+        return DriftRequirement(match["label"], limit)
+
+
+@dataclass(frozen=True)
+class Requirements:
+    metrics: tuple[Requirement, ...] = ()
+    drift: tuple[DriftRequirement, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.metrics or self.drift)
+
+
+NO_REQUIREMENTS = Requirements()
+
+
+def parse_requirements(texts: Sequence[str]) -> Requirements:
+    of_drift = [text for text in texts if re.match(r"\s*drift\b", text)]
+    metrics = tuple(Requirement.parse(text) for text in texts if text not in of_drift)
+    return Requirements(metrics, tuple(map(DriftRequirement.parse, of_drift)))
 
 
 def enforce(requirements: Sequence[Requirement], evaluations: Sequence[Evaluation], is_target_stated: bool) -> None:

@@ -15,9 +15,9 @@ from kernmill.learner.parts import Json
 from kernmill.store import versions
 from kernmill.store.folder import StoredModel, load_model, refuse_foreign
 from kernmill.store.manifests import RUNS, live_manifest
-from kernmill.workflows.drifting import watch_for_drift
+from kernmill.workflows.drifting import check_watched, watch_for_drift
 from kernmill.workflows.evaluating import measure, report_importance
-from kernmill.workflows.gates import Metrics, enforce, enforce_no_worse, warn_of_default_gates
+from kernmill.workflows.gates import Metrics, Rejected, enforce, enforce_no_worse, warn_of_default_gates
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.options import validation_path
 from kernmill.workflows.pipeline_plan import Plan
@@ -45,7 +45,8 @@ class RolledBack:
 
 
 def run_pipeline(runtime: Runtime, plan: Plan) -> PipelineResult:
-    """Raises Rejected, with nothing changed, if the new model does not pass the gate.
+    """Raises Rejected, with nothing changed, if the new model does not pass the gate; and after the publish,
+    with nothing scored, if the rows to score have drifted more than is allowed.
 
     A rerun goes on from the last step that was done: after a publish it only scores, and after that nothing.
     """
@@ -84,6 +85,7 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> Pipeli
     live = load_model(folder, runtime.engine.tasks) if live_manifest(folder) else None
     training = read_training(runtime, plan.source, plan.stated)
     data = training.dataset
+    check_watched(plan.requirements.drift, data.schema)
     rival = Rival.read(runtime, plan, data, live) if live and plan.gate.compare else None  # before the long fit
     fitted = fit(runtime, training, plan.side_of_split(data, held_out=False), plan.stated)
     model, schema = fitted.model, fitted.schema
@@ -93,7 +95,7 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> Pipeli
     evaluation = measure(runtime, model, encoded(held_out, schema))
     runtime.observer.evaluated(evaluation)
     report_importance(runtime, model, schema, held_out, evaluation.rows)
-    enforce(plan.requirements, [evaluation], "target_label" in plan.stated)
+    enforce(plan.requirements.metrics, [evaluation], "target_label" in plan.stated)
     live_metrics = None
     if rival is not None:
         live_evaluation, compared = rival.measured(runtime, plan, model), plan.compared(data.target_type)
@@ -112,7 +114,13 @@ def _score(runtime: Runtime, plan: Plan, source: Source, output: str) -> int:
     """Scores with this run's version, even if another is live by now. Returns the number of rows."""
     stored = open_model(runtime, plan.model_path, version=plan.run_id)
     data = read_source(runtime, source, Expectation(stored.schema, stored.model.target_type, needs_labels=False))
-    watch_for_drift(runtime, data, stored.schema)
+    try:
+        watch_for_drift(runtime, data, stored.schema, plan.requirements.drift)
+    except Rejected as error:
+        raise Rejected(
+            f"{error} The version {plan.run_id} is published, but no scores were written. "
+            "Mend the rows to score, or the requirement, and repeat the run."
+        ) from None
     Scoring(stored.model, data, plan.score.top_k).write(runtime, output)
     runtime.observer.rows_scored(data.rows)
     return data.rows

@@ -14,7 +14,7 @@ from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import FORMAT
 from kernmill.targets.base import Target
 from kernmill.targets.classes import Classes
-from kernmill.workflows.gates import Measure, Requirement, parse_requirements
+from kernmill.workflows.gates import Measure, Requirements, parse_requirements
 from kernmill.workflows.options import Stated
 from kernmill.workflows.run_names import check_run_id
 from kernmill.workflows.sources import Source
@@ -52,6 +52,7 @@ class Score(Options):
     label_weights: bool | None = option(None, SWITCH, "Whether these lines start with label:weight too.")
     output: str | None = option(None, PATH, "Where the predictions go.")
     top_k: int | None = option(None, whole(1), "Give only the best labels.")
+    require: tuple[str, ...] = option((), REPEATED, "Conditions on drift, such as 'drift' or 'drift[age]<=0.5'.")
 
 
 STEPS: dict[str, type[Options]] = {"split": Split, "gate": Gate, "publish": Publish, "score": Score}
@@ -69,6 +70,7 @@ class Plan:
     gate: Gate = Gate()
     publish: Publish = Publish()
     score: Score = Score()
+    require: tuple[str, ...] = ()  # of either step: metrics go to the gate, and drift to the scoring
     origin: str = "the plan"  # what messages call the place where the steps were written
 
     def __post_init__(self) -> None:
@@ -77,7 +79,14 @@ class Plan:
             raise InputError(f"{self.origin} [score]: give both data and output.")
         if self.split.by == "id" and not self.source.options.id_col:
             raise InputError(f'{self.origin} [split]: by = "id" needs an id-col.')
-        parse_requirements(self.gate.require)
+        if parse_requirements(self.gate.require).drift:
+            raise InputError(f"{self.origin} [gate]: drift is measured on the rows to score. Require it under [score].")
+        if parse_requirements(self.score.require).metrics:
+            raise InputError(f"{self.origin} [score]: metrics need labelled rows. Require them under [gate].")
+        if self.requirements.drift and not self.score.data:
+            raise InputError(
+                f"{self.origin}: drift is measured on the rows to score. Give data and output under [score]."
+            )
         self.compared(Classes)
 
     def compared(self, target_type: type[Target]) -> Measure:
@@ -87,8 +96,8 @@ class Plan:
         return Measure.parse(self.gate.metric or self.stated.get("optimize") or default)
 
     @property
-    def requirements(self) -> list[Requirement]:
-        return parse_requirements(self.gate.require)
+    def requirements(self) -> Requirements:
+        return parse_requirements([*self.gate.require, *self.score.require, *self.require])
 
     @property
     def splits_by_id(self) -> bool:

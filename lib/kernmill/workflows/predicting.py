@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernmill.core import progress
@@ -11,6 +12,7 @@ from kernmill.io.writers.output import Waves, check_output, write_predictions
 from kernmill.io.writers.tables import Tabulator
 from kernmill.learner.model import Model
 from kernmill.workflows.drifting import watch_for_drift
+from kernmill.workflows.gates import DriftRequirement
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
@@ -45,12 +47,17 @@ def note_of_target(model: Model) -> None:
 
 
 def prepare_scoring(
-    runtime: Runtime, source: Source, model_path: str, top_k: int | None = None, overrides: Stated | None = None
+    runtime: Runtime,
+    source: Source,
+    model_path: str,
+    top_k: int | None = None,
+    overrides: Stated | None = None,
+    requirements: Sequence[DriftRequirement] = (),
 ) -> Scoring:
     stored = open_model(runtime, model_path, source.options.task, overrides=overrides)
     data = read_for_scoring(runtime, source, Expectation(stored.schema, stored.model.target_type, needs_labels=False))
     runtime.observer.rows_read(data.rows, data.bad_rows)
-    watch_for_drift(runtime, data, stored.schema)
+    watch_for_drift(runtime, data, stored.schema, requirements)
     return Scoring(stored.model, data, top_k)
 
 
@@ -61,10 +68,11 @@ def predict(
     output: str,
     top_k: int | None = None,
     overrides: Stated | None = None,
+    requirements: Sequence[DriftRequirement] = (),
 ) -> int:
-    """Write a prediction for each row, and return how many rows there are."""
+    """Write a prediction for each row, and return how many there are. A missed requirement raises Rejected first."""
     runtime.refuse_overwriting(inputs=[source.path, model_path], outputs=[output])
     check_output(runtime.locate(output))
-    scoring = prepare_scoring(runtime, source, model_path, top_k, overrides)
+    scoring = prepare_scoring(runtime, source, model_path, top_k, overrides, requirements)
     scoring.write(runtime, output)
     return scoring.data.rows

@@ -38,7 +38,7 @@ class Rival:
                 "the new data has missing values, which the live model cannot fill in, so the two cannot be compared. "
                 f"Set max_bad_rows to leave such rows out. {_REMEDY}"
             )
-        watch_for_drift(runtime, data, live.schema, "the live model's training data")
+        watch_for_drift(runtime, data, live.schema, subject="the live model's training data")
         return Rival(live, data)
 
     def measured(self, runtime: Runtime, plan: Plan, new: Model) -> Evaluation:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernmill.core.partitions import Partitions
@@ -13,9 +12,10 @@ from kernmill.learner.model import Model
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.store.folder import refuse_foreign, save_model
 from kernmill.svm.model import SvmModel
+from kernmill.workflows.drifting import check_watched, watch_for_drift
 from kernmill.workflows.evaluating import measure, report_importance
 from kernmill.workflows.fit import Fitted, fit_rows
-from kernmill.workflows.gates import Rejected, Requirement, enforce
+from kernmill.workflows.gates import NO_REQUIREMENTS, Rejected, Requirements, enforce
 from kernmill.workflows.options import Stated, validation_path
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, read_source
@@ -35,7 +35,7 @@ def train(
     model_path: str,
     stated: Stated,
     test: Source | None = None,
-    requirements: Sequence[Requirement] = (),
+    requirements: Requirements = NO_REQUIREMENTS,
 ) -> Trained:
     """A model that misses a requirement on the test data raises Rejected, and does not replace the stored one."""
     runtime.refuse_overwriting(
@@ -46,6 +46,7 @@ def train(
 
     training = read_training(runtime, source, stated, may_sample=True)
     data = training.dataset
+    check_watched(requirements.drift, data.schema)
     is_sampled = source.options.read == "sampled"  # the width is then unknown until rows are drawn
     test_data = None
     if test is not None:  # read before the fit, so that a mistake in it costs no training time
@@ -67,9 +68,11 @@ def train(
         shown = test_data or data
         report_importance(runtime, model, schema, shown.blocks, shown.rows)
     if requirements:
-        if evaluation is None:
-            raise Rejected(f"{requirements[0].measure.metric} is undefined, since there is no test data.")
-        enforce(requirements, [evaluation], "target_label" in stated)
+        if test_data is None or evaluation is None:
+            raise Rejected("the requirements cannot be checked, since there is no test data.")
+        if requirements.drift:
+            watch_for_drift(runtime, test_data, schema, requirements.drift)
+        enforce(requirements.metrics, [evaluation], "target_label" in stated)
         save_model(folder, model, schema)
     return Trained(model, schema, evaluation)
 

@@ -2,6 +2,7 @@
 
 from kernmill.cli.console import print_facts
 from kernmill.cli.run import Run
+from kernmill.core.errors import InputError
 from kernmill.workflows.cross_validation import cross_validate
 from kernmill.workflows.gates import enforce, parse_requirements
 from kernmill.workflows.sources import Source
@@ -10,6 +11,8 @@ from kernmill.workflows.sources import Source
 def execute(run: Run) -> None:
     job = run.job
     requirements = parse_requirements(job.require)
+    if requirements.drift:
+        raise InputError("cv measures no drift, since its folds come from one table. Remove that requirement.")
     source = Source(job.data, run.reading)
     runtime = run.start([source.path])
     result = cross_validate(runtime, source, run.settings.learner_options, job.folds, shuffled=job.split == "shuffled")
@@ -33,7 +36,7 @@ def execute(run: Run) -> None:
     print_facts({name: _with_deviation(mean, result.deviations[name]) for name, mean in result.means.items()})
     if pooled := result.pooled:
         run.report.add_labels(pooled)
-    enforce(requirements, [fold.evaluation for fold in result.folds], "target_label" in run.settings.given)
+    enforce(requirements.metrics, [fold.evaluation for fold in result.folds], "target_label" in run.settings.given)
 
 
 def _with_deviation(mean: float | None, deviation: float | None) -> str | None:

@@ -46,13 +46,14 @@ def _plan(run: Run, name: RunName) -> Plan:
         model_path=name.fill(run.job.model),
         stated=stated,
         split=split,
-        gate=replace(gate, require=gate.require + run.job.require),
+        gate=gate,
         publish=publish,
         score=replace(
             score,
             data=name.fill(score.data) if score.data else None,
             output=name.fill(score.output) if score.output else None,
         ),
+        require=run.job.require,
         origin=str(run.options.config),
     )
 

@@ -94,6 +94,7 @@ class Column(ABC):
     is_plain: ClassVar[bool] = False  # its values can be a feature as they are
     has_words: ClassVar[bool] = False  # too long to sample or compare as a whole; its words explain it
     is_vector: ClassVar[bool] = False  # its numbers are one value, and its summary is their mean
+    is_date: ClassVar[bool] = False  # its values are days since 1970
     can_drift: ClassVar[bool] = False  # new rows are expected to look like its summary
 
     # Reading
@@ -181,12 +182,15 @@ class Column(ABC):
     # Warnings, drift and explanations
 
     def summary(self, sample: Values) -> ColumnSummary | None:
-        """Its usual values. A kind that has them has `shown`, and if it can drift, `bin_counts` and `bin_names`."""
+        """Its usual values. A kind that has them has `shown`, and if it can drift, `bins_of` and `bin_names`."""
         return None
 
-    def bin_counts(self, values: Values, usual: Sequence[Any]) -> Array:
-        """The rows at each of the usual values, then the others, then the gaps."""
+    def bins_of(self, values: Values, usual: Sequence[Any]) -> Array:
+        """Each row's bin. There is one for each of the usual values, then one for the others, then one for gaps."""
         raise NotImplementedError
+
+    def bin_counts(self, values: Values, usual: Sequence[Any]) -> Array:
+        return np.bincount(self.bins_of(values, usual), minlength=len(usual) + 2)
 
     def bin_names(self, usual: Sequence[Any]) -> list[str]:
         """Of the usual values, and then of the others."""

@@ -167,9 +167,9 @@ class CategoryColumn(Column):
         usual = ValueCounts.of(sample, most=len(sample)).commonest(1)[:_USUAL_VALUES]
         return ColumnSummary(self.name, usual, tuple(self.bin_counts(sample, usual).tolist()))
 
-    def bin_counts(self, values: pa.Array, usual: Sequence[Any]) -> Array:
+    def bins_of(self, values: pa.Array, usual: Sequence[Any]) -> Array:
         places = _places_in(pa.array(usual, pa.string()), values)
-        return np.bincount(np.where(mask_of(values.is_null()), len(usual) + 1, places), minlength=len(usual) + 2)
+        return np.where(mask_of(values.is_null()), len(usual) + 1, places)
 
     def bin_names(self, usual: Sequence[Any]) -> list[str]:
         return [*(repr(unicodedata.normalize("NFC", value)[:40]) for value in usual), "other categories"]

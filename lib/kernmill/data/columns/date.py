@@ -91,6 +91,7 @@ class DateColumn(NumberColumn):
     encoder_class = DateEncoder
     slots_class = DateSlots
     is_plain = False
+    is_date = True
     can_drift = False  # new rows are expected to be later
 
     def _parse(self, written: pa.Array, rules: ReadRules) -> tuple[Array, Array]:

@@ -214,7 +214,7 @@ class NumberColumn(Column):
         usual = np.unique(np.quantile(present, shares, method="nearest")).tolist() if len(present) else [0.0]
         return ColumnSummary(self.name, tuple(usual), tuple(self.bin_counts(sample, usual).tolist()))
 
-    def bin_counts(self, values: Array, usual: Sequence[Any]) -> Array:
+    def bins_of(self, values: Array, usual: Sequence[Any]) -> Array:
         """A number within the range of the usual ones is at the nearest."""
         borders = np.array(usual[:-1]) / 2 + np.array(usual[1:]) / 2
         places = np.searchsorted(borders, values)
@@ -222,7 +222,7 @@ class NumberColumn(Column):
         slack = 1e-6 * max(abs(low), abs(high))  # another file may round them otherwise
         places[(values < low - slack) | (values > high + slack)] = len(usual)
         places[np.isnan(values)] = len(usual) + 1
-        return np.bincount(places, minlength=len(usual) + 2)
+        return places
 
     def bin_names(self, usual: Sequence[Any]) -> list[str]:
         return [*(f"values near {value:.4g}" for value in usual), f"values outside {usual[0]:.4g} to {usual[-1]:.4g}"]

@@ -3,26 +3,72 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.columns.base import Column, columns_of
+from kernmill.data.columns.base import Column, Values, columns_of
 from kernmill.data.schema import ColumnSummary, Schema
 
 _DRIFTED_FROM = 0.25  # the customary bound of the population stability index
-_FEWEST_ROWS = 50
-_SHOWN = 6
+FEWEST_ROWS = 50
 
 
 def summaries_of(sample: Block, kinds: Sequence[Column]) -> tuple[ColumnSummary, ...]:
     """Of a uniform sample of the training rows. Texts have none."""
-    summaries = [column.summary(drawn) for column, drawn in zip(kinds, columns_of(sample, kinds), strict=True)]
-    return tuple(summary for summary in summaries if summary is not None)
+    columns = columns_of(sample, kinds)
+    days, summaries = _days_of(kinds, columns), []
+    for column, drawn in zip(kinds, columns, strict=True):
+        summary = column.summary(drawn)
+        if summary is not None and days is not None and column.can_drift:
+            summary = _with_daily_range(summary, column.bins_of(drawn, summary.values), days)
+        if summary is not None:
+            summaries.append(summary)
+    return tuple(summaries)
+
+
+def _days_of(kinds: Sequence[Column], columns: Sequence[Values]) -> Array | None:
+    """A number for each row's day, or −1 if it has none. Days of few rows share a number with those that follow."""
+    dates = [values for column, values in zip(kinds, columns, strict=True) if column.is_date]
+    dates = [values for values in dates if not np.isnan(values).all()]
+    if not dates:
+        return None
+    latest = max(dates, key=lambda values: np.nanmedian(values))  # the day of an order, say, and not of a birth
+    is_dated = ~np.isnan(latest)
+    _, day_of_row, sizes = np.unique(np.floor(latest[is_dated]), return_inverse=True, return_counts=True)
+    _, joined = np.unique((np.cumsum(sizes) - sizes) // FEWEST_ROWS, return_inverse=True)
+    days = np.full(len(latest), -1)
+    days[is_dated] = joined[day_of_row]
+    return days
+
+
+def _with_daily_range(summary: ColumnSummary, bins: Array, days: Array) -> ColumnSummary:
+    """Only days that differ by more than chance count, since noise would widen every range."""
+    whole, is_dated = np.array(summary.counts), days >= 0
+    shape = (days.max() + 1, len(whole))
+    cells = np.ravel_multi_index((days[is_dated], bins[is_dated]), shape)
+    daily = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+    rows = daily.sum(axis=1)
+    shares, usual = daily / rows[:, None], whole / whole.sum()
+    differs = _stability_index(usual, shares, rows[:, None]) > _left_to_chance(whole, rows)
+    if not differs.any():
+        return summary
+    seen = np.vstack([usual, shares[differs]]).round(6)
+    return replace(summary, lowest=tuple(seen.min(axis=0).tolist()), highest=tuple(seen.max(axis=0).tolist()))
+
+
+def _stability_index(before: Array, now: Array, fewer_rows: Array | int) -> Array:
+    """Σ (now − before) · ln(now / before), over shares. An empty bin gets half a row on both sides."""
+    before, now = np.maximum(before, 0.5 / fewer_rows), np.maximum(now, 0.5 / fewer_rows)
+    return np.asarray(((now - before) * np.log(now / before)).sum(axis=-1))
+
+
+def _left_to_chance(trained_counts: Array, rows: Array | int) -> Array:
+    """Three times the index that chance alone gives, which is about bins · (1/n + 1/m)."""
+    return np.asarray(3 * np.count_nonzero(trained_counts) * (1 / trained_counts.sum() + 1 / rows))
 
 
 @dataclass(frozen=True)
@@ -34,35 +80,37 @@ class Drift:
     counts: Array
 
     @property
-    def shares(self) -> tuple[Array, Array]:
-        """In training, and now. An empty bin gets the same small share on both sides."""
-        sides = np.array(self.summary.counts), self.counts
-        floor = 0.5 / min(side.sum() for side in sides)
-        before, now = (np.maximum(side / side.sum(), floor) for side in sides)
-        return before, now
+    def now(self) -> Array:
+        return np.asarray(self.counts / self.counts.sum())
+
+    @property
+    def before(self) -> Array:
+        """Each bin's share in training. If that varied by the day, the share in its range that is nearest to now's."""
+        if self.summary.highest:
+            return np.clip(self.now, self.summary.lowest, self.summary.highest)
+        return np.array(self.summary.counts) / sum(self.summary.counts)
 
     @property
     def index(self) -> float:
-        """Σ (now − before) · ln(now / before)."""
-        before, now = self.shares
-        return float((now - before) @ np.log(now / before))
+        return float(_stability_index(self.before, self.now, min(sum(self.summary.counts), self.counts.sum())))
 
     @property
     def is_clear(self) -> bool:
-        """Chance alone gives an index of about bins · (1/n + 1/m)."""
-        by_chance = np.count_nonzero(self.summary.counts) * (1 / sum(self.summary.counts) + 1 / self.counts.sum())
-        return bool(self.index > _DRIFTED_FROM + 3 * by_chance)
+        return bool(self.index > _DRIFTED_FROM + _left_to_chance(np.array(self.summary.counts), self.counts.sum()))
 
     def in_words(self) -> str:
         """The bin that has changed most."""
-        before, now = np.array(self.summary.counts) / sum(self.summary.counts), self.counts / self.counts.sum()
+        summary, before, now = self.summary, self.before, self.now
         place = int((np.abs(now - before) + 1e-9 * now).argmax())
-        name = [*self.column.bin_names(self.summary.values), "gaps"][place]
-        return f"{self.summary.name!r} ({name}: {before[place]:.0%} of the rows then, {now[place]:.0%} now)"
+        name = [*self.column.bin_names(summary.values), "gaps"][place]
+        then = f"{before[place]:.0%} of the rows"
+        if summary.highest and summary.highest[place] > summary.lowest[place]:
+            then = f"{summary.lowest[place]:.0%} to {summary.highest[place]:.0%} of a day's rows"
+        return f"{summary.name!r} ({name}: {then} then, {now[place]:.0%} now)"
 
 
-def measure_drift(blocks: Partitions[Block], schema: Schema, subject: str) -> dict[str, float]:
-    """Each column's stability index, with a warning of those that have drifted. The rows are not yet encoded."""
+def measure_drift(blocks: Partitions[Block], schema: Schema) -> list[Drift]:
+    """The greatest first; none if the rows, which are not yet encoded, are too few."""
     kinds, summaries = schema.kinds, {summary.name: summary for summary in schema.summaries}
     places = [place for place, column in enumerate(kinds) if column.name in summaries and column.can_drift]
     watched = [summaries[kinds[place].name] for place in places]
@@ -75,13 +123,6 @@ def measure_drift(blocks: Partitions[Block], schema: Schema, subject: str) -> di
         ]
 
     totals = blocks.map(count).fold(lambda left, right: list(map(np.add, left, right))) if watched else None
-    if not totals or totals[0].sum() < _FEWEST_ROWS:
-        return {}
-    drifts = sorted(map(Drift, [kinds[place] for place in places], watched, totals), key=lambda drift: -drift.index)
-    if clear := [drift.in_words() for drift in drifts if drift.is_clear]:
-        more = f", and {len(clear) - _SHOWN} more" if clear[_SHOWN:] else ""
-        warn(
-            f"columns have drifted from {subject}: {', '.join(clear[:_SHOWN])}{more}. Check how the data was made; "
-            "if the change is real, the model may be less accurate until it is trained again."
-        )
-    return {drift.summary.name: drift.index for drift in drifts}
+    if not totals or totals[0].sum() < FEWEST_ROWS:
+        return []
+    return sorted(map(Drift, [kinds[place] for place in places], watched, totals), key=lambda drift: -drift.index)
