@@ -271,3 +271,14 @@ def test_integer_labels_go_through_sparks_own_tuning(spark):
         estimator=learner, estimatorParamMaps=grid, evaluator=MulticlassClassificationEvaluator(), seed=0
     )
     assert tuning.fit(spark.createDataFrame(rows, ["label", "features"])).validationMetrics[0] > 0.7
+
+
+def test_verbose_shows_progress_on_the_driver(spark, capsys):
+    X, y = sphere(200, 3, seed=0)
+    frame = spark.createDataFrame(
+        [(row.tolist(), int(label)) for row, label in zip(X, y, strict=True)], ["features", "label"]
+    )
+    KernelSVC(C=1, gamma=1).fit(frame)
+    assert "Reading the rows" not in capsys.readouterr().err
+    KernelSVC(C=1, gamma=1, verbose=True).fit(frame)
+    assert "Reading the rows" in capsys.readouterr().err

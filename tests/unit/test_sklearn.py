@@ -195,3 +195,12 @@ def test_serving_takes_vector_columns_and_refuses_missing_values(cli, tmp_path):
     KernelSVC(C=9, gamma=1).fit(np.eye(2), [0, 1]).save(tmp_path / "m")
     with pytest.raises(InputError, match="NaN"):
         kernmill.load(tmp_path / "m").predict(pd.DataFrame([[1, pd.NA]], dtype="Float64"))
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_verbose_shows_progress_and_the_default_shows_none(capsys, as_frame):
+    X, y = load_wine(return_X_y=True, as_frame=as_frame)
+    KernelClassifier(method="gp").fit(X, y)
+    assert tuple(capsys.readouterr()) == ("", "")
+    KernelClassifier(method="gp", verbose=True).fit(X, y)
+    assert "Learning the kernel" in capsys.readouterr().err

@@ -15,13 +15,12 @@ from typing import TextIO
 
 from kernmill.cli.arguments import parse, split_off_reports
 from kernmill.cli.commands import COMMANDS
-from kernmill.cli.console import listener_for
 from kernmill.cli.engines import under_spark_submit
 from kernmill.cli.report import Report
 from kernmill.cli.report_files import ReportFiles
 from kernmill.cli.run import Run
-from kernmill.core import progress
 from kernmill.core.errors import InputError, KernmillWarning, UnsureCommit
+from kernmill.core.progress_display import showing_progress
 from kernmill.workflows.gates import Rejected
 
 DONE, FAILED, BAD_INPUT, REJECTED = range(4)
@@ -52,7 +51,7 @@ def _execute(arguments: Sequence[str], report: Report, files: ReportFiles, resou
     # spark-submit merges our standard error into standard output, where it would mix with predictions.
     prints_predictions = settings.command == "predict" and not run.job.output
     quiet = run.options.quiet or (prints_predictions and under_spark_submit())
-    with _stopping_on_signals(), _reporting_warnings(report), progress.listening(listener_for(quiet)):
+    with _stopping_on_signals(), _reporting_warnings(report), showing_progress(not quiet):
         command = COMMANDS[settings.command].load()
         with use_threads(run.options.threads):
             command(run)

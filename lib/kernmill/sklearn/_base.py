@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numbers
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -16,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
+from kernmill.core.progress_display import showing_progress
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.array_summaries import with_summaries
@@ -57,6 +60,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     method: str
     threads: int | None
     n_jobs: int | None
+    verbose: bool
     _schema: Schema | None = None  # of a model that was loaded, or fitted on a table
     _fitted_on_sets = False
 
@@ -80,6 +84,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         own = SklearnOptions(threads=self.threads, n_jobs=self.n_jobs)
         return own.threads or own.n_jobs
 
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        with use_threads(self._threads), showing_progress(self.verbose):
+            yield
+
     def _stated(self) -> dict[str, Any]:
         values = self._options.stated(lambda name: getattr(self, name))
         if isinstance(self.random_state, numbers.Integral):
@@ -89,7 +98,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return values
 
     def _fit_model(self, data: Partitions[Block], stated: dict[str, Any], task: Task, y: Any) -> Self:
-        with use_threads(self._threads):
+        with self._fitting():
             if (given := stated.get("validation_data")) is not None:
                 task = replace(task, validation=self._validation_rows(given, task.target_type))
             return self._adopt(fit_model(data, stated, task), y)

@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.utils.validation import validate_data
 
 from kernmill.core.errors import InputError
-from kernmill.core.threads import use_threads
 from kernmill.data.labels import Labels
 from kernmill.io.readers.options import ColumnOptions
 from kernmill.io.readers.tables.frames import is_frame, read_frame
@@ -114,7 +113,7 @@ class KernelClassifier(AnyKeywords, _AnyLabels):
         self._start_fit(y)
         validate_data(self, X, skip_check_array=True)  # it notes the columns' names and their number
         labels, task = self._first_labels(y, ())
-        with use_threads(self._threads):
+        with self._fitting():
             data = read_frame(X, self._column_options())
             blocks = with_labels(data, labels, checked_weights(sample_weight, data.rows))
             self._schema = data.schema
@@ -158,7 +157,7 @@ class SMLClassifier(SmlKeywords, _AnyLabels):
             raise InputError("y holds label sets, and the model was fitted on one label a row.")
         data = as_blocks(X, labels, checked_weights(sample_weight, X.shape[0]))
         declared = [*(labels.names if columns else ()), *np.asarray(classes).tolist()]
-        with use_threads(self._threads):
+        with self._fitting():
             return self._adopt(update_sml(updatable(self._model), data, None, declared), y)
 
     def _labels_of_columns(self, y: Any, count: int) -> tuple[Any, ...]:

@@ -19,6 +19,7 @@ from pyspark.sql.types import ArrayType
 
 from kernmill.core.errors import InputError
 from kernmill.core.options import options_of
+from kernmill.core.progress_display import showing_progress
 from kernmill.core.threads import use_threads
 from kernmill.data.schema import Schema
 from kernmill.io.readers.options import TRAINING, ColumnOptions, ReadOptions
@@ -228,7 +229,8 @@ class _Estimator(ClassifierParams, Estimator[Any], DefaultParamsReadable[Any], D
     @in_spark_words
     def _fit(self, dataset: DataFrame) -> _Model:
         try:
-            return self._fitted_on(dataset)
+            with showing_progress(self._value("verbose")):
+                return self._fitted_on(dataset)
         finally:  # a cache that is left would keep its executors from being given back
             gc.collect()
             release_unused()

@@ -39,6 +39,7 @@ class SparkOptions(Options):
     )
     threads: int | None = option(None, THREADS, "Threads on the driver; -1 is all cores. Unset: those available.")
     double_predictions: bool = option(False, SWITCH, "Predict whole-number labels as doubles, for Spark's evaluators.")
+    verbose: bool = option(False, SWITCH, "Show the fit's progress on the driver, as the command does.")
 
 
 def with_params(options: list[Option]) -> Callable[[P], P]:
