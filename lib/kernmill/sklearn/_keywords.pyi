@@ -39,6 +39,7 @@ class SvcKeywords:
         random_state: Any = None,
         threads: Any = None,
         n_jobs: Any = None,
+        verbose: bool = False,
     ) -> None: ...
 
 class SmlKeywords:
@@ -70,6 +71,7 @@ class SmlKeywords:
         random_state: Any = None,
         threads: Any = None,
         n_jobs: Any = None,
+        verbose: bool = False,
     ) -> None: ...
 
 class AnyKeywords:
@@ -123,4 +125,5 @@ class AnyKeywords:
         random_state: Any = None,
         threads: Any = None,
         n_jobs: Any = None,
+        verbose: bool = False,
     ) -> None: ...

@@ -45,6 +45,7 @@ class SvcKeywords:
         broadcast_limit: int = 268435456,
         threads: Any = None,
         double_predictions: bool = False,
+        verbose: bool = False,
     ) -> None: ...
 
 class SmlKeywords:
@@ -82,6 +83,7 @@ class SmlKeywords:
         broadcast_limit: int = 268435456,
         threads: Any = None,
         double_predictions: bool = False,
+        verbose: bool = False,
     ) -> None: ...
 
 class AnyKeywords:
@@ -141,4 +143,5 @@ class AnyKeywords:
         broadcast_limit: int = 268435456,
         threads: Any = None,
         double_predictions: bool = False,
+        verbose: bool = False,
     ) -> None: ...
