@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+import kernmill
 from kernmill.cli import html_report
 from kernmill.cli.plots import effect_chart
 from kernmill.data.synthetic import sphere
@@ -55,7 +56,8 @@ def test_the_page_is_self_contained_and_labels_stay_text(cli, tmp_path, classes,
     ).report
     page = Page((tmp_path / "r.html").read_text())
     assert not page.tags & {"script", "link", "iframe"} and set(HOSTILE[:classes]) <= set(page.texts)
-    assert set(page.images) == plots | {"Importance", "Confusion matrix"} | (
+    effects_of_features = {"1", "2", "3"}
+    assert set(page.images) == plots | effects_of_features | {"Importance", "Confusion matrix"} | (
         {"Duality gap by pass"} if report["passes"] > 1 else set()
     )
     assert (
@@ -111,7 +113,7 @@ def test_each_important_column_gets_a_chart_of_its_own_effect(cli, tmp_path, mon
     table = payments(1500, offset=0).drop(columns="id")
     table["c"] = np.where(table["b"] > 0, HOSTILE[0], HOSTILE[2])
     data = saved(table.drop(columns="b"), tmp_path / "d.csv")
-    options = ("--method", "gp", "--target-label", "fraud", "--html", tmp_path / "r.html")
+    options = ("--method", "gp", "--target-label", "fraud", "--report", tmp_path / "r.html")
     cli("train", data, "--model", tmp_path / "m", *options)
     page = Page((tmp_path / "r.html").read_text(encoding="utf-8"))
     assert {"a", "c"} <= page.images.keys() and "script" not in page.tags
@@ -119,6 +121,9 @@ def test_each_important_column_gets_a_chart_of_its_own_effect(cli, tmp_path, mon
     values, b = np.array(drawn["a"].values, float), table["b"].to_numpy()
     true_means = (1 / (1 + np.exp(1.2 * b - 2.4 * values[:, None]))).mean(axis=1)
     effects = drawn["a"].effects["fraud"]
-    np.testing.assert_allclose(effects - effects.mean(), true_means - true_means.mean(), atol=0.06)
+    model, rows = kernmill.load(tmp_path / "m"), table[["a", "c"]]
+    models_means = np.array([model.predict_proba(rows.assign(a=value))[:, 0].mean() for value in values])
+    np.testing.assert_allclose(effects - effects.mean(), models_means - models_means.mean(), atol=0.02)
+    assert np.corrcoef(effects, true_means)[0, 1] > 0.9
     by_value = dict(zip(drawn["c"].values, drawn["c"].effects["fraud"], strict=True))
     assert by_value[HOSTILE[0]] < -0.05 and by_value[HOSTILE[2]] > 0.05
