@@ -117,6 +117,7 @@ def test_predict_passes_over_the_metrics_of_a_shared_configuration(predict, tmp_
     day = sales(60, 1, 500)
     assert predict(day, "--config", tmp_path / "shared.toml").status == 0
     assert predict(day.assign(shop="north"), "--config", tmp_path / "shared.toml").status == 3
+    predict(day, "--config", tmp_path / "shared.toml", "--require", "auc>0.5").refused("kernmill evaluate")
 
 
 def test_train_and_evaluate_take_it_beside_metrics(cli, tmp_path):

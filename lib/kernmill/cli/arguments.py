@@ -23,6 +23,7 @@ def parse(arguments: Sequence[str]) -> Settings:
     name = flags.pop("command")
     command = COMMANDS[name]
     given = {key: OPTIONS[key].read(value) for key, value in flags.items() if value not in (None, [])}
+    from_flags = frozenset(given)
     sections = {}
     if "config" in given:
         config = read_config(given["config"], own_options=flags, section_names=command.sections)
@@ -36,7 +37,7 @@ def parse(arguments: Sequence[str]) -> Settings:
     for path in given.get("report", ()):
         if not path.endswith(_REPORT_ENDINGS):
             raise InputError(f"--report {path} must end in .json or .html.")
-    return Settings(name, given, sections)
+    return Settings(name, given, sections, from_flags)
 
 
 def split_off_reports(arguments: Sequence[str]) -> tuple[list[str], list[str]]:

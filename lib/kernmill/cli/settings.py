@@ -18,6 +18,7 @@ class Settings:
     command: str
     given: Mapping[str, object]  # the values that the user gave, checked one by one
     sections: Mapping[str, Mapping[str, object]] = field(default_factory=dict)  # a pipeline's, not yet checked
+    from_flags: frozenset[str] = frozenset()  # the names in `given` that no configuration file supplied
 
     def build(self, declaration: type[Declaration]) -> Declaration:
         names = [entry.name for entry in options_of(declaration)]

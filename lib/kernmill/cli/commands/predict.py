@@ -13,7 +13,7 @@ def execute(run: Run) -> None:
     job = run.job
     requirements = parse_requirements(job.require)
     if requirements.metrics:
-        if not run.options.config:  # a configuration file may serve other commands too
+        if "require" in run.settings.from_flags:  # a configuration file may serve other commands too
             raise InputError(
                 "predict has no labels, so it can only require drift. For a metric, use kernmill evaluate."
             )
