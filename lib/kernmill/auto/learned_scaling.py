@@ -26,7 +26,7 @@ from kernmill.learner.trials import Trial, best_of
 from kernmill.learner.validation import split_sample
 from kernmill.logistic.options import LogisticParams
 from kernmill.logistic.solver import fit_sample
-from kernmill.logistic.tuning import TRIAL_TOL, Search, first_gamma, sample_of, trial_basis
+from kernmill.logistic.tuning import TRIAL_TOL, Trials, first_gamma, sample_of, trial_basis
 
 _ROUNDS = 3
 _GRADIENT_ROWS = 2000
@@ -74,7 +74,7 @@ def _from_logistic(problem: Problem, params: LogisticParams) -> Scaling:
 
     def measured(scaling: Scaling) -> Round:
         gamma = first_gamma(split.rows.with_features(scaling.apply(split.rows.X)), params)
-        return Round(scaling, best_of(Search(params, target, split, {"learned": scaling}).run(("learned", gamma))))
+        return Round(scaling, best_of(Trials(params, target, split, {"learned": scaling}).run(("learned", gamma))))
 
     rounds = [max(problem.blocks.spread(starts).map(measured).collect(), key=_value)]
     for _ in range(_ROUNDS):

@@ -8,6 +8,10 @@ from functools import partial
 
 import numpy as np
 
+import math
+from kernmill.learner.candidate import Candidate
+from kernmill.learner.held_out import HeldOut
+from kernmill.svm.calibration import AWAITED
 from kernmill.cells.model import CellsModel
 from kernmill.cells.options import CellsParams
 from kernmill.cells.training import Trained, Trainer
@@ -54,20 +58,40 @@ class _Outline:
 
 def fit_cells(data: Partitions[Block], params: CellsParams, task: Task = CLASSES) -> CellsModel:
     problem = Problem.of(data, params, task)
-    tuner = Tuner(problem, params, params.cell_size)
-    choice = tuner.choose()
-    if tuner.measures_both_ways and not params.is_settled and problem.is_large:
-        with suppress(NoTrialCells):
-            tuner.compare_validations(choice)
-    return fit_choice(problem, params, choice)
+    return CellsCandidate(problem, params, Tuner(problem, params, params.cell_size).choose()).finish()
 
 
-def fit_choice(problem: Problem, params: CellsParams, choice: Choice) -> CellsModel:
+class CellsCandidate(Candidate[CellsParams, CellsModel]):
+    tuned: Choice
+
+    def fit(self, rows: Problem) -> CellsModel:
+        if rows is not self.problem:
+            return replace(_fit_choice(rows, self.params, self.tuned), calibration=AWAITED)
+        if not self.params.is_settled:
+            with suppress(NoTrialCells):
+                Tuner(rows, self.params, self.params.cell_size).compare_validations(self.tuned)
+        return _fit_choice(rows, self.params, self.tuned)
+
+    def _calibration(self, held: HeldOut | None) -> Calibration:
+        return Calibration.of_held_out(held, with_intercepts=bool(np.ptp(self.problem.class_weights)))
+
+    def calibrated(self, model: CellsModel, held: HeldOut | None) -> CellsModel:
+        return replace(model, calibration=self._calibration(held))
+
+    def with_probabilities(self, held: HeldOut) -> HeldOut:
+        return self._calibration(held).applied_to(held)
+
+    def seconds(self) -> float:
+        """A generous guess at the time of one fit, which cannot be cut short. It may raise NoTrialCells."""
+        problem, size, choice = self.problem, self.params.cell_size, self.tuned
+        cells = Tuner(problem, self.params, size).trial_cells(choice.scaling)
+        seconds_per_cell = cells.size(choice.scaling, choice.setting).seconds_per_cell
+        return 3 * seconds_per_cell * math.ceil(problem.rows / size) / problem.blocks.cores
+
+
+def _fit_choice(problem: Problem, params: CellsParams, choice: Choice) -> CellsModel:
     scaling, setting = choice.scaling, choice.setting
     kernel = params.kernel_at(setting.gamma)
-    if choice.doubt:
-        warn(choice.doubt)
-    calibration = _calibrate(problem, params, choice) if params.probability else None
     trainer = Trainer.plan(problem, scaling, kernel, setting.C, params.tol, params.cell_size)
     trained = trainer.train(problem.scaled(scaling), problem.summary.block_numbers()).cache("Training cells")
     outlines = trained.map(_Outline.of).collect()
@@ -83,51 +107,7 @@ def fit_choice(problem: Problem, params: CellsParams, choice: Choice) -> CellsMo
     }
     nbytes = sum(outline.nbytes for outline in outlines)
     index = trainer.division.regions.keeping(numbers)
-    return CellsModel(problem.vocabulary, scaling, kernel, index, regions, nbytes, calibration, resolved, details)
-
-
-def _calibrate(problem: Problem, params: CellsParams, choice: Choice) -> Calibration:
-    """On training rows that are held out. Validation data may be too few, or of other frequencies."""
-    calibrate = _by_further_fits if len(problem.vocabulary) == 2 else _by_trial_cells
-    if calibration := calibrate(problem, params, choice):
-        return calibration
-    raise InputError("there are too few rows to calibrate probabilities on. Add rows, or leave out --probability.")
-
-
-def _by_further_fits(problem: Problem, params: CellsParams, choice: Choice) -> Calibration | None:
-    """Trial cells would hold too few rows of a rare class."""
-    holdout, parts = Holdout.plan(problem.rows, Vocabulary((0, 1)), problem.training.counts, params.seed), []
-
-    def held(scored: Scored) -> tuple[Array, Array, Array]:
-        block, predictions = scored
-        return predictions.scores, block.labels.codes, block.row_weights
-
-    with progress.step("Calibrating"), progress.listening(progress.Listener()):
-        for fold in range(holdout.folds):
-            is_held = partial(holdout.is_held, fold=fold)
-            if problem.training.without(is_held):
-                model = fit_choice(
-                    problem.without(is_held), replace(params, probability=False), replace(choice, doubt=None)
-                )
-                rows = problem.blocks.map(partial(holdout.measured, fold=fold)).filter(len)
-                parts += [part for wave in model.score(rows, BROADCAST_LIMIT) for part in wave.map(held).collect()]
-    if not parts:
-        return None
-    scores, classes, weights = map(np.concatenate, zip(*parts, strict=True))
-    class_weights = problem.class_weights
-    return Calibration.fit(
-        evidence(pairs_of(2), scores[:, None]), classes, weights / class_weights[classes], bool(np.ptp(class_weights))
-    )
-
-
-def _by_trial_cells(problem: Problem, params: CellsParams, choice: Choice) -> Calibration | None:
-    if problem.validation is not None:
-        problem = replace(problem, task=replace(problem.task, validation=None))
-    try:
-        cells = Tuner(problem, params, params.cell_size).trial_cells(choice.scaling, "calibration")
-    except NoTrialCells:
-        return None
-    return cells.calibration(choice.scaling, choice.setting)
+    return CellsModel(problem.vocabulary, scaling, kernel, index, regions, nbytes, None, resolved, details)
 
 
 def _warn_of_shortfalls(outlines: list[_Outline]) -> None:

@@ -104,10 +104,6 @@ class CellsModel(Model):
 
         yield score_in_place(data, self.regions, len(index), locate, predict, self.batch_rows)
 
-    def lend_calibration(self, refitted: Model) -> Model:
-        assert isinstance(refitted, CellsModel)
-        return replace(refitted, calibration=self.calibration)
-
     def to_parts(self) -> dict[str, Part]:
         settings = {"kernel": kernel_as_json(self.kernel), "bytes": self.nbytes} | described(self.calibration)
         shards = self.regions.map(Region.to_shard)

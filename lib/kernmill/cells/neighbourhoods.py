@@ -6,8 +6,8 @@ A random sample is far sparser than the data, and favours a kernel that is far t
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,8 +19,12 @@ from kernmill.data.matrix import Matrix, is_sparse, row_norms, select_columns, t
 from kernmill.data.scaling import Scaling
 from kernmill.learner.problem import VALIDATION_NUMBERS_FROM, Problem
 from kernmill.learner.sampling import quotas
-from kernmill.learner.validation import HeldOut, at_random, in_runs
+from kernmill.learner.validation import HELD_SHARE
+from kernmill.learner.splitter import sides
+from kernmill.learner.units import run_positions
 from kernmill.metrics.estimates import Judge
+
+Sides = Callable[[Block], tuple[Array, Array]]  # masks of the rows to fit, and of those to measure
 
 _ANCHORS, _FEWEST_ANCHORS = 16, 4
 _DRIVER_BYTES = 64 << 20
@@ -28,12 +32,17 @@ _MEASURED_SHARE = 0.3  # of a cell's size, at most
 _NO_ROW = np.iinfo(np.uint64).max
 
 
-def held_out_rows(problem: Problem, kind: str) -> HeldOut:
-    """`kind` is random or runs. Validation data, where there is some, takes the place of both."""
-    seed, last_row = problem.seed, max(block.first_row + block.rows for block in problem.summary.blocks)
+def held_out_sides(problem: Problem, in_runs: bool = False) -> Sides:
+    """`in_runs` sets the rows' places aside. Validation data, where there is some, takes the place of both."""
+    by_time, numbered = problem.task.splitter.kind == "time", problem.task.splitter.numbered
     if problem.validation is not None:
-        return lambda block: block.rows >= VALIDATION_NUMBERS_FROM
-    return in_runs(problem.sample, last_row, seed) if kind == "runs" else at_random(seed)
+        return lambda block: (block.rows < VALIDATION_NUMBERS_FROM, block.rows >= VALIDATION_NUMBERS_FROM)
+
+    def own_sides(block: Block) -> tuple[Array, Array]:
+        placed = replace(block, places=run_positions(block.rows, numbered // 2 + 1)) if in_runs else block
+        return sides(placed, 1 - HELD_SHARE, 1, by_time)
+
+    return own_sides
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,7 @@ class Neighbourhoods:
         """Part after part, which is the order of the judge's rows."""
         return Block.stacked([part.measured for part in self.parts])
 
-    def judge(self, class_weights: Array | None = None, target: int = 1) -> Judge:
+    def judge(self, class_weights: Array | None, target: int, seed: int) -> Judge:
         """`class_weights` are taken out of the rows' weights."""
         rows, sizes = self.measured, [len(part.measured) for part in self.parts]
         weights = rows.row_weights * np.repeat([part.share / len(part.measured) for part in self.parts], sizes)
@@ -63,7 +72,7 @@ class Neighbourhoods:
             weights = weights / class_weights[rows.labels.codes]
         # The rows of one neighbourhood are alike, but too few neighbourhoods give no estimate of the spread.
         groups = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) >= 8 else np.arange(len(rows)) % 64
-        return Judge(rows.labels.codes, len(rows.labels.names), weights, groups, target)
+        return Judge(rows.labels.codes, len(rows.labels.names), weights, groups, target, seed)
 
 
 @dataclass(frozen=True)
@@ -84,10 +93,10 @@ class _Closest:
 
 
 def gather(
-    problem: Problem, scaling: Scaling, cell_size: int, is_held: HeldOut, purpose: str = "tuning"
+    problem: Problem, scaling: Scaling, cell_size: int, sides_of: Sides, purpose: str = "tuning"
 ) -> Neighbourhoods | None:
     """Two passes, which bring about 64 MiB to the driver at most. None if no row can be held out."""
-    anchors, shares = _draw_anchors(problem, cell_size, is_held, purpose)
+    anchors, shares = _draw_anchors(problem, cell_size, sides_of, purpose)
     if not len(anchors):
         return None
     blocks = problem.blocks if problem.validation is None else problem.blocks.followed_by(problem.validation.blocks)
@@ -98,10 +107,9 @@ def gather(
         distances = _squared_distances(points, scaling.apply(block.X)).astype(np.float32).clip(min=0)
         tickets = lottery(block.rows, seed, "neighbours") >> np.uint64(32)
         keys = distances.view(np.uint32).astype(np.uint64) << np.uint64(32) | tickets
-        held, rows = is_held(block), np.broadcast_to(block.rows, keys.shape)
-        return _Closest(keys[:, ~held], rows[:, ~held]).cut(fitted_rows), _Closest(keys[:, held], rows[:, held]).cut(
-            measured_rows
-        )
+        (is_fitted, is_held), rows = sides_of(block), np.broadcast_to(block.rows, keys.shape)
+        to_fit, to_measure = (_Closest(keys[:, mask], rows[:, mask]) for mask in (is_fitted, is_held))
+        return to_fit.cut(fitted_rows), to_measure.cut(measured_rows)
 
     fitted, measured = blocks.map(closest).total(
         lambda left, right: (left[0].merge(right[0], fitted_rows), left[1].merge(right[1], measured_rows))
@@ -115,10 +123,10 @@ def gather(
     return Neighbourhoods(list(_neighbourhoods(rows, fitted, measured, shares, cell_size)))
 
 
-def _draw_anchors(problem: Problem, cell_size: int, is_held: HeldOut, purpose: str) -> tuple[Block, Array]:
+def _draw_anchors(problem: Problem, cell_size: int, sides_of: Sides, purpose: str) -> tuple[Block, Array]:
     """Held-out rows at random, and the share of the data that each stands for. A rare class gets two."""
     sample = problem.sample if problem.validation is None else problem.validation.sample
-    sample = sample.take(is_held(sample))
+    sample = sample.take(sides_of(sample)[1])
     affordable = max(int(_DRIVER_BYTES / (2.3 * cell_size * problem.row_bytes)), _FEWEST_ANCHORS)
     count = min(_ANCHORS, affordable, math.ceil(problem.rows / cell_size), len(sample))
     # The sample has more than its share of a rare class, so each row's chance follows its class's true frequency.

@@ -64,7 +64,7 @@ def _decided(cell: Cell, rows: Block) -> list[tuple[Array, Array]]:
 class TrialCells:
     def __init__(self, problem: Problem, params: ClassifierParams, cells: Neighbourhoods) -> None:
         self.cells, self._params, self._problem = cells, params, problem
-        self.judge = cells.judge(problem.class_weights if params.optimize else None, problem.target.place)
+        self.judge = cells.judge(problem.class_weights if params.optimize else None, problem.target.place, params.seed)
         self._tasks = problem.blocks.spread(cells.parts, min(len(cells.parts), 2 * problem.blocks.cores))
 
     def natural_gamma(self, scaling: Scaling) -> float:
@@ -126,15 +126,3 @@ class TrialCells:
             return squared_gradients(kernel, rule.support.X, rule.signed_weights.toarray(), Z, width)
 
         return np.sqrt(self._tasks.map(squares).total(np.add))[scaling.columns]
-
-    def calibration(self, scaling: Scaling, setting: Setting) -> Calibration:
-        kernel, class_count = self._params.kernel_at(setting.gamma), len(self._problem.vocabulary)
-
-        def held_out(part: Neighbourhood) -> list[Array]:
-            cell = _solver(part, scaling, kernel, setting.C).solve(setting.C)[0]
-            decided = _decided(cell, _scaled(part.measured, scaling))
-            return [evidence(pairs_of(class_count), decisions) for decisions, _ in decided]
-
-        class_weights = self._problem.class_weights
-        judge, held = self.cells.judge(class_weights), np.concatenate(self._tasks.flat_map(held_out).collect())
-        return Calibration.fit(held, judge.classes, judge.weights, bool(np.ptp(class_weights)))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernmill.cells.neighbourhoods import gather, held_out_rows
+from kernmill.learner.search import GammaSearch, Pending
+from kernmill.learner.trials import Tuned
+from kernmill.cells.neighbourhoods import gather, held_out_sides
 from kernmill.cells.trials import Attempt, TrialCells
 from kernmill.core import progress
 from kernmill.core.errors import warn
@@ -26,14 +28,14 @@ _NUMBERS_BESIDE_FLAGS = 1 / 6  # the deviation at which cells part by the flags 
 
 
 @dataclass(frozen=True)
-class Choice:
-    scaling: Scaling
-    setting: Setting
-    doubt: str | None = None  # a warning that is due if it is used
+class Choice(Tuned):
+    """Its scaling may be one that was learned on the way."""
+
+    scaling: Scaling = field(kw_only=True)
 
     @staticmethod
     def of(problem: Problem, params: ClassifierParams, setting: Setting) -> Choice:
-        return Choice(problem.scaling(setting.scale, centred=not params.kernel_class.is_radial), setting)
+        return Choice(setting, scaling=problem.scaling(setting.scale, centred=not params.kernel_class.is_radial))
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ def warn_of_gap(on_random: Estimate, on_runs: Estimate) -> None:
         warn(
             f"neighbouring rows of this data are alike: validation accuracy is {on_random.value:.1%} on random rows, "
             f"and {on_runs.value:.1%} on long runs of consecutive rows. Expect the lower figure on a new place, period "
-            "or user. --validation runs tunes for that, and --validation random ends this warning."
+            "or user. --time-col, --group-col or --validation runs tunes for that, and "
+            "--validation random ends this warning."
         )
 
 
@@ -63,13 +66,11 @@ class Tuner:
 
     def __init__(self, problem: Problem, params: ClassifierParams, cell_size: int) -> None:
         self._problem, self._params, self._cell_size = problem, params, cell_size
-        self.kind = "runs" if params.validation == "runs" else "random"
-        self.measures_both_ways = params.validation == "auto" and problem.validation is None
+        self._budget = problem.task.budget.share(0.3)
 
-    def trial_cells(self, scaling: Scaling, purpose: str = "tuning", kind: str | None = None) -> TrialCells:
+    def trial_cells(self, scaling: Scaling, purpose: str = "tuning", in_runs: bool = False) -> TrialCells:
         """Another purpose draws other anchors."""
-        is_held = held_out_rows(self._problem, kind or self.kind)
-        cells = gather(self._problem, scaling, self._cell_size, is_held, purpose)
+        cells = gather(self._problem, scaling, self._cell_size, held_out_sides(self._problem, in_runs), purpose)
         if cells is None:
             raise NoTrialCells
         return TrialCells(self._problem, self._params, cells)
@@ -78,7 +79,7 @@ class Tuner:
         params, scalings = self._params, self._scalings()
         scaling = scalings[0]
         if params.is_settled:
-            return Choice(scaling, Setting(scaling.name, first_candidate(params.gamma), params.cost))
+            return Choice(Setting(scaling.name, first_candidate(params.gamma), params.cost), scaling=scaling)
         try:
             with progress.step("Tuning on trial cells"):
                 if params.scaling_is_open:
@@ -88,7 +89,7 @@ class Tuner:
                 else:
                     cells = self.trial_cells(scaling)
                 best = self.best_trial(scaling, cells)
-                return Choice(scaling, best.setting, doubt_about(best, cells.judge))
+                return Choice(best.setting, doubt_about(best.verdicts, cells.judge), scaling=scaling)
         except NoTrialCells:
             return Choice.of(self._problem, params, untried_setting(self._problem, params))
 
@@ -102,13 +103,16 @@ class Tuner:
         if best_of(quick).merit.lead_over(before.merit) <= 1:
             return None
         best = self.best_trial(current.scaling, cells)
-        return Choice(current.scaling, best.setting) if best.merit.clearly_beats(before.merit) else None
+        return Choice(best.setting, scaling=current.scaling) if best.merit.clearly_beats(before.merit) else None
 
     def compare_validations(self, choice: Choice) -> None:
         """Warns if the choice does much worse on runs than on random rows."""
-        accuracies = []
-        for kind in ("random", "runs"):
-            cells = self.trial_cells(choice.scaling, "comparison", kind)
+        problem, accuracies = self._problem, []
+        is_open = self._params.validation == "auto" and problem.task.splitter.is_random and problem.validation is None
+        if not (is_open and problem.is_large) or problem.task.budget.is_spent:
+            return
+        for in_runs in (False, True):
+            cells = self.trial_cells(choice.scaling, "comparison", in_runs)
             (trial,) = cells.run([Attempt(choice.scaling, choice.setting.gamma, [choice.setting.C])])
             assert trial.verdicts is not None
             accuracies.append(cells.judge.estimate("accuracy", trial.verdicts))
@@ -156,6 +160,8 @@ class Tuner:
         tried = self._tried(scalings[0])
         trials = [tried.trial]
         for scaling in scalings[1:]:  # the driver keeps the cells of the best so far, and no others
+            if self._budget.is_spent:
+                break
             other = self._tried(scaling)
             trials.append(other.trial)
             if scaling_to_use(trials, errors=1) == scaling.name:
@@ -175,7 +181,7 @@ class Tuner:
             learned = scaling.reweighted(weights)
             # On the same cells a small gain shows. They suit the old scaling, so once learning has paid, a tie will do.
             gain = self._quick_trial(learned, current.cells).merit.lead_over(current.trial.merit)
-            if gain <= (1 if current is start else 0):
+            if gain <= (1 if current is start else 0) or self._budget.is_spent:
                 break
             tried = self._tried(learned)
             if current.trial.merit.clearly_beats(tried.trial.merit):  # it dropped a column that parted the old cells
@@ -186,14 +192,13 @@ class Tuner:
     def best_trial(self, scaling: Scaling, cells: TrialCells) -> Trial:
         """From the natural gamma, in steps of 2 towards the best; then every C there."""
         natural = cells.natural_gamma(scaling)
-        pending = self._params.given_gammas or (natural / 2, natural, _FINE_DETAIL * natural)
-        trials: list[Trial] = []
-        for _ in range(1 if self._params.given_gammas else 5):
-            trials += cells.run([self._attempt(scaling, cells, _QUICK_COSTS, gamma) for gamma in pending])
-            best, tried = best_of(trials).setting.gamma, {trial.setting.gamma for trial in trials}
-            pending = tuple(gamma for gamma in (best / 2, best * 2) if gamma not in tried)
-            if not pending:
-                break
+        given = self._params.given_gammas
+
+        def run(pending: Pending) -> list[Trial]:
+            return cells.run([self._attempt(scaling, cells, _QUICK_COSTS, gamma) for _, gamma in pending])
+
+        first = {scaling.name: given or (natural / 2, natural, _FINE_DETAIL * natural)}
+        trials = GammaSearch(run, (1 / 2, 2)).trials(first, bool(given), self._budget)
         if not self._params.C:
             trials += cells.run([self._attempt(scaling, cells, _OTHER_COSTS, best_of(trials).setting.gamma)])
         best_merit = best_of(trials).value

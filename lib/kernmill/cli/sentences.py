@@ -29,6 +29,7 @@ MEANINGS = {
     "balanced_accuracy": "The mean of the classes' recall",
     "brier": "The squared error of the probabilities; lower is better",
     "log_loss": "It punishes sure mistakes; lower is better",
+    "cost": "The mean cost of a row's errors; lower is better",
     "hamming_loss": "The share of wrong answers over all labels; lower is better",
     "one_error": "How often the first label is wrong; lower is better",
     "coverage": "How far down the ranking the last true label is; lower is better",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.core.hashing import mix
+from kernmill.core.hashing import mix, uniform
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, content_hashes, matrix_bytes, stack
 from kernmill.data.origins import Origins
@@ -33,6 +33,9 @@ class Block:
     # Until a table is encoded, these are its categories and texts, and X has its numbers and dates, with NaN for a gap.
     strings: tuple[pa.Array, ...] = ()
     source_rows: Array | None = None  # their numbers in the input, if they have been numbered anew
+    times: Array | None = None  # of --time-col
+    groups: Array | None = None  # hashes of --group-col
+    places: Array | None = None  # from 0 to 1. Every split of the rows takes a range of them; see learner/splitter.py.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -44,6 +47,10 @@ class Block:
     @property
     def row_weights(self) -> Array:
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def row_places(self) -> Array:
+        return uniform(self.rows, 0, "places") if self.places is None else self.places
 
     @property
     def origins(self) -> Origins:
@@ -65,6 +72,7 @@ class Block:
             None if self.skipped is None else self.skipped[positions],
             tuple(column.take(positions) for column in self.strings),
             None if self.source_rows is None else self.source_rows[positions],
+            *(None if own is None else own[positions] for own in (self.times, self.groups, self.places)),
         )
 
     def content_hashes(self) -> Array:
@@ -99,6 +107,9 @@ class Block:
             origins.ids,
             strings=tuple(map(_joined, zip(*(part.strings for part in parts), strict=True))),
             source_rows=origins.rows if any(part.source_rows is not None for part in parts) else None,
+            times=_if_all_have([part.times for part in parts]),
+            groups=_if_all_have([part.groups for part in parts]),
+            places=_if_all_have([part.places for part in parts]),
         )
 
     @staticmethod
@@ -106,6 +117,11 @@ class Block:
         """Training rows as one block, in row order however they were split."""
         whole = Block.stacked(sorted(parts, key=lambda part: part.rows[0] if len(part) else -1))
         return whole if (whole.rows[1:] >= whole.rows[:-1]).all() else whole.take(np.argsort(whole.rows, kind="stable"))
+
+
+def _if_all_have(parts: Sequence[Array | None]) -> Array | None:
+    present = [part for part in parts if part is not None]
+    return np.concatenate(present) if len(present) == len(parts) else None
 
 
 def _joined(columns: Sequence[pa.Array]) -> pa.Array:

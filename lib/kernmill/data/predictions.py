@@ -22,26 +22,24 @@ class Predictions:
     scores: Array
     ranking: Array
     probabilities: Array | None = None
+    evidence: Array | None = None  # what a calibration is fitted on, from a model that is waiting for one
 
     def score_of(self, target: int) -> Array:
         """For two classes: positive where it favours the one at this position."""
         return self.scores if target == 1 else 0.0 - self.scores
 
     def take(self, rows: Array) -> Predictions:
-        probabilities = None if self.probabilities is None else self.probabilities[rows]
-        return Predictions(self.chosen[rows], self.scores[rows], self.ranking[rows], probabilities)
+        return Predictions(**{name: own[rows] for name, own in self._present().items()})
+
+    def _present(self) -> dict[str, Array]:
+        return {name: own for name, own in vars(self).items() if own is not None}
 
     @staticmethod
     def concatenate(parts: list[Predictions]) -> Predictions:
         if len(parts) == 1:
             return parts[0]
-        probabilities = [part.probabilities for part in parts if part.probabilities is not None]
-        return Predictions(
-            np.concatenate([part.chosen for part in parts]),
-            np.concatenate([part.scores for part in parts]),
-            np.concatenate([part.ranking for part in parts]),
-            np.concatenate(probabilities) if probabilities else None,
-        )
+        names = parts[0]._present()
+        return Predictions(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in names})
 
 
 Scored = tuple[Block, Predictions]

@@ -10,61 +10,63 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import uniform
 from kernmill.data.blocks import Block
-from kernmill.data.labels import Vocabulary
+from kernmill.learner.splitter import Splitter, sides
 
 _FOLDS = 5
+_LATER_STRETCHES = 3  # each has a base rate of its own, so one would mislead
 _ALL_FOLDS_BELOW = 5000  # rows
 _MOST_ROWS, _MOST_SCORES = 20_000, 2_000_000  # what the driver gathers: of each of two classes, or else in all
 _FEWEST_ROWS = 200
 _ENOUGH_RARE, _PLENTY_RARE = 200, 2000  # held rows of the rarer of two classes
 
 
-def _wanted_rows(vocabulary: Vocabulary) -> float:
-    return float(np.clip(_MOST_SCORES / len(vocabulary), _FEWEST_ROWS, _MOST_ROWS))
-
-
 @dataclass(frozen=True)
 class Holdout:
-    """Each fold leaves out `share` of the rows: five folds of small data, and one of large."""
+    """Each fold measures `share` of the rows: five folds of small data, one of large, and by time the latest three."""
 
     folds: int
     share: float
-    vocabulary: Vocabulary
+    by_time: bool
+    rows: int
+    labels: int
     two_counts: Array | None  # the rows of each class, if there are two
     seed: int
-    run_length: float | None = None  # in row numbers: each such stretch gives every fold one run
 
     @staticmethod
-    def plan(rows: int, vocabulary: Vocabulary, class_counts: Array | None, seed: int) -> Holdout:
+    def plan(rows: int, labels: int, class_counts: Array | None, splitter: Splitter, seed: int) -> Holdout:
         """Label sets have no `class_counts`."""
-        wanted = _wanted_rows(vocabulary)
-        share = min(1 / _FOLDS, wanted / rows)
+        two_counts = class_counts if labels == 2 else None
+        if splitter.kind == "time":
+            return Holdout(_LATER_STRETCHES, 1 / _FOLDS, True, rows, labels, two_counts, seed)
+        wanted = _wanted_rows(labels)
+        share = min(1 / _FOLDS, wanted / rows) if splitter.is_random else 1 / _FOLDS
         folds = min(_FOLDS, max(1, int(wanted / (share * rows)))) if rows < _ALL_FOLDS_BELOW else 1
-        if class_counts is None or len(class_counts) != 2:
-            return Holdout(folds, share, vocabulary, None, seed)
-        rare = max(class_counts.min(), 1)
-        share = min(1 / _FOLDS, max(share, _PLENTY_RARE / rare))
-        folds = min(_FOLDS, max(folds, math.ceil(_ENOUGH_RARE / (share * rare))))
-        return Holdout(folds, share, vocabulary, class_counts, seed)
+        if two_counts is not None:
+            rare = max(two_counts.min(), 1)
+            share = min(1 / _FOLDS, max(share, _PLENTY_RARE / rare))
+            folds = min(_FOLDS, max(folds, math.ceil(_ENOUGH_RARE / (share * rare))))
+        return Holdout(folds, share, False, rows, labels, two_counts, seed)
 
-    def without_fitting(self, rows: int) -> Holdout:
-        """For rows that no fit needs: one fold, of as many as the driver may gather."""
-        share = min(1, _wanted_rows(self.vocabulary) / rows) if self.two_counts is None else 1
-        return replace(self, folds=1, share=share)
+    def without_fitting(self) -> Holdout:
+        """For rows that no fit needs: one fold of them all."""
+        return replace(self, folds=1, share=1, by_time=False)
 
-    def rest(self, block: Block, fold: int) -> Block:
-        return block.take(~self.is_held(block, fold))
+    def sides(self, block: Block, fold: int) -> tuple[Array, Array]:
+        start = round(1 - (fold + 1) * self.share if self.by_time else fold * self.share, 12)
+        return sides(block, start, round(start + self.share, 12), self.by_time)
 
-    def is_held(self, block: Block, fold: int) -> Array:
-        if self.run_length is None:
-            return uniform(block.rows, self.seed, "calibration") // self.share == fold
-        return (block.rows / self.run_length % 1) // self.share == fold
+    def is_fitted(self, block: Block, fold: int) -> Array:
+        return self.sides(block, fold)[0]
 
     def measured(self, block: Block, fold: int) -> Block:
-        """The fold's held rows. Of a very common class only some are taken, and they weigh for all."""
-        held = block.take(self.is_held(block, fold))
+        """The labels are coded. Where the driver cannot take all of a fold's rows, those that it takes weigh for all."""
+        held, held_share = block.take(self.sides(block, fold)[1]), self.share * self.folds
         if self.two_counts is None:
-            return held
-        held_counts = np.maximum(self.two_counts * self.share * self.folds, 1)
-        shares = np.minimum(1, _MOST_ROWS / held_counts)[self.vocabulary.classes(held.labels)]
+            shares = np.full(len(held), min(1, _wanted_rows(self.labels) / (held_share * self.rows)))
+        else:
+            shares = np.minimum(1, _MOST_ROWS / np.maximum(held_share * self.two_counts, 1))[held.labels.codes]
         return replace(held, weights=held.row_weights / shares).take(uniform(held.rows, self.seed, "measured") < shares)
+
+
+def _wanted_rows(labels: int) -> float:
+    return float(np.clip(_MOST_SCORES / labels, _FEWEST_ROWS, _MOST_ROWS))

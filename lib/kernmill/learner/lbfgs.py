@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,9 +40,9 @@ class Solution:
 
 
 def minimise(
-    objective: Callable[[Array], LossSums], start: Array, solve: Solve, tol: float, most_steps: int
+    objective: Callable[[Array], LossSums], start: Array, solve: Solve, tol: float, most_steps: int, deadline: float = math.inf
 ) -> Solution:
-    """Stops when a Newton step would gain less than `tol` of the objective."""
+    """Stops when a Newton step would gain less than `tol` of the objective, or at the deadline."""
     evaluations = 0
 
     def evaluate(parameters: Array) -> LossSums:
@@ -56,6 +58,8 @@ def minimise(
         slope = float(np.vdot(direction, here.gradient))
         if -slope / 2 <= tol * here.loss:
             return Solution(point, here.loss, True, evaluations)
+        if time.monotonic() > deadline:
+            break
         length = 1.0
         while not (there := evaluate(point + length * direction)).loss <= here.loss + 1e-4 * length * slope:
             length /= 3

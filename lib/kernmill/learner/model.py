@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
@@ -20,6 +20,9 @@ from kernmill.kernels.custom import CustomKernel
 from kernmill.learner.parts import Contents, Json, Part, Shard, class_of, scaling_from_part
 from kernmill.targets.base import Target
 from kernmill.targets.decision import Decision, refuse_impossible_probability
+
+if TYPE_CHECKING:
+    from kernmill.learner.held_out import HeldOut
 
 SCORES_PER_BATCH = 1 << 21
 
@@ -44,6 +47,7 @@ class Model(ABC):
     params: Json  # as resolved
     details: Json  # what the report says of the fit
     decision = Decision()
+    held_out: HeldOut | None = None  # if the fit has made them; they are not stored
 
     @abstractmethod
     def scorer(self) -> Scorer:
@@ -95,6 +99,7 @@ class Model(ABC):
         target_label: Label | float | None = None,
         threshold: float | None = None,
         at_least_one: bool | None = None,
+        error_costs: tuple[float, float] | None = None,
     ) -> Self:
         """The model under these options. One that is None stays as it was trained."""
         decision = self.decision
@@ -102,7 +107,13 @@ class Model(ABC):
             target = self.target.about(target_label).label
             if target != self.target_label and decision.threshold is not None:  # the same boundary, seen from its side
                 decision = replace(decision, threshold=float(self.has_probabilities) - decision.threshold)
+            if target != self.target_label and decision.error_costs:
+                decision = replace(decision, error_costs=(decision.error_costs[1], decision.error_costs[0]))
             decision = replace(decision, target=target)
+        if error_costs is not None:
+            self.target.check_error_costs()
+            decision = replace(decision, error_costs=error_costs)
+            threshold = self._cheapest_threshold(*error_costs) if threshold is None else threshold
         if threshold is not None:
             self.target.check_threshold("--threshold")
             if self.has_probabilities:
@@ -111,6 +122,12 @@ class Model(ABC):
         if at_least_one is not None:
             decision = replace(decision, at_least_one=at_least_one)
         return self.with_decision(decision)
+
+    def _cheapest_threshold(self, miss: float, false_alarm: float) -> float:
+        """Flagging a row costs (1 − p) · false_alarm, and passing it p · miss."""
+        if not self.has_probabilities:
+            raise InputError("--error-costs needs a model with probabilities. Train with it, or state --threshold too.")
+        return false_alarm / (false_alarm + miss)
 
     def contents(self) -> Contents:
         parts = self.to_parts()
@@ -130,10 +147,6 @@ class Model(ABC):
         """That of --scale learned, which a further fit need not learn again."""
         part = self.to_parts().get("scaling")
         return scaling_from_part(part) if part and part.settings["name"] == "learned" else None
-
-    def lend_calibration(self, refitted: Model) -> Model:
-        """A model of fewer rows, made to give this one's probabilities if it was fitted without any."""
-        return refitted
 
     @property
     def batch_rows(self) -> int:

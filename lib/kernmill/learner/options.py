@@ -14,6 +14,7 @@ from kernmill.core.options import (
     GAMMAS,
     LABEL,
     NUMBER,
+    POSITIVE,
     SWITCH,
     TEXT,
     Kind,
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 P = TypeVar("P", bound="LearnerParams")
 
 BROADCAST_LIMIT = 256 << 20
-OVERRIDES = ("target_label", "threshold", "at_least_one")  # options that also apply to a stored model
+OVERRIDES = ("target_label", "threshold", "at_least_one", "error_costs")  # options that also apply to a stored model
 
 Searched: TypeAlias = float | tuple[float, ...] | None  # one value, several to choose from, or left open
 
@@ -54,6 +55,21 @@ _KERNEL = replace(_NAMED_KERNEL, convert=lambda value: value if callable(value) 
 _METRIC = replace(choice(*METRICS), placeholder="METRIC")
 _DATA = Kind(lambda value: value if isinstance(value, tuple) else os.fspath(value), "a path", "PATH")  # or (X, y)
 _FLOOR = real("above 0 and below 1", lambda share: 0 < share < 1)
+_LEVELS = ("quick", "normal", "thorough")
+_EFFORT = Kind(
+    lambda value: value if value in _LEVELS else POSITIVE.convert(value),
+    "quick, normal, thorough or a number of seconds",
+    "|".join([*_LEVELS, "SECONDS"]),
+    words=_LEVELS,
+)
+
+
+def _two_costs(value: Any) -> tuple[float, float]:
+    miss, false_alarm = map(POSITIVE.convert, value.split(",") if isinstance(value, str) else value)
+    return miss, false_alarm
+
+
+_COSTS = Kind(_two_costs, "two positive numbers: the cost of a miss, and of a false alarm", "MISS,FALSE_ALARM")
 
 
 @dataclass(frozen=True)
@@ -74,6 +90,12 @@ class LearnerParams(Options):
         "Feature scaling. Unset: chosen on validation rows, but none if gamma is given or the method is sml.",
     )
     seed: int = option(0, whole(0), "Seed of every random choice.")
+    effort: str | float = option(
+        "normal",
+        _EFFORT,
+        "How much the whole fit may spend. A word gives the same model on any machine; seconds do not.",
+        "auto gp svm kmdr ss-kmdr cells logistic",
+    )
     validation: str = option(
         "auto",
         choice("auto", "random", "runs"),
@@ -93,7 +115,17 @@ class LearnerParams(Options):
     )
     min_precision: float | None = option(None, _FLOOR, "Choose the threshold so that precision reaches this.")
     min_recall: float | None = option(None, _FLOOR, "Choose the threshold so that recall reaches this.")
+    error_costs: tuple[float, float] | None = option(
+        None, _COSTS, "Two classes: take the threshold with the least expected cost, and measure the cost."
+    )
     at_least_one: bool = option(False, SWITCH, "Label sets: predict the best label where none would be.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.optimize == "cost":  # the costs themselves set the threshold
+            if self.error_costs is None:
+                raise InputError("--optimize cost needs --error-costs. State those.")
+            object.__setattr__(self, "optimize", None)
 
     @property
     def has_floor(self) -> bool:
@@ -177,6 +209,8 @@ class ClassifierParams(LearnerParams):
 def _json_value(value: object) -> object:
     if isinstance(value, dict):
         return {str(key): weight for key, weight in value.items()}
+    if isinstance(value, tuple):
+        return list(value)
     if callable(value):
         return "custom"
     return value.item() if hasattr(value, "item") else value  # a numpy scalar

@@ -8,6 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from kernmill.core.hashing import uniform
+from kernmill.learner.held_out import HeldOut, Mask, score_held_rows
+from kernmill.learner.holdout import Holdout
+from kernmill.learner.model import Model
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
@@ -65,17 +69,39 @@ class Problem:
         """Whether the tuning sample is much sparser than the data."""
         return self.rows > _LARGE_FROM
 
-    def without(self, is_left_out: Callable[[Block], Array]) -> Problem:
-        """`is_left_out` gives a mask. Scalings stay those of all the rows."""
-        blocks = self.blocks.map(lambda block: block.take(~is_left_out(block))).filter(len)
-        summary = blocks.map(Summary.of).total(Summary.merge)
+    def only(self, is_kept: Mask) -> Problem | None:
+        """None if those rows are too few to fit. Scalings stay those of all the rows."""
+        blocks = self.blocks.map(lambda block: block.take(is_kept(block))).filter(len)
+        summary = blocks.map(Summary.of).fold(Summary.merge)
+        if summary is None or len(summary.counts) < (2 if self.target.one_label_a_row else 1):
+            return None
         rest = replace(self, blocks=blocks, summary=summary)
-        vars(rest)["stats"] = self.stats
+        if "stats" in vars(self):
+            vars(rest)["stats"] = self.stats
         if self.target.one_label_a_row:  # its summary counts classes by position
             vars(rest)["training"] = TrainingSet.counted(
                 blocks, summary, Vocabulary(tuple(range(len(self.vocabulary))))
             )
         return rest
+
+    @cached_property
+    def holdout(self) -> Holdout:
+        counts = self.training.counts if self.target.one_label_a_row else None
+        return Holdout.plan(self.rows, len(self.vocabulary), counts, self.task.splitter, self.seed)
+
+    def without_class_weights(self, blocks: Partitions[Block]) -> Partitions[Block]:
+        target, weights = self.target, self.class_weights
+        return blocks.map(lambda block: replace(block, weights=block.row_weights / weights[target.strata(block.labels)]))
+
+    def held_out(self, fit: Callable[[Problem], Model], share: float = 1) -> HeldOut | None:
+        """The predictions of further fits for the holdout's rows. They take this share of the rows that they may."""
+        seed = self.seed
+
+        def refit(is_fitted: Mask) -> Model | None:
+            rest = self.only(lambda block: is_fitted(block) & (uniform(block.rows, seed, "share") < share))
+            return fit(rest) if rest else None
+
+        return score_held_rows(self.without_class_weights(self.blocks), self.holdout, refit)
 
     @property
     def row_bytes(self) -> float:
@@ -145,6 +171,8 @@ def checked_target(params: LearnerParams, target: Target) -> Target:
     for name in ("threshold", "min_precision", "min_recall"):
         if getattr(params, name) is not None:
             target.check_threshold("--" + name.replace("_", "-"))
+    if params.error_costs:
+        target.check_error_costs()
     return target.about(params.target_label)
 
 
@@ -170,7 +198,7 @@ def _coded(block: Block, target: Target, class_weights: Array) -> Block:
     labels, weights = target.coded(block.labels), block.weights
     if (class_weights != 1).any():
         weights = block.row_weights * class_weights[target.strata(labels)]
-    return Block(block.rows, block.X, labels, weights, block.ids)
+    return replace(block, labels=labels, weights=weights, strings=())
 
 
 def _python_value(label: Name) -> Name:

@@ -61,14 +61,6 @@ class TrainingSet:
         firsts = offsets(counts)[:-1] + np.cumsum(table, axis=0) - table
         return TrainingSet(blocks, counts, dict(zip(first_rows, firsts, strict=True)))
 
-    def without(self, mask: Callable[[Block], Array]) -> TrainingSet | None:
-        """The rows outside the mask; None if they are of fewer than two classes."""
-        blocks = self.blocks.map(lambda block: block.take(~mask(block))).filter(len)
-        summary = blocks.map(Summary.of).fold(Summary.merge)
-        if summary is None or len(summary.counts) < 2:
-            return None
-        return TrainingSet.counted(blocks, summary, Vocabulary(tuple(range(len(self.counts)))))
-
     @property
     def rows(self) -> int:
         return int(self.counts.sum())

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from kernmill.learner.effort import Budget
+from kernmill.learner.splitter import Splitter
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.slot_names import Slot
@@ -22,6 +24,9 @@ class Task:
     learned_scaling: Scaling | None = None  # for --scale learned
     earlier_params: Mapping[str, Any] | None = None  # of a fit of nearly the same rows, which need not be tuned again
     slots: tuple[Slot, ...] = ()  # what the features stand for; none if they are all plain numbers
+    is_table: bool = False  # its features are columns of their own kinds and scales, and not words or pixels
+    splitter: Splitter = Splitter()  # which gave the rows their places
+    budget: Budget = Budget()
 
 
 CLASSES = Task()

@@ -35,6 +35,12 @@ class Trial:
         return round(self.merit.value, 5)
 
 
+@dataclass(frozen=True)
+class Tuned:
+    setting: Setting
+    doubt: str | None = None  # a warning that is due if the setting is used
+
+
 def merit_of(judge: Judge, verdicts: Verdicts, optimize: str | None, smooth: Estimate) -> Estimate:
     """A little of the smooth measure settles ties in a metric that counts."""
     if optimize is None:
@@ -72,14 +78,14 @@ def scaling_to_use(trials: Sequence[Trial], errors: float = 2) -> str:
     return "none"
 
 
-def doubt_about(best: Trial, judge: Judge, ranking_will_do: bool = False) -> str | None:
-    """The warning that is due if the best trial has learned nothing."""
-    assert best.verdicts is not None
-    error, baseline_error = 1 - judge.estimate("accuracy", best.verdicts).value, 1 - judge.class_shares.max()
+def doubt_about(verdicts: Verdicts | None, judge: Judge, ranking_will_do: bool = False) -> str | None:
+    """The warning that is due if a model has learned nothing."""
+    assert verdicts is not None
+    error, baseline_error = 1 - judge.estimate("accuracy", verdicts).value, 1 - judge.class_shares.max()
     if len(judge) < 100 or error <= 0.95 * baseline_error:
         return None
     if ranking_will_do and judge.can_rank:
-        auc = judge.estimate("auc", best.verdicts)
+        auc = judge.estimate("auc", verdicts)
         if auc.lead_over(Estimate(np.full_like(auc.values, 0.5))) > 3:
             return None
     return (

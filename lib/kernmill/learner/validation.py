@@ -2,18 +2,21 @@
 
 Neighbours in a file are often alike: a time series, one user's records, a map. Random validation rows then reward a
 model for memorising, which is right only if later rows come from among the same. Long runs of consecutive rows test
-it on new ground. With `--validation auto`, half of the measured rows are of each kind.
+it on new ground. With `--validation auto`, half of the measured rows are of each kind. Times and groups leave no
+such doubt.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from kernmill.learner.held_out import BOOTSTRAP_GROUPS
+from kernmill.learner.units import RUNS, run_positions
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import generator, uniform
 from kernmill.data.blocks import Block
@@ -26,12 +29,9 @@ from kernmill.learner.trials import Setting
 from kernmill.metrics.estimates import Judge
 from kernmill.targets.base import Target
 
-HeldOut = Callable[[Block], Array]  # a mask of the rows that are kept for measuring
-
 FITTED_ROWS = 6000
+_QUICK_ROWS, _QUICK_FITTED, _QUICK_SECONDS = 3500, 1500, 60
 HELD_SHARE = 0.2  # of all the rows, where validation is not on the tuning sample
-_RUNS = 4  # in each fold
-_GROUPS = 64  # of consecutive rows, for the bootstrap
 _ENOUGH_OF_A_CLASS = 150  # measured rows of the rarer of two classes
 
 
@@ -48,6 +48,7 @@ class Split:
     rows: Block
     folds: list[Fold]
     target: Target
+    seed: int
     judge_weights: Array | None = None  # the rows' weights without the classes', if metrics should not have those
 
     @cached_property
@@ -61,30 +62,34 @@ class Split:
         classes = self.target.strata(self.rows.labels)
         groups = np.empty(len(self.rows), np.int64)
         for members in _members_of_classes(self.rows, self.target):
-            groups[members] = np.arange(len(members)) * _GROUPS // len(members)
+            groups[members] = np.arange(len(members)) * BOOTSTRAP_GROUPS // len(members)
+        groups = groups[_first_of_unit(self.rows)]
         weights = self.rows.row_weights if self.judge_weights is None else self.judge_weights
         measured = self.measured
         return Judge(
-            classes[measured], len(self.rows.labels.names), weights[measured], groups[measured], self.target.place
+            classes[measured], len(self.rows.labels.names), weights[measured], groups[measured], self.target.place, self.seed
         )
 
 
-def split_sample(
-    problem: Problem, params: ClassifierParams, fitted_rows: int = FITTED_ROWS, most_rows: int | None = None
-) -> Split:
+def split_sample(problem: Problem, params: ClassifierParams, fitted_rows: int = FITTED_ROWS) -> Split:
     """A small sample is cross-validated; a large one is split once. One row a class gives no fold."""
-    rows, target = problem.sample, problem.target
-    if most_rows:  # one split of a part of the sample
-        rows = _thinned(rows, most_rows, target)
-    if problem.validation is None:
-        folds = _folds(rows, _places(rows, params, target), fitted_rows, target)[: 1 if most_rows else None]
-    else:
-        fitted = np.flatnonzero(_places(rows, params, target) < fitted_rows / len(rows))
+    rows, target, budget = problem.sample, problem.target, problem.task.budget
+    is_quick = budget.level == "quick" or budget.seconds_left < _QUICK_SECONDS
+    if is_quick:
+        rows, fitted_rows = _thinned(rows, _QUICK_ROWS, target), min(fitted_rows, _QUICK_FITTED)
+    if problem.validation is not None:
+        fitted = np.flatnonzero(uniform(rows.rows, params.seed, "fitted") < fitted_rows / len(rows))
         folds = [Fold(fitted, len(rows) + np.arange(len(problem.validation.sample)))]
         rows = Block.concatenate([rows, problem.validation.sample])
+    elif problem.task.splitter.kind == "time":
+        folds = _later_folds(rows, problem, fitted_rows)
+    else:
+        mixes_runs = params.validation == "auto" and problem.task.splitter.is_random
+        folds = _folds(rows, _half_in_runs(rows, target) if mixes_runs else rows.row_places, fitted_rows, target)
+    folds = [fold for fold in folds if len(fold.fitted) and len(fold.measured)][: 1 if is_quick else None]
     if params.optimize and target.one_label_a_row:  # reported metrics know no class weights
-        return Split(rows, folds, target, rows.row_weights / problem.class_weights[rows.labels.codes])
-    return Split(rows, folds, target)
+        return Split(rows, folds, target, params.seed, rows.row_weights / problem.class_weights[rows.labels.codes])
+    return Split(rows, folds, target, params.seed)
 
 
 def _thinned(rows: Block, size: int, target: Target) -> Block:
@@ -97,17 +102,31 @@ def _members_of_classes(rows: Block, target: Target) -> list[Array]:
     return [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
 
 
-def _places(rows: Block, params: ClassifierParams, target: Target) -> Array:
-    """A number in [0, 1) for each row, spread evenly over each class. A fold measures one interval of them."""
-    cycles = 1 if len(rows) < 10 * _RUNS else 2 * _RUNS if params.validation == "auto" else _RUNS
-    cycle, places = np.divmod(np.arange(len(rows)) * cycles / len(rows), 1)
-    shuffled = {"runs": cycle < 0, "random": cycle >= 0, "auto": cycle % 2 == 1}[params.validation]
-    places[shuffled] = generator(params.seed, "validation").permutation(places[shuffled])
-    # The runs are the file's, so that they hold out the same stretch of every class. Each class then keeps that order.
+def _first_of_unit(rows: Block) -> Array:
+    """For each row, the position of the first that has its place."""
+    _, firsts, units = np.unique(rows.row_places, return_index=True, return_inverse=True)
+    return firsts[units]
+
+
+def _half_in_runs(rows: Block, target: Target) -> Array:
+    """New places. Every class has both kinds, even if its rows are one block of the file."""
+    places, firsts = np.empty(len(rows)), _first_of_unit(rows)
+    in_file = run_positions(np.arange(len(rows)), len(rows) // 2 + 1)  # the same stretches for every class
     for members in _members_of_classes(rows, target):
-        in_order = members[np.argsort(places[members], kind="stable")]
-        places[in_order] = np.arange(len(members)) / len(members)
-    return places
+        leaders = members[firsts[members] == members]
+        is_in_run = np.arange(len(leaders)) * 2 * RUNS // max(len(leaders), 1) % 2 == 0
+        is_in_run &= len(leaders) >= 10 * RUNS
+        for own, order in ((leaders[is_in_run], in_file), (leaders[~is_in_run], rows.row_places)):
+            places[own[np.argsort(order[own], kind="stable")]] = np.arange(len(own)) / max(len(own), 1)
+    return places[firsts]
+
+
+def _later_folds(rows: Block, problem: Problem, fitted_rows: int) -> list[Fold]:
+    folds = []
+    for number in range(2):
+        fitted, measured = map(np.flatnonzero, problem.holdout.sides(rows, number))
+        folds.append(Fold(fitted[:: 1 + len(fitted) // fitted_rows], measured))
+    return folds
 
 
 def _folds(rows: Block, places: Array, fitted_rows: int, target: Target) -> list[Fold]:
@@ -118,37 +137,7 @@ def _folds(rows: Block, places: Array, fitted_rows: int, target: Target) -> list
         if rarer * (1 - share) * count < _ENOUGH_OF_A_CLASS:
             count = max(count, round(1 / (1 - share)))
     masks = [(places + fold / count) % 1 < share for fold in range(count)]
-    return [Fold(np.flatnonzero(mask), np.flatnonzero(~mask)) for mask in masks if mask.any() and not mask.all()]
-
-
-def at_random(seed: int) -> HeldOut:
-    return lambda block: uniform(block.rows, seed, "held out") < HELD_SHARE
-
-
-def in_runs(sample: Block, numbered: int, seed: int) -> HeldOut:
-    """Eight long runs, of the row numbers below `numbered`.
-
-    In a file sorted by class, the runs would take all of a small class or none of it. The sample shows such classes,
-    and their rows are held out at random.
-    """
-
-    def is_in_run(block: Block) -> Array:
-        return block.rows * 8 / numbered % 1 >= 1 - HELD_SHARE
-
-    labels, by_chance = sample.labels, at_random(seed)
-    if labels.indptr is not None:
-        return is_in_run
-    counts = np.bincount(labels.codes, minlength=len(labels.names))
-    shares = np.bincount(labels.codes, is_in_run(sample), len(labels.names)) / np.maximum(counts, 1)
-    uneven = {name for name, share in zip(labels.names, shares, strict=True) if not 0.05 < share < 0.5}
-
-    def is_held(block: Block) -> Array:
-        if block.labels.indptr is not None:
-            return is_in_run(block)
-        is_uneven = np.array([name in uneven for name in block.labels.names], bool)[block.labels.codes]
-        return np.where(is_uneven, by_chance(block), is_in_run(block))
-
-    return is_held
+    return [Fold(np.flatnonzero(mask), np.flatnonzero(~mask)) for mask in masks]
 
 
 def scalings_to_try(problem: Problem, params: ClassifierParams) -> dict[str, Scaling]:
@@ -158,6 +147,16 @@ def scalings_to_try(problem: Problem, params: ClassifierParams) -> dict[str, Sca
     stats = ColumnStats.of(problem.sample)
     names = stats.sensible_scalings() if params.scaling_is_open else [params.scale or "none"]
     return {name: Scaling.of(name, stats, centred=not params.kernel_class.is_radial) for name in names}
+
+
+def first_gammas(
+    rows: Block, scalings: dict[str, Scaling], params: ClassifierParams, factors: Sequence[float]
+) -> dict[str, Sequence[float]]:
+    """For each scaling, the given gammas, or these multiples of the natural one."""
+    if params.given_gammas:
+        return dict.fromkeys(scalings, params.given_gammas)
+    naturals = {name: natural_gamma(rows.with_features(own.apply(rows.X)), params) for name, own in scalings.items()}
+    return {name: [natural * factor for factor in factors] for name, natural in naturals.items()}
 
 
 def untried_setting(problem: Problem, params: ClassifierParams) -> Setting:

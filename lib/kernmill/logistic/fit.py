@@ -7,6 +7,10 @@ from functools import partial, reduce
 
 import numpy as np
 
+from functools import cached_property
+from kernmill.learner.candidate import Candidate
+from kernmill.learner.effort import Budget
+from kernmill.learner.held_out import HeldOut
 from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
@@ -30,10 +34,10 @@ from kernmill.logistic.loss import loss_sums
 from kernmill.logistic.model import LogisticModel
 from kernmill.logistic.options import LogisticParams
 from kernmill.logistic.solver import Curvature, fit_sample, minimise
-from kernmill.logistic.tuning import best_trial, sample_of
+from kernmill.logistic.tuning import sample_of, tune
 from kernmill.svm.calibration import Calibration
 
-_TOL, _CALIBRATION_TOL = 1e-6, 1e-5
+_TOL, _STAND_IN_TOL = 1e-6, 1e-5
 _FEWEST_TO_CALIBRATE = 100
 _MOST_PASSES = 300
 _SAMPLE_VALUES = 20_000_000  # float32 features of the sample on the driver
@@ -42,26 +46,45 @@ _MOST_WEIGHTS = 1 << 24  # L-BFGS keeps about 25 copies of them on the driver
 
 def fit_logistic(data: Partitions[Block], params: LogisticParams, task: Task = CLASSES) -> LogisticModel:
     problem = Problem.of(data, params, task)
-    return LogisticFit(problem, params, choose_setting(problem, params)).fit()
+    return LogisticCandidate(problem, params, tune(problem, params, task.budget.share(0.3))).finish()
 
 
-def choose_setting(problem: Problem, params: LogisticParams) -> Setting:
-    if params.is_settled:
-        return Setting(params.scale or "none", first_candidate(params.gamma), params.cost)
-    split = split_sample(problem, params)
-    if not split.folds:
-        return untried_setting(problem, params)
-    best = best_trial(problem, split, params)
-    if problem.target.one_label_a_row and (doubt := doubt_about(best, split.judge, ranking_will_do=True)):
-        warn(doubt)
-    return best.setting
+class LogisticCandidate(Candidate[LogisticParams, LogisticModel]):
+    @cached_property
+    def _solver(self) -> LogisticFit:
+        return LogisticFit(self.problem, self.params, self.tuned.setting)
 
+    def fit(self, rows: Problem) -> LogisticModel:
+        budget = self.problem.task.budget
+        if rows is self.problem:
+            return self._solver.fit(rows, _TOL, budget)
+        return self._solver.fit(rows, _STAND_IN_TOL, budget.share(1 / (1 + self.problem.holdout.folds)))
 
-def _logits_classes_and_weights(scorer: Scorer, block: Block) -> tuple[Array, Array, Array]:
-    logits = scorer(block.X).scores
-    if logits.ndim == 1:
-        logits = np.column_stack([np.zeros_like(logits), logits])
-    return logits, block.labels.codes, block.row_weights
+    @property
+    def needs_calibration(self) -> bool:
+        """Under a penalty, no formula takes class weights out of the probabilities. Nor does the fit see other rows."""
+        task = self.problem.task
+        is_off = bool(np.ptp(self.problem.class_weights)) or not task.splitter.is_random
+        return is_off and self.problem.target.one_label_a_row and not task.earlier_params
+
+    def _slope_and_weights(self, held: HeldOut | None) -> tuple[float, Array]:
+        if held is None or len(held.rows) < _FEWEST_TO_CALIBRATE or not self.needs_calibration:
+            return 1.0, self.problem.class_weights
+        logits = held.predictions.scores
+        if logits.ndim == 1:
+            logits = np.column_stack([np.zeros_like(logits), logits])
+        evidence = np.stack([logits, np.zeros_like(logits)], axis=2)
+        found = Calibration.fit(evidence, held.rows.labels.codes, held.rows.row_weights, with_intercepts=True)
+        return found.slopes[0], np.exp(-np.array(found.intercepts))
+
+    def calibrated(self, model: LogisticModel, held: HeldOut | None) -> LogisticModel:
+        slope, class_weights = self._slope_and_weights(held)
+        return replace(model, slope=slope, class_weights=class_weights)
+
+    def with_probabilities(self, held: HeldOut) -> HeldOut:
+        slope, class_weights = self._slope_and_weights(held)
+        logits = held.predictions.scores.reshape(len(held.rows), -1)
+        return replace(held, predictions=self.problem.target.predictions(logits, class_weights, slope))
 
 
 class LogisticFit:
@@ -93,45 +116,20 @@ class LogisticFit:
             )
         return Columns(columns)
 
-    def fit(self, more_rows: Problem | None = None) -> LogisticModel:
-        self._problem = more_rows or self._problem
-        blocks, C = self._problem.scaled(self._scaling), self._params.cost
+    def fit(self, rows: Problem, tol: float, budget: Budget) -> LogisticModel:
         with progress.step("Fitting logistic regression"):
             if self._parameters is None:
-                is_everything = len(self._rows) == self._problem.rows
-                self._parameters = fit_sample(self._sample, C, _TOL if is_everything else 1e-3).parameters
-            solution = self._finish(blocks, self._parameters)
+                is_everything = len(self._rows) == rows.rows
+                self._parameters = fit_sample(self._sample, self._params.cost, tol if is_everything else 1e-3).parameters
+            solution = self._finish(rows, self._parameters, tol, budget.deadline)
         self._parameters = solution.parameters
         if not solution.converged:
-            warn(
-                f"logistic regression stopped short of its optimum after {solution.evaluations} passes. "
-                "Scale the features (--scale standard), or lower C."
-            )
-        model = self._model(solution)
-        is_weighted = bool(np.ptp(self._problem.class_weights))
-        return self._calibrated(model, blocks) if is_weighted and not self._problem.task.earlier_params else model
+            remedy = "Raise --effort." if budget.is_spent else "Scale the features (--scale standard), or lower C."
+            warn(f"logistic regression stopped short of its optimum after {solution.evaluations} passes. {remedy}")
+        return self._model(solution)
 
-    def _calibrated(self, model: LogisticModel, blocks: Partitions[Block]) -> LogisticModel:
-        """Under a penalty, no formula takes class weights out of the probabilities. Rows left out of refits do."""
-        problem, start, parts = self._problem, self._parameters, []
-        assert start is not None
-        classes = Vocabulary(tuple(range(len(problem.vocabulary))))
-        holdout = Holdout.plan(problem.rows, classes, problem.training.counts, problem.seed)
-        with progress.step("Calibrating"):
-            for fold in range(holdout.folds):
-                if problem.training.without(partial(holdout.is_held, fold=fold)):
-                    rest = blocks.map(partial(holdout.rest, fold=fold)).filter(len)
-                    scorer = self._model(self._finish(rest, start, _CALIBRATION_TOL)).scorer()
-                    held = problem.blocks.map(partial(holdout.measured, fold=fold)).filter(len)
-                    parts += held.map(partial(_logits_classes_and_weights, scorer)).collect()
-        if sum(len(part[1]) for part in parts) < _FEWEST_TO_CALIBRATE:
-            return model
-        logits, codes, weights = map(np.concatenate, zip(*parts, strict=True))
-        evidence = np.stack([logits, np.zeros_like(logits)], axis=2)
-        found = Calibration.fit(evidence, codes, weights / problem.class_weights[codes], with_intercepts=True)
-        return replace(model, slope=found.slopes[0], class_weights=np.exp(-np.array(found.intercepts)))
-
-    def _finish(self, blocks: Partitions[Block], start: Array, tol: float = _TOL) -> Solution:
+    def _finish(self, problem: Problem, start: Array, tol: float, deadline: float) -> Solution:
+        blocks = problem.scaled(self._scaling)
         basis, target, raw, C = self._basis, self._target, self._basis.raw, self._params.cost
 
         def sums_at(parameters: Array) -> LossSums:
@@ -148,10 +146,10 @@ class LogisticFit:
             sums = blocks.map(sums_of).total(LossSums.merge)
             return LossSums(sums.loss, np.vstack([basis.from_raw(sums.gradient[:-1]), sums.gradient[-1]]))
 
-        standing_for_all = replace(self._sample, weights=self._sample.weights * self._problem.rows / len(self._rows))
+        standing_for_all = replace(self._sample, weights=self._sample.weights * problem.rows / len(self._rows))
         with threaded_blas(len(self._rows) * basis.size):
             curvature = Curvature(standing_for_all, start, C)
-        return minimise(sums_at, start, C, curvature, tol, _MOST_PASSES)
+        return minimise(sums_at, start, C, curvature, tol, _MOST_PASSES, deadline)
 
     def _model(self, solution: Solution) -> LogisticModel:
         centres, coefficients = self._basis.kernel_sum(solution.parameters[:-1])

@@ -83,10 +83,6 @@ class LogisticModel(SumModel):
             link.settings["slope"],
         )
 
-    def lend_calibration(self, refitted: Model) -> Model:
-        assert isinstance(refitted, LogisticModel)
-        return replace(refitted, class_weights=self.class_weights, slope=self.slope)
-
     def stored_rows(self) -> StoredRows:
         kernel = self.kernel_sum.kernel
         shards = LocalPartitions[Shard]([]) if kernel.is_linear else self.kernel_sum.to_part().shards

@@ -7,6 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kernmill.learner.effort import Budget
+from kernmill.learner.search import GammaSearch, Pending
+from kernmill.learner.validation import first_gammas, split_sample, untried_setting
+from kernmill.learner.trials import Tuned
+from kernmill.learner.options import first_candidate
 from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.data.blocks import Block
@@ -28,17 +33,14 @@ from kernmill.targets.base import Target
 
 TRIAL_CENTRES = 400
 TRIAL_TOL = 1e-3
-_MOST_COMPARED_CENTRES = 1000
 _COSTS = tuple(5.0**power for power in range(-1, 8))
 _FIRST_GAMMA = 0.25  # times the natural one: a smooth loss likes a wider kernel than the hinge does
 
 
-def trial_basis(
-    kernel: Kernel, rows: Block, target: Target, params: LogisticParams, most: int = TRIAL_CENTRES
-) -> Basis:
+def trial_basis(kernel: Kernel, rows: Block, target: Target, params: LogisticParams) -> Basis:
     if kernel.is_linear:
         return Columns(used_columns(to_csr(rows.X))[0])
-    return Nystroem(kernel, draw_centres(rows, min(params.centre_count, most), target, params.seed))
+    return Nystroem(kernel, draw_centres(rows, min(params.centre_count, TRIAL_CENTRES), target, params.seed))
 
 
 def sample_of(rows: Block, basis: Basis, target: Target) -> Sample:
@@ -46,14 +48,13 @@ def sample_of(rows: Block, basis: Basis, target: Target) -> Sample:
 
 
 @dataclass(frozen=True)
-class Search:
+class Trials:
     """What every task shares."""
 
     params: LogisticParams
     target: Target
     split: Split
     scalings: dict[str, Scaling]
-    most_centres: int = TRIAL_CENTRES
 
     def run(self, scale_and_gamma: tuple[str, float]) -> list[Trial]:
         """Up the values of C, warm, until the merit has stopped rising."""
@@ -61,7 +62,7 @@ class Search:
         rows = split.rows.with_features(self.scalings[scale].apply(split.rows.X))
         kernel = params.kernel_at(gamma)
         # The centres' labels are not used, so one basis serves every fold.
-        basis = trial_basis(kernel, rows.take(split.folds[0].fitted), self.target, params, self.most_centres)
+        basis = trial_basis(kernel, rows.take(split.folds[0].fitted), self.target, params)
         whole = sample_of(rows, basis, self.target)
         fitted = [whole.take(fold.fitted) for fold in split.folds]
         measured = [whole.features[fold.measured] for fold in split.folds]
@@ -104,43 +105,19 @@ def first_gamma(rows: Block, params: LogisticParams) -> float:
     return natural_gamma(rows, params) * _FIRST_GAMMA
 
 
-def _is_blind(trial: Trial, split: Split) -> bool:
-    return doubt_about(trial, split.judge, ranking_will_do=True) is not None
+def tune(problem: Problem, params: LogisticParams, budget: Budget) -> Tuned:
+    if params.is_settled:
+        return Tuned(Setting(params.scale or "none", first_candidate(params.gamma), params.cost))
+    split, scalings = split_sample(problem, params), scalings_to_try(problem, params)
+    if not split.folds:
+        return Tuned(untried_setting(problem, params))
+    trials = Trials(params, problem.target, split, scalings)
 
+    def run(pending: Pending) -> list[Trial]:
+        return problem.blocks.spread(pending).flat_map(trials.run).collect()
 
-def with_all_centres(problem: Problem, split: Split, params: LogisticParams, setting: Setting) -> Trial:
-    """The setting's trial with the centres of a real fit. With tuning's few, it would look worse than it is."""
-    settled = replace(params, scale=setting.scale, gamma=setting.gamma, C=setting.C)
-    search = Search(settled, problem.target, split, scalings_to_try(problem, settled), _MOST_COMPARED_CENTRES)
-    (trial,) = problem.blocks.spread([(setting.scale, setting.gamma)]).flat_map(search.run).collect()
-    return trial
-
-
-def best_trial(problem: Problem, split: Split, params: LogisticParams) -> Trial:
-    """One gamma under each scaling; then, under the scaling to use, steps of 3 from the best gamma."""
-    scalings = scalings_to_try(problem, params)
-    target = problem.target
-    search = Search(params, target, split, scalings)
-
-    def first_gammas(name: str) -> Sequence[float]:
-        return params.given_gammas or [
-            first_gamma(split.rows.with_features(scalings[name].apply(split.rows.X)), params)
-        ]
-
-    def run(pending: list[tuple[str, float]]) -> list[Trial]:
-        return problem.blocks.spread(pending).flat_map(search.run).collect()
-
+    judge = split.judge if problem.target.one_label_a_row else None
+    first = first_gammas(split.rows, scalings, params, [_FIRST_GAMMA])
     with progress.step("Tuning logistic regression"):
-        trials = run([(name, gamma) for name in scalings for gamma in first_gammas(name)])
-        scale = scaling_to_use(trials)
-        trials = [trial for trial in trials if trial.setting.scale == scale]
-        if not params.given_gammas and target.one_label_a_row and _is_blind(best_of(trials), split):
-            start = trials[0].setting.gamma  # a kernel this wide may miss fine detail, and so may its neighbours
-            trials += run([(scale, float(f"{start * factor:.3g}")) for factor in (27, 243)])
-        for _ in range(0 if params.given_gammas else 3):
-            best, tried = best_of(trials).setting.gamma, [trial.setting.gamma for trial in trials]
-            untried = [gamma for gamma in (best / 3, best * 3) if not np.isclose(gamma, tried, 0.05, 0).any()]
-            if not untried:
-                break
-            trials += run([(scale, float(f"{gamma:.3g}")) for gamma in untried])
-    return best_of(trials)
+        best = best_of(GammaSearch(run, (1 / 3, 3), judge).trials(first, bool(params.given_gammas), budget))
+    return Tuned(best.setting, doubt_about(best.verdicts, judge, ranking_will_do=True) if judge else None)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import entr
 
+from kernmill.metrics.evaluation import ratio
 from kernmill.core.arrays import Array, owners
 from kernmill.data.labels import Label, Labels, Vocabulary
 from kernmill.data.predictions import Predictions
@@ -91,7 +92,14 @@ class TwoClassEvaluation(ClassEvaluation):
     def _of_target(self) -> Metrics:
         histogram = self.histogram
         auc, pr_auc = (histogram.auc(), histogram.pr_auc()) if histogram else (None, None)
-        return {"auc": auc, **self.of_label(self.place), "pr_auc": pr_auc}
+        return {"auc": auc, **self.of_label(self.place), "pr_auc": pr_auc, **self._cost()}
+
+    def _cost(self) -> Metrics:
+        """The mean over the rows."""
+        if self.error_costs is None:
+            return {}
+        errors = np.array([self.actual[self.place], self.predicted[self.place]]) - self.hits[self.place]
+        return {"cost": ratio(errors @ self.error_costs, self.rows)}
 
     def _constant_metrics(self, shares: Array) -> Metrics:
         return self._of_counts() | {"auc": 0.5 if shares.all() else None, "pr_auc": float(shares[self.place]) or None}

@@ -43,6 +43,7 @@ class Evaluation(ABC):
     histogram: ScoreHistogram | None = None
     confusion: Array | None = None  # actual × predicted
     reliability: Reliability | None = None
+    error_costs: tuple[float, float] | None = None  # of a miss and of a false alarm
 
     def merge(self, other: Self) -> Self:
         self.rows += other.rows

@@ -23,8 +23,8 @@ SET_METRICS = (
     "macro_f1",
     "subset_accuracy",
 )
-LOWER_IS_BETTER = ("hamming_loss", "one_error", "coverage", "ranking_loss", *PROBABILITY_METRICS)
-METRICS = tuple(dict.fromkeys(SINGLE_METRICS + SET_METRICS))
+LOWER_IS_BETTER = ("hamming_loss", "one_error", "coverage", "ranking_loss", *PROBABILITY_METRICS, "cost")
+METRICS = tuple(dict.fromkeys((*SINGLE_METRICS, "cost", *SET_METRICS)))
 
 # A threshold is tuned for these. Precision or recall alone would drive it to an extreme.
 THRESHOLD_METRICS = (*CLASS_METRICS, "f1", "micro_f1", "hamming_loss", "subset_accuracy")

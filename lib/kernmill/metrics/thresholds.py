@@ -67,6 +67,9 @@ class Curve:
             return self.true + rightly_passed
         return {"f1": f1, "precision": self.precisions, "recall": self.recalls}[metric]
 
+    def costs(self, miss: float, false_alarm: float) -> Array:
+        return miss * (self.true[-1] - self.true) + false_alarm * self.false
+
     def best(self, aim: Aim, merits: Array | None = None) -> Cut:
         """If no threshold reaches the floors, the one that falls least short. `merits` replace the aim's metric."""
         merits = self.merits(aim.metric) if merits is None else merits

@@ -31,6 +31,7 @@ from kernmill.sml.tuning import choose_gamma, gamma_trial, learn_calibration, le
 from kernmill.targets.base import Target
 
 _TUNING_ROWS, _TUNING_BYTES = 2500, 32 << 20  # what the driver gathers to tune sml-ridge on
+_FEWEST_UNITS = 50
 
 
 def fit_sml(data: Partitions[Block], params: SmlParams, task: Task) -> SmlModel:
@@ -46,28 +47,31 @@ def fit_sml(data: Partitions[Block], params: SmlParams, task: Task) -> SmlModel:
     tuned_on, count = (kept, kept_summary.rows) if params.sketch == "uniform" else (rows, summary.rows)
     allowed, gamma = candidates(params.gamma), first_candidate(params.gamma)
     if len(allowed) > 1 or (rule.kernel.is_radial and not allowed):
-        gamma = choose_gamma(gamma_trial(tuned_on, count, summary.rows, rule, params, task.validation), rule, params)
+        gamma = choose_gamma(gamma_trial(tuned_on, count, summary.rows, rule, params, task), rule, params)
         rule = replace(rule, kernel=rule.kernel_at(gamma))
     resolved = params.as_reported() | {"gamma": gamma, "scale": rule.scaling.name}
 
     if params.method == "sml":
         if not task.target_type.one_label_a_row:
-            threshold = learn_threshold(tuned_on, rule, count, params.seed) if params.label_set == "threshold" else None
+            is_learned = params.label_set == "threshold"
+            threshold = learn_threshold(tuned_on, rule, count, task.splitter, params.seed) if is_learned else None
             rule = replace(rule, label_set=params.label_set, threshold=threshold)
         if params.probability:
-            rule = replace(rule, calibration=learn_calibration(tuned_on, rule, count, params.seed))
+            rule = replace(rule, calibration=learn_calibration(tuned_on, rule, count, task.splitter, params.seed))
         model = build_model(rule, kept.map(ModelBlock), summary.rows, resolved, kept_summary)
         return replace(model, probe=Probe.fit(kept, kept_summary, params.probe, params.seed)) if params.probe else model
 
     if earlier := task.earlier_params:
         ridge_gamma, penalty = earlier["ridge_gamma"], earlier["ridge_penalty"]
     else:
-        ridge_gamma, penalty = ridge.choose_ridge(rows, _tuning_sample(tuned_on, count, summary, params.seed))
+        ridge_gamma, penalty = ridge.choose_ridge(rows, _tuning_sample(tuned_on, count, summary, task, params.seed))
     terms = Ridge(ridge_gamma, penalty, np.zeros(4))
     blocks = ridge.in_random_blocks(kept, kept_summary, params.seed)
     solved, rule = ridge.fit_blocks(
         blocks, with_label_totals(rule, kept_summary), terms, kept_summary.rows, params.seed
     )
+    if task.splitter.has_copies or not task.splitter.is_random:
+        rule = ridge.recalibrated(kept, kept_summary.rows, rule, task.splitter, params.seed)
     resolved |= {"probability": True, "ridge_gamma": ridge_gamma, "ridge_penalty": penalty}
     return build_model(rule, solved, summary.rows, resolved)
 
@@ -78,21 +82,24 @@ def _first_rule(data: Partitions[Block], summary: Summary, params: SmlParams, ta
     kernel = _kernel(params, norm, task.target_type)
     vocabulary = _vocabulary(summary, params.num_labels, task.declared_labels, task.target_type)
     checked_target(params, task.target_type.of(vocabulary))
-    scaling = task.learned_scaling or Scaling.fit(_scaling(data, summary, vocabulary, params), data, centred=True)
+    scaling = task.learned_scaling or Scaling.fit(_scaling(data, summary, vocabulary, params, task), data, centred=True)
     blank = SmlRule(vocabulary, task.target_type, scaling, norm, kernel, np.empty(0), np.empty(0), 0)
     return with_label_totals(blank, summary)
 
 
-def _tuning_sample(rows: Partitions[Block], count: int, summary: Summary, seed: int) -> Block:
+def _tuning_sample(rows: Partitions[Block], count: int, summary: Summary, task: Task, seed: int) -> Block:
+    """One row of each unit, since it is tuned on by leaving one row out."""
     most = _TUNING_ROWS if len(summary.counts) <= MANY_LABELS else _TUNING_ROWS // 2  # as its blocks are halved
     size = int(np.clip(_TUNING_BYTES * summary.rows / summary.nbytes, 500, most))
-    return sample_rows(rows, count, size, seed, "tuning")
+    sample = sample_rows(rows, count, size, seed, "tuning")
+    firsts = np.sort(np.unique(sample.row_places, return_index=True)[1])
+    return sample.take(firsts) if task.splitter.has_copies and len(firsts) >= _FEWEST_UNITS else sample
 
 
-def _scaling(data: Partitions[Block], summary: Summary, vocabulary: Vocabulary, params: SmlParams) -> str:
+def _scaling(data: Partitions[Block], summary: Summary, vocabulary: Vocabulary, params: SmlParams, task: Task) -> str:
     if params.scale or params.gamma or params.method == "sml":
         return params.scale or "none"
-    sample = _tuning_sample(data, summary.rows, summary, params.seed)
+    sample = _tuning_sample(data, summary.rows, summary, task, params.seed)
     return ridge.choose_scaling(data, replace(sample, labels=vocabulary.canonical(sample.labels)))
 
 
@@ -167,7 +174,7 @@ def normalise_rows(data: Partitions[Block], rule: SmlRule, summary: Summary, fir
         labels = rule.vocabulary.canonical(block.labels)
         X, weights = rule.prepare(block.X), None if block.weights is None else block.weights.copy()
         own = X.copy() if X is block.X else X  # the caller may reuse its buffers
-        return Block(numbers, own, labels, weights, block.ids, source_rows=block.rows)
+        return replace(block, rows=numbers, X=own, labels=labels, weights=weights, source_rows=block.rows)
 
     return data.map(prepare)
 

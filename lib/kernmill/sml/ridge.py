@@ -13,6 +13,8 @@ from operator import itemgetter
 import numpy as np
 from scipy.linalg import blas
 
+from kernmill.data.summary import by_label
+from kernmill.learner.splitter import Splitter
 from kernmill.core import lapack
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.errors import InputError
@@ -34,7 +36,7 @@ from kernmill.sml.calibration import calibration_rows, fit_calibration
 from kernmill.sml.large_model import queries_per_batch, summed
 from kernmill.sml.model_block import ModelBlock
 from kernmill.sml.rule import MANY_LABELS, Ridge, SmlRule
-from kernmill.sml.tuning import query_count
+from kernmill.sml.tuning import left_out_trial, query_count
 
 BLOCK_ROWS = 4000
 START_PENALTY = 0.3
@@ -216,6 +218,21 @@ def fit_blocks(
     probes = _Probes.concatenate(results.map(itemgetter(1)).collect())
     calibration = _calibrate(parts, replace(rule, ridge=ridge), probes)
     return parts, replace(rule, ridge=replace(ridge, calibration=calibration))
+
+
+def recalibrated(rows: Partitions[Block], count: int, rule: SmlRule, splitter: Splitter, seed: int) -> SmlRule:
+    """On the scores of a further fit, since a row that is left out alone still has its copies, group or time."""
+    assert rule.ridge is not None
+    terms = rule.ridge
+    trial = left_out_trial(rows, count, query_count(count, calibration_rows(rule), rule.outputs), splitter, seed)
+    if trial.rows is rows:
+        return rule
+    summary = trial.rows.map(Summary.of).total(Summary.merge)
+    fitted_rows = summary.rows
+    parts = in_random_blocks(trial.rows, summary, seed).map(lambda block: solved(block, terms, fitted_rows)).cache()
+    stand_in = replace(rule, label_weights=by_label(rule.vocabulary, summary.weights), total_weight=summary.total_weight)
+    probes = _Probes(trial.queries, np.zeros((len(trial.queries), len(rule.vocabulary)), np.float32))
+    return replace(rule, ridge=replace(terms, calibration=_calibrate(parts, stand_in, probes)))
 
 
 def _calibrate(parts: Partitions[ModelBlock], rule: SmlRule, probes: _Probes) -> Array:

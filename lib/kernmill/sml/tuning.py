@@ -8,6 +8,14 @@ from functools import reduce
 
 import numpy as np
 
+import operator
+from functools import partial
+from kernmill.learner.effort import Budget
+from kernmill.learner.search import GammaSearch, Pending
+from kernmill.learner.splitter import Splitter, sides
+from kernmill.learner.task import Task
+from kernmill.learner.trials import Setting, Trial, best_of
+from kernmill.metrics.estimates import Estimate
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
@@ -18,7 +26,7 @@ from kernmill.kernels.expansion import KernelExpansion, Sums
 from kernmill.learner.options import candidates
 from kernmill.learner.problem import check_validation_data, checked_target
 from kernmill.learner.sampling import sample_rows
-from kernmill.learner.validation import HELD_SHARE, in_runs
+from kernmill.learner.validation import HELD_SHARE
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.names import LOWER_IS_BETTER
 from kernmill.metrics.ranking import ranking_totals
@@ -32,6 +40,8 @@ _GAMMA_QUERIES = 2000
 _THRESHOLD_QUERIES = 5000
 _MOST_BATCHES = 12
 _GRID = 2 ** (np.arange(-2, 17) / 2)  # 0.5 to 256
+_STEPS = (2 ** (np.array([-1, *range(1, 9)]) / 2)).tolist()
+_FEWEST_TO_SPLIT = 100
 
 
 def query_count(rows: int, wanted: int, outputs: int) -> int:
@@ -67,21 +77,26 @@ def gamma_trial(
     numbered: int,
     rule: SmlRule,
     params: SmlParams,
-    validation: Partitions[Block] | None,
+    task: Task,
 ) -> GammaTrial:
     """The `count` rows have numbers below `numbered`."""
     size = query_count(count, _GAMMA_QUERIES, rule.outputs * len(_GRID))
-    if validation is not None:
-        data, summary = training_rows(validation)
+    if task.validation is not None:
+        data, summary = training_rows(task.validation)
         check_validation_data(summary, rule.target)
         sample = sample_rows(data, summary.rows, max(size, 100), params.seed, "gamma")
         return GammaTrial(rows, Block(numbered + sample.rows, rule.prepare(sample.X), sample.labels))
-    if params.validation == "runs" and count >= 100:
-        is_held = in_runs(sample_rows(rows, count, size, params.seed, "runs"), numbered, params.seed)
-        held = rows.map(lambda block: block.take(is_held(block)))
-        queries = sample_rows(held, int(HELD_SHARE * count), size, params.seed, "gamma")
-        return GammaTrial(rows.map(lambda block: block.take(~is_held(block))).filter(len), queries)
-    return GammaTrial(rows, sample_rows(rows, count, size, params.seed, "gamma"))
+    return left_out_trial(rows, count, size, task.splitter, params.seed)
+
+
+def left_out_trial(rows: Partitions[Block], count: int, size: int, splitter: Splitter, seed: int) -> GammaTrial:
+    """Where a row's copies, group or time would still speak for it, a fifth of the rows is left out together."""
+    if (splitter.has_copies or not splitter.is_random) and count >= _FEWEST_TO_SPLIT:
+        split = partial(sides, start=1 - HELD_SHARE, stop=1, by_time=splitter.kind == "time")
+        rest, held = (rows.map(lambda block, side=side: block.take(split(block)[side])).filter(len) for side in (0, 1))
+        if (held_count := held.map(len).fold(operator.add)) and rest.map(len).fold(operator.add):
+            return GammaTrial(rest, sample_rows(held, held_count, size, seed, "gamma"))
+    return GammaTrial(rows, sample_rows(rows, count, size, seed, "gamma"))
 
 
 def choose_gamma(trial: GammaTrial, rule: SmlRule, params: SmlParams) -> float:
@@ -89,13 +104,13 @@ def choose_gamma(trial: GammaTrial, rule: SmlRule, params: SmlParams) -> float:
     allowed = candidates(params.gamma)
     spread = ColumnStats.of(trial.queries).mean_squared_distance
     unit = 1.0 if rule.norm == "l2" and spread > 0.01 else 2 / spread  # one large column makes unit rows alike
-    merits = _merits(trial, rule, allowed or (unit * _GRID).tolist(), params)
-    for _ in range(0 if allowed else 4):
-        if max(merits, key=merits.__getitem__) != max(merits):
-            break
-        beyond_the_edge = max(merits) * 2 ** (np.arange(1, 9) / 2)
-        merits |= _merits(trial, rule, beyond_the_edge.tolist(), params)
-    return max(merits, key=merits.__getitem__)
+
+    def run(pending: Pending) -> list[Trial]:
+        merits = _merits(trial, rule, [gamma for _, gamma in pending], params)
+        return [Trial(Setting("none", gamma, 1), Estimate(np.full(2, merit))) for gamma, merit in merits.items()]
+
+    first = {"none": allowed or (unit * _GRID).tolist()}
+    return best_of(GammaSearch(run, _STEPS).trials(first, bool(allowed), Budget())).setting.gamma
 
 
 def _merits(trial: GammaTrial, rule: SmlRule, gammas: Sequence[float], params: SmlParams) -> dict[float, float]:
@@ -122,17 +137,17 @@ def _measured(trial: GammaTrial, rule: SmlRule, gammas: Sequence[float], params:
     return dict(zip(gammas, np.round(values, 6), strict=True))
 
 
-def learn_threshold(data: Partitions[Block], rule: SmlRule, rows: int, seed: int) -> Array:
+def learn_threshold(data: Partitions[Block], rule: SmlRule, rows: int, splitter: Splitter, seed: int) -> Array:
     """On shares of the total similarity: raw sums differ between rows by orders of magnitude."""
-    queries = sample_rows(data, rows, query_count(rows, _THRESHOLD_QUERIES, rule.outputs), seed, "threshold")
+    trial = left_out_trial(data, rows, query_count(rows, _THRESHOLD_QUERIES, rule.outputs), splitter, seed)
     assert isinstance(rule.kernel, Kernel)
-    batches = _left_out(data, rule, queries, [rule.kernel.gamma], "Learning the threshold")
+    batches = _left_out(trial.rows, rule, trial.queries, [rule.kernel.gamma], "Learning the threshold")
     shares = np.concatenate([rule.shares(sums[0]) for _, sums in batches])
-    return fit_threshold(shares, rule.vocabulary.indicator(queries.labels)[0].toarray() > 0)
+    return fit_threshold(shares, rule.vocabulary.indicator(trial.queries.labels)[0].toarray() > 0)
 
 
-def learn_calibration(data: Partitions[Block], rule: SmlRule, rows: int, seed: int) -> Array:
-    queries = sample_rows(data, rows, query_count(rows, calibration_rows(rule), rule.outputs), seed, "calibration")
+def learn_calibration(data: Partitions[Block], rule: SmlRule, rows: int, splitter: Splitter, seed: int) -> Array:
+    trial = left_out_trial(data, rows, query_count(rows, calibration_rows(rule), rule.outputs), splitter, seed)
     assert isinstance(rule.kernel, Kernel)
-    batches = _left_out(data, rule, queries, [rule.kernel.gamma], "Calibrating")
-    return fit_calibration([rule.evidence(sums) for _, sums in batches], rule, queries)
+    batches = _left_out(trial.rows, rule, trial.queries, [rule.kernel.gamma], "Calibrating")
+    return fit_calibration([rule.evidence(sums) for _, sums in batches], rule, trial.queries)

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax, logit, softmax
 
+from kernmill.core.errors import InputError
+from kernmill.learner.held_out import HeldOut
 from kernmill.core.arrays import Array
 from kernmill.learner.parts import Json
 from kernmill.svm.pairs import Pairs
@@ -65,8 +67,19 @@ class Calibration:
         logs = log_softmax(held_out @ np.array(self.slopes) + (self.intercepts or 0), axis=1)
         return float(weights @ logs[np.arange(len(classes)), classes] / weights.mean())
 
-    def probabilities(self, pairs: Pairs, decisions: Array, chosen: Array) -> Array:
-        logits = evidence(pairs, decisions) @ np.array(self.slopes)
+    @staticmethod
+    def of_held_out(held: HeldOut | None, with_intercepts: bool) -> Calibration:
+        if held is None:
+            raise InputError(
+                "there are too few rows to calibrate probabilities on. Add rows, or leave out --probability."
+            )
+        return Calibration.fit(*held_parts(held), with_intercepts)
+
+    def applied_to(self, held: HeldOut) -> HeldOut:
+        return held.with_probabilities(self.probabilities(held_parts(held)[0], held.predictions.chosen))
+
+    def probabilities(self, own_evidence: Array, chosen: Array) -> Array:
+        logits = own_evidence @ np.array(self.slopes)
         if self.intercepts is not None:
             return softmax(logits + self.intercepts, axis=1)
         result = softmax(logits, axis=1)
@@ -83,6 +96,15 @@ class Calibration:
         lower, upper = self.intercepts or (0, 0)
         rise = float(logit(np.clip(probability, 1e-15, 1 - 1e-15))) - (upper - lower)
         return rise / self.slopes[rise > 0]
+
+
+AWAITED = Calibration([])  # a model with it gives its evidence, for the real one to be fitted on
+
+
+def held_parts(held: HeldOut) -> tuple[Array, Array, Array]:
+    """The evidence, the classes and the weights."""
+    assert held.predictions.evidence is not None
+    return held.predictions.evidence, held.rows.labels.codes, held.rows.row_weights
 
 
 def described(calibration: Calibration | None) -> Json:

@@ -38,7 +38,7 @@ _STAYS_UNDER = 1.1  # the margin under which a candidate that is no support vect
 
 _OVER_BUDGET = "the exact SVM needs more than --max-support-vectors {0.budget:,}"
 OUT_OF_PASSES = "--max-passes {0.max_passes} was reached"
-OUT_OF_TIME = "--time-limit {0.time_limit:g} was reached"
+OUT_OF_TIME = "the seconds of --time-limit or --effort were used up"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,6 @@ class Fitted:
     rule: Rule
     details: Json = field(default_factory=dict)
     shortfall: str | None = None  # the warning that is due if the rule is not the exact SVM
-    over_budget: bool = False
     steps: Array | None = None  # SMO's, for each pair of classes
 
 
@@ -63,7 +62,7 @@ def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: fl
     shortfall = f"this is not the exact SVM: {obstacle.format(params)}. It is the best model measured, from {source}."
     details = history.certificate(False, best) | {"returned": source}
     warning = STALLED if obstacle == STALLED else shortfall
-    return Fitted(rule, details, warning, obstacle == _OVER_BUDGET, history.last.steps)
+    return Fitted(rule, details, warning, history.last.steps)
 
 
 def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float) -> tuple[History, str | None]:

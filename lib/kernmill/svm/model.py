@@ -50,10 +50,6 @@ class SvmModel(Model):
     def scorer(self) -> Scorer:
         return self._predict
 
-    def lend_calibration(self, refitted: Model) -> Model:
-        assert isinstance(refitted, SvmModel)
-        return replace(refitted, calibration=self.calibration)
-
     def _shards(self) -> LocalPartitions[Shard]:
         support = self.rule.support
         classes = Labels(tuple(range(support.class_count)), support.classes)

@@ -9,6 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from functools import partial
+from kernmill.learner.effort import Budget
+from kernmill.learner.search import GammaSearch, Pending
+from kernmill.learner.validation import first_gammas
+from kernmill.learner.trials import Tuned
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
@@ -71,7 +76,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class _Search:
+class _Trials:
     """What every task shares."""
 
     params: SvmParams
@@ -108,9 +113,7 @@ class _Search:
 
 
 def simplest_best(trials: Sequence[Trial], judge: Judge, optimize: str | None) -> Trial:
-    """Under the scaling to use, the smallest C within half a standard error of the best, and then the widest kernel."""
-    scale = scaling_to_use(trials)
-    trials = [trial for trial in trials if trial.setting.scale == scale]
+    """The smallest C within half a standard error of the best, and then the widest kernel."""
     best = best_of(trials)
     error = math.sqrt(max(best.value * (1 - best.value), 0) / len(judge))
     tolerance = float(best.merit.values[1:].std()) / 4 if optimize else error / 2
@@ -119,50 +122,20 @@ def simplest_best(trials: Sequence[Trial], judge: Judge, optimize: str | None) -
     return min(ties, key=lambda trial: trial.setting.gamma)
 
 
-@dataclass(frozen=True)
-class Tuned:
-    setting: Setting
-    doubt: str | None = None  # a warning that is due if the setting is used
-
-
-def tune(problem: Problem, params: SvmParams, deadline: float) -> Tuned:
+def tune(problem: Problem, params: SvmParams, budget: Budget) -> Tuned:
     if params.is_settled:
         return Tuned(Setting(params.scale or "none", first_candidate(params.gamma), params.cost))
     fitted_rows = min(params.subsample_rows, FITTED_ROWS) if params.method == "kmdr" else FITTED_ROWS
-    split = split_sample(problem, params, fitted_rows)
+    split, scalings = split_sample(problem, params, fitted_rows), scalings_to_try(problem, params)
     if not split.folds:
         return Tuned(untried_setting(problem, params))
-    best = best_trial(problem, split, params, deadline)
-    return Tuned(best.setting, doubt_about(best, split.judge))
 
+    def run(pending: Pending) -> list[Trial]:
+        waves = math.ceil(len(pending) / problem.blocks.cores)
+        trials = _Trials(params, split, scalings, budget.seconds_left / waves)
+        return problem.blocks.spread(pending).flat_map(trials.run).collect("Tuning the SVM")
 
-def best_trial(problem: Problem, split: Split, params: SvmParams, deadline: float) -> Trial:
-    """Three gammas under each scaling, then steps from the best. It spends about half of the time left, at most."""
-    deadline = (time.monotonic() + deadline) / 2
-    scalings, engine = scalings_to_try(problem, params), problem.blocks
-
-    def first_gammas(name: str) -> Sequence[float]:
-        if params.given_gammas:
-            return params.given_gammas
-        natural = natural_gamma(problem.sample.with_features(scalings[name].apply(problem.sample.X)), params)
-        return [natural * factor for factor in (0.25, 1, 4)]
-
-    pending = [(name, gamma) for name in scalings for gamma in first_gammas(name)]
-    trials: list[Trial] = []
-    for _ in range(1 if params.given_gammas else 4):
-        trials += _run_tasks(engine, _Search(params, split, scalings, 0), pending, deadline)
-        best = simplest_best(trials, split.judge, params.optimize)
-        tried = {(trial.setting.scale, trial.setting.gamma) for trial in trials}
-        around = [(best.setting.scale, best.setting.gamma * step) for step in (0.5, 2)]
-        pending = [step for step in around if step not in tried]
-        if not pending or time.monotonic() > deadline:
-            break
-    return best
-
-
-def _run_tasks(
-    engine: Partitions[Block], search: _Search, pending: list[tuple[str, float]], deadline: float
-) -> list[Trial]:
-    waves = math.ceil(len(pending) / engine.cores)
-    search = replace(search, seconds=(deadline - time.monotonic()) / waves)
-    return engine.spread(pending).flat_map(search.run).collect("Choosing C and gamma")
+    pick = partial(simplest_best, judge=split.judge, optimize=params.optimize)
+    first = first_gammas(problem.sample, scalings, params, (0.25, 1, 4))
+    best = pick(GammaSearch(run, (1 / 2, 2), split.judge, pick).trials(first, bool(params.given_gammas), budget))
+    return Tuned(best.setting, doubt_about(best.verdicts, split.judge))

@@ -4,7 +4,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.data.predictions import Predictions
-from kernmill.svm.calibration import Calibration
+from kernmill.svm.calibration import AWAITED, Calibration, evidence
 from kernmill.svm.pairs import Pairs, tally, votes
 
 
@@ -21,5 +21,9 @@ def predictions_from(pairs: Pairs, decisions: Array, calibration: Calibration | 
         counts, confidence = tally(pairs, decisions)
         chosen = counts.argmax(axis=1)
         scores = ranking = counts + confidence / (3 * (np.abs(confidence) + 1))  # scikit-learn's "ovr" values
-    calibrated = None if calibration is None else calibration.probabilities(pairs, decisions, chosen)
-    return Predictions(chosen, scores, ranking, calibrated)
+    if calibration is None:
+        return Predictions(chosen, scores, ranking)
+    own = evidence(pairs, decisions)
+    if calibration == AWAITED:
+        return Predictions(chosen, scores, ranking, evidence=own)
+    return Predictions(chosen, scores, ranking, calibration.probabilities(own, chosen))

@@ -123,6 +123,12 @@ class Target(ABC):
                 "Leave it out, or train with --positive-label to set one class against the rest."
             )
 
+    def check_error_costs(self) -> None:
+        if self.label is None:
+            raise InputError(
+                f"--error-costs needs two classes, and there are {self.in_words}. Leave it out, or see --class-weight."
+            )
+
     def of_interest(self, per_label: Array) -> Array:
         """The columns of a rows × labels array that thresholds and explanations are about."""
         return per_label

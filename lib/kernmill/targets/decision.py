@@ -17,13 +17,15 @@ class Decision:
     threshold: float | None = None
     by_label: dict[Label, float] = field(default_factory=dict)  # the labels that do not share `threshold`
     at_least_one: bool = False
+    error_costs: tuple[float, float] | None = None  # of missing the target, and of a false alarm
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"by_label": [list(pair) for pair in self.by_label.items()]}
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> Decision:
-        return Decision(stored["target"], stored["threshold"], dict(stored["by_label"]), stored["at_least_one"])
+        costs = tuple(stored.get("error_costs") or ()) or None
+        return Decision(stored["target"], stored["threshold"], dict(stored["by_label"]), stored["at_least_one"], costs)
 
 
 def refuse_impossible_probability(threshold: float) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
@@ -79,7 +79,7 @@ def measure(runtime: Runtime, model: Model, blocks: Partitions[Block]) -> Evalua
         raise InputError("there is no row to evaluate on.")
     warn_of_respellings(total.respellings)
     _warn_of_label_mismatch(vocabulary, total.evaluation)
-    return total.evaluation
+    return replace(total.evaluation, error_costs=model.decision.error_costs)
 
 
 def _warn_of_label_mismatch(vocabulary: Vocabulary, evaluation: Evaluation) -> None:

@@ -1,0 +1,109 @@
+"""Predictions for rows that were not fitted. They serve the choice of method, the calibration and the threshold."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kernmill.core import progress
+from kernmill.core.arrays import Array
+from kernmill.core.errors import KernmillWarning
+from kernmill.core.partitions import Partitions
+from kernmill.data.blocks import Block
+from kernmill.data.predictions import Predictions, Scored
+from kernmill.learner.holdout import Holdout
+from kernmill.learner.options import BROADCAST_LIMIT
+from kernmill.metrics.estimates import Estimate, Judge, Verdicts
+from kernmill.metrics.names import LOWER_IS_BETTER
+from kernmill.targets.base import Target
+
+if TYPE_CHECKING:
+    from kernmill.learner.model import Model
+
+Mask = Callable[[Block], Array]
+BOOTSTRAP_GROUPS = 64
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The rows have no features. Their labels are coded, and their weights are free of the classes'."""
+
+    rows: Block
+    predictions: Predictions
+    suffices_for_thresholds: bool = True  # a sample that was drawn for another purpose may lack a rare class
+
+    @staticmethod
+    def of(rows: Block, predictions: Predictions) -> HeldOut:
+        bare = Block(rows.rows, np.empty((len(rows), 0)), rows.labels, rows.row_weights, places=rows.row_places)
+        return HeldOut(bare, predictions)
+
+    @staticmethod
+    def joined(parts: Sequence[HeldOut]) -> HeldOut | None:
+        """In the order of the rows, so that two models' are paired."""
+        if not parts:
+            return None
+        rows = Block.stacked([part.rows for part in parts])
+        order = np.argsort(rows.rows, kind="stable")
+        return HeldOut(rows.take(order), Predictions.concatenate([part.predictions for part in parts]).take(order))
+
+    def with_probabilities(self, probabilities: Array) -> HeldOut:
+        return replace(self, predictions=replace(self.predictions, probabilities=probabilities, evidence=None))
+
+    @property
+    def verdicts(self) -> Verdicts:
+        scores = self.predictions.scores
+        return Verdicts(self.predictions.chosen, scores if scores.ndim == 1 else None)
+
+    def judge(self, target: Target, seed: int) -> Judge:
+        """Rows of one unit, or of one stretch of time, are reweighted together."""
+        rows = self.rows
+        groups = np.searchsorted(np.sort(rows.row_places), rows.row_places) * BOOTSTRAP_GROUPS // len(rows)
+        return Judge(target.strata(rows.labels), len(target.vocabulary), rows.row_weights, groups, target.place, seed)
+
+    def merit(self, target: Target, metric: str | None, seed: int) -> Estimate:
+        """Larger is better. With no metric it is minus the Brier score, which rewards both decisions and ranking."""
+        judge, probabilities = self.judge(target, seed), self.predictions.probabilities
+        if metric not in (None, "brier"):
+            return judge.aimed_at(str(metric), self.verdicts)
+        assert probabilities is not None
+        errors = probabilities - self.rows.labels.matrix().toarray()
+        return judge.mean(-(target.of_interest(errors) ** 2).sum(axis=1))
+
+    def figures(self, target: Target, seed: int) -> dict[str, float]:
+        """For the report, under the method's own decision."""
+        if not target.one_label_a_row:
+            metrics = target.by_position().evaluation(self.rows.labels, self.predictions).metrics()
+            return {target.gate_metric: float(metrics[target.gate_metric] or 0)}
+        judge = self.judge(target, seed)
+        names = ["auc", "accuracy"] if judge.can_rank else ["accuracy"]
+        return {name: judge.estimate(name, self.verdicts).value for name in names}
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For a fit that only stands in for the model, whose own fit gives the progress and the warnings."""
+    with progress.listening(progress.Listener()), warnings.catch_warnings(action="ignore", category=KernmillWarning):
+        yield
+
+
+def scored(model: Model, rows: Partitions[Block]) -> list[HeldOut]:
+    def held(own: Scored) -> HeldOut:
+        return HeldOut.of(*own)
+
+    return [part for wave in model.score(rows.filter(len), BROADCAST_LIMIT) for part in wave.map(held).collect()]
+
+
+def score_held_rows(rows: Partitions[Block], holdout: Holdout, refit: Callable[[Mask], Model | None]) -> HeldOut | None:
+    """`refit` fits the rows under a mask, or gives None if those are too few. The labels are coded."""
+    parts = []
+    with quietly():
+        for fold in range(holdout.folds):
+            if stand_in := refit(partial(holdout.is_fitted, fold=fold)):
+                parts += scored(stand_in, rows.map(partial(holdout.measured, fold=fold)))
+    return HeldOut.joined(parts)

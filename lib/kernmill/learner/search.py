@@ -1,0 +1,46 @@
+"""The one search for a fixed kernel's scaling and gamma. Each learner says how a setting is tried."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernmill.learner.effort import Budget
+from kernmill.learner.trials import Trial, best_of, doubt_about, scaling_to_use
+from kernmill.metrics.estimates import Judge
+
+Pending = list[tuple[str, float]]  # pairs of a scaling and a gamma
+_ROUNDS = {"quick": 1, "normal": 4, "thorough": 8}
+_FINE_DETAIL = (27, 243)
+
+
+@dataclass(frozen=True)
+class GammaSearch:
+    run: Callable[[Pending], Sequence[Trial]]  # it may try several values of C for each pair
+    steps: Sequence[float]  # factors on the best gamma: one down, one up, and any more that a pass can share
+    judge: Judge | None = None  # for one label a row
+    pick: Callable[[Sequence[Trial]], Trial] = best_of
+
+    def trials(self, first: Mapping[str, Sequence[float]], are_given: bool, budget: Budget) -> list[Trial]:
+        """Every scaling gets its first gammas. One stays, and is climbed until the best has both its neighbours."""
+        trials = list(self.run([(scale, gamma) for scale, gammas in first.items() for gamma in gammas]))
+        scale = scaling_to_use(trials)
+        trials = [trial for trial in trials if trial.setting.scale == scale]
+        if are_given:
+            return trials
+        if self.judge and not budget.is_spent and doubt_about(best_of(trials).verdicts, self.judge, ranking_will_do=True):
+            # A kernel this wide may miss fine detail, and so may its neighbours.
+            trials += self.run([(scale, _rounded(min(first[scale]) * factor)) for factor in _FINE_DETAIL])
+        for _ in range(_ROUNDS[budget.level]):
+            best, tried = self.pick(trials).setting.gamma, [trial.setting.gamma for trial in trials]
+            is_new = [not np.isclose(best * step, tried, 0.05, 0).any() for step in self.steps]
+            if not any(is_new[:2]) or budget.is_spent:
+                break
+            trials += self.run([(scale, _rounded(best * step)) for step in np.compress(is_new, self.steps)])
+        return trials
+
+
+def _rounded(gamma: float) -> float:
+    return float(f"{gamma:.3g}")
