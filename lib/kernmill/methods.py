@@ -17,7 +17,7 @@ from kernmill.sml.options import SML_METHODS, SmlParams
 from kernmill.svm.options import SVM_METHODS, SvmParams
 
 if TYPE_CHECKING:
-    from kernmill.learner.model import Model
+    from kernmill.learner.candidate import AnyCandidate
 
 
 @dataclass(frozen=True)
@@ -27,24 +27,24 @@ class Learner:
     title: str
     methods: tuple[str, ...]
     params: type[LearnerParams]
-    fit_function: str
+    candidate_class: str
     tasks: tuple[str, ...] = ("single",)  # the values of --task that it learns
     takes_slots: bool = False  # a table's columns as they are, and not encoded for a distance
 
     @property
-    def fit(self) -> Callable[..., Model]:
-        """From (blocks, params, task) to a model."""
-        return resolve_name(self.fit_function)
+    def candidate(self) -> Callable[..., AnyCandidate]:
+        """It takes (blocks, params, task)."""
+        return resolve_name(self.candidate_class)
 
 
 _ANY_LABELS = ("single", "multilabel")
 LEARNERS = (
-    Learner("SVM", SVM_METHODS, SvmParams, "kernmill.auto.svm_or_cells:fit_svm_or_cells"),
-    Learner("Cells", ("cells",), CellsParams, "kernmill.cells.fit:fit_cells"),
-    Learner("Logistic", ("logistic",), LogisticParams, "kernmill.logistic.fit:fit_logistic", _ANY_LABELS),
-    Learner("GP", ("gp",), GpParams, "kernmill.gp.fit:fit_gp", _ANY_LABELS, takes_slots=True),
-    Learner("auto", ("auto",), AutoParams, "kernmill.auto.fit:fit_auto"),  # its model is another learner's
-    Learner("SML", SML_METHODS, SmlParams, "kernmill.sml.fit:fit_sml", _ANY_LABELS),
+    Learner("SVM", SVM_METHODS, SvmParams, "kernmill.auto.large_svm:LargeSvmCandidate"),
+    Learner("Cells", ("cells",), CellsParams, "kernmill.cells.fit:CellsCandidate"),
+    Learner("Logistic", ("logistic",), LogisticParams, "kernmill.logistic.fit:LogisticCandidate", _ANY_LABELS),
+    Learner("GP", ("gp",), GpParams, "kernmill.gp.candidate:GpCandidate", _ANY_LABELS, takes_slots=True),
+    Learner("auto", ("auto",), AutoParams, "", _ANY_LABELS),  # its candidates are the other learners'
+    Learner("SML", SML_METHODS, SmlParams, "kernmill.sml.candidate:SmlCandidate", _ANY_LABELS),
 )
 DEFAULT_METHODS = {"single": "auto", "multilabel": "sml-ridge"}  # by task; `update` accepts sml-ridge
 METHODS = {method: learner for learner in LEARNERS for method in learner.methods}

@@ -16,7 +16,7 @@ from kernmill.kernels.rbf import Rbf
 from kernmill.sklearn import KernelClassifier
 from large import load_covtype
 
-STAGES = {"Learning the kernel": "learn", "The exact or global fit": "exactly fit_globally", "Cells": "_fit_cells"}
+STAGES = {"Learning the kernel": "learn", "The exact or global fit": "_exactly fit_globally", "Cells": "_fit_cells"}
 
 
 def rules(rows, classes, depth=6, columns=10):

@@ -11,9 +11,9 @@ from sklearn.metrics import label_ranking_average_precision_score, log_loss, roc
 
 import kernmill
 from kernmill.data.synthetic import checkerboard, waves
-from kernmill.gp.fit import fit_gp
-from kernmill.gp.options import GpParams
+from kernmill.learner.task import CLASSES
 from kernmill.sklearn import KernelClassifier
+from kernmill.workflows.fit import fit_model
 from mixed_tables import customers, payments, saved
 from support import blocks_of, indicator, label_sets, read_jsonl, write_libsvm
 
@@ -53,10 +53,10 @@ def test_one_seed_gives_one_model_on_any_partitioning(monkeypatch, classes, path
     monkeypatch.setattr("kernmill.cells.division.CELLS_PER_REGION", 4)
     X = checkerboard(1500, 5)[0]
     X, y = X[np.arange(1800) % 1500], np.floor(5 * X[np.arange(1800) % 1500]).sum(axis=1).astype(int) % classes
-    first, other = (fit_gp(blocks_of(X, y, parts), GpParams(**path)) for parts in (1, 7))
+    first, other = (fit_model(blocks_of(X, y, parts), {"method": "gp", **path}, CLASSES) for parts in (1, 7))
     assert first.details == other.details and bool(first.details["cells"]) == bool(path)
     np.testing.assert_allclose(other.scorer()(X).probabilities, first.scorer()(X).probabilities, atol=2e-3)
-    reseeded = fit_gp(blocks_of(X, y), GpParams(seed=1, **path))
+    reseeded = fit_model(blocks_of(X, y), {"method": "gp", "seed": 1, **path}, CLASSES)
     assert not np.allclose(reseeded.scorer()(X).scores, first.scorer()(X).scores, atol=1e-3)
 
 

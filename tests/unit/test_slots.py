@@ -19,7 +19,7 @@ from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.blocks import Block
 from kernmill.data.columns.kinds import column_of
-from kernmill.data.columns.scores import folds_by_content
+from kernmill.data.columns.scores import folds_by_key
 from kernmill.data.encoding import commonest
 from kernmill.data.encoding.fitting import summarise
 from kernmill.data.encoding.slot_names import Slot
@@ -201,7 +201,7 @@ def test_scores_are_those_of_a_weighted_ridge_on_the_other_folds(monkeypatch, co
 
     np.testing.assert_allclose(slots_of(encoder, {column: values})[:, -Y.shape[1] :], reference(weights > 0), atol=1e-3)
     in_training = slots_of(encoder.for_training(), {column: values})[:, -Y.shape[1] :]
-    folds = folds_by_content(column.content_hashes(read), 5)
+    folds = folds_by_key(column.content_hashes(read), 5)
     for fold in range(5):
         expected = reference((folds != fold) & (weights > 0))
         np.testing.assert_allclose(in_training[folds == fold], expected[folds == fold], atol=1e-3)

@@ -1,1 +1,1 @@
-"""Private: what needs several learners, namely the choice among them and the learned scaling."""
+"""Private: what needs several learners, namely the search among them and the learned scaling."""

@@ -1,17 +1,83 @@
-"""What the report says of a choice of method."""
+"""What the report says of the search, and of how well the model validated."""
 
 from __future__ import annotations
 
-from kernmill.auto.contest import Contest
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from kernmill.auto.large_svm import LargeSvmCandidate
+from kernmill.auto.search import Entrant
+from kernmill.core.errors import warn
+from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model
+from kernmill.learner.options import LearnerParams
+from kernmill.learner.parts import Json
+from kernmill.learner.trials import doubt_about
+from kernmill.metrics.names import spoken
 from kernmill.svm.options import SvmParams
 
 _SVM_DETAILS = ("support_vectors", "converged", "passes", "dual_objective", "duality_gap", "history")
 
 
-def with_choice(model: Model, svm: SvmParams, contest: Contest, reason: str) -> Model:
+def report_validation(model: Model, winner: Entrant, held: HeldOut) -> None:
+    """Under the model's own decision. A method that is not tuned has yet to warn if it has learned nothing."""
+    candidate, target = winner.candidate, winner.candidate.problem.target
+    judge = held.judge(target, candidate.params.seed)
+    if candidate.tuned is None and target.one_label_a_row and (doubt := doubt_about(held.verdicts, judge, True)):
+        warn(doubt)
+    decided = replace(held, predictions=target.decided(held.predictions, model.decision, model.has_probabilities))
+    model.details["validation"] = _measurement(winner, decided)
+
+
+def report_choice(model: Model, params: LearnerParams, winner: Entrant, entrants: Sequence[Entrant]) -> None:
     """Programs that expect an SVM's report find all its fields, null where they have no meaning."""
-    model.params = dict.fromkeys(svm.as_reported()) | model.params
-    model.details = dict.fromkeys(_SVM_DETAILS) | model.details
-    model.details |= {"choice": f"Chose {model.params['method']}, because {reason}.", "candidates": contest.candidates}
-    return model
+    if params.method in ("auto", "svm"):
+        model.params = dict.fromkeys(params.as_other(SvmParams).as_reported()) | model.params
+        model.details = dict.fromkeys(_SVM_DETAILS) | model.details
+    cause = _over_budget(entrants[0]) if winner.candidate.params.method != "svm" else None
+    if params.method == "svm" and model.params["method"] == "cells":
+        warn(f"this is not the exact SVM: {cause}. It is one SVM for each cell of the feature space (--method cells).")
+        model.details |= {"converged": False, "returned": "cells"}
+    reasons = ", and ".join(filter(None, [cause, _reason(winner, entrants)]))
+    model.details["choice"] = f"Chose {winner.name.replace('the SVM', 'svm')}, because {reasons}."
+    tried = [_entry(own, _measurement(own, own.held)) for own in entrants if own.held]
+    model.details["candidates"] = tried or [_entry(winner, model.details.get("validation", {}))]
+
+
+def _over_budget(first: Entrant) -> str | None:
+    svm = first.candidate
+    if not isinstance(svm, LargeSvmCandidate) or not svm.surplus:
+        return None
+    return f"the exact SVM would need about {svm.surplus:,} support vectors, over its budget of {svm.params.budget:,}"
+
+
+def _reason(winner: Entrant, entrants: Sequence[Entrant]) -> str:
+    first, rows = entrants[0], _rows_in_words(winner)
+    if len(entrants) == 1:
+        return "it is the first choice for such data, and this effort tries no other"
+    if not winner.held or not first.held:
+        return "there are too few rows to compare methods on"
+    if winner is first:
+        others = " or ".join(own.name for own in entrants[1:])
+        return f"on {rows} it was not clearly beaten by {others}"
+    rounds, params = min(len(winner.merits), len(first.merits)), winner.candidate.params
+    ours, theirs = (abs(own.merits[rounds - 1].value) for own in (winner, first))
+    metric = params.optimize if params.optimize and winner.candidate.problem.target.one_label_a_row else "brier"
+    return f"its {spoken(metric)} on {rows} is better than that of {first.name} ({ours:.4f} against {theirs:.4f})"
+
+
+def _rows_in_words(entrant: Entrant) -> str:
+    task = entrant.candidate.task
+    return task.splitter.in_words if task.validation is None else "rows of the validation data"
+
+
+def _measurement(entrant: Entrant, held: HeldOut) -> Json:
+    figures = held.figures(entrant.candidate.problem.target, entrant.candidate.params.seed)
+    return {**figures, "rows": len(held.rows), "measured_on": _rows_in_words(entrant)}
+
+
+def _entry(entrant: Entrant, measurement: Json) -> Json:
+    candidate = entrant.candidate
+    setting = asdict(candidate.tuned.setting) if candidate.tuned else dict.fromkeys(("scale", "gamma", "C"))
+    fitted = {"name": entrant.name, "fitted_rows": entrant.fitted_rows or candidate.problem.rows}
+    return {"method": candidate.params.method, **setting, **measurement, **fitted}

@@ -2,33 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 
 import numpy as np
 
-import math
-from kernmill.learner.candidate import Candidate
-from kernmill.learner.held_out import HeldOut
-from kernmill.svm.calibration import AWAITED
 from kernmill.cells.model import CellsModel
 from kernmill.cells.options import CellsParams
 from kernmill.cells.training import Trained, Trainer
 from kernmill.cells.tuning import Choice, NoTrialCells, Tuner
-from kernmill.core import progress
-from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError, warn
-from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block
-from kernmill.data.labels import Vocabulary
-from kernmill.data.predictions import Scored
-from kernmill.learner.holdout import Holdout
-from kernmill.learner.options import BROADCAST_LIMIT
+from kernmill.core.errors import warn
+from kernmill.learner.effort import Budget
+from kernmill.learner.held_out import HeldOut
 from kernmill.learner.problem import Problem
-from kernmill.learner.task import CLASSES, Task
-from kernmill.svm.calibration import Calibration, evidence
-from kernmill.svm.pairs import pairs_of
+from kernmill.svm.calibrating import CalibratedCandidate
+from kernmill.svm.calibration import AWAITED
 
 
 @dataclass(frozen=True)
@@ -56,35 +47,29 @@ class _Outline:
         )
 
 
-def fit_cells(data: Partitions[Block], params: CellsParams, task: Task = CLASSES) -> CellsModel:
-    problem = Problem.of(data, params, task)
-    return CellsCandidate(problem, params, Tuner(problem, params, params.cell_size).choose()).finish()
+class CellsCandidate(CalibratedCandidate[CellsParams, CellsModel]):
+    @cached_property
+    def tuned(self) -> Choice:
+        return self._tuner.choose()
 
+    @property
+    def _tuner(self) -> Tuner:
+        return Tuner(self.problem, self.params, self.params.cell_size)
 
-class CellsCandidate(Candidate[CellsParams, CellsModel]):
-    tuned: Choice
+    def stand_ins(self, rows: Problem, budget: Budget) -> list[CellsModel]:
+        return [replace(_fit_choice(rows, self.params, self.tuned), calibration=AWAITED)]
 
-    def fit(self, rows: Problem) -> CellsModel:
-        if rows is not self.problem:
-            return replace(_fit_choice(rows, self.params, self.tuned), calibration=AWAITED)
+    def fit(self, held: Sequence[HeldOut]) -> CellsModel:
         if not self.params.is_settled:
             with suppress(NoTrialCells):
-                Tuner(rows, self.params, self.params.cell_size).compare_validations(self.tuned)
-        return _fit_choice(rows, self.params, self.tuned)
-
-    def _calibration(self, held: HeldOut | None) -> Calibration:
-        return Calibration.of_held_out(held, with_intercepts=bool(np.ptp(self.problem.class_weights)))
-
-    def calibrated(self, model: CellsModel, held: HeldOut | None) -> CellsModel:
-        return replace(model, calibration=self._calibration(held))
-
-    def with_probabilities(self, held: HeldOut) -> HeldOut:
-        return self._calibration(held).applied_to(held)
+                self._tuner.compare_validations(self.tuned)
+        model = _fit_choice(self.problem, self.params, self.tuned)
+        return replace(model, calibration=self.calibration(held)) if self.needs_calibration else model
 
     def seconds(self) -> float:
         """A generous guess at the time of one fit, which cannot be cut short. It may raise NoTrialCells."""
         problem, size, choice = self.problem, self.params.cell_size, self.tuned
-        cells = Tuner(problem, self.params, size).trial_cells(choice.scaling)
+        cells = self._tuner.trial_cells(choice.scaling)
         seconds_per_cell = cells.size(choice.scaling, choice.setting).seconds_per_cell
         return 3 * seconds_per_cell * math.ceil(problem.rows / size) / problem.blocks.cores
 

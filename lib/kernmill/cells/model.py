@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
 from kernmill.cells.region import Region
 from kernmill.cells.routed_scoring import score_in_place
-from kernmill.core.arrays import positions_by_value
+from kernmill.core.arrays import Array, positions_by_value
 from kernmill.core.partitions import Partitions
 from kernmill.core.threads import parallel_each
 from kernmill.data.blocks import Block
@@ -103,6 +103,10 @@ class CellsModel(Model):
             return predictions_from(pairs_of(classes), region.decisions(X), calibration)
 
         yield score_in_place(data, self.regions, len(index), locate, predict, self.batch_rows)
+
+    def probabilities_at(self, score: float) -> Array:
+        assert self.calibration is not None
+        return self.calibration.at(score)
 
     def to_parts(self) -> dict[str, Part]:
         settings = {"kernel": kernel_as_json(self.kernel), "bytes": self.nbytes} | described(self.calibration)

@@ -6,7 +6,7 @@ A random sample is far sparser than the data, and favours a kernel that is far t
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,12 +19,10 @@ from kernmill.data.matrix import Matrix, is_sparse, row_norms, select_columns, t
 from kernmill.data.scaling import Scaling
 from kernmill.learner.problem import VALIDATION_NUMBERS_FROM, Problem
 from kernmill.learner.sampling import quotas
-from kernmill.learner.validation import HELD_SHARE
-from kernmill.learner.splitter import sides
+from kernmill.learner.splitter import Sides, sides
 from kernmill.learner.units import run_positions
+from kernmill.learner.validation import HELD_SHARE
 from kernmill.metrics.estimates import Judge
-
-Sides = Callable[[Block], tuple[Array, Array]]  # masks of the rows to fit, and of those to measure
 
 _ANCHORS, _FEWEST_ANCHORS = 16, 4
 _DRIVER_BYTES = 64 << 20

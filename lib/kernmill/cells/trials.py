@@ -20,7 +20,6 @@ from kernmill.learner.options import ClassifierParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.trials import Setting, Trial
 from kernmill.learner.validation import mean_square, natural_gamma
-from kernmill.svm.calibration import Calibration, evidence
 from kernmill.svm.examples import Examples, content_keys
 from kernmill.svm.pairs import pairs_of
 from kernmill.svm.tuning import STEPS_PER_ROW, TOL, Outcome

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernmill.learner.search import GammaSearch, Pending
-from kernmill.learner.trials import Tuned
 from kernmill.cells.neighbourhoods import gather, held_out_sides
 from kernmill.cells.trials import Attempt, TrialCells
 from kernmill.core import progress
 from kernmill.core.errors import warn
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.gradients import MOST_COLUMNS, relative_weights
+from kernmill.learner.candidate import TUNING_SHARE
+from kernmill.learner.gamma_search import GammaSearch, Pending
 from kernmill.learner.options import ClassifierParams, candidates, first_candidate
 from kernmill.learner.problem import Problem
-from kernmill.learner.trials import Setting, Trial, best_of, doubt_about, scaling_to_use, simplest_near_best
+from kernmill.learner.trials import Setting, Trial, Tuned, best_of, doubt_about, scaling_to_use, simplest_near_best
 from kernmill.learner.validation import untried_setting
 from kernmill.metrics.estimates import Estimate
 
@@ -66,7 +66,7 @@ class Tuner:
 
     def __init__(self, problem: Problem, params: ClassifierParams, cell_size: int) -> None:
         self._problem, self._params, self._cell_size = problem, params, cell_size
-        self._budget = problem.task.budget.share(0.3)
+        self._budget = problem.task.budget.share(TUNING_SHARE)
 
     def trial_cells(self, scaling: Scaling, purpose: str = "tuning", in_runs: bool = False) -> TrialCells:
         """Another purpose draws other anchors."""

@@ -18,11 +18,24 @@ from kernmill.explain.curves import Curve
 from kernmill.learner.parts import Json
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.names import TARGET_METRICS
+from kernmill.workflows.summary_words import validation_in_words
 
 _MOST_LABELS = 200
 _TITLES = {"train": "A new model", "evaluate": "An evaluation", "cv": "A cross-validation", "explain": "An explanation"}
 _OUTCOMES = {"failed": "This run failed", "rejected": "The model was rejected"}
-_SHOWN_ABOVE = ("status", "error", "data", "test", "model", "date", "choice", "rows", "run_id", "model_version")
+_SHOWN_ABOVE = (
+    "status",
+    "error",
+    "data",
+    "test",
+    "model",
+    "date",
+    "choice",
+    "validation",
+    "rows",
+    "run_id",
+    "model_version",
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,7 @@ def page(report: Json, evaluation: Evaluation | None, curves: Sequence[Curve] = 
         charts=_embedded(result_charts(report, evaluation)),
         effects=_embedded(map(effect_chart, curves)),
         results=[_label_table(evaluation), Table("Total order", list(report.get("total_order", {}).items()))],
-        choice=report.get("choice"),
+        choice=" ".join(filter(None, [report.get("choice"), validation_in_words(report)])),
         candidates=_candidates_table(report.get("candidates", [])),
         details=[
             Table("Parameters", [(name, value) for name, value in report["params"].items() if value is not None]),

@@ -58,7 +58,12 @@ class JobOptions(Options):
         "Exit 3 unless this holds, as in 'accuracy>=0.98', 'recall[fraud]>=0.9' or 'drift<=0.25'. May be repeated.",
     )
     folds: int = option(10, whole(2), "Number of folds.")
-    split: str = option("shuffled", choice("shuffled", "modulo"), "Folds at random, or by row number modulo folds.")
+    split: str | None = option(
+        None,
+        choice("shuffled", "modulo", "time", "groups"),
+        "Folds at random, by row number modulo folds, by time or by groups. Unset: by --time-col, else by --group-col, "
+        "else shuffled.",
+    )
     window: int | None = option(None, whole(1), "Keep only this many of the newest rows.")
     to: str | None = option(None, TEXT, "export: onnx or libsvm. rollback: the version; unset, the one before.")
     run_id: str | None = option(None, TEXT, "Names the run; repeating a finished run changes nothing. Unset: the date.")

@@ -15,6 +15,7 @@ from kernmill.cli.console import kinds_in_words, print_facts
 from kernmill.cli.sentences import rule_in_words, target_in_words
 from kernmill.core import progress
 from kernmill.workflows.observer import Observer, Phase
+from kernmill.workflows.summary_words import validation_in_words
 
 if TYPE_CHECKING:
     from kernmill.explain.curves import Curve
@@ -109,6 +110,8 @@ class Report(Observer):
         print_facts({name: _headline_text(facts[name]) for name in _HEADLINE if facts.get(name) is not None})
         if "choice" in facts:
             print(facts["choice"])
+        if validation := validation_in_words(model.details):
+            print(validation)
         if rule := rule_in_words(self._fields):
             print(rule)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 BLOCK_BYTES = 4 << 20
+_STRETCHES = 40
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,13 @@ class Block:
     @property
     def row_places(self) -> Array:
         return uniform(self.rows, 0, "places") if self.places is None else self.places
+
+    @property
+    def units(self) -> Array:
+        """A key for each row, which it shares with its copies, its group, or its stretch of time."""
+        return (
+            self.row_places.view(np.uint64) if self.times is None else (self.row_places * _STRETCHES).astype(np.int64)
+        )
 
     @property
     def origins(self) -> Origins:

@@ -56,6 +56,9 @@ class Schema:
     encoding: TableEncoder | None = None  # of those kinds, once it is fitted
     summaries: tuple[ColumnSummary, ...] = ()
     id_col: str | None = None
+    time_col: str | None = None
+    group_col: str | None = None
+    last_dates: dict[str, float] | None = None  # by column, in days since 1970; none if later rows validated the model
 
     def feature_name(self, place: int) -> str:
         """A libsvm file's features go by their indices, and an array's by their positions."""

@@ -35,6 +35,7 @@ class Summary:
     set_sizes: set[int]  # the numbers of labels that rows have
     total_weight: float
     blocks: list[BlockCount]
+    is_dense: bool
 
     @staticmethod
     def of(block: Block) -> Summary:
@@ -57,12 +58,14 @@ class Summary:
             set_sizes=set(np.flatnonzero(np.bincount(sizes)).tolist()),
             total_weight=float(len(block) if block.weights is None else block.weights.sum()),
             blocks=[BlockCount(first_row=int(block.rows[0]), rows=len(block), classes=classes)],
+            is_dense=isinstance(block.X, np.ndarray),
         )
 
     def merge(self, other: Summary) -> Summary:
         self.rows += other.rows
         self.nbytes += other.nbytes
         self.width = max(self.width, other.width)
+        self.is_dense &= other.is_dense
         self.set_sizes |= other.set_sizes
         self.total_weight += other.total_weight
         if len(self.counts) <= MAX_LABELS:  # past the limit the labels are refused, so stop gathering them

@@ -145,6 +145,7 @@ def fit_globally(
     hats: Hats,
     constant: Array,
     loss: Loss,
+    deadline: float,
 ) -> GlobalFit:
     """`data` is None if the sample has all the rows."""
     work, count = _Pass(kernel.joint_part(), centres.X, hats, constant, loss), len(centres)
@@ -174,7 +175,7 @@ def fit_globally(
             )
             curvatures = sample.curvatures(parameters) * weight / sample_rows.weights.sum()
             curvature = _Curvature(sample, curvatures, masses * curvatures.sum() / weight)
-            parameters = minimise(of_all_rows, parameters, curvature.solve, TOL, MOST_PASSES).parameters
+            parameters = minimise(of_all_rows, parameters, curvature.solve, TOL, MOST_PASSES, deadline).parameters
 
     # Without its row, a sum moves against the residual by h / (1 − h), where h is the row's leverage.
     sums, curvatures = sample.sums(parameters), sample.curvatures(parameters)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,11 +17,10 @@ from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.likelihood import LEAST_NOISE, Batch, Likelihood, likelihood
 from kernmill.gp.rows import Rows
 from kernmill.gp.shaping import Shaping
+from kernmill.learner.effort import Budget
 from kernmill.targets.base import Target
 
-BATCH_ROWS = 384
 NEIGHBOURHOODS = 4  # in a batch
-FEWEST_STEPS, MOST_STEPS, ROWS_PER_STEP = 80, 300, 50
 AVERAGED_SHARE = 0.3  # of the steps, at the end
 RATES = {"weights": 0.2, "sizes": 0.2, "stretches": 0.2, "mixing": 0.02, "link": 0.1}
 # The inverse variance of each prior. A coordinate's weight is drawn toward the mean of its kind, and the rest toward 0.
@@ -28,6 +28,8 @@ PRIORS = {"weights": 0.17, "sizes": 0.2, "stretches": 4.0, "mixing": 1.0, "link"
 SCARCE_NATS = 900  # with this little information in the labels, learning fits chance, so the priors count twice
 DIRECTION_SHARE = 0.3  # of the first weights, beside the other coordinates'
 _STEPS_PER_SEARCH = 16  # for neighbourhoods
+_FEWEST_STEPS = 10  # whatever the deadline
+_FEWEST_GROUPS = 50  # for batches with one row of each
 
 Parameters = dict[str, Array]
 
@@ -126,47 +128,66 @@ class _Adam:
 class _Batches:
     """Random rows, and in turn a few neighbourhoods, in which the rows lie as densely as in the whole sample."""
 
-    def __init__(self, objective: Objective, random: np.random.Generator) -> None:
+    def __init__(self, objective: Objective, size: int, groups: Array | None, random: np.random.Generator) -> None:
+        self._size = size
+        self._groups = groups if groups is not None and len(np.unique(groups)) >= _FEWEST_GROUPS else None
         self._objective, self._random, self._rows = objective, random, np.arange(len(objective.truth))
         self._waiting: list[Array] = []
         surprises = ((objective.truth - objective.mean) ** 2).sum(axis=1) + 1e-9  # a rare class gets its share
         self._chances = surprises / surprises.sum()
 
     def at_random(self) -> Array:
-        return self._random.choice(self._rows, min(len(self._rows), BATCH_ROWS), replace=False)
+        if self._groups is None:
+            return self._random.choice(self._rows, min(len(self._rows), self._size), replace=False)
+        # One row of each group, since the others would speak for a row that is left out.
+        shuffled = self._random.permutation(self._rows)
+        return shuffled[np.sort(np.unique(self._groups[shuffled], return_index=True)[1])[: self._size]]
 
     def of_neighbours(self, parameters: Parameters) -> Array:
-        if len(self._rows) <= BATCH_ROWS:
+        if self._groups is not None:
+            return self.at_random()
+        if len(self._rows) <= self._size:
             return self._rows
         if not self._waiting:
             coordinates = self._objective.coordinates(parameters, self._rows)
             seeds = self._random.choice(self._rows, NEIGHBOURHOODS * _STEPS_PER_SEARCH // 2, p=self._chances)
             kernel = self._objective.kernel_and_noise(parameters)[0].joint_part()
-            size = BATCH_ROWS // NEIGHBOURHOODS
+            size = self._size // NEIGHBOURHOODS
             nearest = np.argpartition(-kernel.values(coordinates, coordinates[seeds]).T, size, axis=1)[:, :size]
             self._waiting = list(nearest.reshape(-1, NEIGHBOURHOODS * size))
         return np.unique(self._waiting.pop())
 
 
-def learn(sample: Rows, is_category: Array, target: Target, seed: int) -> Learned:
+def _shares_done(steps: int, budget: Budget) -> Iterator[float]:
+    """Before each step. Under a deadline, the schedule runs ahead so as to end in time."""
+    seconds, done, step = max(budget.seconds_left, 1e-9), 0.0, 0
+    while done < 1:
+        yield done
+        step += 1
+        by_clock = 1 - budget.seconds_left / seconds if budget.has_deadline else 0
+        done = max(step / steps, min(by_clock, done + 1 / _FEWEST_STEPS))
+
+
+def learn(
+    sample: Rows, is_category: Array, target: Target, seed: int, steps: int, batch_rows: int, budget: Budget
+) -> Learned:
     """The sample's rows are distinct and in random order, and their mean weight is about 1."""
     random = generator(seed, "learning")
     objective = Objective(sample, is_category, target, random)
-    parameters, batches = dict(objective.start), _Batches(objective, random)
+    parameters, batches = dict(objective.start), _Batches(objective, batch_rows, sample.block.groups, random)
     optimisers = {name: _Adam(shares_size_in_rows=name == "stretches") for name in parameters}
-    steps = int(np.clip(len(sample) / ROWS_PER_STEP, FEWEST_STEPS, MOST_STEPS))
     last_parameters, last_errors = [], []
 
     with progress.step("Learning the kernel") as advance:
-        for step in range(steps):
+        for step, done in enumerate(_shares_done(steps, budget)):
             stop_if_abandoned()
-            rows = batches.of_neighbours(parameters) if step >= steps // 6 and step % 2 else batches.at_random()
+            rows = batches.of_neighbours(parameters) if done >= 1 / 6 and step % 2 else batches.at_random()
             found, gradients = objective.of_batch(parameters, rows)
-            rate = min(1, 2.1 - 2 * step / steps)
+            rate = min(1, 2.1 - 2 * done)
             for name, values in parameters.items():
                 gradient = gradients[name] + objective.caution * len(rows) / len(sample) * _prior_gradient(name, values)
                 parameters[name] = values + rate * RATES[name] * optimisers[name].step(gradient)
-            if step >= steps * (1 - AVERAGED_SHARE):
+            if done >= 1 - AVERAGED_SHARE:
                 last_parameters.append(dict(parameters))
                 last_errors.append(found.squared_error)
             advance(step + 1, steps)

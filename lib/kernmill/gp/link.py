@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmill.core.arrays import Array
+from kernmill.data.predictions import Predictions
 from kernmill.learner.parts import Part
 from kernmill.targets.base import Target
 
@@ -51,6 +52,9 @@ class Link:
 
     def logits(self, sums: Array, target: Target) -> Array:
         return _evidence(sums, target, self.softnesses) @ self.slopes + self.biases
+
+    def predictions(self, sums: Array, target: Target, class_weights: Array) -> Predictions:
+        return target.predictions(self.logits(sums, target) + target.weight_logits(class_weights), class_weights)
 
     @staticmethod
     def fit(sums: Array, truth: Array, weights: Array, target: Target, are_logits: bool) -> tuple[Link, float]:

@@ -63,9 +63,7 @@ class GpModel(SumModel):
         return self.coordinates.apply(X)
 
     def link(self, sums: Array) -> Predictions:
-        target = self.target
-        logits = self.calibration.logits(sums, target) + target.weight_logits(self.class_weights)
-        return target.predictions(logits, self.class_weights)
+        return self.calibration.predictions(sums, self.target, self.class_weights)
 
     def scorer(self) -> Scorer:
         if self.cells is None:
@@ -99,6 +97,9 @@ class GpModel(SumModel):
         similarity = CustomKernel(lambda Z, X: joint.values(to_dense(X), to_dense(Z)).T)
         shards = self.centres.to_part().shards if self.cells is None else self.cells.regions.map(lambda own: own.rows)
         return StoredRows(similarity, self.coordinates.apply, self.with_named_labels(shards))
+
+    def probabilities_at(self, score: float) -> Array:
+        return self.target.probabilities_at(score, self.class_weights)
 
     def to_parts(self) -> dict[str, Part]:
         link = self.calibration.to_part(self.class_weights)

@@ -10,7 +10,7 @@ from kernmill.learner.options import ClassifierParams
 from kernmill.logistic.options import LogisticParams
 
 MOST_FEATURES = 1000
-_OF_FIXED_KERNELS = ("kernel", "gamma", "degree", "coef0", "scale", "C", "validation")
+OF_FIXED_KERNELS = ("kernel", "gamma", "degree", "coef0", "scale", "C")
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,11 @@ class GpParams(ClassifierParams):
     def __post_init__(self) -> None:
         super().__post_init__()
         for entry in options_of(self):
-            if entry.name in _OF_FIXED_KERNELS and getattr(self, entry.name) != entry.default:
+            if entry.name in OF_FIXED_KERNELS and getattr(self, entry.name) != entry.default:
                 raise InputError(
                     f"{entry.flag} does not apply to --method gp, which learns its own kernel. "
                     "Remove it, or change the method."
                 )
 
     def as_reported(self) -> dict[str, Any]:
-        return super().as_reported() | dict.fromkeys(_OF_FIXED_KERNELS) | {"probability": True}
+        return super().as_reported() | dict.fromkeys(OF_FIXED_KERNELS) | {"probability": True}

@@ -88,13 +88,3 @@ def draw_distinct(rows: Partitions[Rows], size: int, seed: int) -> Rows:
 
     drawn = rows.filter(len).map(first_drawn).total(lambda left, right: first_drawn(Rows.stacked([left, right])))
     return drawn.take(np.argsort(tickets(drawn.keys)))
-
-
-def chance_copies(sample: Rows, rows: int) -> float:
-    """How many copies of a row there would be among so many, if the columns were independent."""
-    shares, chance = sample.weights / sample.weights.sum(), 1.0
-    for column in sample.X.T:
-        chance *= float((np.bincount(np.unique(column, return_inverse=True)[1], shares) ** 2).sum())
-        if chance * rows < 1e-3:
-            break
-    return chance * rows

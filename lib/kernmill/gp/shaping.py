@@ -10,7 +10,7 @@ from scipy.special import expit
 from kernmill.core.arrays import Array
 from kernmill.gp.coordinates import Coordinates
 
-MOST_DIRECTIONS = 8
+MOST_DIRECTIONS = 16
 NATS_PER_WEIGHT = 80  # of the labels' information, for each number in a direction
 _WHITENING_FLOOR = 0.05
 

@@ -1,59 +1,137 @@
-"""A method with its settings chosen, as the search among methods sees it."""
+"""A method on one form of the rows: it tunes itself, predicts for held-out rows, and is fitted on all of them."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from kernmill.core import progress
 from kernmill.core.errors import warn
-from kernmill.learner.held_out import HeldOut
+from kernmill.core.hashing import uniform
+from kernmill.core.partitions import Partitions
+from kernmill.data.blocks import Block
+from kernmill.learner.effort import Budget
+from kernmill.learner.held_out import HeldOut, Mask, quietly, score_held_rows
 from kernmill.learner.model import Model
-from kernmill.learner.options import ClassifierParams
+from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.problem import Problem
+from kernmill.learner.task import Task
 from kernmill.learner.trials import Tuned
 
-P = TypeVar("P", bound=ClassifierParams)
+P = TypeVar("P", bound=LearnerParams)
 M = TypeVar("M", bound=Model)
+TUNING_SHARE, _CALIBRATION_SHARE = 0.3, 0.5  # of the seconds that are left
 
 
-@dataclass
 class Candidate(ABC, Generic[P, M]):
-    problem: Problem
-    params: P
-    tuned: Tuned
-    shares: tuple[float, float] = (0, 1)  # the least and the most of the rows that it is worth trying on
+    """It does nothing until it is asked, and nothing twice."""
+
+    def __init__(self, data: Partitions[Block], params: P, task: Task) -> None:
+        self.data, self.params, self.task = data, params, task
+        self._further_fits: dict[float, list[HeldOut]] = {}  # by share
+
+    # What each method provides
+
+    @cached_property
+    def problem(self) -> Problem:
+        assert isinstance(self.params, ClassifierParams)
+        return Problem.of(self.data, self.params, self.task)
+
+    @cached_property
+    def tuned(self) -> Tuned | None:
+        """The setting of a fixed kernel."""
+        return None
 
     @abstractmethod
-    def fit(self, rows: Problem) -> M:
-        """On some of the problem's rows, or all. Its predictions have what `calibrated` needs."""
+    def stand_ins(self, rows: Problem, budget: Budget) -> Sequence[M]:
+        """Models of some of the problem's rows: one, or one for each variant that held-out rows are to choose from."""
 
     @abstractmethod
-    def calibrated(self, model: M, held: HeldOut | None) -> M:
-        """The model with probabilities that suit the held-out rows."""
+    def fit(self, held: Sequence[HeldOut]) -> M:
+        """On all the rows. `held` are the predictions of the stand-ins, if it needs a calibration and they exist."""
 
-    @abstractmethod
-    def with_probabilities(self, held: HeldOut) -> HeldOut:
-        """As `calibrated` would give them."""
+    @property
+    def most_share(self) -> float:
+        """Of the rows, that a stand-in is worth fitting on."""
+        return 1
 
     @property
     def needs_calibration(self) -> bool:
-        return self.params.probability
+        return False
 
-    def held_out(self, share: float = 1) -> HeldOut | None:
-        return self.problem.held_out(self.fit, share)
+    def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
+        """The stand-ins' predictions, with the variant and the probabilities that `fit` would take from them."""
+        return held[0]
 
-    def finish(self, held: HeldOut | None = None) -> M:
-        """The model of all the rows. `held` is the result of `held_out`, if that is at hand."""
-        if self.tuned.doubt:
+    # What the search asks for
+
+    def trial(self, share: float, budget: Budget) -> HeldOut | None:
+        """From stand-ins with this share of the rows that they may take. None if there are too few."""
+        if self.problem.validation is None:
+            held = self.further_fits(share, budget)
+        else:
+            held = self._on_validation_data(self._stand_ins_under(None, min(share, self.most_share), budget))
+        return self.calibrated(held) if held else None
+
+    def finish(self) -> M:
+        if self.tuned and self.tuned.doubt:
             warn(self.tuned.doubt)
-        if held is None and self.needs_calibration:
-            with progress.step("Calibrating"):
-                held = self.held_out()
-        model = self.fit(self.problem)
-        if self.needs_calibration:
-            model = self.calibrated(model, held)
-        if held is not None:
-            model.held_out = self.with_probabilities(held) if model.has_probabilities else held
-        return model
+        if not self.needs_calibration:
+            return self.fit([])
+        with progress.step("Calibrating"):
+            held = self._fullest_further_fits(self.task.budget.share(_CALIBRATION_SHARE))
+        return self.fit(held)
+
+    def held_out(self, model: M) -> HeldOut | None:
+        """Predictions that stand for those of the finished model on new rows."""
+        if self.problem.validation is None:
+            held = self._fullest_further_fits(self.task.budget)
+            return self.calibrated(held) if held else None
+        return self._on_validation_data([model])[0]
+
+    def held_out_at_hand(self, model: M) -> HeldOut | None:
+        """Likewise, if that takes no further fit."""
+        if self._further_fits and self.problem.validation is None:
+            held = self._further_fits[max(self._further_fits)]
+            return self.calibrated(held) if held else None
+        return None if self.task.validation is None else self.held_out(model)
+
+    def further_fits(self, share: float, budget: Budget) -> list[HeldOut]:
+        problem, share = self.problem, min(share, self.most_share)
+        holdout = problem.holdout
+
+        def stand_ins(fold: int) -> Sequence[M]:
+            own_budget = budget.share(1 / (holdout.folds - fold))
+            return self._stand_ins_under(lambda block: holdout.is_fitted(block, fold), share, own_budget)
+
+        if share not in self._further_fits:
+            self._further_fits[share] = score_held_rows(
+                problem.without_class_weights(problem.blocks), holdout, stand_ins
+            )
+        return self._further_fits[share]
+
+    def _fullest_further_fits(self, budget: Budget) -> list[HeldOut]:
+        """With little time, those of the search must do."""
+        is_hurried = self.task.budget.has_deadline and self.problem.level == "quick"
+        return self.further_fits(max(self._further_fits) if self._further_fits and is_hurried else 1, budget)
+
+    def _stand_ins_under(self, is_fitted: Mask | None, share: float, budget: Budget) -> Sequence[M]:
+        seed = self.params.seed
+
+        def is_kept(block: Block) -> Any:
+            is_drawn = uniform(block.rows, seed, "share") < share
+            return is_drawn if is_fitted is None else is_drawn & is_fitted(block)
+
+        rows = self.problem.only(is_kept)
+        with quietly():
+            return self.stand_ins(rows, budget) if rows else []
+
+    def _on_validation_data(self, models: Sequence[M]) -> list[HeldOut]:
+        problem, validation = self.problem, self.problem.validation
+        assert validation is not None
+        return score_held_rows(problem.without_class_weights(validation.blocks), validation.holdout, lambda _: models)
+
+
+AnyCandidate: TypeAlias = Candidate[Any, Any]

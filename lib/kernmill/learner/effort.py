@@ -6,6 +6,8 @@ import math
 import time
 from dataclasses import dataclass, replace
 
+_FIXED_SECONDS, _SECONDS_PER_ROW = 30, 3e-4  # a generous guess at a normal fit
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -23,6 +25,10 @@ class Budget:
         return self.deadline - time.monotonic()
 
     @property
+    def has_deadline(self) -> bool:
+        return self.deadline < math.inf
+
+    @property
     def is_spent(self) -> bool:
         return self.seconds_left <= 0
 
@@ -32,3 +38,7 @@ class Budget:
     def share(self, fraction: float) -> Budget:
         """For a step that may take this much of the time that is left."""
         return self.within(fraction * max(self.seconds_left, 0))
+
+    def level_for(self, rows: int, cores: int) -> str:
+        """Where the seconds would not suffice for the normal amount of work, the quick one is planned."""
+        return "quick" if self.seconds_left < _FIXED_SECONDS + _SECONDS_PER_ROW * rows / cores else self.level

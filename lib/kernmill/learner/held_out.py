@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,7 +21,6 @@ from kernmill.data.predictions import Predictions, Scored
 from kernmill.learner.holdout import Holdout
 from kernmill.learner.options import BROADCAST_LIMIT
 from kernmill.metrics.estimates import Estimate, Judge, Verdicts
-from kernmill.metrics.names import LOWER_IS_BETTER
 from kernmill.targets.base import Target
 
 if TYPE_CHECKING:
@@ -36,7 +36,6 @@ class HeldOut:
 
     rows: Block
     predictions: Predictions
-    suffices_for_thresholds: bool = True  # a sample that was drawn for another purpose may lack a rare class
 
     @staticmethod
     def of(rows: Block, predictions: Predictions) -> HeldOut:
@@ -44,16 +43,19 @@ class HeldOut:
         return HeldOut(bare, predictions)
 
     @staticmethod
-    def joined(parts: Sequence[HeldOut]) -> HeldOut | None:
+    def joined(parts: Sequence[HeldOut]) -> HeldOut:
         """In the order of the rows, so that two models' are paired."""
-        if not parts:
-            return None
         rows = Block.stacked([part.rows for part in parts])
         order = np.argsort(rows.rows, kind="stable")
         return HeldOut(rows.take(order), Predictions.concatenate([part.predictions for part in parts]).take(order))
 
     def with_probabilities(self, probabilities: Array) -> HeldOut:
         return replace(self, predictions=replace(self.predictions, probabilities=probabilities, evidence=None))
+
+    def log_loss(self, target: Target) -> float:
+        """Of a model whose scores are logits."""
+        logits = self.predictions.scores.reshape(len(self.rows), -1)
+        return float(np.average(target.losses(logits, target.truth(self.rows.labels)), weights=self.rows.row_weights))
 
     @property
     def verdicts(self) -> Verdicts:
@@ -69,14 +71,14 @@ class HeldOut:
     def merit(self, target: Target, metric: str | None, seed: int) -> Estimate:
         """Larger is better. With no metric it is minus the Brier score, which rewards both decisions and ranking."""
         judge, probabilities = self.judge(target, seed), self.predictions.probabilities
-        if metric not in (None, "brier"):
+        if metric not in (None, "brier") and target.one_label_a_row:
             return judge.aimed_at(str(metric), self.verdicts)
         assert probabilities is not None
         errors = probabilities - self.rows.labels.matrix().toarray()
         return judge.mean(-(target.of_interest(errors) ** 2).sum(axis=1))
 
     def figures(self, target: Target, seed: int) -> dict[str, float]:
-        """For the report, under the method's own decision."""
+        """For the report."""
         if not target.one_label_a_row:
             metrics = target.by_position().evaluation(self.rows.labels, self.predictions).metrics()
             return {target.gate_metric: float(metrics[target.gate_metric] or 0)}
@@ -92,18 +94,22 @@ def quietly() -> Iterator[None]:
         yield
 
 
-def scored(model: Model, rows: Partitions[Block]) -> list[HeldOut]:
+def _scored(model: Model, rows: Partitions[Block]) -> list[HeldOut]:
     def held(own: Scored) -> HeldOut:
         return HeldOut.of(*own)
 
     return [part for wave in model.score(rows.filter(len), BROADCAST_LIMIT) for part in wave.map(held).collect()]
 
 
-def score_held_rows(rows: Partitions[Block], holdout: Holdout, refit: Callable[[Mask], Model | None]) -> HeldOut | None:
-    """`refit` fits the rows under a mask, or gives None if those are too few. The labels are coded."""
-    parts = []
+def score_held_rows(
+    rows: Partitions[Block], holdout: Holdout, stand_ins: Callable[[int], Sequence[Model]]
+) -> list[HeldOut]:
+    """For each variant of a model. `stand_ins` gives those for a fold, or none if it has too few rows to fit."""
+    by_fold = []
     with quietly():
         for fold in range(holdout.folds):
-            if stand_in := refit(partial(holdout.is_fitted, fold=fold)):
-                parts += scored(stand_in, rows.map(partial(holdout.measured, fold=fold)))
-    return HeldOut.joined(parts)
+            measured = rows.map(partial(holdout.measured, fold=fold))
+            if models := stand_ins(fold):
+                by_fold.append([_scored(model, measured) for model in models])
+    variants = [list(chain.from_iterable(folds)) for folds in zip(*by_fold, strict=True)]
+    return [HeldOut.joined(parts) for parts in variants if parts]

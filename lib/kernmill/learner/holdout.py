@@ -59,7 +59,7 @@ class Holdout:
         return self.sides(block, fold)[0]
 
     def measured(self, block: Block, fold: int) -> Block:
-        """The labels are coded. Where the driver cannot take all of a fold's rows, those that it takes weigh for all."""
+        """The labels are coded. Where the driver takes only some of a fold's rows, they weigh for all."""
         held, held_share = block.take(self.sides(block, fold)[1]), self.share * self.folds
         if self.two_counts is None:
             shares = np.full(len(held), min(1, _wanted_rows(self.labels) / (held_share * self.rows)))

@@ -40,7 +40,12 @@ class Solution:
 
 
 def minimise(
-    objective: Callable[[Array], LossSums], start: Array, solve: Solve, tol: float, most_steps: int, deadline: float = math.inf
+    objective: Callable[[Array], LossSums],
+    start: Array,
+    solve: Solve,
+    tol: float,
+    most_steps: int,
+    deadline: float = math.inf,
 ) -> Solution:
     """Stops when a Newton step would gain less than `tol` of the objective, or at the deadline."""
     evaluations = 0

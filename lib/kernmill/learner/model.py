@@ -7,22 +7,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
+from kernmill.core.arrays import Array
+from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Label, Vocabulary
 from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions, Scored
-from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.custom import CustomKernel
-from kernmill.learner.parts import Contents, Json, Part, Shard, class_of, scaling_from_part
+from kernmill.learner.parts import Contents, Json, Part, Shard, class_of
 from kernmill.targets.base import Target
 from kernmill.targets.decision import Decision, refuse_impossible_probability
-
-if TYPE_CHECKING:
-    from kernmill.learner.held_out import HeldOut
 
 SCORES_PER_BATCH = 1 << 21
 
@@ -47,7 +45,6 @@ class Model(ABC):
     params: Json  # as resolved
     details: Json  # what the report says of the fit
     decision = Decision()
-    held_out: HeldOut | None = None  # if the fit has made them; they are not stored
 
     @abstractmethod
     def scorer(self) -> Scorer:
@@ -117,11 +114,25 @@ class Model(ABC):
         if threshold is not None:
             self.target.check_threshold("--threshold")
             if self.has_probabilities:
-                refuse_impossible_probability(threshold)
+                threshold = self.with_decision(decision)._as_probability(threshold)
             decision = replace(decision, threshold=threshold, by_label={})
         if at_least_one is not None:
             decision = replace(decision, at_least_one=at_least_one)
         return self.with_decision(decision)
+
+    def _as_probability(self, threshold: float) -> float:
+        """A caller who left the method open may have counted on an SVM's scores, so such a threshold still works."""
+        if 0 < threshold < 1 or "choice" not in self.details or self.target_label is None:
+            refuse_impossible_probability(threshold)
+            return threshold
+        place = self.target.place
+        probability = float(self.probabilities_at(threshold if place else -threshold)[place])
+        warn(f"--threshold {threshold:g} is no probability, so it is taken as a score (probability {probability:.4g}).")
+        return probability
+
+    def probabilities_at(self, score: float) -> Array:
+        """Of two classes, where the larger one has this score."""
+        raise NotImplementedError
 
     def _cheapest_threshold(self, miss: float, false_alarm: float) -> float:
         """Flagging a row costs (1 − p) · false_alarm, and passing it p · miss."""
@@ -141,12 +152,6 @@ class Model(ABC):
             return replace(shard, labels=replace(shard.labels, names=labels[: len(shard.labels.names)]))
 
         return shards.map(named)
-
-    @property
-    def learned_scaling(self) -> Scaling | None:
-        """That of --scale learned, which a further fit need not learn again."""
-        part = self.to_parts().get("scaling")
-        return scaling_from_part(part) if part and part.settings["name"] == "learned" else None
 
     @property
     def batch_rows(self) -> int:

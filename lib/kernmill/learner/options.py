@@ -26,7 +26,7 @@ from kernmill.core.options import (
     whole,
 )
 from kernmill.kernels.names import KERNELS, kernel_class
-from kernmill.metrics.names import METRICS
+from kernmill.metrics.names import METRICS, THRESHOLD_METRICS
 
 if TYPE_CHECKING:
     from kernmill.kernels.base import Kernel
@@ -94,7 +94,6 @@ class LearnerParams(Options):
         "normal",
         _EFFORT,
         "How much the whole fit may spend. A word gives the same model on any machine; seconds do not.",
-        "auto gp svm kmdr ss-kmdr cells logistic",
     )
     validation: str = option(
         "auto",
@@ -130,6 +129,17 @@ class LearnerParams(Options):
     @property
     def has_floor(self) -> bool:
         return bool(self.min_precision or self.min_recall)
+
+    @property
+    def tunes_threshold(self) -> bool:
+        """Costs alone need no tuning, since they give the threshold of a probability."""
+        return self.threshold is None and (
+            self.has_floor or (self.optimize in THRESHOLD_METRICS and not self.error_costs)
+        )
+
+    @property
+    def holds_rows_out(self) -> bool:
+        return True
 
     @property
     def kernel_class(self) -> type[Kernel]:
@@ -172,7 +182,8 @@ class LearnerParams(Options):
 
     def as_other(self, declaration: type[P], **changes: Any) -> P:
         """Another learner's parameters, with the values of the options that every classifier shares."""
-        shared = options_of(ClassifierParams if isinstance(self, ClassifierParams) else LearnerParams)
+        are_both = isinstance(self, ClassifierParams) and issubclass(declaration, ClassifierParams)
+        shared = options_of(ClassifierParams if are_both else LearnerParams)
         values = {entry.name: getattr(self, entry.name) for entry in shared if entry.name != "method"}
         return declaration(**values | changes)
 
@@ -199,6 +210,12 @@ class ClassifierParams(LearnerParams):
     def is_settled(self) -> bool:
         """Whether nothing is left to tune."""
         return len(candidates(self.C)) == 1 and len(self.given_gammas) == 1
+
+    @property
+    def holds_rows_out(self) -> bool:
+        is_tuned = not self.is_settled or self.scale == "learned" or self.tunes_threshold
+        is_calibrated = self.probability or (self.method == "logistic" and self.class_weight is not None)
+        return is_tuned or is_calibrated
 
     @property
     def scaling_is_open(self) -> bool:

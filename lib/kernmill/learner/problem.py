@@ -1,17 +1,12 @@
-"""The training rows as `svm`, `cells` and `logistic` take them, with what each would otherwise work out anew."""
+"""The training rows as the learners take them, with what each would otherwise work out anew."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from kernmill.core.hashing import uniform
-from kernmill.learner.held_out import HeldOut, Mask, score_held_rows
-from kernmill.learner.holdout import Holdout
-from kernmill.learner.model import Model
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
@@ -20,8 +15,11 @@ from kernmill.data.label_spellings import respellings, warn_of_respellings
 from kernmill.data.labels import Name, Vocabulary
 from kernmill.data.scaling import ColumnStats, Scaling
 from kernmill.data.summary import MAX_CLASSES, Summary, by_label, training_rows
+from kernmill.learner.held_out import Mask
+from kernmill.learner.holdout import Holdout
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.sampling import TrainingSet, sample_rows
+from kernmill.learner.splitter import Splitter
 from kernmill.learner.task import Task
 from kernmill.targets.base import Target
 
@@ -52,9 +50,13 @@ class Problem:
             vocabulary = _vocabulary_of_sets(summary, params, task)
         target = checked_target(params, task.target_type.of(vocabulary))
         weights = class_weights_of(summary, target, params.class_weight)
-        return Problem(
-            data.map(lambda block: _coded(block, target, weights)), summary, target, weights, task, params.seed
-        )
+        return Problem.coding(data, summary, target, weights, task, params.seed)
+
+    @staticmethod
+    def coding(
+        data: Partitions[Block], summary: Summary, target: Target, weights: Array, task: Task, seed: int
+    ) -> Problem:
+        return Problem(data.map(lambda block: _coded(block, target, weights)), summary, target, weights, task, seed)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -91,17 +93,14 @@ class Problem:
 
     def without_class_weights(self, blocks: Partitions[Block]) -> Partitions[Block]:
         target, weights = self.target, self.class_weights
-        return blocks.map(lambda block: replace(block, weights=block.row_weights / weights[target.strata(block.labels)]))
+        return blocks.map(
+            lambda block: replace(block, weights=block.row_weights / weights[target.strata(block.labels)])
+        )
 
-    def held_out(self, fit: Callable[[Problem], Model], share: float = 1) -> HeldOut | None:
-        """The predictions of further fits for the holdout's rows. They take this share of the rows that they may."""
-        seed = self.seed
-
-        def refit(is_fitted: Mask) -> Model | None:
-            rest = self.only(lambda block: is_fitted(block) & (uniform(block.rows, seed, "share") < share))
-            return fit(rest) if rest else None
-
-        return score_held_rows(self.without_class_weights(self.blocks), self.holdout, refit)
+    @property
+    def level(self) -> str:
+        """Of effort."""
+        return self.task.budget.level_for(self.rows, self.blocks.cores)
 
     @property
     def row_bytes(self) -> float:
@@ -154,13 +153,17 @@ class Problem:
 
         blocks = data.map(coded).filter(len)
         size = int(np.clip(_SAMPLE_BYTES * summary.rows / summary.nbytes, 1000, _SAMPLE_ROWS))
-        return Validation(blocks, sample_rows(blocks, summary.rows, size, self.seed, "validation"))
+        known = {name: count for name, count in summary.counts.items() if target.vocabulary.places([name])[0] >= 0}
+        counts = by_label(target.vocabulary, known) if target.one_label_a_row else None
+        holdout = Holdout.plan(summary.rows, len(target.vocabulary), counts, Splitter(), self.seed).without_fitting()
+        return Validation(blocks, sample_rows(blocks, summary.rows, size, self.seed, "validation"), holdout)
 
 
 @dataclass(frozen=True)
 class Validation:
     blocks: Partitions[Block]
     sample: Block
+    holdout: Holdout
 
 
 def checked_target(params: LearnerParams, target: Target) -> Target:

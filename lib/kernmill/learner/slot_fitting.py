@@ -12,10 +12,10 @@ import pyarrow as pa
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column, Values, columns_of
-from kernmill.data.columns.scores import MODELS, MOST_SCORES, MOST_WEIGHTS, Scores, folds_by_content
+from kernmill.data.columns.scores import MODELS, MOST_SCORES, MOST_WEIGHTS, Scores, folds_by_key
 from kernmill.data.encoding.commonest import commonest_values
 from kernmill.data.encoding.fitting import TableSummary
-from kernmill.data.encoding.slots import SlotEncoder
+from kernmill.data.encoding.slots import SlotEncoder, fold_keys
 from kernmill.data.encoding.table import in_small_pieces
 from kernmill.data.matrix import Matrix
 from kernmill.data.summary import rows_that_count
@@ -80,7 +80,7 @@ class _TrainingColumn:
         def ridge_rows(block: Block) -> RidgeRows:
             values = columns_of(block, kinds)[place]
             outputs = target.truth(target.coded(block.labels)).astype(np.float64) @ mixing
-            folds = folds_by_content(column.content_hashes(values), seed)
+            folds = folds_by_key(fold_keys(block, column, values), seed)
             return RidgeRows.of(block.rows, features_of(values), outputs, block.row_weights, folds)
 
         rows = (

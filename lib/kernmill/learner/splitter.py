@@ -6,6 +6,7 @@ the rows that are no later. Otherwise a unit's rows share one place, and each cl
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -21,10 +22,17 @@ from kernmill.data.summary import MAX_CLASSES, Summary, by_label
 from kernmill.learner.sampling import sample_rows
 from kernmill.learner.units import UnitKeys, Units, run_positions
 
+Sides = Callable[[Block], tuple[Array, Array]]  # masks of the rows to fit, and of those to measure
+
 _TIMES, _COPY_SAMPLE_BYTES = 100_000, 8 << 20  # what the driver gathers
-_NEW_GROUPS = 1 / 3  # with times and groups, the share of the groups that is measured and not fitted
+_NEW_GROUPS = 1 / 3
 _LAST_PLACE = 1 - 1e-9
-IN_WORDS = {"random": "rows", "runs": "rows in long runs", "groups": "rows of other groups", "time": "later rows"}
+_IN_WORDS = {
+    "random": "random rows",
+    "runs": "rows in long runs",
+    "groups": "rows of other groups",
+    "time": "later rows",
+}
 
 
 def _nothing() -> Array:
@@ -35,7 +43,7 @@ def _nothing() -> Array:
 class Splitter:
     """The units of large classes are not listed. They go by their keys, or in runs by their row numbers."""
 
-    kind: str = "random"  # a key of IN_WORDS
+    kind: str = "random"  # a key of _IN_WORDS
     keys: UnitKeys = UnitKeys(are_rows=True, seed=0)
     has_copies: bool = False
     numbered: int = 1  # the row numbers lie below this
@@ -55,7 +63,9 @@ class Splitter:
             raise InputError("all the rows are of one group, so none can be held out. Check --group-col.")
         if kind != "groups" and units.has_copies:
             size = int(np.clip(_COPY_SAMPLE_BYTES * summary.rows / summary.nbytes, 100, 2000))
-            if arise_by_chance(replace(sample_rows(blocks, summary.rows, size, seed, "copies"), weights=None), summary.rows):
+            if arise_by_chance(
+                replace(sample_rows(blocks, summary.rows, size, seed, "copies"), weights=None), summary.rows
+            ):
                 keys = replace(keys, are_rows=True)
                 units = Units.gathered(blocks, keys, vocabulary)
 
@@ -64,6 +74,10 @@ class Splitter:
         order = run_positions(whole.first_rows, numbered) if kind == "runs" else whole.keys
         places = whole.spread(order, None if kind == "groups" else seed)
         return Splitter(kind, keys, units.has_copies, numbered, whole.keys, places, whole.turns())
+
+    @property
+    def in_words(self) -> str:
+        return _IN_WORDS[self.kind]
 
     @property
     def is_random(self) -> bool:
@@ -102,10 +116,13 @@ def sides(block: Block, start: float, stop: float, by_time: bool) -> tuple[Array
     return with_groups_apart(block, places < start, is_measured)
 
 
-def with_groups_apart(block: Block, is_earlier: Array, is_later: Array) -> tuple[Array, Array]:
+def with_groups_apart(
+    block: Block, is_earlier: Array, is_later: Array, share: float = _NEW_GROUPS
+) -> tuple[Array, Array]:
+    """With groups too, this share of them is measured, and the others are fitted."""
     if block.groups is None:
         return is_earlier, is_later
-    is_new = uniform(block.groups, 0, "new groups") < _NEW_GROUPS  # no seed, since a pipeline's sides must stay
+    is_new = uniform(block.groups, 0, "new groups") < share  # no seed, since a pipeline's sides must stay
     return is_earlier & ~is_new, is_later & is_new
 
 

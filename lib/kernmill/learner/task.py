@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kernmill.learner.effort import Budget
-from kernmill.learner.splitter import Splitter
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.labels import Name
 from kernmill.data.scaling import Scaling
+from kernmill.learner.effort import Budget
+from kernmill.learner.splitter import Splitter
 from kernmill.targets.base import Target
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
@@ -24,7 +24,10 @@ class Task:
     learned_scaling: Scaling | None = None  # for --scale learned
     earlier_params: Mapping[str, Any] | None = None  # of a fit of nearly the same rows, which need not be tuned again
     slots: tuple[Slot, ...] = ()  # what the features stand for; none if they are all plain numbers
-    is_table: bool = False  # its features are columns of their own kinds and scales, and not words or pixels
+    is_table: bool = (
+        False  # its features came as columns or a dense array, and not from a libsvm file or a sparse matrix
+    )
+    has_groups: bool = False  # its blocks have them, though no column was named
     splitter: Splitter = Splitter()  # which gave the rows their places
     budget: Budget = Budget()
 

@@ -19,6 +19,9 @@ class Setting:
     gamma: float
     C: float
 
+    def __str__(self) -> str:
+        return f"gamma {self.gamma:g} and C {self.C:g}"
+
 
 @dataclass(frozen=True)
 class Trial:

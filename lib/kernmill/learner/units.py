@@ -13,7 +13,7 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Vocabulary
 
-_MOST_LISTED = 200_000  # units that the driver gathers, shared evenly among the classes
+_MOST_LISTED = 50_000  # units that the driver gathers, shared evenly among the classes
 RUNS = 4  # in any one range of places
 
 

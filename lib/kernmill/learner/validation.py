@@ -15,22 +15,22 @@ from functools import cached_property
 
 import numpy as np
 
-from kernmill.learner.held_out import BOOTSTRAP_GROUPS
-from kernmill.learner.units import RUNS, run_positions
 from kernmill.core.arrays import Array
-from kernmill.core.hashing import generator, uniform
+from kernmill.core.hashing import uniform
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import row_norms
 from kernmill.data.scaling import ColumnStats, Scaling
 from kernmill.kernels.radial import RadialKernel
+from kernmill.learner.held_out import BOOTSTRAP_GROUPS
 from kernmill.learner.options import ClassifierParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.trials import Setting
+from kernmill.learner.units import RUNS, run_positions
 from kernmill.metrics.estimates import Judge
 from kernmill.targets.base import Target
 
 FITTED_ROWS = 6000
-_QUICK_ROWS, _QUICK_FITTED, _QUICK_SECONDS = 3500, 1500, 60
+_QUICK_ROWS, _QUICK_FITTED = 3500, 1500
 HELD_SHARE = 0.2  # of all the rows, where validation is not on the tuning sample
 _ENOUGH_OF_A_CLASS = 150  # measured rows of the rarer of two classes
 
@@ -67,14 +67,18 @@ class Split:
         weights = self.rows.row_weights if self.judge_weights is None else self.judge_weights
         measured = self.measured
         return Judge(
-            classes[measured], len(self.rows.labels.names), weights[measured], groups[measured], self.target.place, self.seed
+            classes[measured],
+            len(self.rows.labels.names),
+            weights[measured],
+            groups[measured],
+            self.target.place,
+            self.seed,
         )
 
 
 def split_sample(problem: Problem, params: ClassifierParams, fitted_rows: int = FITTED_ROWS) -> Split:
     """A small sample is cross-validated; a large one is split once. One row a class gives no fold."""
-    rows, target, budget = problem.sample, problem.target, problem.task.budget
-    is_quick = budget.level == "quick" or budget.seconds_left < _QUICK_SECONDS
+    rows, target, is_quick = problem.sample, problem.target, problem.level == "quick"
     if is_quick:
         rows, fitted_rows = _thinned(rows, _QUICK_ROWS, target), min(fitted_rows, _QUICK_FITTED)
     if problem.validation is not None:

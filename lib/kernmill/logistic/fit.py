@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
-from functools import cached_property
-from kernmill.learner.candidate import Candidate
-from kernmill.learner.effort import Budget
-from kernmill.learner.held_out import HeldOut
 from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
-from kernmill.core.partitions import Partitions
 from kernmill.core.threads import threaded_blas
 from kernmill.data.blocks import Block
-from kernmill.data.labels import Labels, Vocabulary
+from kernmill.data.labels import Labels
 from kernmill.data.matrix import content_hashes
-from kernmill.learner.holdout import Holdout
+from kernmill.learner.candidate import TUNING_SHARE, Candidate
+from kernmill.learner.effort import Budget
+from kernmill.learner.held_out import HeldOut
 from kernmill.learner.lbfgs import LossSums, Solution
-from kernmill.learner.model import Scorer
-from kernmill.learner.options import first_candidate
 from kernmill.learner.problem import Problem
-from kernmill.learner.task import CLASSES, Task
 from kernmill.learner.terms import Constant, KernelSum
-from kernmill.learner.trials import Setting, doubt_about
-from kernmill.learner.validation import split_sample, untried_setting
+from kernmill.learner.trials import Setting, Tuned
 from kernmill.logistic.basis import Basis, Columns, Nystroem
 from kernmill.logistic.centres import draw_centres
 from kernmill.logistic.loss import loss_sums
@@ -44,47 +38,42 @@ _SAMPLE_VALUES = 20_000_000  # float32 features of the sample on the driver
 _MOST_WEIGHTS = 1 << 24  # L-BFGS keeps about 25 copies of them on the driver
 
 
-def fit_logistic(data: Partitions[Block], params: LogisticParams, task: Task = CLASSES) -> LogisticModel:
-    problem = Problem.of(data, params, task)
-    return LogisticCandidate(problem, params, tune(problem, params, task.budget.share(0.3))).finish()
-
-
 class LogisticCandidate(Candidate[LogisticParams, LogisticModel]):
+    @cached_property
+    def tuned(self) -> Tuned:
+        return tune(self.problem, self.params, self.task.budget.share(TUNING_SHARE))
+
     @cached_property
     def _solver(self) -> LogisticFit:
         return LogisticFit(self.problem, self.params, self.tuned.setting)
 
-    def fit(self, rows: Problem) -> LogisticModel:
-        budget = self.problem.task.budget
-        if rows is self.problem:
-            return self._solver.fit(rows, _TOL, budget)
-        return self._solver.fit(rows, _STAND_IN_TOL, budget.share(1 / (1 + self.problem.holdout.folds)))
+    def stand_ins(self, rows: Problem, budget: Budget) -> list[LogisticModel]:
+        return [self._solver.fit(rows, _STAND_IN_TOL, budget)]
+
+    def fit(self, held: Sequence[HeldOut]) -> LogisticModel:
+        slope, class_weights = self._slope_and_weights(held)
+        return replace(self._solver.fit(self.problem, _TOL, self.task.budget), slope=slope, class_weights=class_weights)
 
     @property
     def needs_calibration(self) -> bool:
-        """Under a penalty, no formula takes class weights out of the probabilities. Nor does the fit see other rows."""
-        task = self.problem.task
-        is_off = bool(np.ptp(self.problem.class_weights)) or not task.splitter.is_random
-        return is_off and self.problem.target.one_label_a_row and not task.earlier_params
+        """Under a penalty, no formula takes class weights out of the probabilities. Nor does the fit see later rows."""
+        is_off = bool(np.ptp(self.problem.class_weights)) or not self.task.splitter.is_random
+        return is_off and self.problem.target.one_label_a_row
 
-    def _slope_and_weights(self, held: HeldOut | None) -> tuple[float, Array]:
-        if held is None or len(held.rows) < _FEWEST_TO_CALIBRATE or not self.needs_calibration:
+    def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
+        slope, class_weights = self._slope_and_weights(held)
+        logits = held[0].predictions.scores.reshape(len(held[0].rows), -1)
+        return replace(held[0], predictions=self.problem.target.predictions(logits, class_weights, slope))
+
+    def _slope_and_weights(self, held: Sequence[HeldOut]) -> tuple[float, Array]:
+        if not (held and self.needs_calibration) or len(held[0].rows) < _FEWEST_TO_CALIBRATE:
             return 1.0, self.problem.class_weights
-        logits = held.predictions.scores
+        rows, logits = held[0].rows, held[0].predictions.scores
         if logits.ndim == 1:
             logits = np.column_stack([np.zeros_like(logits), logits])
         evidence = np.stack([logits, np.zeros_like(logits)], axis=2)
-        found = Calibration.fit(evidence, held.rows.labels.codes, held.rows.row_weights, with_intercepts=True)
+        found = Calibration.fit(evidence, rows.labels.codes, rows.row_weights, with_intercepts=True)
         return found.slopes[0], np.exp(-np.array(found.intercepts))
-
-    def calibrated(self, model: LogisticModel, held: HeldOut | None) -> LogisticModel:
-        slope, class_weights = self._slope_and_weights(held)
-        return replace(model, slope=slope, class_weights=class_weights)
-
-    def with_probabilities(self, held: HeldOut) -> HeldOut:
-        slope, class_weights = self._slope_and_weights(held)
-        logits = held.predictions.scores.reshape(len(held.rows), -1)
-        return replace(held, predictions=self.problem.target.predictions(logits, class_weights, slope))
 
 
 class LogisticFit:
@@ -120,7 +109,9 @@ class LogisticFit:
         with progress.step("Fitting logistic regression"):
             if self._parameters is None:
                 is_everything = len(self._rows) == rows.rows
-                self._parameters = fit_sample(self._sample, self._params.cost, tol if is_everything else 1e-3).parameters
+                self._parameters = fit_sample(
+                    self._sample, self._params.cost, tol if is_everything else 1e-3
+                ).parameters
             solution = self._finish(rows, self._parameters, tol, budget.deadline)
         self._parameters = solution.parameters
         if not solution.converged:

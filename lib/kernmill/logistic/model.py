@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions
 from kernmill.data.scaling import Scaling
-from kernmill.learner.model import Model, StoredRows
+from kernmill.learner.model import StoredRows
 from kernmill.learner.parts import (
     Contents,
     Json,
@@ -64,6 +64,9 @@ class LogisticModel(SumModel):
 
     def link(self, sums: Array) -> Predictions:
         return self.target.predictions(sums, self.class_weights, self.slope)
+
+    def probabilities_at(self, score: float) -> Array:
+        return self.target.probabilities_at(score, self.class_weights, self.slope)
 
     def to_parts(self) -> dict[str, Part]:
         link = Part("link", {"slope": self.slope}, {"class_weights": self.class_weights})

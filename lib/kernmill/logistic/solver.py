@@ -5,6 +5,7 @@ The true Hessian costs rows × features². That of a sample costs no pass, and l
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -95,14 +96,20 @@ class Curvature:
 
 
 def minimise(
-    sums_at: Callable[[Array], LossSums], start: Array, C: float, curvature: Curvature, tol: float, most_steps: int
+    sums_at: Callable[[Array], LossSums],
+    start: Array,
+    C: float,
+    curvature: Curvature,
+    tol: float,
+    most_steps: int,
+    deadline: float = math.inf,
 ) -> Solution:
     def penalised(parameters: Array) -> LossSums:
         sums, weights = sums_at(parameters), parameters[:-1]
         sums.gradient[:-1] += weights / C
         return LossSums(sums.loss + float((weights**2).sum()) / (2 * C), sums.gradient)
 
-    return lbfgs.minimise(penalised, start, curvature.solve, tol, most_steps)
+    return lbfgs.minimise(penalised, start, curvature.solve, tol, most_steps, deadline)
 
 
 def fit_sample(sample: Sample, C: float, tol: float, start: Array | None = None) -> Solution:

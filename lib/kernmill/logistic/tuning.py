@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from kernmill.learner.effort import Budget
-from kernmill.learner.search import GammaSearch, Pending
-from kernmill.learner.validation import first_gammas, split_sample, untried_setting
-from kernmill.learner.trials import Tuned
-from kernmill.learner.options import first_candidate
 from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import to_csr, used_columns
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
-from kernmill.learner.options import candidates
+from kernmill.learner.effort import Budget
+from kernmill.learner.gamma_search import GammaSearch, Pending
+from kernmill.learner.options import candidates, first_candidate
 from kernmill.learner.problem import Problem
-from kernmill.learner.trials import Setting, Trial, best_of, doubt_about, merit_of, scaling_to_use
-from kernmill.learner.validation import Split, mean_square, natural_gamma, scalings_to_try
+from kernmill.learner.trials import Setting, Trial, Tuned, best_of, doubt_about, merit_of
+from kernmill.learner.validation import (
+    Split,
+    first_gammas,
+    mean_square,
+    natural_gamma,
+    scalings_to_try,
+    split_sample,
+    untried_setting,
+)
 from kernmill.logistic.basis import Basis, Columns, Nystroem
 from kernmill.logistic.centres import draw_centres
 from kernmill.logistic.loss import logits_of

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 from scipy.special import entr
 
-from kernmill.metrics.evaluation import ratio
 from kernmill.core.arrays import Array, owners
 from kernmill.data.labels import Label, Labels, Vocabulary
 from kernmill.data.predictions import Predictions

@@ -54,7 +54,9 @@ class Verdicts:
 class Judge:
     """Holds the true classes of validation rows. All its estimates use the same reweightings, and so are paired."""
 
-    def __init__(self, classes: Array, class_count: int, weights: Array, groups: Array, target: int = 1, seed: int = 0) -> None:
+    def __init__(
+        self, classes: Array, class_count: int, weights: Array, groups: Array, target: int = 1, seed: int = 0
+    ) -> None:
         self._target = target
         self.classes, self.class_count, self.weights = classes, class_count, weights / weights.sum()
         self._groups = np.unique(groups, return_inverse=True)[1]

@@ -28,3 +28,9 @@ METRICS = tuple(dict.fromkeys((*SINGLE_METRICS, "cost", *SET_METRICS)))
 
 # A threshold is tuned for these. Precision or recall alone would drive it to an extreme.
 THRESHOLD_METRICS = (*CLASS_METRICS, "f1", "micro_f1", "hamming_loss", "subset_accuracy")
+
+_SPOKEN = {"auc": "AUC", "f1": "F1", "macro_f1": "macro-F1", "pr_auc": "PR-AUC", "brier": "Brier score"}
+
+
+def spoken(metric: str) -> str:
+    return _SPOKEN.get(metric, metric.replace("_", " "))

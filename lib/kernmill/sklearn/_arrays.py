@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.errors import InputError
+from kernmill.core.hashing import mix
 from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.data.blocks import BLOCK_BYTES, Block
 from kernmill.data.labels import Labels
@@ -60,6 +61,24 @@ def checked_weights(sample_weight: Any, rows: int) -> Array | None:
     if weights.shape != (rows,) or (weights < 0).any():
         raise InputError(f"sample_weight must hold {rows} numbers, none of them negative.")
     return np.asarray(weights)
+
+
+def group_hashes(groups: Any, rows: int) -> Array | None:
+    if groups is None:
+        return None
+    values = np.asarray(groups)
+    if values.shape != (rows,):
+        raise InputError(f"groups must hold {rows} values, one for each row.")
+    import pandas as pd
+
+    codes = pd.factorize(values)[0]
+    if (codes < 0).any():
+        raise InputError(f"groups has no value for row {int((codes < 0).argmax()) + 1}. Fill it in, or drop the row.")
+    return mix(codes.astype(np.uint64))
+
+
+def with_groups(blocks: Partitions[Block], hashes: Array | None) -> Partitions[Block]:
+    return blocks if hashes is None else blocks.map(lambda block: replace(block, groups=hashes[block.rows]))
 
 
 def _check_lengths(rows: int, labels: Labels) -> None:

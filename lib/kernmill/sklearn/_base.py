@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import html
 import numbers
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
@@ -22,7 +24,7 @@ from kernmill.core.progress_display import showing_progress
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.array_summaries import with_summaries
-from kernmill.data.labels import Label
+from kernmill.data.labels import Label, Labels
 from kernmill.data.matrix import Matrix, as_matrix
 from kernmill.data.predictions import Predictions
 from kernmill.data.schema import Schema
@@ -34,17 +36,31 @@ from kernmill.kernels.names import KERNELS, kernel_class
 from kernmill.learner.model import Model
 from kernmill.learner.task import Task
 from kernmill.serving import Predictor, predict_matrix, top_k_positions
-from kernmill.sklearn._arrays import any_labels, as_blocks, is_label_sets, single_labels, with_labels
+from kernmill.sklearn._arrays import (
+    any_labels,
+    as_blocks,
+    checked_weights,
+    group_hashes,
+    is_label_sets,
+    single_labels,
+    with_groups,
+    with_labels,
+)
 from kernmill.sklearn._parameters import SklearnOptions, parameters_of
 from kernmill.sml.options import SML_METHODS
 from kernmill.store.folder import load_model, save_model
 from kernmill.store.pickling import packed_state, unpacked_state
 from kernmill.targets.base import Target
+from kernmill.targets.classes import Classes
 from kernmill.workflows.estimator_options import EstimatorOptions
 from kernmill.workflows.fit import fit_model
+from kernmill.workflows.options import learner_params
 from kernmill.workflows.sources import Source
+from kernmill.workflows.summary_words import validation_in_words
 from kernmill.workflows.training_data import read_validation
 from kernmill.workflows.wording import in_python_words
+
+LabelsOf = Callable[[Any], tuple[Labels, Task]]
 
 
 def _finds_columns_by_name(X: Any, schema: Schema) -> bool:
@@ -79,6 +95,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def _repr_html_inner(self) -> str:
+        """scikit-learn's diagram, and under it what was chosen and how well it validated."""
+        details = getattr(self, "details_", {})
+        sentences = filter(None, [details.get("choice"), validation_in_words(details)])
+        return str(super()._repr_html_inner()) + "".join(f"<p>{html.escape(own)}</p>" for own in sentences)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle = dict(super()._repr_mimebundle_(**options))
+        return bundle | {"text/html": self._repr_html_inner()} if "text/html" in bundle else bundle
+
     @property
     def _threads(self) -> int | None:
         own = SklearnOptions(threads=self.threads, n_jobs=self.n_jobs)
@@ -97,15 +123,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
             values["seed"] = check_random_state(self.random_state).randint(2**31 - 1)
         return values
 
-    def _fit_model(self, data: Partitions[Block], stated: dict[str, Any], task: Task, y: Any) -> Self:
+    def _fit_matrix(self, X: Any, y: Any, sample_weight: Any, groups: Any, labels_of: LabelsOf) -> Self:
+        stated, is_table, X = self._stated(), not sparse.issparse(X), self._features(X, y, reset=True)
+        (labels, task), rows = labels_of(y), X.shape[0]
+        data = with_groups(as_blocks(X, labels, checked_weights(sample_weight, rows)), group_hashes(groups, rows))
+        task = replace(task, is_table=is_table, has_groups=groups is not None)
         with self._fitting():
             if (given := stated.get("validation_data")) is not None:
                 task = replace(task, validation=self._validation_rows(given, task.target_type))
-            return self._adopt(fit_model(data, stated, task), y)
-
-    def _summarised(self, X: Matrix) -> Self:
-        """Keeps the features' usual values, for `explain`."""
-        self._schema = with_summaries(self._input_schema(), X)
+            self._adopt(fit_model(data, stated, task), y)
+        self._schema = with_summaries(self._input_schema(), X)  # the features' usual values, for `explain`
         return self
 
     def _validation_rows(self, given: str | tuple[Any, Any], target_type: type[Target]) -> Partitions[Block]:
@@ -187,7 +214,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if self.method in SML_METHODS:
             return self._has_radial_kernel()
         is_fitted_with_them = hasattr(self, "_model") and self._model.has_probabilities
-        return bool(self.probability) or self.method in ("logistic", "gp") or is_fitted_with_them
+        return (
+            bool(self.probability) or self.method in ("logistic", "gp") or is_fitted_with_them or self._will_have_them()
+        )
+
+    def _will_have_them(self) -> bool:
+        try:
+            return not hasattr(self, "_model") and learner_params(self._stated(), Classes).as_reported()["probability"]
+        except InputError:  # `fit` reports it
+            return False
 
     def _has_radial_kernel(self) -> bool:
         return self.kernel in KERNELS and kernel_class(self.kernel).is_radial

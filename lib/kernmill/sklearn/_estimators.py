@@ -13,7 +13,15 @@ from kernmill.data.labels import Labels
 from kernmill.io.readers.options import ColumnOptions
 from kernmill.io.readers.tables.frames import is_frame, read_frame
 from kernmill.learner.task import CLASSES, Task
-from kernmill.sklearn._arrays import any_labels, as_blocks, checked_weights, single_labels, with_labels
+from kernmill.sklearn._arrays import (
+    any_labels,
+    as_blocks,
+    checked_weights,
+    group_hashes,
+    single_labels,
+    with_groups,
+    with_labels,
+)
 from kernmill.sklearn._base import Classifier
 from kernmill.sklearn._keywords import AnyKeywords, SmlKeywords, SvcKeywords
 from kernmill.sklearn._parameters import parameters_of
@@ -45,11 +53,12 @@ class KernelSVC(SvcKeywords, Classifier):
     _options = SVC_OPTIONS
 
     @in_python_words()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two."""
-        stated, X = self._stated(), self._features(X, y, reset=True)
-        data = as_blocks(X, single_labels(y), checked_weights(sample_weight, X.shape[0]))
-        return self._fit_model(data, stated, CLASSES, y)._summarised(X)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two.
+
+        Rows with one value in `groups` are never both fitted and measured.
+        """
+        return self._fit_matrix(X, y, sample_weight, groups, lambda own: (single_labels(own), CLASSES))
 
 
 class _AnyLabels(Classifier):
@@ -60,11 +69,8 @@ class _AnyLabels(Classifier):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _first_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
-        stated, X = self._stated(), self._features(X, y, reset=True)
-        labels, task = self._first_labels(y, classes)
-        data = as_blocks(X, labels, checked_weights(sample_weight, X.shape[0]))
-        return self._fit_model(data, stated, task, y)._summarised(X)
+    def _first_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any, groups: Any = None) -> Self:
+        return self._fit_matrix(X, y, sample_weight, groups, lambda own: self._first_labels(own, classes))
 
     def _first_labels(self, y: Any, classes: Any) -> tuple[Labels, Task]:
         labels, are_sets, columns = any_labels(y)
@@ -75,9 +81,12 @@ class _AnyLabels(Classifier):
         return labels, Task(LabelSets if are_sets else Classes, declared)
 
     @in_python_words()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two."""
-        return self._first_fit(X, y, (), sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two.
+
+        Rows with one value in `groups` are never both fitted and measured.
+        """
+        return self._first_fit(X, y, (), sample_weight, groups)
 
 
 @documented(parameters_of(ANY_OPTIONS))
@@ -85,13 +94,14 @@ class KernelClassifier(AnyKeywords, _AnyLabels):
     """Any of Kernmill's methods; by default the one that does best on validation rows.
 
     X may be a pandas or Polars DataFrame of numbers, categories, dates, text and vectors, with gaps. y is one label a
-    row, a matrix of 0 and 1, or a list of label sets. `probability=True` makes sure that `predict_proba` is there,
-    whichever method is chosen. `validation_data` may also be a pair (X, y).
+    row, a matrix of 0 and 1, or a list of label sets. `predict_proba` is there whichever method is chosen.
+    `validation_data` may also be a pair (X, y).
 
     Attributes:
         classes_: The labels, in the order of the columns of scores and probabilities.
         params_: The parameters as they were resolved. `params_["method"]` is the method.
-        details_: Facts about the fit. `details_["choice"]` says why the method was chosen.
+        details_: Facts about the fit. `details_["choice"]` says why the method was chosen, and
+            `details_["validation"]` how well it did on rows that were not fitted.
         columns_: The kind of each column of a DataFrame X.
         label_names_: The column names of a DataFrame y of 0 and 1, in the order of `classes_`.
     """
@@ -100,22 +110,31 @@ class KernelClassifier(AnyKeywords, _AnyLabels):
     _options = ANY_OPTIONS
 
     @in_python_words()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two.
+
+        Rows with one value in `groups` are never both fitted and measured.
+        """
         if is_frame(X):
-            return self._fit_frame(X, y, sample_weight)
+            return self._fit_frame(X, y, sample_weight, groups)
         if self._column_options() != ColumnOptions():
             raise InputError("the parameters about columns need X to be a DataFrame. Pass one, or leave them unset.")
-        return super().fit(X, y, sample_weight)
+        return super().fit(X, y, sample_weight, groups)
 
-    def _fit_frame(self, X: Any, y: Any, sample_weight: Any) -> Self:
+    def _fit_frame(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
         stated = self._stated()
+        if groups is not None and self.group_col:
+            raise InputError("groups and group_col both give the groups. Keep one.")
         self._start_fit(y)
         validate_data(self, X, skip_check_array=True)  # it notes the columns' names and their number
         labels, task = self._first_labels(y, ())
         with self._fitting():
             data = read_frame(X, self._column_options())
             blocks = with_labels(data, labels, checked_weights(sample_weight, data.rows))
+            blocks, task = (
+                with_groups(blocks, group_hashes(groups, data.rows)),
+                replace(task, has_groups=groups is not None),
+            )
             self._schema = data.schema
             if (given := stated.get("validation_data")) is not None:
                 task = replace(task, validation=self._validation_rows(given, task.target_type))

@@ -13,8 +13,6 @@ from operator import itemgetter
 import numpy as np
 from scipy.linalg import blas
 
-from kernmill.data.summary import by_label
-from kernmill.learner.splitter import Splitter
 from kernmill.core import lapack
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.errors import InputError
@@ -26,11 +24,12 @@ from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import normalised, select_columns, to_csr
 from kernmill.data.scaling import ColumnStats, Scaling
-from kernmill.data.summary import Summary
+from kernmill.data.summary import Summary, by_label
 from kernmill.kernels.cpu.layout import Layout
 from kernmill.kernels.cpu.tiles import gram
 from kernmill.kernels.expansion import KernelExpansion, Sums
 from kernmill.kernels.rbf import Rbf
+from kernmill.learner.splitter import Splitter
 from kernmill.metrics.ranking import average_precision
 from kernmill.sml.calibration import calibration_rows, fit_calibration
 from kernmill.sml.large_model import queries_per_batch, summed
@@ -230,7 +229,9 @@ def recalibrated(rows: Partitions[Block], count: int, rule: SmlRule, splitter: S
     summary = trial.rows.map(Summary.of).total(Summary.merge)
     fitted_rows = summary.rows
     parts = in_random_blocks(trial.rows, summary, seed).map(lambda block: solved(block, terms, fitted_rows)).cache()
-    stand_in = replace(rule, label_weights=by_label(rule.vocabulary, summary.weights), total_weight=summary.total_weight)
+    stand_in = replace(
+        rule, label_weights=by_label(rule.vocabulary, summary.weights), total_weight=summary.total_weight
+    )
     probes = _Probes(trial.queries, np.zeros((len(trial.queries), len(rule.vocabulary)), np.float32))
     return replace(rule, ridge=replace(terms, calibration=_calibrate(parts, stand_in, probes)))
 

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
-import operator
-from functools import partial
-from kernmill.learner.effort import Budget
-from kernmill.learner.search import GammaSearch, Pending
-from kernmill.learner.splitter import Splitter, sides
-from kernmill.learner.task import Task
-from kernmill.learner.trials import Setting, Trial, best_of
-from kernmill.metrics.estimates import Estimate
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
@@ -23,10 +16,16 @@ from kernmill.data.scaling import ColumnStats
 from kernmill.data.summary import training_rows
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.expansion import KernelExpansion, Sums
+from kernmill.learner.effort import Budget
+from kernmill.learner.gamma_search import GammaSearch, Pending
 from kernmill.learner.options import candidates
 from kernmill.learner.problem import check_validation_data, checked_target
 from kernmill.learner.sampling import sample_rows
+from kernmill.learner.splitter import Splitter, sides
+from kernmill.learner.task import Task
+from kernmill.learner.trials import Setting, Trial, best_of
 from kernmill.learner.validation import HELD_SHARE
+from kernmill.metrics.estimates import Estimate
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.names import LOWER_IS_BETTER
 from kernmill.metrics.ranking import ranking_totals
@@ -93,7 +92,8 @@ def left_out_trial(rows: Partitions[Block], count: int, size: int, splitter: Spl
     """Where a row's copies, group or time would still speak for it, a fifth of the rows is left out together."""
     if (splitter.has_copies or not splitter.is_random) and count >= _FEWEST_TO_SPLIT:
         split = partial(sides, start=1 - HELD_SHARE, stop=1, by_time=splitter.kind == "time")
-        rest, held = (rows.map(lambda block, side=side: block.take(split(block)[side])).filter(len) for side in (0, 1))
+        rest = rows.map(lambda block: block.take(split(block)[0])).filter(len)
+        held = rows.map(lambda block: block.take(split(block)[1])).filter(len)
         if (held_count := held.map(len).fold(operator.add)) and rest.map(len).fold(operator.add):
             return GammaTrial(rest, sample_rows(held, held_count, size, seed, "gamma"))
     return GammaTrial(rows, sample_rows(rows, count, size, seed, "gamma"))

@@ -5,13 +5,14 @@ from __future__ import annotations
 from kernmill.core.arrays import Array
 from kernmill.data.columns.base import Column
 from kernmill.data.encoding.features import FeatureEncoder
+from kernmill.data.encoding.levels import WithoutLevels
 from kernmill.data.encoding.plain import PlainEncoder
 from kernmill.data.encoding.pools import Pools
 from kernmill.data.encoding.slots import SlotEncoder
 from kernmill.data.encoding.table import TableEncoder
 from kernmill.learner.parts import Json
 
-_ENCODINGS: dict[str, type[TableEncoder]] = {own.kind: own for own in (PlainEncoder, FeatureEncoder, SlotEncoder)}
+_RESTORERS = {own.kind: own.restore for own in (PlainEncoder, FeatureEncoder, SlotEncoder)}
 
 
 def describe_encoding(encoding: TableEncoder) -> tuple[Json, dict[str, Array]]:
@@ -22,4 +23,5 @@ def describe_encoding(encoding: TableEncoder) -> tuple[Json, dict[str, Array]]:
 
 def build_encoding(description: Json, arrays: dict[str, Array], kinds: tuple[Column, ...]) -> TableEncoder:
     unnamed = PlainEncoder.kind if "plain" in description else FeatureEncoder.kind  # earlier models store no kind
-    return _ENCODINGS[description.get("kind", unnamed)].restore(description, arrays, kinds)
+    whole = _RESTORERS[description.get("kind", unnamed)](description, arrays, kinds)
+    return WithoutLevels(whole, tuple(description["blanked"])) if "blanked" in description else whole

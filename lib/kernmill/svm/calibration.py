@@ -12,11 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax, logit, softmax
 
-from kernmill.core.errors import InputError
-from kernmill.learner.held_out import HeldOut
 from kernmill.core.arrays import Array
 from kernmill.learner.parts import Json
-from kernmill.svm.pairs import Pairs
+from kernmill.svm.pairs import Pairs, pairs_of
 
 
 def evidence(pairs: Pairs, decisions: Array) -> Array:
@@ -67,17 +65,6 @@ class Calibration:
         logs = log_softmax(held_out @ np.array(self.slopes) + (self.intercepts or 0), axis=1)
         return float(weights @ logs[np.arange(len(classes)), classes] / weights.mean())
 
-    @staticmethod
-    def of_held_out(held: HeldOut | None, with_intercepts: bool) -> Calibration:
-        if held is None:
-            raise InputError(
-                "there are too few rows to calibrate probabilities on. Add rows, or leave out --probability."
-            )
-        return Calibration.fit(*held_parts(held), with_intercepts)
-
-    def applied_to(self, held: HeldOut) -> HeldOut:
-        return held.with_probabilities(self.probabilities(held_parts(held)[0], held.predictions.chosen))
-
     def probabilities(self, own_evidence: Array, chosen: Array) -> Array:
         logits = own_evidence @ np.array(self.slopes)
         if self.intercepts is not None:
@@ -91,6 +78,12 @@ class Calibration:
         result[rows, chosen[rows]] *= 1 + 1e-12
         return result
 
+    def at(self, decision: float) -> Array:
+        """Two classes: their probabilities at this decision value."""
+        return softmax(
+            evidence(pairs_of(2), np.array([[decision]]))[0] @ np.array(self.slopes) + (self.intercepts or 0)
+        )
+
     def decision_at(self, probability: float) -> float:
         """Two classes: the decision value at which the larger one has this probability."""
         lower, upper = self.intercepts or (0, 0)
@@ -99,12 +92,6 @@ class Calibration:
 
 
 AWAITED = Calibration([])  # a model with it gives its evidence, for the real one to be fitted on
-
-
-def held_parts(held: HeldOut) -> tuple[Array, Array, Array]:
-    """The evidence, the classes and the weights."""
-    assert held.predictions.evidence is not None
-    return held.predictions.evidence, held.rows.labels.codes, held.rows.row_weights
 
 
 def described(calibration: Calibration | None) -> Json:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
+from kernmill.core.arrays import Array
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import Matrix
@@ -55,6 +56,10 @@ class SvmModel(Model):
         classes = Labels(tuple(range(support.class_count)), support.classes)
         shard = Shard(support.keys, support.X, classes, coefficients=self.rule.multipliers, origins=support.origins)
         return LocalPartitions([shard])
+
+    def probabilities_at(self, score: float) -> Array:
+        assert self.calibration is not None
+        return self.calibration.at(score)
 
     def to_parts(self) -> dict[str, Part]:
         rule = self.rule

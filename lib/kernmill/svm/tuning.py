@@ -5,36 +5,32 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from functools import partial
-from kernmill.learner.effort import Budget
-from kernmill.learner.search import GammaSearch, Pending
-from kernmill.learner.validation import first_gammas
-from kernmill.learner.trials import Tuned
 from kernmill.core.arrays import Array
-from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block
 from kernmill.data.scaling import Scaling
+from kernmill.learner.effort import Budget
+from kernmill.learner.gamma_search import GammaSearch, Pending
 from kernmill.learner.options import candidates, first_candidate
 from kernmill.learner.problem import Problem
 from kernmill.learner.trials import (
     Setting,
     Trial,
+    Tuned,
     best_of,
     doubt_about,
     has_rare_class,
     merit_of,
-    scaling_to_use,
     simplest_near_best,
 )
 from kernmill.learner.validation import (
     FITTED_ROWS,
     Split,
+    first_gammas,
     mean_square,
-    natural_gamma,
     scalings_to_try,
     split_sample,
     untried_setting,

@@ -114,6 +114,12 @@ class Target(ABC):
     def predictions(self, logits: Array, class_weights: Array, slope: float = 1.0) -> Predictions:
         """Class weights have moved the logits, so the probabilities come from slope · logit − log(weight)."""
 
+    def probabilities_at(self, logit: float, class_weights: Array, slope: float = 1.0) -> Array:
+        """For a model of one output."""
+        probabilities = self.predictions(np.array([[logit]]), class_weights, slope).probabilities
+        assert probabilities is not None
+        return probabilities[0]
+
     # Deciding and measuring
 
     def check_threshold(self, flag: str) -> None:

@@ -9,9 +9,7 @@ from functools import reduce
 import numpy as np
 
 from kernmill.core import progress
-from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError
-from kernmill.core.hashing import balanced_groups, mix
+from kernmill.core.hashing import mix
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.applying import encoded
@@ -21,25 +19,13 @@ from kernmill.data.summary import training_rows
 from kernmill.learner.parts import Json
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.workflows.evaluating import measure
+from kernmill.workflows.folding import Folding, kind_of_split
 from kernmill.workflows.gates import Metrics
 from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source
 from kernmill.workflows.train import fit
 from kernmill.workflows.training_data import TrainingData, read_training
-
-
-@dataclass(frozen=True)
-class Folding:
-    """Which fold each row is in."""
-
-    count: int
-    seed: int | None  # None: the row number modulo the count
-
-    def fold_of(self, block: Block) -> Array:
-        if self.seed is None:
-            return block.rows % self.count
-        return balanced_groups(block.rows, self.count, self.seed, "folds")
 
 
 @dataclass(frozen=True)
@@ -81,13 +67,13 @@ class CrossValidation:
 
 
 def cross_validate(
-    runtime: Runtime, source: Source, stated: Stated, fold_count: int, shuffled: bool = True
+    runtime: Runtime, source: Source, stated: Stated, fold_count: int, split: str | None = None
 ) -> CrossValidation:
+    kind = kind_of_split(split, source.options, f"--split {split}") or "shuffled"
     training = read_training(runtime, source, stated)
     blocks, summary = training_rows(training.dataset.blocks)
-    if summary.rows < fold_count:
-        raise InputError(f"--folds {fold_count} is more than the data's {summary.rows} rows. Lower it.")
-    folding = Folding(fold_count, seed=stated.get("seed", 0) if shuffled else None)
+    has_classes = training.task.target_type.one_label_a_row
+    folding = Folding.plan(blocks, summary, kind, fold_count, stated.get("seed", 0), has_classes)
 
     # All the labels are declared, so that every fold's metrics have the same denominators.
     all_labels = (*training.task.declared_labels, *summary.counts)
@@ -111,8 +97,8 @@ def cross_validate(
 def _run_fold(
     runtime: Runtime, training: TrainingData, blocks: Partitions[Block], stated: Stated, folding: Folding, number: int
 ) -> Fold:
-    rest = blocks.map(lambda block: block.take(folding.fold_of(block) != number))
-    held_out = blocks.map(lambda block: block.take(folding.fold_of(block) == number))
+    rest = blocks.map(lambda block: block.take(folding.sides(block, number)[0]))
+    held_out = blocks.map(lambda block: block.take(folding.sides(block, number)[1]))
     fitted = fit(runtime, training, rest, stated)
     model = fitted.model
     evaluation = measure(runtime, model, encoded(held_out, fitted.schema))

@@ -1,26 +1,26 @@
-"""From rows and options to a fitted model. A table's rows get their encoding first."""
+"""From rows and options to a fitted model: the split, the search, the final fit and its threshold."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
+from kernmill.auto.forms import Forms
+from kernmill.auto.reporting import report_choice, report_validation
+from kernmill.auto.search import search
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.labels import Name
 from kernmill.data.schema import Schema
+from kernmill.data.summary import training_rows
 from kernmill.io.readers.dataset import Dataset
-from kernmill.learner.gamma_rules import gamma_by_rule
+from kernmill.learner.effort import Budget
+from kernmill.learner.label_warnings import warn_of_thin_classes
 from kernmill.learner.model import Model
-from kernmill.learner.options import ClassifierParams, LearnerParams
+from kernmill.learner.options import LearnerParams
+from kernmill.learner.splitter import Splitter
 from kernmill.learner.task import Task
-from kernmill.methods import METHODS
+from kernmill.workflows.entrants import entrants_for
 from kernmill.workflows.options import Stated, learner_params
-from kernmill.workflows.thresholding import tunes_threshold, with_tuned_threshold
-
-if TYPE_CHECKING:
-    from kernmill.data.encoding.fitting import TableSummary
-    from kernmill.data.encoding.table import TableEncoder
+from kernmill.workflows.thresholding import with_tuned_threshold
 
 
 @dataclass(frozen=True)
@@ -37,76 +37,56 @@ class Fitted:
         return encoded_with_warnings(blocks, self.schema, may_have_gaps)
 
 
-def _summarised(data: Dataset, blocks: Partitions[Block]) -> TableSummary:
-    from kernmill.data.encoding.fitting import summarise
-    from kernmill.data.encoding.suspects import warn_of_near_spellings, warn_of_suspects
-
-    summary = summarise(blocks, data.schema.kinds, data.rows)
-    warn_of_suspects(summary.sample(), data.schema.kinds, data.rows)
-    warn_of_near_spellings(summary.counts, data.schema.kinds)
-    return summary
-
-
-def _with_encoder(schema: Schema, summary: TableSummary, encoder: TableEncoder) -> Schema:
-    from kernmill.data.encoding.drift import summaries_of
-
-    summaries = summaries_of(summary.sample(), schema.kinds)
-    return replace(schema, encoding=encoder, features=encoder.width, summaries=summaries)
-
-
-def with_encoding(
-    data: Dataset, blocks: Partitions[Block], keeps_numbers: bool = False, positive: Name | None = None
-) -> Schema:
+def with_encoding(data: Dataset, blocks: Partitions[Block]) -> Schema:
     """The data's schema, with an encoding for distances that is fitted on `blocks`."""
-    from kernmill.data.encoding.fitting import fit_encoding
+    from kernmill.data.encoding.fitting import checked_summary, fit_encoding, with_encoder
 
-    summary = _summarised(data, blocks)
-    return _with_encoder(data.schema, summary, fit_encoding(summary, data.schema.kinds, keeps_numbers, positive))
-
-
-def _with_slots(data: Dataset, blocks: Partitions[Block], params: LearnerParams, task: Task) -> tuple[Schema, Task]:
-    from kernmill.learner.problem import Problem
-    from kernmill.learner.slot_fitting import fit_slot_encoder
-
-    assert isinstance(params, ClassifierParams)
-    summary, target = _summarised(data, blocks), Problem.of(blocks, params, task).target
-    encoder = fit_slot_encoder(blocks, summary, data.schema.kinds, target, params.seed)
-    return _with_encoder(data.schema, summary, encoder), replace(task, slots=encoder.slots)
+    summary = checked_summary(blocks, data.schema.kinds, data.rows, seed=0)
+    return with_encoder(data.schema, summary, fit_encoding(summary, data.schema.kinds, False, None))
 
 
 def fit_rows(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Task) -> Fitted:
     """`blocks` are the data's rows, or a part of them."""
-    if not data.schema.kinds:
-        return Fitted(fit_model(blocks, stated, task), data.schema)
-    from kernmill.data.encoding.applying import encoded
-
-    params = learner_params(stated, task.target_type)
-    is_plain = all(column.is_plain for column in data.schema.kinds) and not data.has_gaps
-    if METHODS[params.method].takes_slots and not is_plain:
-        schema, task = _with_slots(data, blocks, params, task)
-    else:
-        keeps_numbers = (
-            params.gamma is not None or params.scale is not None
-        )  # those are meant for the user's own numbers
-        schema = with_encoding(data, blocks, keeps_numbers, stated.get("positive_label"))
-    assert schema.encoding is not None
-    if data.has_gaps or not schema.takes_matrices:
-        encode = schema.encoding.for_training().apply
-        blocks = blocks.map(Block.usable).filter(len).flat_map(encode).cache("Encoding the columns as features")
-    if task.validation is not None:
-        task = replace(task, validation=encoded(task.validation, schema))
-    return Fitted(fit_model(blocks, stated, task), schema)
+    return _fit(blocks, data.schema, data.rows, stated, replace(task, is_table=data.schema.columns is not None))
 
 
 def fit_model(blocks: Partitions[Block], stated: Stated, task: Task) -> Model:
+    """For rows whose features are ready."""
+    return _fit(blocks, Schema(features=0), 0, stated, task).model
+
+
+def _fit(blocks: Partitions[Block], schema: Schema, rows: int, stated: Stated, task: Task) -> Fitted:
     params = learner_params(stated, task.target_type)
     params.warn_of_unused()
-    if isinstance(params.gamma, str):
-        params = replace(params, gamma=gamma_by_rule(params.gamma, blocks, params))
-    if params.scale == "learned":
-        from kernmill.auto.learned_scaling import learn_scaling
+    task = replace(task, budget=Budget.starting_now(params.effort))
+    if params.holds_rows_out or schema.kinds or schema.time_col:
+        task = replace(task, splitter=_planned_splitter(blocks, schema, params, task))
+        blocks = blocks.map(task.splitter.placed)
 
-        task = replace(task, learned_scaling=learn_scaling(blocks, params, task))
-    model = METHODS[params.method].fit(blocks, params, task)
-    model = model.overridden(params.target_label, params.threshold, params.at_least_one)
-    return with_tuned_threshold(model, blocks, params, task) if tunes_threshold(params) else model
+    entrants = entrants_for(Forms(blocks, schema, rows, params, task), params)
+    winner = search(entrants, entrants[0].candidate.task.budget)
+    candidate = winner.candidate
+    fitted = candidate.finish()
+    model = fitted.overridden(params.target_label, params.threshold, params.at_least_one, params.error_costs)
+    if params.tunes_threshold:
+        model = with_tuned_threshold(model, candidate)
+
+    if held := candidate.held_out_at_hand(fitted):
+        report_validation(model, winner, held)
+    if params.method == "auto" or len(entrants) > 1:
+        report_choice(model, params, winner, entrants)
+    return Fitted(model, winner.schema)
+
+
+def _planned_splitter(blocks: Partitions[Block], schema: Schema, params: LearnerParams, task: Task) -> Splitter:
+    blocks, summary = training_rows(blocks)
+    has_classes = task.target_type.one_label_a_row
+    if has_classes and getattr(params, "positive_label", None) is None:
+        warn_of_thin_classes(summary)
+    if schema.time_col:
+        kind = "time"
+    elif schema.group_col or task.has_groups:
+        kind = "groups"
+    else:
+        kind = "runs" if params.validation == "runs" else "random"
+    return Splitter.plan(blocks, summary, kind, params.seed, has_classes)

@@ -68,6 +68,8 @@ class Measure:
     def remedy_if_undefined(self, evaluation: Evaluation) -> str:
         if self.metric in PROBABILITY_METRICS and evaluation.reliability is None:
             return " (train with --probability)"
+        if self.metric == "cost":
+            return " (state --error-costs)"
         if self.label is None and self.metric in LABEL_METRICS and evaluation.target_label is None:
             return f" (name a label, as in {self.metric}[LABEL])"
         return ""

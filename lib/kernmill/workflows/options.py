@@ -15,17 +15,16 @@ from kernmill.sml.options import SmlParams
 from kernmill.svm.options import SvmParams
 from kernmill.targets.base import Target
 from kernmill.targets.decision import refuse_impossible_probability
-from kernmill.workflows.thresholding import tunes_threshold
 
 Stated = Mapping[str, Any]  # learner options by name; one that the user left alone is absent
 
 
-def _method(stated: Stated, target_type: type[Target]) -> str:
+def method_of(stated: Stated, target_type: type[Target]) -> str:
     method = LEARNER_OPTIONS["method"].read(stated.get("method"))
-    if method in (None, "auto") and DEFAULT_METHODS[target_type.task] != "auto":
-        return DEFAULT_METHODS[target_type.task]
     if method is not None:
         return str(method)
+    if DEFAULT_METHODS[target_type.task] != "auto":
+        return DEFAULT_METHODS[target_type.task]
     # C, class weights and the SVM's own options ask for an SVM.
     compared = {entry.name for entry in options_of(AutoParams)} - {"C", "class_weight"}
     of_svm = {entry.name for entry in options_of(SvmParams)} - compared
@@ -36,7 +35,7 @@ def _method(stated: Stated, target_type: type[Target]) -> str:
 
 def learner_params(stated: Stated, target_type: type[Target]) -> LearnerParams:
     """The checked options of the method that was asked for, or of the default one."""
-    method = _method(stated, target_type)
+    method = method_of(stated, target_type)
     learner = METHODS[method]
     if method == "sml-ridge":  # it always has probabilities
         stated = {name: value for name, value in stated.items() if name != "probability" or not value}
@@ -56,14 +55,14 @@ def learner_params(stated: Stated, target_type: type[Target]) -> LearnerParams:
 
 
 def _needs_probabilities(params: LearnerParams) -> bool:
-    if params.optimize in PROBABILITY_METRICS:
+    if params.method == "auto" or params.optimize in PROBABILITY_METRICS:
         return True
-    if params.method == "auto":  # a threshold must mean the same whichever method is chosen
-        return params.threshold is not None
+    if params.error_costs and params.threshold is None:
+        return True
     if not isinstance(params, SmlParams) or callable(params.kernel):
         return False
     # Plain SML's sums differ between rows by orders of magnitude, so no one threshold would suit them.
-    return tunes_threshold(params) and params.kernel_class.is_radial and params.sketch != "centroid"
+    return params.tunes_threshold and params.kernel_class.is_radial and params.sketch != "centroid"
 
 
 def _check_threshold(params: LearnerParams) -> None:

@@ -87,11 +87,11 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> Pipeli
     data = training.dataset
     check_watched(plan.requirements.drift, data.schema)
     rival = Rival.read(runtime, plan, data, live) if live and plan.gate.compare else None  # before the long fit
-    fitted = fit(runtime, training, plan.side_of_split(data, held_out=False), plan.stated)
+    rest, held_out = plan.sides_of_split(data)
+    fitted = fit(runtime, training, rest, plan.stated)
     model, schema = fitted.model, fitted.schema
     runtime.observer.model_fitted(model, schema.features)
 
-    held_out = plan.side_of_split(data, held_out=True)
     evaluation = measure(runtime, model, encoded(held_out, schema))
     runtime.observer.evaluated(evaluation)
     report_importance(runtime, model, schema, held_out, evaluation.rows)

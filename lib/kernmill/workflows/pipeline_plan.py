@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.hashing import uniform
 from kernmill.core.options import PATH, REPEATED, SWITCH, TEXT, Options, choice, option, real, whole
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.strings import text_hashes
+from kernmill.data.summary import training_rows
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import FORMAT
+from kernmill.learner.splitter import Sides, Splitter, with_groups_apart
 from kernmill.targets.base import Target
 from kernmill.targets.classes import Classes
+from kernmill.workflows.folding import kind_of_split
 from kernmill.workflows.gates import Measure, Requirements, parse_requirements
 from kernmill.workflows.options import Stated
 from kernmill.workflows.run_names import check_run_id
@@ -23,7 +27,11 @@ from kernmill.workflows.sources import Source
 @dataclass(frozen=True)
 class Split(Options):
     test_fraction: float = option(0.2, real("between 0 and 1", lambda share: 0 < share < 1), "Share of rows held out.")
-    by: str | None = option(None, choice("id", "content"), "What is hashed. Unset: the id, if there is an id-col.")
+    by: str | None = option(
+        None,
+        choice("time", "groups", "id", "content"),
+        "Hold out the latest rows, or go by a hash. Unset: the first of these that has its column.",
+    )
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,7 @@ class Plan:
         check_run_id(self.run_id)
         if bool(self.score.data) != bool(self.score.output):
             raise InputError(f"{self.origin} [score]: give both data and output.")
-        if self.split.by == "id" and not self.source.options.id_col:
+        if self.split_kind == "id" and not self.source.options.id_col:
             raise InputError(f'{self.origin} [split]: by = "id" needs an id-col.')
         if parse_requirements(self.gate.require).drift:
             raise InputError(f"{self.origin} [gate]: drift is measured on the rows to score. Require it under [score].")
@@ -93,6 +101,8 @@ class Plan:
         """A floor under precision or recall gives up accuracy on purpose, so the ranking is compared then."""
         has_floor = "min_precision" in self.stated or "min_recall" in self.stated
         default = "pr_auc" if has_floor and target_type.one_label_a_row else target_type.gate_metric
+        if "error_costs" in self.stated:
+            default = "cost"
         return Measure.parse(self.gate.metric or self.stated.get("optimize") or default)
 
     @property
@@ -100,21 +110,41 @@ class Plan:
         return parse_requirements([*self.gate.require, *self.score.require, *self.require])
 
     @property
-    def splits_by_id(self) -> bool:
-        if self.split.by is None:
-            return bool(self.source.options.id_col)
-        return self.split.by == "id"
+    def split_kind(self) -> str:
+        reading, stated = self.source.options, self.split.by
+        kind = kind_of_split(stated, reading, f'{self.origin} [split]: by = "{stated}"')
+        return kind or ("id" if reading.id_col else "content")
 
-    def side_of_split(self, data: Dataset, *, held_out: bool) -> Partitions[Block]:
-        """A row's side depends on its id or content alone, so no earlier model was trained on today's test rows."""
-        by_id, test_fraction = self.splits_by_id, self.split.test_fraction
+    def sides_of_split(self, data: Dataset) -> tuple[Partitions[Block], Partitions[Block]]:
+        """The rows to train on, and the held-out ones. No earlier model was trained on those."""
+        sides = self._by_time(data) if self.split_kind == "time" else self._by_hash()
+        return (
+            data.blocks.map(lambda block: block.take(sides(block)[0])),
+            data.blocks.map(lambda block: block.take(sides(block)[1])),
+        )
 
-        def keep(block: Block) -> Block:
-            keys = text_hashes(block.ids) if by_id else block.content_hashes()
+    def _by_time(self, data: Dataset) -> Sides:
+        splitter = Splitter.plan(*training_rows(data.blocks), "time", seed=0, has_classes=False)
+        test_fraction = self.split.test_fraction
+
+        def sides(block: Block) -> tuple[Array, Array]:
+            is_later = splitter.places(block) >= 1 - test_fraction
+            return with_groups_apart(block, ~is_later, is_later, test_fraction)
+
+        return sides
+
+    def _by_hash(self) -> Sides:
+        kind, test_fraction = self.split_kind, self.split.test_fraction
+
+        def sides(block: Block) -> tuple[Array, Array]:
+            if kind == "groups" and block.groups is not None:
+                keys = block.groups
+            else:
+                keys = text_hashes(block.ids) if kind == "id" else block.content_hashes()
             is_held_out = uniform(keys, seed=0, purpose="pipeline") < test_fraction
-            return block.take(is_held_out if held_out else ~is_held_out)
+            return ~is_held_out, is_held_out
 
-        return data.blocks.map(keep)
+        return sides
 
     @property
     def source_to_score(self) -> Source | None:

@@ -54,7 +54,9 @@ class Rival:
             )
         if model.target_label is not None and new.target_label in model.vocabulary.labels:
             model = model.overridden(target_label=new.target_label)  # both are judged on the same class
-        return measure(runtime, model, encoded(plan.side_of_split(self.data, held_out=True), self.live.schema))
+        if new.decision.error_costs:  # and by the same costs, under its own threshold
+            model = model.with_decision(replace(model.decision, error_costs=new.decision.error_costs))
+        return measure(runtime, model, encoded(plan.sides_of_split(self.data)[1], self.live.schema))
 
 
 def _reading_of(schema: Schema) -> object:
@@ -75,7 +77,7 @@ def _read_its_way(runtime: Runtime, plan: Plan, data: Dataset, live: StoredModel
     left_to_the_model = replace(
         plan.source.options, features_col=None, index_base="auto", ignore_col=(), categorical_col=(), text_col=()
     )
-    expected = Expectation(replace(live.schema, encoding=None), data.target_type)
+    expected = Expectation(replace(live.schema, encoding=None), data.target_type, is_split=True)
     try:
         data = read_source(runtime, Source(plan.source.name, left_to_the_model), expected)
     except InputError as error:

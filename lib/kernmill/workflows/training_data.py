@@ -21,7 +21,6 @@ from kernmill.targets.names import target_type_of
 from kernmill.workflows.options import Stated, learner_params, validation_path
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Read, Source
-from kernmill.workflows.thresholding import tunes_threshold
 
 
 @dataclass(frozen=True)
@@ -78,4 +77,4 @@ def _needs_only_drawn_rows(params: LearnerParams) -> bool:
         return False
     draws_samples = params.method == "kmdr" or (params.method == "ss-kmdr" and params.candidates == "pooled")
     is_unscaled = params.scale in (None, "none")
-    return draws_samples and params.is_settled and is_unscaled and not (params.probability or tunes_threshold(params))
+    return draws_samples and is_unscaled and not params.holds_rows_out

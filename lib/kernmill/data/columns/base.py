@@ -72,6 +72,11 @@ class ColumnEncoder(ABC):
     def apply(self, values: Values) -> Matrix | OneHot: ...
 
     @property
+    def level_places(self) -> Sequence[int]:
+        """The features that would tell a later row from an earlier one, if the column moves with time."""
+        return range(self.width)
+
+    @property
     def categories(self) -> Sequence[str] | None:
         """The values that have a feature of their own, if the column has such."""
         return None

@@ -63,7 +63,7 @@ class CategoryCodes(ColumnSlots):
     def named(self, column: str) -> list[Slot]:
         return [Slot(column, None, len(self.lengths) + 1)]
 
-    def apply(self, values: pa.Array, leaves_folds_out: bool) -> Array:
+    def apply(self, values: pa.Array, keys: Array | None) -> Array:
         return self._codes(values)[:, None]
 
     @property

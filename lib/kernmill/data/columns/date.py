@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -44,6 +45,12 @@ class DateEncoder(NumberEncoder):
     def width(self) -> int:
         return super().width + 2 * len(_PERIODS) + 1
 
+    @property
+    def level_places(self) -> Sequence[int]:
+        """The date as a number, and the sine and the cosine of the year."""
+        count = super().width
+        return [*range(count), count, count + len(_PERIODS)]
+
     def apply(self, values: Array) -> Array:
         days = values.astype(np.float64)
         angles = 2 * np.pi * (days[:, None] / _PERIODS % 1)
@@ -66,7 +73,11 @@ class DateSlots(ColumnSlots):
     def named(self, column: str) -> list[Slot]:
         return [Slot(column, part) for part in (None, "weekday", "time of day", "time of year")]
 
-    def apply(self, values: Array, leaves_folds_out: bool) -> Array:
+    @property
+    def level_places(self) -> Sequence[int]:
+        return [0, 3]
+
+    def apply(self, values: Array, keys: Array | None) -> Array:
         days = values.astype(np.float64)
         whole_days, years = np.floor(days), days / _YEAR
         weekday = (whole_days + 3) % 7  # day 0 was a Thursday

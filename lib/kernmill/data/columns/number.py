@@ -109,7 +109,7 @@ class NumberSlot(ColumnSlots):
     def named(self, column: str) -> list[Slot]:
         return [Slot(column)]
 
-    def apply(self, values: Array, leaves_folds_out: bool) -> Array:
+    def apply(self, values: Array, keys: Array | None) -> Array:
         return values[:, None]
 
     def onnx(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:

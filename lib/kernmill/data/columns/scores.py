@@ -1,7 +1,7 @@
 """A wide column as the scores of a linear model of the label.
 
 A training row's own label must not show in its scores. So the rows fall into folds, and each fold is scored by a
-model of the other folds. The fold comes from the row's content in the column, so that copies share one.
+model of the other folds. The fold comes from the row's group or time, or else from its content in the column.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ MOST_SCORES = 32
 MOST_WEIGHTS = 4_000_000  # features × scores × MODELS, of one column; the driver holds about ten such arrays to fit it
 
 
-def folds_by_content(hashes: Array, seed: int) -> Array:
-    return (lottery(hashes, seed, "scores") % np.uint64(FOLDS)).astype(np.int64)
+def folds_by_key(keys: Array, seed: int) -> Array:
+    return (lottery(keys, seed, "scores") % np.uint64(FOLDS)).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Scores:
         """Its weights, as features × scores, and its intercepts."""
         return self.weights.reshape(MODELS, -1, self.width)[number], self.intercepts.reshape(MODELS, -1)[number]
 
-    def apply(self, X: Matrix, hashes: Array | None) -> Array:
-        """`hashes`, of each row's content, are for the rows that the models were fitted on."""
-        if hashes is None:
+    def apply(self, X: Matrix, keys: Array | None) -> Array:
+        """`keys` are for the rows that the models were fitted on."""
+        if keys is None:
             return self._scores(X, 0)
         scores = np.empty((X.shape[0], self.width))
-        for fold, rows in positions_by_value(folds_by_content(hashes, self.seed)):
+        for fold, rows in positions_by_value(folds_by_key(keys, self.seed)):
             scores[rows] = self._scores(X[rows], 1 + fold)
         return scores
 

@@ -28,8 +28,13 @@ class ColumnSlots(ABC):
     def named(self, column: str) -> list[Slot]: ...
 
     @abstractmethod
-    def apply(self, values: Values, leaves_folds_out: bool) -> Array:
-        """rows × slots. `leaves_folds_out` is for the rows that it was fitted on."""
+    def apply(self, values: Values, keys: Array | None) -> Array:
+        """rows × slots. `keys` are for the rows that it was fitted on, and give their folds."""
+
+    @property
+    def level_places(self) -> Sequence[int]:
+        """The slots that would tell a later row from an earlier one, if the column moves with time."""
+        return range(len(self.named("")))
 
     @abstractmethod
     def onnx(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:

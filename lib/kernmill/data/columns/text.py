@@ -22,7 +22,7 @@ from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.faults import Faults
 from kernmill.data.matrix import Csr, Matrix, normalised, select_columns, to_csr, with_values
 from kernmill.data.schema import ReadRules
-from kernmill.data.strings import text_hashes, utf8_bytes
+from kernmill.data.strings import utf8_bytes
 
 _SHORT_UP_TO = 300  # mean bytes of a text; longer ones have words enough, and would have thousands of pieces
 _LENGTHS = (1.0, 1.0, 0.5)  # of a row's words, pieces and pairs
@@ -116,10 +116,8 @@ class TextScores(ColumnSlots):
     def named(self, column: str) -> list[Slot]:
         return self.scores.named(column)
 
-    def apply(self, values: pa.Array, leaves_folds_out: bool) -> Array:
-        scores = self.scores.apply(
-            self.words.listed_features(values), text_hashes(values) if leaves_folds_out else None
-        )
+    def apply(self, values: pa.Array, keys: Array | None) -> Array:
+        scores = self.scores.apply(self.words.listed_features(values), keys)
         scores[mask_of(values.is_null())] = np.nan
         return scores
 

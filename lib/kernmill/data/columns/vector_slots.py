@@ -12,7 +12,6 @@ from kernmill.data.columns.scores import Scores
 from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
 from kernmill.data.encoding.pools import Pools, restored
 from kernmill.data.encoding.slot_names import Slot
-from kernmill.data.matrix import content_hashes
 
 if TYPE_CHECKING:
     from kernmill.data.onnx_graph import Value
@@ -67,11 +66,11 @@ class VectorSlots(ColumnSlots):
         components = [Slot(column, f"component {number}") for number in range(1, self._directions.shape[1] + 1)]
         return components + self.scores.named(column)
 
-    def apply(self, values: Array, leaves_folds_out: bool) -> Array:
+    def apply(self, values: Array, keys: Array | None) -> Array:
         if self.scores is None:
             return as_rows(values)
         centred = values - self.mean  # a gap's NaN carries through both products
-        scores = self.scores.apply(centred, content_hashes(values) if leaves_folds_out else None)
+        scores = self.scores.apply(centred, keys)
         return np.hstack([centred @ self._directions, scores])
 
     def onnx(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:

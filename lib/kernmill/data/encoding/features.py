@@ -41,12 +41,19 @@ class FeatureEncoder(TableEncoder):
 
     def _features(self, block: Block) -> Matrix:
         columns = columns_of(block, self.kinds)
-        folds = folds_of(block.rows) if self.leaves_folds_out else None
+        folds = folds_of(block.units) if self.leaves_folds_out else None
         parts = [encoder.apply(values) for encoder, values in zip(self.encoders, columns, strict=True)]
         for column, rate, values in zip(self.kinds, self.rates, columns, strict=True):
             if rate and (keys := column.rate_keys(values)) is not None:
                 parts.append(rate.apply(keys, folds))
         return _side_by_side(parts, len(block))
+
+    def level_features(self, place: int) -> list[int]:
+        starts = offsets([encoder.width for encoder in self.encoders])
+        features = [int(starts[place]) + own for own in self.encoders[place].level_places]
+        if self.rates[place]:
+            features.append(int(starts[-1]) + sum(own is not None for own in self.rates[:place]))
+        return features
 
     def categories(self, place: int) -> Sequence[str] | None:
         return self.encoders[place].categories

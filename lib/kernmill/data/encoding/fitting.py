@@ -15,12 +15,16 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column, Counts, columns_of
 from kernmill.data.columns.number import median_of
+from kernmill.data.encoding.drift import summaries_of
 from kernmill.data.encoding.features import FeatureEncoder
+from kernmill.data.encoding.levels import last_dates
 from kernmill.data.encoding.plain import PlainEncoder
 from kernmill.data.encoding.rates import FEWEST_ROWS, RateEncoder, folds_of
+from kernmill.data.encoding.suspects import warn_of_near_spellings, warn_of_suspects
 from kernmill.data.encoding.table import TableEncoder, in_small_pieces
 from kernmill.data.labels import Name, Vocabulary
 from kernmill.data.matrix import to_dense
+from kernmill.data.schema import Schema
 from kernmill.data.summary import rows_that_count
 
 _SAMPLE_ROWS, _SAMPLE_FIELDS = 50_000, 2_000_000  # what the driver gathers, though never under 200 rows
@@ -34,7 +38,7 @@ class TableSummary:
     drawn: list[Block]  # the parts of a uniform sample, without its texts
 
     @staticmethod
-    def of(block: Block, kinds: Sequence[Column], share: float) -> TableSummary:
+    def of(block: Block, kinds: Sequence[Column], share: float, seed: int) -> TableSummary:
         gaps, counts, kept = [], {}, []
         for place, (column, values) in enumerate(zip(kinds, columns_of(block, kinds), strict=True)):
             gaps.append(column.count_gaps(values))
@@ -42,7 +46,7 @@ class TableSummary:
                 counts[place] = own
             if column.is_string:
                 kept.append(pa.nulls(len(block), pa.string()) if column.has_words else values)
-        drawn = replace(block, ids=None, strings=tuple(kept)).take(uniform(block.rows, 0, "encoding") < share)
+        drawn = replace(block, ids=None, strings=tuple(kept)).take(uniform(block.rows, seed, "encoding") < share)
         return TableSummary(len(block), np.array(gaps), counts, [drawn])
 
     def merge(self, other: TableSummary) -> TableSummary:
@@ -57,18 +61,33 @@ class TableSummary:
         return Block.concatenate(self.drawn)
 
 
-def summarise(blocks: Partitions[Block], kinds: tuple[Column, ...], most_rows: int) -> TableSummary:
+def summarise(blocks: Partitions[Block], kinds: tuple[Column, ...], most_rows: int, seed: int = 0) -> TableSummary:
     """A row is drawn by its number alone, so the split into blocks does not show in the model."""
     slots = sum(column.slots for column in kinds)
     share = np.clip(_SAMPLE_FIELDS / slots, 200, _SAMPLE_ROWS) / max(most_rows, 1)
     counted = blocks.map(rows_that_count).filter(len)
     if any(column.has_words for column in kinds):
         counted = counted.flat_map(in_small_pieces)
-    summaries = counted.map(lambda block: TableSummary.of(block, kinds, share))
+    summaries = counted.map(lambda block: TableSummary.of(block, kinds, share, seed))
     summary = summaries.fold(TableSummary.merge, "Summarising the columns")
     if summary is None:
         raise InputError("there is no row to train on: the input is empty, or every weight is zero.")
     return summary
+
+
+def checked_summary(blocks: Partitions[Block], kinds: tuple[Column, ...], most_rows: int, seed: int) -> TableSummary:
+    """With warnings of columns that look wrong."""
+    summary = summarise(blocks, kinds, most_rows, seed)
+    warn_of_suspects(summary.sample(), kinds, most_rows)
+    warn_of_near_spellings(summary.counts, kinds)
+    return summary
+
+
+def with_encoder(schema: Schema, summary: TableSummary, encoder: TableEncoder) -> Schema:
+    sample = summary.sample()
+    dates = None if schema.time_col else last_dates(sample, schema.kinds) or None
+    summaries = summaries_of(sample, schema.kinds)
+    return replace(schema, encoding=encoder, features=encoder.width, summaries=summaries, last_dates=dates)
 
 
 def fit_encoding(
@@ -88,7 +107,7 @@ def fit_encoding(
     ]
     rates: list[RateEncoder | None] = [None] * len(kinds)
     if (is_second := _second_of_two_classes(sample, positive)) is not None:
-        folds = folds_of(sample.rows)
+        folds = folds_of(sample.units)
         for place, column in enumerate(kinds):
             if (keys := column.rate_keys(drawn[place])) is not None:
                 rates[place] = RateEncoder.fit(keys, is_second, folds)

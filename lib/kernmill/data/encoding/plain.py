@@ -37,6 +37,9 @@ class PlainEncoder(TableEncoder):
         else:
             yield block.with_features(compact(np.where(np.isnan(X), self.medians, X)))
 
+    def level_features(self, place: int) -> list[int]:
+        return [place]
+
     def describe(self, pools: Pools) -> dict[str, Any]:
         return {"plain": pools.described(self)}
 

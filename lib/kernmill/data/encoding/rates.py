@@ -20,8 +20,9 @@ _FEWEST_OF_VALUE = 5
 _PRIOR_INFORMATION = 2.5  # each value starts with 2.5 / (p·(1 − p)) rows at the overall rate p
 
 
-def folds_of(rows: Array) -> Array:
-    return (lottery(rows, 0, "rates") % np.uint64(FOLDS)).astype(np.int64)
+def folds_of(units: Array) -> Array:
+    """A block's `units` come from its places, and so follow the seed."""
+    return (lottery(units, 0, "rates") % np.uint64(FOLDS)).astype(np.int64)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from kernmill.data.onnx_graph import Value
 
 
+def fold_keys(block: Block, column: Column, values: Values) -> Array:
+    """Rows with one key get their scores from a model that has seen none of them."""
+    return column.content_hashes(values) if block.times is None and block.groups is None else block.units
+
+
 @dataclass(frozen=True)
 class SlotEncoder(TableEncoder):
     """Its matrix is float64. A category's slot holds codes, and any other holds numbers, with NaN for a gap."""
@@ -50,9 +55,17 @@ class SlotEncoder(TableEncoder):
     def apply(self, block: Block) -> Iterator[Block]:
         has_words = any(column.has_words for column in self.kinds)  # whose features are large on the way
         for piece in in_small_pieces(block) if has_words else [block]:
-            pairs = zip(self.encoders, columns_of(piece, self.kinds), strict=True)
-            parts = [encoder.apply(values, self.leaves_folds_out) for encoder, values in pairs]
+            parts = [
+                encoder.apply(values, fold_keys(piece, column, values) if self.leaves_folds_out else None)
+                for column, encoder, values in zip(
+                    self.kinds, self.encoders, columns_of(piece, self.kinds), strict=True
+                )
+            ]
             yield replace(piece, X=np.ascontiguousarray(np.hstack(parts), np.float64), strings=())
+
+    def level_features(self, place: int) -> list[int]:
+        first = [slot.column for slot in self.slots].index(self.kinds[place].name)
+        return [first + own for own in self.encoders[place].level_places]
 
     def categories(self, place: int) -> Sequence[str] | None:
         return self.encoders[place].categories

@@ -1,9 +1,12 @@
-"""Counting the gaps and unseen categories in the rows that a model is applied to."""
+"""Counting the gaps, the unseen categories and the later dates in the rows that a model is applied to."""
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from kernmill.core.errors import warn
 from kernmill.data.blocks import Block
@@ -12,6 +15,7 @@ from kernmill.data.schema import Schema
 
 HOW_TO_REFUSE_GAPS = " To refuse such rows, use --missing refuse."
 _SHOWN = 8
+_LATER_SHARE = 0.1  # by chance, a few rows of the same period lie beyond training's last
 
 
 @dataclass
@@ -19,19 +23,25 @@ class Surprises:
     gaps: Counter[str] = field(default_factory=Counter)  # by column
     unseen: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)  # the first unseen value of each
+    later: Counter[str] = field(default_factory=Counter)  # dates beyond those of training
+    rows: int = 0
 
     @staticmethod
     def of(block: Block, schema: Schema) -> Surprises:
-        found, columns = Surprises(), columns_of(block.usable(), schema.kinds)
+        block, last_dates = block.usable(), schema.last_dates or {}
+        found, columns = Surprises(rows=len(block)), columns_of(block, schema.kinds)
         for place, (column, values) in enumerate(zip(schema.kinds, columns, strict=True)):
             if gaps := column.count_gaps(values):
                 found.gaps[column.name] = gaps
             if schema.encoding and (unseen := schema.encoding.unseen(place, values)):
                 found.unseen[column.name], found.examples[column.name] = unseen
+            if column.name in last_dates:
+                found.later[column.name] = int(np.count_nonzero(values > last_dates[column.name]))
         return found
 
     def merge(self, other: Surprises) -> Surprises:
-        return Surprises(self.gaps + other.gaps, self.unseen + other.unseen, other.examples | self.examples)
+        gaps, unseen, later = self.gaps + other.gaps, self.unseen + other.unseen, self.later + other.later
+        return Surprises(gaps, unseen, other.examples | self.examples, later, self.rows + other.rows)
 
     def warn(self) -> None:
         if self.gaps:
@@ -45,6 +55,12 @@ class Surprises:
                 f"unseen categories were taken for rare ones: {_listed(counts)}. "
                 "If they are many, check their spelling, or train again."
             )
+        for name, count in self.later.most_common(1):
+            if count > _LATER_SHARE * self.rows:
+                warn(
+                    f"{count:,} of {self.rows:,} dates in {name!r} are later than those of training, and the model was "
+                    f"not validated on later rows, so it may be far off. Train with --time-col {shlex.quote(name)}."
+                )
 
 
 def _listed(items: list[str]) -> str:

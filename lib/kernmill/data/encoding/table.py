@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from kernmill.core.arrays import Array
 from kernmill.data.blocks import BLOCK_BYTES, Block
-from kernmill.data.columns.base import Column, OnnxInput, Unseen, Values
+from kernmill.data.columns.base import OnnxInput, Unseen, Values
 from kernmill.data.encoding.pools import Pools
+from kernmill.data.encoding.slot_names import Slot
 
 if TYPE_CHECKING:
     from kernmill.data.onnx_graph import Value
@@ -39,13 +39,12 @@ class TableEncoder(ABC):
         """The same rows with their features, in one or more blocks."""
 
     @abstractmethod
-    def describe(self, pools: Pools) -> dict[str, Any]:
-        """For the manifest. Its arrays go to `pools`."""
+    def level_features(self, place: int) -> list[int]:
+        """Those that would tell a later row from an earlier one, if the column at this place moves with time."""
 
-    @classmethod
     @abstractmethod
-    def restore(cls, description: dict[str, Any], arrays: dict[str, Array], kinds: tuple[Column, ...]) -> Self:
-        """Undoes `describe`."""
+    def describe(self, pools: Pools) -> dict[str, Any]:
+        """For the manifest. Its arrays go to `pools`. The class method `restore` undoes it."""
 
     @abstractmethod
     def onnx_inputs(self) -> list[OnnxInput]: ...
@@ -53,6 +52,11 @@ class TableEncoder(ABC):
     @abstractmethod
     def onnx_features(self, inputs: list[Value], stated_gaps: tuple[str, ...]) -> Value:
         """`apply` as a graph, in float64."""
+
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        """What its features stand for; none unless they are slots."""
+        return ()
 
     def for_training(self) -> TableEncoder:
         """For the very rows that it was fitted on."""

@@ -30,6 +30,12 @@ class ColumnOptions(Options):
     ignore_col: tuple[str, ...] = option((), REPEATED, "Columns that are no features, joined by commas or repeated.")
     categorical_col: tuple[str, ...] = option((), REPEATED, "Columns of categories, even if they look like numbers.")
     text_col: tuple[str, ...] = option((), REPEATED, "Columns of free text.")
+    time_col: str | None = option(
+        None, TEXT, "A date or number that orders the rows. Whatever is measured is measured on later rows."
+    )
+    group_col: str | None = option(
+        None, TEXT, "A column that is no feature. Rows of one group are never both fitted and measured."
+    )
     missing: str | None = option(
         None,
         choice("impute", "refuse"),
@@ -83,6 +89,7 @@ class Expectation:
     needs_labels: bool | None = True  # None: they must be sound, unless no row has any
     may_grow: bool = False  # features beyond the schema's are no surprise
     may_be_empty: bool = False
+    is_split: bool = False  # the rows need their times and groups, as training rows do
     labels: tuple[int | str | bool, ...] = ()  # the model's, which are labels however odd they look
 
     @property

@@ -21,6 +21,7 @@ from kernmill.data.schema import ReadRules
 from kernmill.data.transform import read_columns
 from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Issue, IssueKind
 from kernmill.io.readers.tables.columns import Columns
+from kernmill.io.readers.tables.split_columns import read_groups, read_times
 from kernmill.io.readers.tables.table import Rows, Unreadable
 
 
@@ -31,6 +32,7 @@ class TableConverter:
     weight: Column | None
     rules: ReadRules
     model_width: int | None = None  # that a row's numbers must reach
+    time: Column | None = None
 
     @property
     def all_kinds(self) -> tuple[Column, ...]:
@@ -71,6 +73,8 @@ class TableConverter:
             X, strings = read_columns(self.kinds, batch, self.rules, faults)
             lengths = np.full(count, len(columns.features))
         weights = self._weights(self.weight, batch, faults) if self.weight else None
+        times = read_times(self.time, batch, self.rules, faults) if self.time else None
+        groups = read_groups(columns.group, batch, self.rules, faults) if columns.group else None
 
         issues: dict[IssueKind, Issue] = {}
         if self.model_width is not None:
@@ -95,7 +99,7 @@ class TableConverter:
             lines=rows.line_count or count,
             rows=count,
             width=X.shape[1] + len(strings),
-            block=Block(np.arange(count), X, labels, weights, ids, skipped, strings),
+            block=Block(np.arange(count), X, labels, weights, ids, skipped, strings, times=times, groups=groups),
             issues={kind: issue for kind, issue in issues.items() if issue.count},
             array_lengths=_first_line_by_length(lengths, lines, faults.bad),
         )

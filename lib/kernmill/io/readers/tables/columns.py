@@ -24,6 +24,8 @@ class Columns:
     id: str | None
     ignored: tuple[str, ...] = ()  # by the user's choice, or as ids
     is_csv: bool = False
+    time: str | None = None
+    group: str | None = None
 
     def keeping(self, features: list[str]) -> Columns:
         kept = set(features)
@@ -33,8 +35,12 @@ class Columns:
     @property
     def names(self) -> list[str]:
         label_names = self.labels.columns if self.labels else ()
-        named = [name for name in (*self.features, *label_names, self.weight, self.id) if name is not None]
-        return list(dict.fromkeys(named))
+        named = (*self.features, *label_names, *self._flags)
+        return list(dict.fromkeys(name for name in named if name is not None))
+
+    @property
+    def _flags(self) -> dict[str | None, str]:
+        return {self.weight: "--weight-col", self.id: "--id-col", self.time: "--time-col", self.group: "--group-col"}
 
     def problem(self, present: list[str]) -> str | None:
         """Why a file with these columns cannot be read."""
@@ -45,7 +51,7 @@ class Columns:
                 return f"the column {name!r} occurs twice. Rename one."
             if not found[name]:
                 flags = dict.fromkeys(self.labels.columns if self.labels else (), "--label-col")
-                flag = flags.get(name) or {self.weight: "--weight-col", self.id: "--id-col"}.get(name)
+                flag = flags.get(name) or self._flags.get(name)
                 return f"there is no column {name!r}, only {_listed(present)}. {_remedy(present, flag, self.is_csv)}"
         return None
 
@@ -68,7 +74,9 @@ def choose_columns(table: Table, options: ReadOptions, expected: Expectation) ->
     trained = expected.schema.columns if expected.schema else None
     place, present, labels = table.place, table.names, LabelReader.of(table, options, expected)
     label = labels.columns[0]
-    ignored = () if expected.schema else _named(table, options.ignore_col, "--ignore-col")
+    is_split = expected.is_split or not expected.schema
+    time, group = (_as_in(present, name) if is_split else None for name in (options.time_col, options.group_col))
+    ignored = () if expected.schema else (*_named(table, options.ignore_col, "--ignore-col"), *filter(None, [group]))
     named_features = _named(table, (*options.categorical_col, *options.text_col), None)
     optional = {*table.index_columns, *table.partition_columns, *table.label_columns} - {*named_features}
     id_col = options.id_col or _trained_id(present, options, expected.schema)
@@ -77,9 +85,8 @@ def choose_columns(table: Table, options: ReadOptions, expected: Expectation) ->
     features = tuple(name for name in _feature_columns(options.features_col, trained, others) if name not in ignored)
     is_labelled = label in present if expected.needs_labels is None else expected.needs_labels
     weight = _weight_column(present, options, expected)
-    columns = Columns(
-        features, labels if is_labelled else None, weight, id_col, ignored, is_csv=table.dialect is not None
-    )
+    is_csv = table.dialect is not None
+    columns = Columns(features, labels if is_labelled else None, weight, id_col, ignored, is_csv, time, group)
     problem = columns.problem(present) or _misuse(columns, label) or _wrong_count(features, expected.schema)
     if problem:
         raise InputError(f"{place}: {problem}")
@@ -101,6 +108,10 @@ def _trained_id(present: list[str], options: ReadOptions, schema: Schema | None)
 
 def _spelled(present: list[str], *names: str | None) -> list[str]:
     return [match for name in names if name is not None for match in matches(name, present)]
+
+
+def _as_in(present: list[str], name: str | None) -> str | None:
+    return (*_spelled(present, name), name)[0]
 
 
 def _named(table: Table, values: tuple[str, ...], flag: str | None) -> tuple[str, ...]:
@@ -210,6 +221,8 @@ def _misuse(columns: Columns, label: str) -> str | None:
         return "a column has no name. Give it one, remove it, or list the features with --features-col."
     if columns.labels and (both := sorted(set(columns.labels.columns) & set(columns.features))):
         return f"the label column {both[0]!r} is also among the features. Take it out of --features-col."
+    if columns.labels and (both := sorted(set(columns.labels.columns) & {columns.time or "", columns.group or ""})):
+        return f"the label column {both[0]!r} cannot also be --time-col or --group-col. Name another."
     if columns.id in COLUMNS:
         return f"--id-col {columns.id!r} is the name of a prediction column. Rename it."
     return None

@@ -22,6 +22,7 @@ from kernmill.io.readers.tables.first_look import Findings, FirstLook, findings_
 from kernmill.io.readers.tables.kinds import Spellings, infer_column
 from kernmill.io.readers.tables.profile import Profile, Profiler
 from kernmill.io.readers.tables.rules import gap_remedy, model_rules
+from kernmill.io.readers.tables.split_columns import time_column
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable
 
 
@@ -45,7 +46,7 @@ def _for_training(table: Table, columns: Columns, options: ReadOptions) -> Conve
     kinds = tuple(stated.get(name, NumberColumn(name, ".")) for name in columns.features)
     weight = NumberColumn(columns.weight, ".") if columns.weight else None
     rules = ReadRules(options.stated_gaps, gap_remedy(options, options.max_bad_rows), is_training=True)
-    guess = TableConverter(columns, kinds, weight, rules)
+    guess = TableConverter(columns, kinds, weight, rules, time=time_column(table, columns, options))
     names = tuple(dict.fromkeys(column.name for column in guess.all_kinds))
     profiler = Profiler(names, rules.stated_gaps, (options.date_format,) if options.date_format else ())
     chunks, findings = _first_pass(table, FirstLook(guess, profiler))
@@ -77,7 +78,8 @@ def _for_model(table: Table, columns: Columns, options: ReadOptions, schema: Sch
     kinds = kinds_named(schema, columns.features)
     weight = NumberColumn(columns.weight, _shared_mark(kinds)) if columns.weight else None
     rules = model_rules(schema, options, options.max_bad_rows)
-    converter = TableConverter(columns, kinds, weight, rules, width if schema.takes_matrices else None)
+    time = time_column(table, columns, options)
+    converter = TableConverter(columns, kinds, weight, rules, width if schema.takes_matrices else None, time)
     chunks, findings = _first_pass(table, FirstLook(converter))
     if findings.has_vectors:
         if not schema.takes_matrices:

@@ -30,6 +30,8 @@ def read_table(table: Table, name: str, options: ReadOptions, expected: Expectat
         dialect=table.dialect,
         weight_col=columns.weight,
         id_col=columns.id,
+        time_col=columns.time,
+        group_col=columns.group,
         index_base=1 if base_assumed else int(options.index_base),  # for libsvm files met later
         index_base_assumed=base_assumed,
     )

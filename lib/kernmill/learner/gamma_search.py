@@ -30,7 +30,11 @@ class GammaSearch:
         trials = [trial for trial in trials if trial.setting.scale == scale]
         if are_given:
             return trials
-        if self.judge and not budget.is_spent and doubt_about(best_of(trials).verdicts, self.judge, ranking_will_do=True):
+        if (
+            self.judge
+            and not budget.is_spent
+            and doubt_about(best_of(trials).verdicts, self.judge, ranking_will_do=True)
+        ):
             # A kernel this wide may miss fine detail, and so may its neighbours.
             trials += self.run([(scale, _rounded(min(first[scale]) * factor)) for factor in _FINE_DETAIL])
         for _ in range(_ROUNDS[budget.level]):

@@ -1,0 +1,107 @@
+"""The training rows in each form that a candidate may take them in. A form is made when it is first asked for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from kernmill.core.partitions import Partitions
+from kernmill.data.blocks import Block
+from kernmill.data.schema import Schema
+from kernmill.learner.options import ClassifierParams, LearnerParams
+from kernmill.learner.problem import Problem
+from kernmill.learner.task import Task
+
+if TYPE_CHECKING:  # encodings import pyarrow, which libsvm input can do without
+    from kernmill.data.encoding.fitting import TableSummary
+    from kernmill.data.encoding.table import TableEncoder
+
+
+@dataclass(frozen=True)
+class Form:
+    """`schema` brings other rows into the same form."""
+
+    blocks: Partitions[Block]
+    task: Task
+    schema: Schema
+
+
+class Forms:
+    """`blocks` are as they were read. Only a table's columns have more than one form."""
+
+    def __init__(self, blocks: Partitions[Block], schema: Schema, rows: int, params: LearnerParams, task: Task) -> None:
+        self.blocks, self.schema, self.task = blocks, schema, task
+        self._rows, self._params = rows, params
+        self._encoded: dict[bool, Form] = {}
+
+    def form(self, takes_slots: bool, has_levels: bool = True) -> Form:
+        if not self.schema.kinds:
+            return Form(self.blocks, self.task, self.schema)
+        takes_slots &= not self._is_plain
+        if takes_slots not in self._encoded:
+            self._encoded[takes_slots] = self._with(self._slot_encoder() if takes_slots else self._feature_encoder())
+        form = self._encoded[takes_slots]
+        return form if has_levels else self._without_levels(form)
+
+    @cached_property
+    def moving_columns(self) -> list[int]:
+        """The places of those that rise or fall with the rows' times."""
+        if not (self.schema.time_col and self.schema.kinds):
+            return []
+        from kernmill.data.encoding.levels import moving_with
+
+        sample = self._summary.sample()
+        assert sample.times is not None
+        moving = moving_with(sample.times, sample, self.schema.kinds)
+        has_others = len(moving) < len(self.schema.kinds) or any(column.is_date for column in self.schema.kinds)
+        return moving if has_others else []
+
+    @property
+    def _is_plain(self) -> bool:
+        return all(column.is_plain for column in self.schema.kinds) and not self._summary.gaps.any()
+
+    @cached_property
+    def _summary(self) -> TableSummary:
+        from kernmill.data.encoding.fitting import checked_summary
+        from kernmill.data.encoding.levels import warn_of_dates_in_order
+
+        params, kinds = self._params, self.schema.kinds
+        summary = checked_summary(self.blocks, kinds, self._rows, params.seed)
+        if not self.schema.time_col and params.validation == "auto" and self.task.validation is None:
+            warn_of_dates_in_order(summary.sample(), kinds)
+        return summary
+
+    def _feature_encoder(self) -> TableEncoder:
+        from kernmill.data.encoding.fitting import fit_encoding
+
+        params = self._params
+        keeps_numbers = params.gamma is not None or params.scale is not None  # those are for the user's own numbers
+        return fit_encoding(self._summary, self.schema.kinds, keeps_numbers, getattr(params, "positive_label", None))
+
+    def _slot_encoder(self) -> TableEncoder:
+        from kernmill.learner.slot_fitting import fit_slot_encoder
+
+        assert isinstance(self._params, ClassifierParams)
+        target = Problem.of(self.blocks, self._params, self.task).target
+        return fit_slot_encoder(self.blocks, self._summary, self.schema.kinds, target, self._params.seed)
+
+    def _with(self, encoder: TableEncoder) -> Form:
+        from kernmill.data.encoding.applying import encoded
+        from kernmill.data.encoding.fitting import with_encoder
+
+        schema, blocks, task = with_encoder(self.schema, self._summary, encoder), self.blocks, self.task
+        if self._summary.gaps.any() or not encoder.is_plain:
+            encode = encoder.for_training().apply
+            blocks = blocks.map(Block.usable).filter(len).flat_map(encode).cache("Encoding the columns as features")
+        validation = None if task.validation is None else encoded(task.validation, schema)
+        return Form(blocks, replace(task, validation=validation, slots=encoder.slots), schema)
+
+    def _without_levels(self, form: Form) -> Form:
+        from kernmill.data.encoding.levels import WithoutLevels
+
+        assert form.schema.encoding is not None
+        encoding, task = WithoutLevels.of(form.schema.encoding, self.moving_columns), form.task
+        if task.validation is not None:
+            task = replace(task, validation=task.validation.map(encoding.blank))
+        return Form(form.blocks.map(encoding.blank), task, replace(form.schema, encoding=encoding))

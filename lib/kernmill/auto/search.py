@@ -1,0 +1,96 @@
+"""The one search: successive halving over candidates and rows.
+
+All are tried on few rows, and measured on the same held-out ones. Those that could still win get four times as many.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kernmill.core import progress
+from kernmill.data.schema import Schema
+from kernmill.learner.candidate import AnyCandidate
+from kernmill.learner.effort import Budget
+from kernmill.learner.held_out import HeldOut
+from kernmill.metrics.estimates import Estimate
+
+_GROWTH, _FIRST_ROWS = 4, 3000
+_SEARCH_SHARE = 0.4  # of the seconds that are left
+
+
+@dataclass(eq=False)
+class Entrant:
+    name: str  # in a sentence
+    candidate: AnyCandidate
+    schema: Schema
+    least_share: float = 0  # of the rows; 1 for a method that was tuned for their full density
+    most_share: float = 1  # below 1 for a method that could not make use of them all
+    # What the search has seen of it:
+    share: float = 0
+    held: HeldOut | None = None
+    merits: list[Estimate] = field(default_factory=list)  # one for each round
+
+    @property
+    def rounds_left(self) -> float:
+        return math.log(max(min(self.most_share, self.candidate.most_share) / self.share, 1), _GROWTH)
+
+    @property
+    def fitted_rows(self) -> int:
+        """At most, since some are held out."""
+        return round(self.share * self.candidate.problem.rows)
+
+
+def search(entrants: Sequence[Entrant], budget: Budget) -> Entrant:
+    """The entrants come in the order of preference: a later one must be clearly better."""
+    if len(entrants) == 1:
+        return entrants[0]
+    alive, budget = list(entrants), budget.share(_SEARCH_SHARE)
+    for share in _shares(entrants[0].candidate.problem.rows):
+        for place, entrant in enumerate(alive):
+            _try(entrant, share, budget.share(1 / (len(alive) - place)))
+        if not all(entrant.held for entrant in alive):  # there are too few rows to hold any out
+            continue
+        alive = [own for own in alive if not any(_is_beyond_reach(other, own, alive) for other in alive)] or alive
+        if len(alive) == 1 or budget.is_spent:
+            break
+    return _preferred([own for own in alive if own.held] or alive[:1])
+
+
+def _shares(rows: int) -> list[float]:
+    rounds = int(math.log(max(rows / _FIRST_ROWS, 1), _GROWTH))
+    return [float(_GROWTH) ** -left for left in range(rounds, -1, -1)]
+
+
+def _try(entrant: Entrant, share: float, budget: Budget) -> None:
+    candidate = entrant.candidate
+    share = min(max(share, entrant.least_share), entrant.most_share, candidate.most_share)
+    if share > entrant.share:
+        entrant.share = share
+        setting = f", with {candidate.tuned.setting}," if candidate.tuned else ""
+        with progress.step(f"Trying {entrant.name}{setting} on {entrant.fitted_rows:,} rows"):
+            entrant.held = candidate.trial(share, budget)
+    if entrant.held:
+        params = candidate.params
+        entrant.merits.append(entrant.held.merit(candidate.problem.target, params.optimize, params.seed))
+
+
+def _is_beyond_reach(rival: Entrant, own: Entrant, order: Sequence[Entrant]) -> bool:
+    """Whether the rival would be preferred even if `own` kept gaining on it as fast as in the last round."""
+    is_rival_cut_short = rival.most_share < own.most_share and own.rounds_left > rival.rounds_left > 0
+    if rival is own or is_rival_cut_short or min(len(own.merits), len(rival.merits)) < 2:
+        return False
+    lead_before, lead = (own.merits[back].value - rival.merits[back].value for back in (-2, -1))
+    hoped = Estimate(own.merits[-1].values + max(lead - lead_before, 0) * own.rounds_left)
+    if order.index(own) < order.index(rival):
+        return rival.merits[-1].clearly_beats(hoped)
+    return not hoped.clearly_beats(rival.merits[-1])
+
+
+def _preferred(entrants: Sequence[Entrant]) -> Entrant:
+    best = entrants[0]
+    for entrant in entrants[1:]:
+        if entrant.merits[-1].clearly_beats(best.merits[-1]):
+            best = entrant
+    return best

@@ -1,0 +1,128 @@
+"""`gp` as a candidate: which rows choose among its fits, and calibrate the one that is chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from kernmill.core.arrays import Array
+from kernmill.core.errors import InputError
+from kernmill.gp.fit import CAUTIONS, Fit, Fitter
+from kernmill.gp.link import Link
+from kernmill.gp.losses import loss_for
+from kernmill.gp.model import GpModel
+from kernmill.gp.options import MOST_FEATURES, GpParams
+from kernmill.gp.sizes import SIZES
+from kernmill.learner.candidate import Candidate
+from kernmill.learner.effort import Budget
+from kernmill.learner.held_out import HeldOut
+from kernmill.learner.problem import Problem, class_weights_of
+
+_LINK_VALUES = 60_000  # rows × outputs
+_FEWEST_TO_CALIBRATE = 30
+
+
+class GpCandidate(Candidate[GpParams, GpModel]):
+    """Among random rows, each can be left out by a formula. Later rows and other groups need further fits."""
+
+    _left_out: HeldOut | None = None  # of the finished model
+
+    @cached_property
+    def problem(self) -> Problem:
+        """Class weights do not enter the fit. They move the calibrated logits, which is the best rule under them."""
+        problem = Problem.of(self.data, replace(self.params, class_weight=None), self.task)
+        if problem.summary.width > MOST_FEATURES:
+            raise InputError(
+                f"--method gp takes up to {MOST_FEATURES:,} features, and the data has {problem.summary.width:,}. "
+                "Use --method svm or logistic, or for label sets sml-ridge. "
+                "In a table, an embedding can be one column of arrays."
+            )
+        class_weights_of(problem.summary, problem.target, self.params.class_weight)  # a bad one costs no fit
+        return problem
+
+    @cached_property
+    def _class_weights(self) -> Array:
+        return class_weights_of(self.problem.summary, self.problem.target, self.params.class_weight)
+
+    @cached_property
+    def _level(self) -> str:
+        return self.problem.level
+
+    @property
+    def most_share(self) -> float:
+        return min(1, SIZES[self._level].stand_in_rows / self.problem.rows)
+
+    @property
+    def needs_calibration(self) -> bool:
+        return not self.task.splitter.is_random
+
+    def stand_ins(self, rows: Problem, budget: Budget) -> list[GpModel]:
+        """They are quick fits. Those that are yet to be calibrated give their sums as they are."""
+        fitter = Fitter(rows, self.params, SIZES["quick"], budget)
+        if not self.needs_calibration:
+            return [self._self_calibrated(fitter)[0]]
+        unchanged = Link((), np.ones(1), np.zeros(rows.target.outputs))
+        even = np.ones(len(rows.vocabulary))
+        return [replace(self._model(fitter, fit, unchanged), class_weights=even) for fit in fitter.fits(CAUTIONS)]
+
+    def fit(self, held: Sequence[HeldOut]) -> GpModel:
+        fitter = Fitter(self.problem, self.params, SIZES[self._level], self.task.budget)
+        if held and len(held[0].rows) >= _FEWEST_TO_CALIBRATE:
+            place, link = self._best_link(held)
+            return self._model(fitter, fitter.fits([CAUTIONS[place]])[0], link)
+        model, self._left_out = self._self_calibrated(fitter, self.problem.validation is not None)
+        return model
+
+    def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
+        if not self.needs_calibration:
+            return held[0]
+        place, link = self._best_link(held)
+        return self._linked(held[place], link)
+
+    def held_out_at_hand(self, model: GpModel) -> HeldOut | None:
+        return super().held_out_at_hand(model) or self._left_out
+
+    def _self_calibrated(self, fitter: Fitter, asks_validation_data: bool = False) -> tuple[GpModel, HeldOut]:
+        """The fit with the least loss, and its predictions for rows that are each left out."""
+        fits, rows = fitter.fits(CAUTIONS[:1] if fitter.is_small else CAUTIONS), fitter.measured
+        links, losses = zip(*(self._link(fit.left_out, rows.truth, rows.weights) for fit in fits), strict=True)
+        models = [self._model(fitter, fit, link) for fit, link in zip(fits, links, strict=True)]
+        if asks_validation_data and len(models) > 1:
+            even = [replace(model, class_weights=np.ones_like(model.class_weights)) for model in models]
+            losses = tuple(held.log_loss(self.problem.target) for held in self._on_validation_data(even))
+        best = _last_least(losses)
+        return models[best], HeldOut.of(rows.block, models[best].link(fits[best].left_out))
+
+    def _best_link(self, held: Sequence[HeldOut]) -> tuple[int, Link]:
+        rows = held[0].rows
+        truth, weights = self.problem.target.truth(rows.labels), rows.row_weights / rows.row_weights.mean()
+        links, losses = zip(*(self._link(_sums_of(own), truth, weights) for own in held), strict=True)
+        best = _last_least(losses)
+        return best, links[best]
+
+    def _link(self, sums: Array, truth: Array, weights: Array) -> tuple[Link, float]:
+        target = self.problem.target
+        some = slice(None, None, 1 + len(sums) // max(1000, _LINK_VALUES // target.outputs))
+        return Link.fit(sums[some], truth[some], weights[some], target, loss_for(target).gives_logits)
+
+    def _linked(self, held: HeldOut, link: Link) -> HeldOut:
+        return replace(held, predictions=link.predictions(_sums_of(held), self.problem.target, self._class_weights))
+
+    def _model(self, fitter: Fitter, fit: Fit, link: Link) -> GpModel:
+        details = {"coordinates": fitter.coordinates.count, **fit.details}
+        labels, params = self.problem.vocabulary, self.params.as_reported()
+        return GpModel(
+            self.task.target_type, labels, fitter.coordinates, fit.terms, link, self._class_weights, params, details
+        )
+
+
+def _sums_of(held: HeldOut) -> Array:
+    return held.predictions.scores.reshape(len(held.rows), -1)
+
+
+def _last_least(losses: Sequence[float]) -> int:
+    """A tie goes to the more cautious fit."""
+    return len(losses) - 1 - int(np.argmin(np.round(losses[::-1], 5)))

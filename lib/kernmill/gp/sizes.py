@@ -1,0 +1,69 @@
+"""How much work `gp` does at each level of effort."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Growing:
+    """A count that follows the rows, within bounds."""
+
+    rows_for_one: int
+    fewest: int
+    most: int
+
+    def at(self, rows: int) -> int:
+        return int(np.clip(rows / self.rows_for_one, self.fewest, self.most))
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The second growth of a pair takes over on tables of some hundred thousand rows."""
+
+    batch_rows: int
+    steps: tuple[Growing, Growing]  # of learning
+    exact_up_to: int  # distinct rows
+    centres: tuple[Growing, Growing]
+    measured_rows: int  # for the curvature and the calibration
+    cell_factor: float  # on the default --cell-size
+    stand_in_rows: int  # the most that a further fit takes
+
+    def step_count(self, rows: int) -> int:
+        return max(growth.at(rows) for growth in self.steps)
+
+    def centre_count(self, rows: int) -> int:
+        return max(growth.at(rows) for growth in self.centres)
+
+
+SIZES = {
+    "quick": Sizes(
+        batch_rows=320,
+        steps=(Growing(100, 40, 120), Growing(2000, 0, 250)),
+        exact_up_to=1500,
+        centres=(Growing(25, 1, 400), Growing(1000, 0, 500)),
+        measured_rows=4000,
+        cell_factor=0.5,
+        stand_in_rows=20_000,
+    ),
+    "normal": Sizes(
+        batch_rows=384,
+        steps=(Growing(50, 80, 300), Growing(600, 0, 800)),
+        exact_up_to=3500,
+        centres=(Growing(25, 1, 1000), Growing(330, 0, 1500)),
+        measured_rows=8000,
+        cell_factor=1,
+        stand_in_rows=100_000,
+    ),
+    "thorough": Sizes(
+        batch_rows=768,
+        steps=(Growing(50, 80, 600), Growing(300, 0, 1200)),
+        exact_up_to=6000,
+        centres=(Growing(10, 1, 2000), Growing(160, 0, 3000)),
+        measured_rows=12_000,
+        cell_factor=2,
+        stand_in_rows=400_000,
+    ),
+}

@@ -1,0 +1,49 @@
+"""SML as a candidate. It tunes and calibrates itself, so stand-ins serve only thresholds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernmill.data.summary import training_rows
+from kernmill.learner.candidate import Candidate
+from kernmill.learner.effort import Budget
+from kernmill.learner.held_out import HeldOut
+from kernmill.learner.problem import Problem
+from kernmill.sml.fit import fit_sml
+from kernmill.sml.model import SmlModel
+from kernmill.sml.options import SmlParams
+
+_ABOUT_DECISIONS = ("optimize", "target_label", "threshold", "min_precision", "min_recall", "error_costs")
+
+
+class SmlCandidate(Candidate[SmlParams, SmlModel]):
+    @cached_property
+    def _model(self) -> SmlModel:
+        return fit_sml(self.data, self.params, self.task)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """Under the fitted model's labels, which may be more than other learners take."""
+        target = self._model.target.about(self.params.target_label)
+        weights = np.ones(len(target.vocabulary))
+        return Problem.coding(*training_rows(self.data), target, weights, self.task, self.params.seed)
+
+    def fit(self, held: Sequence[HeldOut]) -> SmlModel:
+        return self._model
+
+    def stand_ins(self, rows: Problem, budget: Budget) -> list[SmlModel]:
+        """With the settings of the fitted model."""
+        model, positions = self._model, tuple(range(len(rows.vocabulary)))
+        settled: dict[str, Any] = {name: model.params[name] for name in ("gamma", "scale")} | dict.fromkeys(
+            _ABOUT_DECISIONS
+        )
+        task = replace(self.task, declared_labels=positions, validation=None, earlier_params=model.params)
+        return [fit_sml(rows.blocks, replace(self.params, **settled), task)]
+
+    def held_out_at_hand(self, model: SmlModel) -> HeldOut | None:
+        return super().held_out_at_hand(model) if self._further_fits else None
