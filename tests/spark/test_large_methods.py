@@ -1,6 +1,7 @@
 """`cells`, `logistic`, `gp`, `auto` and `--probe` on Spark give what they give in one process."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from pyspark.ml.evaluation import MulticlassClassificationEvaluator
 
 import kernmill
 from kernmill.data.synthetic import checkerboard, sphere
+from kernmill.gp.sizes import SIZES
 from kernmill.spark import KernelClassifier, KernelSVCModel
 from support import label_sets, write_libsvm
 
@@ -34,7 +36,7 @@ def scores_of(cli, data, model, *flags):
 def test_both_engines_and_both_routes_agree(cli, on_spark, remote, tmp_path, monkeypatch, options):
     monkeypatch.setattr("kernmill.cells.division.CELLS_PER_REGION", 4)
     monkeypatch.setattr("kernmill.logistic.fit._SAMPLE_VALUES", 1_000_000)
-    monkeypatch.setattr("kernmill.gp.fit.MEASURED_ROWS", 600)
+    monkeypatch.setitem(SIZES, "normal", replace(SIZES["normal"], measured_rows=600))
     X, y = label_sets(1500) if "sml" in options else sphere(1500, 3)
     if "gp" in options:  # with detail that only its cells find
         X, y = checkerboard(1500, 5)

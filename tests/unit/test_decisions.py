@@ -198,7 +198,7 @@ def test_a_threshold_is_stored_and_can_be_overridden(cli, files, trained, predic
 def test_a_threshold_with_no_method_is_a_probability_whatever_is_chosen():
     X, y = make_blobs(300, centers=2, random_state=1)
     model = KernelClassifier(threshold=0.9).fit(X, y)
-    assert model.params_["method"] == "svm" and (model.predict(X) == (model.predict_proba(X)[:, 1] >= 0.9)).all()
+    assert model.params_["method"] == "gp" and (model.predict(X) == (model.predict_proba(X)[:, 1] >= 0.9)).all()
 
 
 @pytest.mark.parametrize("target", [0, 1])

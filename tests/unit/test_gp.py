@@ -1,6 +1,7 @@
 """`--method gp` as users meet it."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from sklearn.metrics import label_ranking_average_precision_score, log_loss, roc
 
 import kernmill
 from kernmill.data.synthetic import checkerboard, waves
+from kernmill.gp.sizes import SIZES
 from kernmill.learner.task import CLASSES
 from kernmill.sklearn import KernelClassifier
 from kernmill.workflows.fit import fit_model
@@ -49,7 +51,7 @@ def test_cells_find_detail_that_the_centres_miss_and_are_left_out_where_there_is
 @pytest.mark.parametrize("classes", [2, 3])
 @each_path
 def test_one_seed_gives_one_model_on_any_partitioning(monkeypatch, classes, path):
-    monkeypatch.setattr("kernmill.gp.fit.MEASURED_ROWS", 600)
+    monkeypatch.setitem(SIZES, "normal", replace(SIZES["normal"], measured_rows=600))
     monkeypatch.setattr("kernmill.cells.division.CELLS_PER_REGION", 4)
     X = checkerboard(1500, 5)[0]
     X, y = X[np.arange(1800) % 1500], np.floor(5 * X[np.arange(1800) % 1500]).sum(axis=1).astype(int) % classes

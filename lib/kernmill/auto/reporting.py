@@ -52,18 +52,21 @@ def _over_budget(first: Entrant) -> str | None:
 
 
 def _reason(winner: Entrant, entrants: Sequence[Entrant]) -> str:
-    first, rows = entrants[0], _rows_in_words(winner)
+    first, task = entrants[0], winner.candidate.task
+    rows = "validation rows" if task.splitter.is_random else _rows_in_words(winner)
     if len(entrants) == 1:
-        return "it is the first choice for such data, and this effort tries no other"
+        return "it is the first choice for such data, and no other was tried"
     if not winner.held or not first.held:
         return "there are too few rows to compare methods on"
     if winner is first:
-        others = " or ".join(own.name for own in entrants[1:])
-        return f"on {rows} it was not clearly beaten by {others}"
-    rounds, params = min(len(winner.merits), len(first.merits)), winner.candidate.params
-    ours, theirs = (abs(own.merits[rounds - 1].value) for own in (winner, first))
-    metric = params.optimize if params.optimize and winner.candidate.problem.target.one_label_a_row else "brier"
-    return f"its {spoken(metric)} on {rows} is better than that of {first.name} ({ours:.4f} against {theirs:.4f})"
+        if len({own.candidate.params.method for own in entrants}) > 1:
+            return f"no other method was clearly better on {rows}"
+        return f"{entrants[1].name} was not clearly better on {rows}"
+    last = min(len(winner.rounds), len(first.rounds)) - 1
+    ours, theirs = winner.rounds[last], first.rounds[last]
+    metric = max(ours, key=lambda name: ours[name].lead_over(theirs[name]))
+    figures = f"{abs(ours[metric].value):.3f} against {abs(theirs[metric].value):.3f}"
+    return f"its {spoken(metric)} on {rows} is clearly better than that of {first.name} ({figures})"
 
 
 def _rows_in_words(entrant: Entrant) -> str:
@@ -72,7 +75,8 @@ def _rows_in_words(entrant: Entrant) -> str:
 
 
 def _measurement(entrant: Entrant, held: HeldOut) -> Json:
-    figures = held.figures(entrant.candidate.problem.target, entrant.candidate.params.seed)
+    params = entrant.candidate.params
+    figures = held.figures(entrant.candidate.problem.target, params.optimize, params.seed)
     return {**figures, "rows": len(held.rows), "measured_on": _rows_in_words(entrant)}
 
 

@@ -9,6 +9,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from kernmill.core import progress
 from kernmill.data.schema import Schema
 from kernmill.learner.candidate import AnyCandidate
@@ -30,7 +32,12 @@ class Entrant:
     # What the search has seen of it:
     share: float = 0
     held: HeldOut | None = None
-    merits: list[Estimate] = field(default_factory=list)  # one for each round
+    rounds: list[dict[str, Estimate]] = field(default_factory=list)  # the deciding metrics
+
+    @property
+    def merits(self) -> list[Estimate]:
+        """For each round, the sum of the deciding metrics."""
+        return [Estimate(np.sum([own.values for own in found.values()], axis=0)) for found in self.rounds]
 
     @property
     def rounds_left(self) -> float:
@@ -73,7 +80,7 @@ def _try(entrant: Entrant, share: float, budget: Budget) -> None:
             entrant.held = candidate.trial(share, budget)
     if entrant.held:
         params = candidate.params
-        entrant.merits.append(entrant.held.merit(candidate.problem.target, params.optimize, params.seed))
+        entrant.rounds.append(entrant.held.deciding_estimates(candidate.problem.target, params.optimize, params.seed))
 
 
 def _is_beyond_reach(rival: Entrant, own: Entrant, order: Sequence[Entrant]) -> bool:

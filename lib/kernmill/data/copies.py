@@ -9,7 +9,6 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import is_sparse, select_columns, to_dense
-from kernmill.data.strings import text_hashes
 
 _CHANCE_COPIES = 0.2  # of a row
 _SPARSE_COLUMNS = 200  # the fullest
@@ -31,4 +30,7 @@ def _columns(rows: Block) -> Iterator[Array]:
         used, counts = np.unique(X.indices, return_counts=True)
         X = select_columns(X, np.sort(used[np.argsort(-counts, kind="stable")[:_SPARSE_COLUMNS]]))
     yield from to_dense(X).T
-    yield from map(text_hashes, rows.strings)
+    if rows.strings:
+        from kernmill.data.strings import text_hashes  # it imports pyarrow, which libsvm input can do without
+
+        yield from map(text_hashes, rows.strings)

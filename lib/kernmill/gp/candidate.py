@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.gp.fit import CAUTIONS, Fit, Fitter
@@ -22,7 +23,8 @@ from kernmill.learner.held_out import HeldOut
 from kernmill.learner.problem import Problem, class_weights_of
 
 _LINK_VALUES = 60_000  # rows × outputs
-_FEWEST_TO_CALIBRATE = 30
+_FEWEST_TO_CALIBRATE, _FEWEST_TO_MEASURE = 30, 200
+_BEYOND_CHANCE = 150  # nats; on labels of pure noise, learning the kernel seems to gain up to a few dozen
 
 
 class GpCandidate(Candidate[GpParams, GpModel]):
@@ -82,8 +84,25 @@ class GpCandidate(Candidate[GpParams, GpModel]):
         place, link = self._best_link(held)
         return self._linked(held[place], link)
 
-    def held_out_at_hand(self, model: GpModel) -> HeldOut | None:
-        return super().held_out_at_hand(model) or self._left_out
+    def held_out_to_report(self, model: GpModel) -> HeldOut | None:
+        """A row that is left out has still shaped the kernel. That shows where little was learned."""
+        held, left_out = super().held_out_to_report(model), self._left_out
+        if held or left_out is None:
+            return held
+        if self._nats_gained(left_out) > _BEYOND_CHANCE:
+            return left_out
+        if self._level == "quick" or self.problem.rows < _FEWEST_TO_MEASURE:
+            return None
+        with progress.step("Validating"):
+            return self.held_out(model)
+
+    def _nats_gained(self, held: HeldOut) -> float:
+        """Over a constant model, in all the rows."""
+        target, rows = self.problem.target, held.rows
+        mean = np.average(target.truth(rows.labels), axis=0, weights=rows.row_weights).clip(1e-9, 1 - 1e-9)[None]
+        logits = _sums_of(held) - target.weight_logits(self._class_weights)
+        gains = target.losses(target.logits_of(mean), mean) - target.losses(logits, target.truth(rows.labels))
+        return self.problem.rows * float(np.average(gains, weights=rows.row_weights))
 
     def _self_calibrated(self, fitter: Fitter, asks_validation_data: bool = False) -> tuple[GpModel, HeldOut]:
         """The fit with the least loss, and its predictions for rows that are each left out."""

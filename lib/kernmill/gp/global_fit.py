@@ -6,6 +6,7 @@ start and the curvature, and L-BFGS finishes in passes over all the rows.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -145,7 +146,7 @@ def fit_globally(
     hats: Hats,
     constant: Array,
     loss: Loss,
-    deadline: float,
+    deadline: float = math.inf,
 ) -> GlobalFit:
     """`data` is None if the sample has all the rows."""
     work, count = _Pass(kernel.joint_part(), centres.X, hats, constant, loss), len(centres)

@@ -91,8 +91,8 @@ class Candidate(ABC, Generic[P, M]):
             return self.calibrated(held) if held else None
         return self._on_validation_data([model])[0]
 
-    def held_out_at_hand(self, model: M) -> HeldOut | None:
-        """Likewise, if that takes no further fit."""
+    def held_out_to_report(self, model: M) -> HeldOut | None:
+        """Likewise, unless they would take a further fit of their own."""
         if self._further_fits and self.problem.validation is None:
             held = self._further_fits[max(self._further_fits)]
             return self.calibrated(held) if held else None

@@ -21,6 +21,7 @@ from kernmill.data.predictions import Predictions, Scored
 from kernmill.learner.holdout import Holdout
 from kernmill.learner.options import BROADCAST_LIMIT
 from kernmill.metrics.estimates import Estimate, Judge, Verdicts
+from kernmill.metrics.names import CLASS_METRICS
 from kernmill.targets.base import Target
 
 if TYPE_CHECKING:
@@ -68,23 +69,34 @@ class HeldOut:
         groups = np.searchsorted(np.sort(rows.row_places), rows.row_places) * BOOTSTRAP_GROUPS // len(rows)
         return Judge(target.strata(rows.labels), len(target.vocabulary), rows.row_weights, groups, target.place, seed)
 
-    def merit(self, target: Target, metric: str | None, seed: int) -> Estimate:
-        """Larger is better. With no metric it is minus the Brier score, which rewards both decisions and ranking."""
+    def estimates(self, target: Target, names: Sequence[str], seed: int) -> dict[str, Estimate]:
+        """Larger is better, so a loss is negated."""
         judge, probabilities = self.judge(target, seed), self.predictions.probabilities
-        if metric not in (None, "brier") and target.one_label_a_row:
-            return judge.aimed_at(str(metric), self.verdicts)
+        if target.one_label_a_row:
+            return {name: judge.aimed_at(name, self.verdicts) for name in names}
         assert probabilities is not None
-        errors = probabilities - self.rows.labels.matrix().toarray()
-        return judge.mean(-(target.of_interest(errors) ** 2).sum(axis=1))
+        return {"brier": judge.mean(-((probabilities - self.rows.labels.matrix().toarray()) ** 2).mean(axis=1))}
 
-    def figures(self, target: Target, seed: int) -> dict[str, float]:
+    def usual_metrics(self, target: Target) -> list[str]:
+        can_rank = target.label is not None and np.ptp(self.rows.labels.codes) > 0
+        return ["auc", "accuracy"] if can_rank else ["accuracy"]
+
+    def deciding_estimates(self, target: Target, optimize: str | None, seed: int) -> dict[str, Estimate]:
+        """`optimize`, unless it needs both of two classes and these rows have one."""
+        usual = self.usual_metrics(target)
+        if optimize and ("auc" in usual or optimize in CLASS_METRICS):
+            return self.estimates(target, [optimize], seed)
+        return self.estimates(target, usual, seed)
+
+    def figures(self, target: Target, optimize: str | None, seed: int) -> dict[str, float]:
         """For the report."""
         if not target.one_label_a_row:
             metrics = target.by_position().evaluation(self.rows.labels, self.predictions).metrics()
             return {target.gate_metric: float(metrics[target.gate_metric] or 0)}
-        judge = self.judge(target, seed)
-        names = ["auc", "accuracy"] if judge.can_rank else ["accuracy"]
-        return {name: judge.estimate(name, self.verdicts).value for name in names}
+        found = self.estimates(target, self.usual_metrics(target), seed) | self.deciding_estimates(
+            target, optimize, seed
+        )
+        return {name: abs(estimate.value) for name, estimate in found.items()}
 
 
 @contextmanager

@@ -45,5 +45,5 @@ class SmlCandidate(Candidate[SmlParams, SmlModel]):
         task = replace(self.task, declared_labels=positions, validation=None, earlier_params=model.params)
         return [fit_sml(rows.blocks, replace(self.params, **settled), task)]
 
-    def held_out_at_hand(self, model: SmlModel) -> HeldOut | None:
-        return super().held_out_at_hand(model) if self._further_fits else None
+    def held_out_to_report(self, model: SmlModel) -> HeldOut | None:
+        return super().held_out_to_report(model) if self._further_fits else None

@@ -71,7 +71,7 @@ def _fit(blocks: Partitions[Block], schema: Schema, rows: int, stated: Stated, t
     if params.tunes_threshold:
         model = with_tuned_threshold(model, candidate)
 
-    if held := candidate.held_out_at_hand(fitted):
+    if held := candidate.held_out_to_report(fitted):
         report_validation(model, winner, held)
     if params.method == "auto" or len(entrants) > 1:
         report_choice(model, params, winner, entrants)
