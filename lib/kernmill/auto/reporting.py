@@ -13,6 +13,7 @@ from kernmill.learner.model import Model
 from kernmill.learner.options import LearnerParams
 from kernmill.learner.parts import Json
 from kernmill.learner.trials import doubt_about
+from kernmill.metrics.estimates import CLEAR_LEAD
 from kernmill.metrics.names import spoken
 from kernmill.svm.options import SvmParams
 
@@ -66,7 +67,8 @@ def _reason(winner: Entrant, entrants: Sequence[Entrant]) -> str:
     ours, theirs = winner.rounds[last], first.rounds[last]
     metric = max(ours, key=lambda name: ours[name].lead_over(theirs[name]))
     figures = f"{abs(ours[metric].value):.3f} against {abs(theirs[metric].value):.3f}"
-    return f"its {spoken(metric)} on {rows} is clearly better than that of {first.name} ({figures})"
+    better = "clearly better" if winner.needed_lead >= CLEAR_LEAD else "better"
+    return f"its {spoken(metric)} on {rows} is {better} than that of {first.name} ({figures})"
 
 
 def _rows_in_words(entrant: Entrant) -> str:

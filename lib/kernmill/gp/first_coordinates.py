@@ -8,6 +8,7 @@ from kernmill.core.arrays import Array, offsets
 from kernmill.gp.coordinates import Coordinates, squashed
 
 _QUANTILES, _EVEN_STEPS = 24, 8  # knots of a number
+_ALL_VALUES_UP_TO = 128  # a number with so few has a knot at each, since one exact amount may matter
 _TREE_LEAVES, _TREE_ROWS, _TREE_OUTPUTS = 32, 10_000, 8
 _TREE_CATEGORIES = 30  # the tree leaves out a column with more
 
@@ -70,7 +71,7 @@ def _first_warp(ascending: Array, cuts: Array) -> tuple[Array, Array]:
     values = np.unique(ascending)
     above_cuts = np.searchsorted(values, cuts)
     knots = values
-    if len(values) > _QUANTILES + _EVEN_STEPS:
+    if len(values) > _ALL_VALUES_UP_TO:
         quantiles = np.quantile(ascending, np.linspace(0, 1, _QUANTILES), method="nearest")
         low, high = np.quantile(ascending, [0.002, 0.998], method="nearest")
         even = np.linspace(low, high, _EVEN_STEPS)

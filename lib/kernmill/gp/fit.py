@@ -91,7 +91,9 @@ class Fitter:
             learned.coordinates,
             value_counts[learned.coordinates.categories].tolist(),
         )
-        self._kernel = learned.kernel.times(self._loss.kernel_factor(learned.noise, learned.squared_error))
+        self._kernel = learned.kernel.times(
+            self._loss.kernel_factor(learned.noise, learned.squared_error) / learned.doubt
+        )
         self._sample, self._studied = (
             own.with_values(self.coordinates.apply(own.X), self._weight_unit) for own in (sample, studied)
         )

@@ -40,6 +40,7 @@ class Learned:
     kernel: LearnedKernel
     noise: float
     squared_error: float  # of chances that were predicted without their own rows
+    doubt: float  # from 1 up: the less information the labels had, the more of what was learned is chance
 
 
 class Objective:
@@ -56,7 +57,7 @@ class Objective:
         nats = sample.weights.sum() * float(
             target.losses(target.logits_of(self.mean.clip(1e-9, 1 - 1e-9))[None], self.mean[None])[0]
         )
-        self.caution = 1 + SCARCE_NATS / max(nats, 1)
+        self.doubt = 1 + SCARCE_NATS / max(nats, 1)
         self.shaping = shaping = Shaping(first, sample.X, self.truth, nats, random)
         self.start: Parameters = {"stretches": shaping.first_stretches, "mixing": shaping.first_mixing}
 
@@ -185,7 +186,7 @@ def learn(
             found, gradients = objective.of_batch(parameters, rows)
             rate = min(1, 2.1 - 2 * done)
             for name, values in parameters.items():
-                gradient = gradients[name] + objective.caution * len(rows) / len(sample) * _prior_gradient(name, values)
+                gradient = gradients[name] + objective.doubt * len(rows) / len(sample) * _prior_gradient(name, values)
                 parameters[name] = values + rate * RATES[name] * optimisers[name].step(gradient)
             if done >= 1 - AVERAGED_SHARE:
                 last_parameters.append(dict(parameters))
@@ -195,4 +196,6 @@ def learn(
     mean = {name: np.mean([own[name] for own in last_parameters], axis=0) for name in parameters}
     kernel, noise = objective.kernel_and_noise(mean)
     coordinates = objective.shaping.finished(mean["stretches"], mean["mixing"])
-    return Learned(coordinates, kernel, noise + LEAST_NOISE * kernel.diagonal, float(np.mean(last_errors)))
+    return Learned(
+        coordinates, kernel, noise + LEAST_NOISE * kernel.diagonal, float(np.mean(last_errors)), objective.doubt
+    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernmill.metrics.estimates import Estimate, Judge, Verdicts
 
-_RARE_BELOW = 0.05
+RARE_BELOW = 0.05
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def best_of(trials: Sequence[Trial]) -> Trial:
 
 def has_rare_class(judge: Judge) -> bool:
     """The overall error then hardly moves, whatever a model makes of that class."""
-    return judge.can_rank and judge.class_shares.min() < _RARE_BELOW
+    return judge.can_rank and judge.class_shares.min() < RARE_BELOW
 
 
 def simplest_near_best(trials: Sequence[Trial], tolerance: float) -> Trial:

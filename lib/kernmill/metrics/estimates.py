@@ -17,6 +17,7 @@ from kernmill.metrics.names import PROBABILITY_METRICS
 from kernmill.metrics.thresholds import Aim, Curve
 
 _DRAWS = 200
+CLEAR_LEAD = 2.0  # standard errors
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Estimate:
         return float(differences[0] / max(differences[1:].std(), 1e-9))
 
     def clearly_beats(self, other: Estimate) -> bool:
-        return self.lead_over(other) > 2
+        return self.lead_over(other) > CLEAR_LEAD
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ from kernmill.data.summary import training_rows
 from kernmill.gp.options import OF_FIXED_KERNELS, GpParams
 from kernmill.learner.gamma_rules import gamma_by_rule
 from kernmill.learner.options import LearnerParams
+from kernmill.learner.problem import Problem
+from kernmill.learner.trials import RARE_BELOW
 from kernmill.logistic.options import LogisticParams
 from kernmill.methods import METHODS
 from kernmill.sml.options import SmlParams
@@ -29,6 +31,8 @@ from kernmill.svm.options import SvmParams
 _GP_UP_TO = 300  # columns
 _LOGISTIC_UP_TO = 10  # classes; with more, its trials cost more than the SVM's fit
 _CENTRES_BEYOND_BUDGET = 4000  # so many rows can fit more detail, and the rival SVM has far more terms still
+_SCARCE_ROWS = 500
+_LEAD_OVER_GP = 1.0  # standard errors; unlike the exact SVM, gp has nothing to keep it in place but its figures
 _FITS_OF_CELLS = 3  # in the search, for the calibration, and the final one
 
 
@@ -42,6 +46,12 @@ def entrants_for(forms: Forms, params: LearnerParams) -> list[Entrant]:
     names = ", ".join(repr(forms.schema.kinds[place].name) for place in forms.moving_columns[:3])
     bold = _Field(forms, params, has_levels=True).entrants()
     return safe + [replace(own, name=f"{own.name} with the level of {names}") for own in bold]
+
+
+def _has_scarce_class(problem: Problem) -> bool:
+    """`gp` learns its kernel on batches, which then hold too few rows of that class. A quick effort puts up with it."""
+    others = problem.rows - problem.training.counts.max()
+    return problem.level != "quick" and bool(others < min(RARE_BELOW * problem.rows, _SCARCE_ROWS))
 
 
 @dataclass
@@ -60,7 +70,9 @@ class _Field:
             return [self._entrant(gp[0] if gp and self.forms.task.is_table else params.as_other(SmlParams))]
         if gp and self.forms.task.is_table:
             first = self._entrant(gp[0])
-            return [first, *self._logistic(first)] if self._is_thorough else [first]
+            if not (self._is_thorough or _has_scarce_class(first.candidate.problem)):
+                return [first]
+            return [first, *(replace(own, needed_lead=_LEAD_OVER_GP) for own in self._logistic(first))]
         svm = self._entrant(params.as_other(SvmParams))
         if svm.candidate.problem.level == "quick":
             return [svm, *self._cells_in_place_of(svm)]
