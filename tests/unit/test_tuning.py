@@ -5,11 +5,13 @@ import pytest
 from sklearn import metrics
 
 from kernmill.core.errors import InputError, KernmillWarning
+from kernmill.data.summary import training_rows
 from kernmill.data.synthetic import checkerboard, sphere
 from kernmill.kernels.gradients import squared_gradients
 from kernmill.kernels.rbf import Rbf
 from kernmill.learner.problem import Problem
-from kernmill.learner.task import CLASSES
+from kernmill.learner.splitter import Splitter
+from kernmill.learner.task import Task
 from kernmill.learner.validation import split_sample
 from kernmill.metrics.estimates import Judge, Verdicts
 from kernmill.sklearn import KernelClassifier
@@ -47,17 +49,17 @@ def search_of(method):
     return {"method": method, "gamma": [0.05, 10], "C": 3}
 
 
-def bursts():
+def bursts(count=300):
     """Ten near copies in a row, which share one noisy label."""
     random = np.random.default_rng(0)
-    X = random.normal(size=(300, 4))
-    y = (X[:, 0] + random.normal(size=300) > 0).astype(int)
-    return X.repeat(10, axis=0) + 0.01 * random.normal(size=(3000, 4)), y.repeat(10)
+    X = random.normal(size=(count, 4))
+    y = (X[:, 0] + random.normal(size=count) > 0).astype(int)
+    return X.repeat(10, axis=0) + 0.01 * random.normal(size=(10 * count, 4)), y.repeat(10)
 
 
 @pytest.mark.parametrize("method", ["svm", "cells", "logistic", "sml"])
 def test_random_rows_reward_memorising_and_runs_do_not(method):
-    X, y = bursts()
+    X, y = bursts(1500 if method == "sml" else 300)  # it measures a fifth of them, once
     options = search_of(method)
     chosen = [KernelClassifier(validation=kind, **options).fit(X, y).params_["gamma"] for kind in ("random", "runs")]
     assert chosen == options["gamma"][::-1]
@@ -181,7 +183,9 @@ def test_runs_hold_out_the_same_stretch_of_every_class():
     rates = np.repeat([0.1, 0.9, 0.9, 0.3], 1000)
     y = (random.random(4000) < rates).astype(int)
     params = SvmParams(validation="runs")
-    split = split_sample(Problem.of(blocks_of(random.normal(size=(4000, 2)), y), params, CLASSES), params)
+    blocks, summary = training_rows(blocks_of(random.normal(size=(4000, 2)), y))
+    splitter = Splitter.plan(blocks, summary, "runs", seed=0, has_classes=True)
+    split = split_sample(Problem.of(blocks.map(splitter.placed), params, Task(splitter=splitter)), params)
     for fold in split.folds:
         is_measured = np.isin(np.arange(4000), fold.measured)
         assert np.count_nonzero(np.diff(is_measured)) < 60  # with runs for each class apart, there are hundreds

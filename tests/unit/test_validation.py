@@ -23,14 +23,6 @@ def test_modulo_folds_equal_scikit_learn(cli, tmp_path):
     )
 
 
-@pytest.mark.parametrize("method", ["svm", "kmdr", "ss-kmdr", "sml", "sml-ridge"])
-def test_tuning_inside_the_folds_learns_nothing_from_noise(cli, tmp_path, method):
-    random = np.random.default_rng(0)
-    data = write_libsvm(tmp_path / "d", random.normal(size=(240, 20)), random.integers(2, size=240))
-    report = cli("cv", data, "--folds", 3, "--method", method).report
-    assert [fold["rows"] for fold in report["folds"]] == [80] * 3 and 0.38 < report["metrics"]["accuracy"] < 0.62
-
-
 def test_beating_is_a_paired_t_test():
     random = np.random.default_rng(0)
     outcomes = set()

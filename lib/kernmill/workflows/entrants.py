@@ -32,7 +32,6 @@ _GP_UP_TO = 300  # columns
 _LOGISTIC_UP_TO = 10  # classes; with more, its trials cost more than the SVM's fit
 _CENTRES_BEYOND_BUDGET = 4000  # so many rows can fit more detail, and the rival SVM has far more terms still
 _SCARCE_ROWS = 500
-_LEAD_OVER_GP = 1.0  # standard errors; unlike the exact SVM, gp has nothing to keep it in place but its figures
 _FITS_OF_CELLS = 3  # in the search, for the calibration, and the final one
 
 
@@ -70,9 +69,9 @@ class _Field:
             return [self._entrant(gp[0] if gp and self.forms.task.is_table else params.as_other(SmlParams))]
         if gp and self.forms.task.is_table:
             first = self._entrant(gp[0])
-            if not (self._is_thorough or _has_scarce_class(first.candidate.problem)):
-                return [first]
-            return [first, *(replace(own, needed_lead=_LEAD_OVER_GP) for own in self._logistic(first))]
+            if _has_scarce_class(first.candidate.problem):  # gp has no head start here
+                return [first, *(replace(own, needed_lead=0) for own in self._logistic(first))]
+            return [first, *self._logistic(first)] if self._is_thorough else [first]
         svm = self._entrant(params.as_other(SvmParams))
         if svm.candidate.problem.level == "quick":
             return [svm, *self._cells_in_place_of(svm)]
