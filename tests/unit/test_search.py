@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import kernmill
 from kernmill.core.errors import InputError, KernmillWarning
-from kernmill.data.synthetic import checkerboard, waves
+from kernmill.data.synthetic import waves
 from kernmill.sklearn import KernelClassifier, KernelSVC, SMLClassifier
 from support import label_sets
 
@@ -101,15 +101,16 @@ def test_label_sets_get_gp_only_where_auto_is_stated(cli, tmp_path):
 
 @pytest.mark.long
 def test_a_candidate_that_is_far_behind_gets_no_more_rows(monkeypatch, capsys):
-    monkeypatch.setattr("kernmill.auto.search._FIRST_ROWS", 200)
-    rows, labels = checkerboard(3200, 2, idle_features=12)
+    monkeypatch.setattr("kernmill.auto.search._FIRST_ROWS", 100)
+    rows = np.random.default_rng(0).random((1600, 12))
+    labels = 1 * (rows[:, 0] % 0.5 > 0.25)
     model = KernelClassifier(effort="thorough", centres=200, verbose=True).fit(rows, labels)
     assert [(own["method"], own["fitted_rows"]) for own in model.details_["candidates"]] == [
-        ("gp", 800),
-        ("logistic", 800),
+        ("gp", 400),
+        ("logistic", 400),
     ]
     assert (
-        "Trying gp on 200 rows" in (progress := capsys.readouterr().err) and "Trying logistic, with gamma" in progress
+        "Trying gp on 100 rows" in (progress := capsys.readouterr().err) and "Trying logistic, with gamma" in progress
     )
 
 
@@ -135,7 +136,7 @@ def test_more_effort_does_more_work_and_a_word_gives_the_same_model():
 def test_seconds_that_are_used_up_give_a_model_and_a_warning(monkeypatch, method):
     ticks = itertools.count(step=10)
     monkeypatch.setattr("kernmill.learner.effort.time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
-    rows, labels, f = waves(9000, 3)
+    rows, labels, f = waves(25_000, 3)
     with pytest.warns(KernmillWarning, match="effort"):
         model = KernelClassifier(method=method, effort=1, **({} if method == "auto" else {"C": 10, "gamma": 0.5})).fit(
             rows, labels

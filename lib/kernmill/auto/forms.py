@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block
+from kernmill.data.blocks import Block, Mask
+from kernmill.data.labels import Name
 from kernmill.data.schema import Schema
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import Task
 
 if TYPE_CHECKING:  # encodings import pyarrow, which libsvm input can do without
+    from kernmill.data.encoding.features import FeatureEncoder
     from kernmill.data.encoding.fitting import TableSummary
     from kernmill.data.encoding.table import TableEncoder
 
@@ -72,12 +74,16 @@ class Forms:
             warn_of_dates_in_order(summary.sample(), kinds)
         return summary
 
+    @property
+    def _positive_label(self) -> Name | None:
+        return getattr(self._params, "positive_label", None)
+
     def _feature_encoder(self) -> TableEncoder:
         from kernmill.data.encoding.fitting import fit_encoding
 
         params = self._params
         keeps_numbers = params.gamma is not None or params.scale is not None  # those are for the user's own numbers
-        return fit_encoding(self._summary, self.schema.kinds, keeps_numbers, getattr(params, "positive_label", None))
+        return fit_encoding(self._summary, self.schema.kinds, keeps_numbers, self._positive_label)
 
     def _slot_encoder(self) -> TableEncoder:
         from kernmill.learner.slot_fitting import fit_slot_encoder
@@ -88,14 +94,27 @@ class Forms:
 
     def _with(self, encoder: TableEncoder) -> Form:
         from kernmill.data.encoding.applying import encoded
+        from kernmill.data.encoding.features import FeatureEncoder
         from kernmill.data.encoding.fitting import with_encoder
 
         schema, blocks, task = with_encoder(self.schema, self._summary, encoder), self.blocks, self.task
         if self._summary.gaps.any() or not encoder.is_plain:
-            encode = encoder.for_training().apply
-            blocks = blocks.map(Block.usable).filter(len).flat_map(encode).cache("Encoding the columns as features")
+            blocks = self._encoded_by(encoder)
+        if isinstance(encoder, FeatureEncoder) and any(encoder.rates):
+            task = replace(task, encoded_from=partial(self._with_rates_from, encoder))
         validation = None if task.validation is None else encoded(task.validation, schema)
         return Form(blocks, replace(task, validation=validation, slots=encoder.slots), schema)
+
+    def _encoded_by(self, encoder: TableEncoder) -> Partitions[Block]:
+        encode = encoder.for_training().apply
+        return self.blocks.map(Block.usable).filter(len).flat_map(encode).cache("Encoding the columns as features")
+
+    def _with_rates_from(self, encoder: FeatureEncoder, is_fitted: Mask) -> Partitions[Block]:
+        """The fitted rows' rates would otherwise differ by just the labels of the others, and so give those away."""
+        from kernmill.data.encoding.fitting import with_rates_of
+
+        sample = self._summary.sample()
+        return self._encoded_by(with_rates_of(encoder, sample.take(is_fitted(sample)), self._positive_label))
 
     def _without_levels(self, form: Form) -> Form:
         from kernmill.data.encoding.levels import WithoutLevels
@@ -104,4 +123,6 @@ class Forms:
         encoding, task = WithoutLevels.of(form.schema.encoding, self.moving_columns), form.task
         if task.validation is not None:
             task = replace(task, validation=task.validation.map(encoding.blank))
+        if encoded_from := task.encoded_from:
+            task = replace(task, encoded_from=lambda is_fitted: encoded_from(is_fitted).map(encoding.blank))
         return Form(form.blocks.map(encoding.blank), task, replace(form.schema, encoding=encoding))

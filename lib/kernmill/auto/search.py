@@ -80,8 +80,10 @@ def _try(entrant: Entrant, share: float, budget: Budget) -> None:
         with progress.step(f"Trying {entrant.name}{setting} on {entrant.fitted_rows:,} rows"):
             entrant.held = candidate.trial(share, budget)
     if entrant.held:
-        params = candidate.params
-        entrant.rounds.append(entrant.held.deciding_estimates(candidate.problem.target, params.optimize, params.seed))
+        params, by_time = candidate.params, candidate.task.splitter.kind == "time"
+        entrant.rounds.append(
+            entrant.held.deciding_estimates(candidate.problem.target, params.optimize, by_time, params.seed)
+        )
 
 
 def _is_beyond_reach(rival: Entrant, own: Entrant, order: Sequence[Entrant]) -> bool:

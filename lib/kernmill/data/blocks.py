@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -125,6 +125,9 @@ class Block:
         """Training rows as one block, in row order however they were split."""
         whole = Block.stacked(sorted(parts, key=lambda part: part.rows[0] if len(part) else -1))
         return whole if (whole.rows[1:] >= whole.rows[:-1]).all() else whole.take(np.argsort(whole.rows, kind="stable"))
+
+
+Mask = Callable[[Block], Array]
 
 
 def _if_all_have(parts: Sequence[Array | None]) -> Array | None:

@@ -10,16 +10,15 @@ from kernmill.core.arrays import Array
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import is_sparse, select_columns, to_dense
 
-_CHANCE_COPIES = 0.2  # of a row
 _SPARSE_COLUMNS = 200  # the fullest
 
 
-def arise_by_chance(sample: Block, rows: int) -> bool:
-    """Whether a row would often have an equal among so many, even if the columns were independent."""
+def arise_by_chance(sample: Block, rows: int, more_than: float) -> bool:
+    """Whether a row would have more equals than that among so many, even if the columns were independent."""
     shares, copies = sample.row_weights / sample.row_weights.sum(), float(rows)
     for column in _columns(sample):
         copies *= float((np.bincount(np.unique(column, return_inverse=True)[1], shares) ** 2).sum())
-        if copies <= _CHANCE_COPIES:
+        if copies <= more_than:
             return False
     return True
 

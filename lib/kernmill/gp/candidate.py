@@ -11,7 +11,7 @@ import numpy as np
 from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.gp.fit import CAUTIONS, Fit, Fitter
+from kernmill.gp.fit import CAUTIONS, OF_CELLS, Fit, Fitter
 from kernmill.gp.link import Link
 from kernmill.gp.losses import loss_for
 from kernmill.gp.model import GpModel
@@ -106,7 +106,7 @@ class GpCandidate(Candidate[GpParams, GpModel]):
 
     def _self_calibrated(self, fitter: Fitter, asks_validation_data: bool = False) -> tuple[GpModel, HeldOut]:
         """The fit with the least loss, and its predictions for rows that are each left out."""
-        fits, rows = fitter.fits(CAUTIONS[:1] if fitter.is_small else CAUTIONS), fitter.measured
+        fits, rows = fitter.fits(OF_CELLS[:1] if fitter.is_small else OF_CELLS), fitter.measured
         links, losses = zip(*(self._link(fit.left_out, rows.truth, rows.weights) for fit in fits), strict=True)
         models = [self._model(fitter, fit, link) for fit, link in zip(fits, links, strict=True)]
         if asks_validation_data and len(models) > 1:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
@@ -22,6 +24,8 @@ from kernmill.gp.cell_space import CellSpace
 from kernmill.gp.centres import CentreSum
 from kernmill.gp.exact import fit_exactly
 from kernmill.gp.global_fit import GlobalFit, fit_globally
+from kernmill.gp.groups import thinned
+from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.learning import learn
 from kernmill.gp.losses import loss_for
 from kernmill.gp.options import GpParams
@@ -36,6 +40,7 @@ _SAMPLE_ROWS, _SAMPLE_VALUES = 40_000, 4_000_000  # what the driver gathers, tho
 _RARE_ROWS = 200  # of each class that learning should see
 _MOST_EFFECTS = 1 << 22  # category values × outputs; L-BFGS keeps about 25 copies of them on the driver
 UNDONE = 0.3  # of a row's pull on the global fit; measured against rows that were really left out
+_CHANCE_COPIES = 0.2  # of a row; with more, copies are taken for separate observations
 _CELL_OVERHEAD = 1.5  # the time of routing and scoring the rows, beside that of the solves
 _LEARNING_SHARE, _GLOBAL_SHARE = 0.25, 0.5  # of the seconds that are left
 
@@ -44,11 +49,12 @@ _LEARNING_SHARE, _GLOBAL_SHARE = 0.25, 0.5  # of the seconds that are left
 class Caution:
     """How far a fit holds back from the detail of its own rows, which other rows may not share."""
 
-    cell_weight: float  # of a large table
-    kernel_factor: float  # of a small one
+    cell_weight: float  # a small table has no cells
+    kernel_factor: float = 1.0
 
 
-CAUTIONS = (Caution(1.0, 1.0), Caution(0.5, 1 / 4), Caution(0.0, 1 / 16))
+OF_CELLS = (Caution(1.0), Caution(0.5), Caution(0.0))
+CAUTIONS = (*OF_CELLS, Caution(0.0, 1 / 4), Caution(0.0, 1 / 16))
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,9 @@ class Fitter:
         size, row_weight = max(size, params.centres or 0), problem.summary.total_weight / problem.rows
         sample = draw_distinct(self._raw, size + 1, params.seed)
         self._weight_unit = float(sample.weights.mean())
-        if sample.weights.sum() > len(sample) * row_weight and arise_by_chance(sample.block, problem.rows):
+        if sample.weights.sum() > len(sample) * row_weight and arise_by_chance(
+            sample.block, problem.rows, _CHANCE_COPIES
+        ):
             self._raw = self._raw.map(Rows.in_separate_lots)
             sample, self._weight_unit = draw_distinct(self._raw, size + 1, params.seed), row_weight
         self._has_all_rows = len(sample) <= size
@@ -79,7 +87,7 @@ class Fitter:
 
         value_counts = np.array([slot.categories for slot in problem.task.slots] or [0] * width)
         learned = learn(
-            studied.with_values(studied.X, self._weight_unit),
+            thinned(studied.with_values(studied.X, self._weight_unit)),
             value_counts > 0,
             target,
             params.seed,
@@ -127,27 +135,34 @@ class Fitter:
         return first.take(np.argsort(first.keys))
 
     def fits(self, cautions: Sequence[Caution]) -> list[Fit]:
-        if self.is_small:
-            return [self._exactly(own.kernel_factor) for own in cautions]
-        return self._in_parts([own.cell_weight for own in cautions])
+        """Neighbours with one factor share the work."""
+        fits = []
+        for factor, alike in groupby(cautions, attrgetter("kernel_factor")):
+            kernel, weights = self._kernel.times(factor), [own.cell_weight for own in alike]
+            fits += [self._exactly(kernel)] * len(weights) if self.is_small else self._in_parts(kernel, weights)
+        return fits
 
-    def _exactly(self, kernel_factor: float) -> Fit:
-        rows, kernel = self._sample, self._kernel.times(kernel_factor)
+    @cached_property
+    def _data(self) -> Partitions[Rows]:
+        coordinates, unit = self.coordinates, self._weight_unit
+        return self._raw.map(lambda rows: rows.with_values(coordinates.apply(rows.X), unit)).cache()
+
+    def _exactly(self, kernel: LearnedKernel) -> Fit:
+        rows = self._sample
         with progress.step("Fitting all the rows"):
             fit = fit_exactly(kernel, rows, self._constant, self._loss, np.arange(len(rows)))
         terms = {"constant": Constant(self._constant), "centres": CentreSum(kernel, rows.as_shard(fit.coefficients))}
         return Fit(terms, self._constant + fit.left_out, {"model_rows": len(rows), "cells": 0, "cell_weight": 0.0})
 
-    def _in_parts(self, cell_weights: Sequence[float]) -> list[Fit]:
-        coordinates, unit, measured, centres = self.coordinates, self._weight_unit, self.measured, self._centres()
-        data = self._raw.map(lambda rows: rows.with_values(coordinates.apply(rows.X), unit)).cache()
+    def _in_parts(self, kernel: LearnedKernel, cell_weights: Sequence[float]) -> list[Fit]:
+        data, measured, centres = self._data, self.measured, self._centres()
         is_everything = self._has_all_rows and len(measured) == len(self._sample)
         deadline = self._budget.share(_GLOBAL_SHARE if any(cell_weights) else 1).deadline
         whole = fit_globally(
             None if is_everything else data,
             measured,
             centres,
-            self._kernel,
+            kernel,
             self._hats(),
             self._constant,
             self._loss,

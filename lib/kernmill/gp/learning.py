@@ -29,7 +29,6 @@ SCARCE_NATS = 900  # with this little information in the labels, learning fits c
 DIRECTION_SHARE = 0.3  # of the first weights, beside the other coordinates'
 _STEPS_PER_SEARCH = 16  # for neighbourhoods
 _FEWEST_STEPS = 10  # whatever the deadline
-_FEWEST_GROUPS = 50  # for batches with one row of each
 
 Parameters = dict[str, Array]
 
@@ -129,24 +128,17 @@ class _Adam:
 class _Batches:
     """Random rows, and in turn a few neighbourhoods, in which the rows lie as densely as in the whole sample."""
 
-    def __init__(self, objective: Objective, size: int, groups: Array | None, random: np.random.Generator) -> None:
+    def __init__(self, objective: Objective, size: int, random: np.random.Generator) -> None:
         self._size = size
-        self._groups = groups if groups is not None and len(np.unique(groups)) >= _FEWEST_GROUPS else None
         self._objective, self._random, self._rows = objective, random, np.arange(len(objective.truth))
         self._waiting: list[Array] = []
         surprises = ((objective.truth - objective.mean) ** 2).sum(axis=1) + 1e-9  # a rare class gets its share
         self._chances = surprises / surprises.sum()
 
     def at_random(self) -> Array:
-        if self._groups is None:
-            return self._random.choice(self._rows, min(len(self._rows), self._size), replace=False)
-        # One row of each group, since the others would speak for a row that is left out.
-        shuffled = self._random.permutation(self._rows)
-        return shuffled[np.sort(np.unique(self._groups[shuffled], return_index=True)[1])[: self._size]]
+        return self._random.choice(self._rows, min(len(self._rows), self._size), replace=False)
 
     def of_neighbours(self, parameters: Parameters) -> Array:
-        if self._groups is not None:
-            return self.at_random()
         if len(self._rows) <= self._size:
             return self._rows
         if not self._waiting:
@@ -175,7 +167,7 @@ def learn(
     """The sample's rows are distinct and in random order, and their mean weight is about 1."""
     random = generator(seed, "learning")
     objective = Objective(sample, is_category, target, random)
-    parameters, batches = dict(objective.start), _Batches(objective, batch_rows, sample.block.groups, random)
+    parameters, batches = dict(objective.start), _Batches(objective, batch_rows, random)
     optimisers = {name: _Adam(shares_size_in_rows=name == "stretches") for name in parameters}
     last_parameters, last_errors = [], []
 

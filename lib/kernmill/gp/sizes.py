@@ -55,7 +55,7 @@ SIZES = {
         centres=(Growing(25, 1, 1000), Growing(330, 0, 1500)),
         measured_rows=8000,
         cell_factor=1,
-        stand_in_rows=100_000,
+        stand_in_rows=60_000,
     ),
     "thorough": Sizes(
         batch_rows=768,

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from kernmill.core import progress
+from kernmill.core.arrays import Array
 from kernmill.core.errors import warn
 from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block
+from kernmill.data.blocks import Block, Mask
 from kernmill.learner.effort import Budget
-from kernmill.learner.held_out import HeldOut, Mask, quietly, score_held_rows
+from kernmill.learner.held_out import HeldOut, joined_folds, quietly, scored_fold
 from kernmill.learner.model import Model
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.problem import Problem
@@ -72,7 +73,9 @@ class Candidate(ABC, Generic[P, M]):
         if self.problem.validation is None:
             held = self.further_fits(share, budget)
         else:
-            held = self._on_validation_data(self._stand_ins_under(None, min(share, self.most_share), budget))
+            held = self._on_validation_data(
+                self._stand_ins_under(self.problem, None, min(share, self.most_share), budget)
+            )
         return self.calibrated(held) if held else None
 
     def finish(self) -> M:
@@ -99,39 +102,42 @@ class Candidate(ABC, Generic[P, M]):
         return None if self.task.validation is None else self.held_out(model)
 
     def further_fits(self, share: float, budget: Budget) -> list[HeldOut]:
-        problem, share = self.problem, min(share, self.most_share)
-        holdout = problem.holdout
-
-        def stand_ins(fold: int) -> Sequence[M]:
-            own_budget = budget.share(1 / (holdout.folds - fold))
-            return self._stand_ins_under(lambda block: holdout.is_fitted(block, fold), share, own_budget)
-
+        share, folds = min(share, self.most_share), self.problem.holdout.folds
         if share not in self._further_fits:
-            self._further_fits[share] = score_held_rows(
-                problem.without_class_weights(problem.blocks), holdout, stand_ins
-            )
+            by_fold = (self._further_fit(fold, share, budget.share(1 / (folds - fold))) for fold in range(folds))
+            self._further_fits[share] = joined_folds(by_fold)
         return self._further_fits[share]
+
+    def _further_fit(self, fold: int, share: float, budget: Budget) -> list[list[HeldOut]]:
+        holdout = self.problem.holdout
+        is_fitted = partial(holdout.is_fitted, fold=fold)
+        with quietly():
+            problem = self.problem.as_seen_from(is_fitted)
+        models = self._stand_ins_under(problem, is_fitted, share, budget)
+        return scored_fold(models, problem.without_class_weights(problem.blocks), holdout, fold)
 
     def _fullest_further_fits(self, budget: Budget) -> list[HeldOut]:
         """With little time, those of the search must do."""
         is_hurried = self.task.budget.has_deadline and self.problem.level == "quick"
         return self.further_fits(max(self._further_fits) if self._further_fits and is_hurried else 1, budget)
 
-    def _stand_ins_under(self, is_fitted: Mask | None, share: float, budget: Budget) -> Sequence[M]:
+    def _stand_ins_under(self, problem: Problem, is_fitted: Mask | None, share: float, budget: Budget) -> Sequence[M]:
         seed = self.params.seed
 
-        def is_kept(block: Block) -> Any:
+        def is_kept(block: Block) -> Array:
             is_drawn = uniform(block.rows, seed, "share") < share
             return is_drawn if is_fitted is None else is_drawn & is_fitted(block)
 
-        rows = self.problem.only(is_kept)
+        rows = problem.only(is_kept)
         with quietly():
             return self.stand_ins(rows, budget) if rows else []
 
     def _on_validation_data(self, models: Sequence[M]) -> list[HeldOut]:
         problem, validation = self.problem, self.problem.validation
         assert validation is not None
-        return score_held_rows(problem.without_class_weights(validation.blocks), validation.holdout, lambda _: models)
+        return joined_folds(
+            [scored_fold(models, problem.without_class_weights(validation.blocks), validation.holdout, 0)]
+        )
 
 
 AnyCandidate: TypeAlias = Candidate[Any, Any]

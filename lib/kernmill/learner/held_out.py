@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,7 +27,6 @@ from kernmill.targets.base import Target
 if TYPE_CHECKING:
     from kernmill.learner.model import Model
 
-Mask = Callable[[Block], Array]
 BOOTSTRAP_GROUPS = 64
 
 
@@ -69,33 +68,26 @@ class HeldOut:
         groups = np.searchsorted(np.sort(rows.row_places), rows.row_places) * BOOTSTRAP_GROUPS // len(rows)
         return Judge(target.strata(rows.labels), len(target.vocabulary), rows.row_weights, groups, target.place, seed)
 
-    def estimates(self, target: Target, names: Sequence[str], seed: int) -> dict[str, Estimate]:
-        """Larger is better, so a loss is negated."""
+    def deciding_estimates(self, target: Target, optimize: str | None, by_time: bool, seed: int) -> dict[str, Estimate]:
+        """Larger is better, so a loss is negated. On later rows, the level of the probabilities matters too."""
         judge, probabilities = self.judge(target, seed), self.predictions.probabilities
-        if target.one_label_a_row:
-            return {name: judge.aimed_at(name, self.verdicts) for name in names}
-        assert probabilities is not None
-        return {"brier": judge.mean(-((probabilities - self.rows.labels.matrix().toarray()) ** 2).mean(axis=1))}
+        if optimize and target.one_label_a_row and (judge.can_rank or optimize in CLASS_METRICS):
+            return {optimize: judge.aimed_at(optimize, self.verdicts)}
+        if probabilities is not None and (by_time or not target.one_label_a_row):
+            errors = target.of_interest(probabilities - self.rows.labels.matrix().toarray())
+            return {"brier": judge.mean(-(errors**2).sum(axis=1))}
+        return self._usual_estimates(judge)
 
-    def usual_metrics(self, target: Target) -> list[str]:
-        can_rank = target.label is not None and np.ptp(self.rows.labels.codes) > 0
-        return ["auc", "accuracy"] if can_rank else ["accuracy"]
-
-    def deciding_estimates(self, target: Target, optimize: str | None, seed: int) -> dict[str, Estimate]:
-        """`optimize`, unless it needs both of two classes and these rows have one."""
-        usual = self.usual_metrics(target)
-        if optimize and ("auc" in usual or optimize in CLASS_METRICS):
-            return self.estimates(target, [optimize], seed)
-        return self.estimates(target, usual, seed)
+    def _usual_estimates(self, judge: Judge) -> dict[str, Estimate]:
+        names = ["auc", "accuracy"] if judge.can_rank else ["accuracy"]
+        return {name: judge.estimate(name, self.verdicts) for name in names}
 
     def figures(self, target: Target, optimize: str | None, seed: int) -> dict[str, float]:
         """For the report."""
         if not target.one_label_a_row:
             metrics = target.by_position().evaluation(self.rows.labels, self.predictions).metrics()
             return {target.gate_metric: float(metrics[target.gate_metric] or 0)}
-        found = self.estimates(target, self.usual_metrics(target), seed) | self.deciding_estimates(
-            target, optimize, seed
-        )
+        found = self._usual_estimates(self.judge(target, seed)) | self.deciding_estimates(target, optimize, False, seed)
         return {name: abs(estimate.value) for name, estimate in found.items()}
 
 
@@ -113,15 +105,14 @@ def _scored(model: Model, rows: Partitions[Block]) -> list[HeldOut]:
     return [part for wave in model.score(rows.filter(len), BROADCAST_LIMIT) for part in wave.map(held).collect()]
 
 
-def score_held_rows(
-    rows: Partitions[Block], holdout: Holdout, stand_ins: Callable[[int], Sequence[Model]]
-) -> list[HeldOut]:
-    """For each variant of a model. `stand_ins` gives those for a fold, or none if it has too few rows to fit."""
-    by_fold = []
+def scored_fold(models: Sequence[Model], rows: Partitions[Block], holdout: Holdout, fold: int) -> list[list[HeldOut]]:
+    """Each model's predictions for the fold's measured rows, in parts."""
+    measured = rows.map(partial(holdout.measured, fold=fold))
     with quietly():
-        for fold in range(holdout.folds):
-            measured = rows.map(partial(holdout.measured, fold=fold))
-            if models := stand_ins(fold):
-                by_fold.append([_scored(model, measured) for model in models])
-    variants = [list(chain.from_iterable(folds)) for folds in zip(*by_fold, strict=True)]
+        return [_scored(model, measured) for model in models]
+
+
+def joined_folds(by_fold: Iterable[list[list[HeldOut]]]) -> list[HeldOut]:
+    """One for each variant of a model. A fold may have had too few rows to fit, or none to measure."""
+    variants = [list(chain.from_iterable(folds)) for folds in zip(*filter(None, by_fold), strict=True)]
     return [HeldOut.joined(parts) for parts in variants if parts]

@@ -10,12 +10,11 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block
+from kernmill.data.blocks import Block, Mask
 from kernmill.data.label_spellings import respellings, warn_of_respellings
 from kernmill.data.labels import Name, Vocabulary
 from kernmill.data.scaling import ColumnStats, Scaling
-from kernmill.data.summary import MAX_CLASSES, Summary, by_label, training_rows
-from kernmill.learner.held_out import Mask
+from kernmill.data.summary import MAX_CLASSES, Summary, by_label, rows_that_count, training_rows
 from kernmill.learner.holdout import Holdout
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.sampling import TrainingSet, sample_rows
@@ -85,6 +84,13 @@ class Problem:
                 blocks, summary, Vocabulary(tuple(range(len(self.vocabulary))))
             )
         return rest
+
+    def as_seen_from(self, is_fitted: Mask) -> Problem:
+        """The same rows, with features that owe nothing to the labels of those outside the mask."""
+        if self.task.encoded_from is None:
+            return self
+        data = self.task.encoded_from(is_fitted).map(rows_that_count).filter(len)
+        return Problem.coding(data, self.summary, self.target, self.class_weights, self.task, self.seed)
 
     @cached_property
     def holdout(self) -> Holdout:

@@ -25,6 +25,7 @@ from kernmill.learner.units import UnitKeys, Units, run_positions
 Sides = Callable[[Block], tuple[Array, Array]]  # masks of the rows to fit, and of those to measure
 
 _TIMES, _COPY_SAMPLE_BYTES = 100_000, 8 << 20  # what the driver gathers
+_MANY_EQUALS = 10  # of a row
 _NEW_GROUPS = 1 / 3
 _LAST_PLACE = 1 - 1e-9
 _IN_WORDS = {
@@ -61,13 +62,9 @@ class Splitter:
         units = Units.gathered(blocks, keys, vocabulary)
         if kind == "groups" and len(np.unique(units.keys)) < 2:
             raise InputError("all the rows are of one group, so none can be held out. Check --group-col.")
-        if kind != "groups" and units.has_copies:
-            size = int(np.clip(_COPY_SAMPLE_BYTES * summary.rows / summary.nbytes, 100, 2000))
-            if arise_by_chance(
-                replace(sample_rows(blocks, summary.rows, size, seed, "copies"), weights=None), summary.rows
-            ):
-                keys = replace(keys, are_rows=True)
-                units = Units.gathered(blocks, keys, vocabulary)
+        if kind != "groups" and units.has_copies and _has_few_possible_rows(blocks, summary, seed):
+            keys = replace(keys, are_rows=True)
+            units = Units.gathered(blocks, keys, vocabulary)
 
         whole = units.of_whole_classes(by_label(vocabulary, summary.counts) if vocabulary else np.array([summary.rows]))
         numbered = max(block.first_row + block.rows for block in summary.blocks)
@@ -124,6 +121,13 @@ def with_groups_apart(
         return is_earlier, is_later
     is_new = uniform(block.groups, 0, "new groups") < share  # no seed, since a pipeline's sides must stay
     return is_earlier & ~is_new, is_later & is_new
+
+
+def _has_few_possible_rows(blocks: Partitions[Block], summary: Summary, seed: int) -> bool:
+    """New rows will then be equal to known ones too, so equal rows are separate observations."""
+    size = int(np.clip(_COPY_SAMPLE_BYTES * summary.rows / summary.nbytes, 100, 2000))
+    sample = sample_rows(blocks, summary.rows, size, seed, "copies")
+    return arise_by_chance(replace(sample, weights=None), summary.rows, _MANY_EQUALS)
 
 
 def _sampled_times(blocks: Partitions[Block], rows: int, seed: int) -> Array:

@@ -1,11 +1,11 @@
 """What a fit is told besides its rows and its options."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block
+from kernmill.data.blocks import Block, Mask
 from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.labels import Name
 from kernmill.data.scaling import Scaling
@@ -27,6 +27,8 @@ class Task:
     is_table: bool = (
         False  # its features came as columns or a dense array, and not from a libsvm file or a sparse matrix
     )
+    # For an encoding that has seen the labels: all the rows, encoded as if it had seen only those under a mask.
+    encoded_from: Callable[[Mask], Partitions[Block]] | None = None
     has_groups: bool = False  # its blocks have them, though no column was named
     splitter: Splitter = Splitter()  # which gave the rows their places
     budget: Budget = Budget()

@@ -16,7 +16,7 @@ from kernmill.data.predictions import Predictions
 from kernmill.kernels.base import Kernel
 from kernmill.learner.candidate import TUNING_SHARE
 from kernmill.learner.effort import Budget
-from kernmill.learner.held_out import HeldOut, score_held_rows
+from kernmill.learner.held_out import HeldOut, joined_folds, scored_fold
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import TrainingSet
 from kernmill.learner.task import Task
@@ -71,10 +71,12 @@ class SvmCandidate(CalibratedCandidate[SvmParams, SvmModel]):
     def further_fits(self, share: float, budget: Budget) -> list[HeldOut]:
         """Other samples give another rule, so a drawn one answers for itself, except on its support vectors."""
         held, splitter = super().further_fits(share, budget), self.task.splitter
-        if not held or self.params.method == "svm" or splitter.has_copies or not splitter.is_random:
+        is_row_alone = splitter.is_random and not splitter.has_copies and self.task.encoded_from is None
+        if not held or self.params.method == "svm" or not is_row_alone:
             return held
         problem, drawn = self.problem, replace(self._of_all_rows, calibration=AWAITED)
-        (own,) = score_held_rows(problem.without_class_weights(problem.blocks), problem.holdout, lambda _: [drawn])
+        rows, holdout = problem.without_class_weights(problem.blocks), problem.holdout
+        (own,) = joined_folds(scored_fold([drawn], rows, holdout, fold) for fold in range(holdout.folds))
         numbers = held[0].rows.rows
         is_fresh = ~np.isin(numbers, drawn.rule.support.keys)
         picks = np.where(is_fresh, len(numbers) + np.searchsorted(own.rows.rows, numbers), np.arange(len(numbers)))

@@ -19,7 +19,7 @@ from kernmill.data.encoding.drift import summaries_of
 from kernmill.data.encoding.features import FeatureEncoder
 from kernmill.data.encoding.levels import last_dates
 from kernmill.data.encoding.plain import PlainEncoder
-from kernmill.data.encoding.rates import FEWEST_ROWS, RateEncoder, folds_of
+from kernmill.data.encoding.rates import FEWEST_ROWS, NO_RATES, RateEncoder, folds_of
 from kernmill.data.encoding.suspects import warn_of_near_spellings, warn_of_suspects
 from kernmill.data.encoding.table import TableEncoder, in_small_pieces
 from kernmill.data.labels import Name, Vocabulary
@@ -105,18 +105,27 @@ def fit_encoding(
         column.fit_encoder(drawn[place], summary.counts.get(place), summary.rows, bool(summary.gaps[place]))
         for place, column in enumerate(kinds)
     ]
-    rates: list[RateEncoder | None] = [None] * len(kinds)
-    if (is_second := _second_of_two_classes(sample, positive)) is not None:
-        folds = folds_of(sample.units)
-        for place, column in enumerate(kinds):
-            if (keys := column.rate_keys(drawn[place])) is not None:
-                rates[place] = RateEncoder.fit(keys, is_second, folds)
+    rates = _rates(sample, kinds, positive) if len(sample) >= FEWEST_ROWS else [None] * len(kinds)
     return FeatureEncoder(kinds, tuple(encoders), tuple(rates))
 
 
+def with_rates_of(encoder: FeatureEncoder, rows: Block, positive: Name | None) -> FeatureEncoder:
+    """The same features, with rates from these rows alone."""
+    pairs = zip(encoder.rates, _rates(rows, encoder.kinds, positive), strict=True)
+    return replace(encoder, rates=tuple(old and (new or NO_RATES) for old, new in pairs))
+
+
+def _rates(sample: Block, kinds: tuple[Column, ...], positive: Name | None) -> list[RateEncoder | None]:
+    is_second = _second_of_two_classes(sample, positive)
+    if is_second is None:
+        return [None] * len(kinds)
+    keys = [column.rate_keys(values) for column, values in zip(kinds, columns_of(sample, kinds), strict=True)]
+    return [None if own is None else RateEncoder.fit(own, is_second, folds_of(sample.units)) for own in keys]
+
+
 def _second_of_two_classes(sample: Block, positive: Name | None) -> Array | None:
-    """A mask of its rows; None unless the sample has two classes, and rows enough for rates."""
-    if len(sample) < FEWEST_ROWS or sample.labels.indptr is not None:
+    """A mask of its rows; None unless the sample has two classes."""
+    if not len(sample) or sample.labels.indptr is not None:
         return None
     vocabulary = Vocabulary.of(sample.labels.used_names())
     if positive is None and len(vocabulary) != 2:

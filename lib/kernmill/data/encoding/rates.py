@@ -58,3 +58,6 @@ class RateEncoder:
         places = positions_in(self.keys, row_keys)
         tables = self.log_odds.reshape(1 + FOLDS, -1)
         return np.where(places >= 0, tables[0 if folds is None else 1 + folds, places], 0)[:, None]
+
+
+NO_RATES = RateEncoder(np.zeros(1, np.uint64), np.zeros(1 + FOLDS, np.float32))
