@@ -15,7 +15,7 @@ TOPICS = {
 FILLER = ["since Monday", "as I said before", "please help", "thank you", "this is urgent", "after the update"]
 
 
-def customers(rows, seed):
+def customers(rows, seed, shifts=0):
     """New customers and those with a high bill leave, and the more so on a monthly contract."""
     random = np.random.default_rng(seed)
     months, bill = random.integers(1, 72, rows), random.gamma(9, 8, rows).round(2)
@@ -30,9 +30,18 @@ def customers(rows, seed):
             "months": months,
             "monthly_bill": np.where(random.random(rows) < 0.03, np.nan, bill),
             "support_calls": calls,
-            "churned": np.where(risk + random.logistic(size=rows) > 0, "yes", "no"),
+            "churned": np.where(risk + shifts + random.logistic(size=rows) > 0, "yes", "no"),
         }
     )
+
+
+def renewals(first_day, days, seed):
+    """Fifteen customers a day, on the day that their contract renews. Some weeks are worse than others, by chance."""
+    day = np.arange(first_day, first_day + days).repeat(15)
+    by_week = np.random.default_rng(0).normal(0, 0.7, 60)
+    table = customers(len(day), seed, by_week[day // 7])
+    table.insert(1, "day", pd.Timestamp("2026-01-01") + pd.to_timedelta(day, unit="D"))
+    return table
 
 
 def tickets(rows, seed, topics):
@@ -50,6 +59,9 @@ FILES = {
     "customers.csv": customers(1500, 1),
     "customers-later.csv": customers(1000, 2),
     "customers-new.csv": customers(200, 3).drop(columns="churned"),
+    "renewals.csv": renewals(0, 181, 4),
+    "renewals-later.csv": renewals(181, 62, 5),
+    "renewals-new.csv": renewals(243, 7, 6).drop(columns="churned"),
     "tickets.csv": tickets(800, 1, list(TOPICS)),
     "tickets-later.csv": tickets(300, 2, list(TOPICS)),
     "tickets-new.csv": tickets(3, 3, list(TOPICS)).drop(columns="tags"),

@@ -26,7 +26,7 @@ def load_covtype(data):
 
 
 def compile_code(X, y):
-    for options in ({"method": "cells"}, {"method": "logistic"}, {"method": "svm"}):
+    for options in ({"method": "gp", "centres": 50}, {"method": "cells"}, {"method": "logistic"}, {"method": "svm"}):
         KernelClassifier(threads=1, **options).fit(X[::200], y[::200]).predict(X[:9])
 
 
@@ -86,6 +86,7 @@ def covtype(data, scratch):
         compile_code(X, y)
         two = {
             "Kernmill, no options": KernelClassifier(threads=1),
+            "Kernmill, `--method cells`": KernelClassifier(method="cells", threads=1),
             "HistGradientBoosting, 500 trees of 255 leaves": HistGradientBoostingClassifier(
                 max_iter=500, max_leaf_nodes=255, random_state=0
             ),
@@ -124,6 +125,7 @@ def noisy(data, scratch):
     (X, y, _), (Z, truth, f) = waves(500_000), waves(100_000, seed=1)
     programs = {
         "Kernmill, no options": KernelClassifier(threads=1),
+        "Kernmill, `--effort quick`": KernelClassifier(effort="quick", threads=1),
         "Kernmill, `--method cells`": KernelClassifier(method="cells", threads=1),
         "Kernmill, `--method logistic`": KernelClassifier(method="logistic", threads=1),
         "LightGBM, 500 trees of 255 leaves": LGBMClassifier(n_estimators=500, num_leaves=255, n_jobs=1, verbose=-1),

@@ -19,7 +19,7 @@ from common import DOCS, table
 from large import NEEDS_DATA
 
 PEERS = {"LightGBM": stopped_lightgbm, "CatBoost": default_catboost}
-OURS = {"`gp`": {"method": "gp"}}
+OURS = {"No options": {}, "`--effort quick`": {"effort": "quick"}, "`--effort thorough`": {"effort": "thorough"}}
 
 
 @dataclass(frozen=True)

@@ -122,26 +122,35 @@ def test_no_options_whatever_the_seed(cli, trained, tmp_path, seed):
     assert report["metrics"]["auc"] >= 0.955
 
 
-@pytest.mark.parametrize(("options", "least"), [("--positive-label 2", 0.973), ("", 0.965)])
+@pytest.mark.parametrize(("options", "least"), [("--positive-label 2", 0.980), ("", 0.977)])
 def test_raw_covtype_with_no_options(cli, engine_flags, tmp_path, options, least):
     files = public_data("covtype/train", "csv"), "--test", public_data("covtype/test", "csv")
     report = cli(
         "train", *files, "--label-col", "Cover_Type", "--model", tmp_path / "m", *options.split(), *engine_flags
     ).report
-    assert report["params"]["method"] == "cells" and report["metrics"]["accuracy"] >= least
+    assert report["params"]["method"] == "gp" and report["metrics"]["accuracy"] >= least
 
 
 @pytest.mark.parametrize(
     ("name", "options", "least"),
     [
-        ("telco", "--label-col Churn --id-col customerID", 0.855),
+        ("telco", "--label-col Churn --id-col customerID", 0.857),
         ("hotel", "--label-col is_canceled --ignore-col reservation_status,reservation_status_date", 0.980),
-        ("adult", "--no-header --label-col _c14", 0.912),
+        ("adult", "--no-header --label-col _c14", 0.926),
     ],
 )
 def test_raw_tables_with_no_options(cli, tmp_path, name, options, least):
     files = public_data(f"{name}/train", "csv"), "--test", public_data(f"{name}/test", "csv")
     assert cli("train", *files, "--model", tmp_path / "m", *options.split()).report["metrics"]["auc"] >= least
+
+
+def test_flights_hold_up_in_later_months(cli, tmp_path):
+    train, test = (public_data(f"tables/flights-later/{part}", "csv") for part in ("train", "test"))
+    options = ("--label-col", "late", "--time-col", "time_hour", "--target-label", "late", "--min-recall", 0.7)
+    report = cli("train", train, "--test", test, "--model", tmp_path / "m", *options).report
+    metrics = report["metrics"]
+    assert metrics["auc"] >= 0.68 and metrics["log_loss"] <= 0.5 and metrics["recall"] >= 0.58
+    assert report["validation"]["auc"] == pytest.approx(metrics["auc"], abs=0.05)
 
 
 def test_raw_text_with_no_options(cli, tmp_path):

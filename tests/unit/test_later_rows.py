@@ -129,10 +129,10 @@ def test_the_gate_measures_on_later_rows(cli, tmp_path):
 @pytest.mark.long
 def test_groups_are_never_on_both_sides(method):
     (X, y), (Z, truth) = apart(bursts(200)), apart(bursts(600, seed=1))
-    model = KernelClassifier(method=method, group_col="user", probability=True, optimize="accuracy").fit(X, y)
+    model = KernelClassifier(method=method, group_col="user", probability=True, min_recall=0.5).fit(X, y)
     chances, best = model.predict_proba(Z.drop(columns="user"))[:, 1], roc_auc_score(truth, Z["a"])
     assert model.columns_["user"] == "ignored" and model.details_["validation"]["auc"] < best + 0.05
-    assert np.mean((chances - truth) ** 2) < (0.25 if method == "cells" else 0.2)  # a constant has 0.25
+    assert np.mean((chances - truth) ** 2) < 0.21  # a constant has 0.25
 
 
 def test_groups_may_come_beside_an_array():
@@ -175,3 +175,10 @@ def test_folds_and_the_gate_keep_groups_apart(cli, tmp_path):
 def test_a_bad_time_or_group_is_refused(cli, tmp_path, change, options, words):
     outcome = cli("cv", write(tmp_path / "d.csv", bursts(10).assign(**change)), *options.split(), check=False)
     assert outcome.status == 2 and re.search(words, outcome.err), outcome.err
+
+
+def test_a_time_that_is_a_number_has_not_drifted_by_being_later(cli, tmp_path):
+    early, late = (daily(own, 8).assign(day=np.repeat(own, 8)) for own in (range(100), range(100, 130)))
+    files = write(tmp_path / "a.csv", early), "--test", write(tmp_path / "b.csv", late), "--model", tmp_path / "m"
+    report = cli("train", *files, "--time-col", "day", "--effort", "quick", "--require", "drift").report
+    assert list(report["drift"]) == ["x"]

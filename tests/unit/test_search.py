@@ -182,3 +182,11 @@ def test_error_costs_keep_a_floor_and_need_two_classes():
         KernelClassifier(error_costs="9,1").fit(X, np.arange(700) % 3)
     with pytest.raises(InputError, match="two positive numbers"):
         KernelClassifier(error_costs="9").fit(X, y)
+
+
+@pytest.mark.parametrize("rows", [X[:, ::-1], TRAIN[list("cba")], TRAIN[list("cba")].assign(unused=1.0)])
+def test_importances_follow_the_input_columns(rows):
+    options = {"ignore_col": "unused"} if rows.shape[1] == 4 else {}
+    found = KernelClassifier(effort="quick", **options).fit(rows, y).feature_importances_
+    assert len(found) == rows.shape[1] and found.sum() == pytest.approx(1)
+    assert found[2] > found[1] > 3 * found[0] and not found[3:].any()

@@ -69,6 +69,10 @@ class Schema:
             return f"{names[0]}[{place}]"
         return str(place if self.index_base_assumed else place + self.index_base)
 
+    def watches(self, column: Column) -> bool:
+        """For drift. New rows are expected to be later."""
+        return column.can_drift and column.name != self.time_col
+
     @property
     def takes_matrices(self) -> bool:
         """Whether the model's features are its input's numbers as they are."""

@@ -41,7 +41,7 @@ _RARE_ROWS = 200  # of each class that learning should see
 _MOST_EFFECTS = 1 << 22  # category values × outputs; L-BFGS keeps about 25 copies of them on the driver
 UNDONE = 0.3  # of a row's pull on the global fit; measured against rows that were really left out
 _CHANCE_COPIES = 0.2  # of a row; with more, copies are taken for separate observations
-_CELL_OVERHEAD = 1.5  # the time of routing and scoring the rows, beside that of the solves
+_CELL_OVERHEAD = 1.8  # the time of routing and scoring the rows, beside that of the solves
 _LEARNING_SHARE, _GLOBAL_SHARE = 0.25, 0.5  # of the seconds that are left
 
 

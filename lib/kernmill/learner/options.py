@@ -94,6 +94,7 @@ class LearnerParams(Options):
         "normal",
         _EFFORT,
         "How much the whole fit may spend. A word gives the same model on any machine; seconds do not.",
+        "auto gp svm kmdr ss-kmdr cells logistic",
     )
     validation: str = option(
         "auto",

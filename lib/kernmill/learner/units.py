@@ -14,6 +14,7 @@ from kernmill.data.blocks import Block
 from kernmill.data.labels import Vocabulary
 
 _MOST_LISTED = 50_000  # units that the driver gathers, shared evenly among the classes
+_FEW_COPIES = 0.02  # of the rows
 RUNS = 4  # in any one range of places
 
 
@@ -70,7 +71,8 @@ class Units:
 
     @property
     def has_copies(self) -> bool:
-        return bool(self.sizes.sum() > len(np.unique(self.keys)))
+        """Enough of them to flatter a method that leaves out one row at a time."""
+        return bool(len(np.unique(self.keys)) < (1 - _FEW_COPIES) * self.sizes.sum())
 
     def of_whole_classes(self, class_rows: Array) -> Units:
         """Those of the classes that are all here. A unit with several classes stands under its rarest."""

@@ -13,12 +13,13 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.errors import InputError
-from kernmill.core.hashing import mix
+from kernmill.core.hashing import generator, mix
 from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.data.blocks import BLOCK_BYTES, Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, matrix_bytes
 from kernmill.io.readers.dataset import Dataset
+from kernmill.io.readers.tables.frames import is_frame
 
 
 def single_labels(y: Any) -> Labels:
@@ -79,6 +80,14 @@ def group_hashes(groups: Any, rows: int) -> Array | None:
 
 def with_groups(blocks: Partitions[Block], hashes: Array | None) -> Partitions[Block]:
     return blocks if hashes is None else blocks.map(lambda block: replace(block, groups=hashes[block.rows]))
+
+
+def some_rows(X: Any, count: int) -> Any:
+    """A random sample of a frame or a matrix."""
+    table = X if is_frame(X) else check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    rows = table.shape[0]
+    drawn = np.sort(generator(0, "some rows").choice(rows, min(count, rows), replace=False))
+    return table.take(drawn) if is_frame(X) and hasattr(table, "take") else table[drawn]
 
 
 def _check_lengths(rows: int, labels: Labels) -> None:

@@ -81,7 +81,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
     _fitted_on_sets = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return packed_state(super().__getstate__())
+        state = packed_state(super().__getstate__())
+        state.pop("_some_rows", None)  # they are the user's own objects, which a later installation may not open
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         newer_parameters = {entry.name: entry.default for entry in parameters_of(self._options)}
@@ -165,6 +167,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             "columns_",
             "target_label_",
             "label_names_",
+            "_some_rows",
+            "_importances",
         ):
             self.__dict__.pop(name, None)
         self._require(y)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kernmill.core.errors import InputError
+from kernmill.core.arrays import Array
+from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.data.labels import Labels
 from kernmill.io.readers.options import ColumnOptions
 from kernmill.io.readers.tables.frames import is_frame, read_frame
@@ -19,6 +21,7 @@ from kernmill.sklearn._arrays import (
     checked_weights,
     group_hashes,
     single_labels,
+    some_rows,
     with_groups,
     with_labels,
 )
@@ -33,6 +36,7 @@ from kernmill.workflows.fit import fit_rows
 from kernmill.workflows.keywords import documented
 from kernmill.workflows.wording import in_python_words
 
+_IMPORTANCE_ROWS = 200
 _PUBLIC = "kernmill.sklearn"  # pickles record each class's module, so it must be one that stays
 
 
@@ -116,10 +120,27 @@ class KernelClassifier(AnyKeywords, _AnyLabels):
         Rows with one value in `groups` are never both fitted and measured.
         """
         if is_frame(X):
-            return self._fit_frame(X, y, sample_weight, groups)
-        if self._column_options() != ColumnOptions():
+            self._fit_frame(X, y, sample_weight, groups)
+        elif self._column_options() != ColumnOptions():
             raise InputError("the parameters about columns need X to be a DataFrame. Pass one, or leave them unset.")
-        return super().fit(X, y, sample_weight, groups)
+        else:
+            super().fit(X, y, sample_weight, groups)
+        self._some_rows = some_rows(X, _IMPORTANCE_ROWS)
+        return self
+
+    @property
+    def feature_importances_(self) -> Array:
+        """How far each input column moves the result, as shares that add up to 1. It is measured when first read."""
+        check_is_fitted(self)
+        if not hasattr(self, "_importances"):
+            if not hasattr(self, "_some_rows"):
+                raise AttributeError('a stored model has no feature_importances_. See explain(X).attrs["importance"].')
+            with warnings.catch_warnings(action="ignore", category=KernmillWarning):  # the fit has seen these rows
+                by_name = self.explain(self._some_rows, top_k=1).attrs["importance"]
+            names = map(str, getattr(self, "feature_names_in_", range(self.n_features_in_)))
+            sizes = np.array([by_name.get(name, 0.0) for name in names])
+            self._importances: Array = sizes / (sizes.sum() or 1)
+        return self._importances
 
     def _fit_frame(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
         stated = self._stated()

@@ -43,7 +43,7 @@ def watch_for_drift(
 
 def check_watched(requirements: Sequence[DriftRequirement], schema: Schema) -> None:
     """Refuses a requirement that no rows could meet. The schema need not be fitted yet."""
-    watched = [column.name for column in schema.kinds if column.can_drift]
+    watched = [column.name for column in schema.kinds if schema.watches(column)]
     for requirement in requirements:
         if not watched:
             raise InputError(

@@ -112,7 +112,7 @@ class Drift:
 def measure_drift(blocks: Partitions[Block], schema: Schema) -> list[Drift]:
     """The greatest first; none if the rows, which are not yet encoded, are too few."""
     kinds, summaries = schema.kinds, {summary.name: summary for summary in schema.summaries}
-    places = [place for place, column in enumerate(kinds) if column.name in summaries and column.can_drift]
+    places = [place for place, column in enumerate(kinds) if column.name in summaries and schema.watches(column)]
     watched = [summaries[kinds[place].name] for place in places]
 
     def count(block: Block) -> list[Array]:
