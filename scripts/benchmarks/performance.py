@@ -9,6 +9,7 @@ import decisions
 import growth
 import jobs
 import large
+import later
 import learned
 import shapes
 import speed
@@ -21,6 +22,8 @@ SECTIONS = {
     "exact-covtype": large.exact_covtype,
     "noisy": large.noisy,
     "suite-classes": suite.classes,
+    "later-rows": later.later_rows,
+    "seconds": later.seconds,
     "sure-labels": learned.sure_labels,
     "learned-kernel": learned.kernel_loop,
     "tagged-text": tables.tagged_text,
