@@ -45,4 +45,4 @@ def test_a_saved_unfitted_pipeline_keeps_its_params_and_fits(saved, frame, store
     pipeline = Pipeline.load(str(stored / "spark-pipeline"))
     for found, expected in zip(stage_params(pipeline), saved["params"], strict=True):
         assert {name: plain(found[name]) for name in expected} == expected
-    assert_transforms_as_recorded(pipeline.fit(frame), frame, saved, tolerance=0.02)
+    assert_transforms_as_recorded(pipeline.fit(frame), frame, saved, tolerance=0.03)  # it calibrates on other folds

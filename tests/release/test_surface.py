@@ -128,6 +128,8 @@ def test_every_command_gives_its_report_fields_and_columns(cli, workplace):
         found = results[name]
         assert (found["exit"], found["status"]) == (expected["exit"], expected["status"]), case.id
         missing = set(expected["fields"]) - set(found["fields"])
+        if "default" in name.split():  # `history` is null unless svm is chosen
+            missing = {path for path in missing if not path.startswith("history[]")}
         missing |= expected.get("columns", {}).items() - found.get("columns", {}).items()
         if missing:
             lost[case.id] = missing

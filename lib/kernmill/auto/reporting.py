@@ -17,6 +17,7 @@ from kernmill.metrics.estimates import CLEAR_LEAD
 from kernmill.metrics.names import spoken
 from kernmill.svm.options import SvmParams
 
+_NOT_MEASURED = dict.fromkeys(("auc", "accuracy", "rows", "measured_on"))
 _SVM_DETAILS = ("support_vectors", "converged", "passes", "dual_objective", "duality_gap", "history")
 
 
@@ -42,7 +43,7 @@ def report_choice(model: Model, params: LearnerParams, winner: Entrant, entrants
     reasons = ", and ".join(filter(None, [cause, _reason(winner, entrants)]))
     model.details["choice"] = f"Chose {winner.name.replace('the SVM', 'svm')}, because {reasons}."
     tried = [_entry(own, _measurement(own, own.held)) for own in entrants if own.held]
-    model.details["candidates"] = tried or [_entry(winner, model.details.get("validation", {}))]
+    model.details["candidates"] = tried or [_entry(winner, model.details.get("validation", _NOT_MEASURED))]
 
 
 def _over_budget(first: Entrant) -> str | None:

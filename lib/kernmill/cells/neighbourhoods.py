@@ -69,7 +69,9 @@ class Neighbourhoods:
         if class_weights is not None:
             weights = weights / class_weights[rows.labels.codes]
         # The rows of one neighbourhood are alike, but too few neighbourhoods give no estimate of the spread.
-        groups = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) >= 8 else lottery(rows.units, 0, "judge") % 64
+        groups = (
+            np.repeat(np.arange(len(sizes)), sizes) if len(sizes) >= 8 else lottery(rows.row_units, 0, "judge") % 64
+        )
         return Judge(rows.labels.codes, len(rows.labels.names), weights, groups, target, seed)
 
 

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 BLOCK_BYTES = 4 << 20
-_STRETCHES = 40
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class Block:
     times: Array | None = None  # of --time-col
     groups: Array | None = None  # hashes of --group-col
     places: Array | None = None  # from 0 to 1. Every split of the rows takes a range of them; see learner/splitter.py.
+    units: Array | None = None  # keys that a row shares with its copies, its group, or its stretch of time
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -54,11 +54,8 @@ class Block:
         return uniform(self.rows, 0, "places") if self.places is None else self.places
 
     @property
-    def units(self) -> Array:
-        """A key for each row, which it shares with its copies, its group, or its stretch of time."""
-        return (
-            self.row_places.view(np.uint64) if self.times is None else (self.row_places * _STRETCHES).astype(np.int64)
-        )
+    def row_units(self) -> Array:
+        return self.rows if self.units is None else self.units
 
     @property
     def origins(self) -> Origins:
@@ -80,7 +77,7 @@ class Block:
             None if self.skipped is None else self.skipped[positions],
             tuple(column.take(positions) for column in self.strings),
             None if self.source_rows is None else self.source_rows[positions],
-            *(None if own is None else own[positions] for own in (self.times, self.groups, self.places)),
+            *(None if own is None else own[positions] for own in (self.times, self.groups, self.places, self.units)),
         )
 
     def content_hashes(self) -> Array:
@@ -117,6 +114,7 @@ class Block:
             source_rows=origins.rows if any(part.source_rows is not None for part in parts) else None,
             times=_if_all_have([part.times for part in parts]),
             groups=_if_all_have([part.groups for part in parts]),
+            units=_if_all_have([part.units for part in parts]),
             places=_if_all_have([part.places for part in parts]),
         )
 

@@ -41,6 +41,7 @@ _RARE_ROWS = 200  # of each class that learning should see
 _MOST_EFFECTS = 1 << 22  # category values × outputs; L-BFGS keeps about 25 copies of them on the driver
 UNDONE = 0.3  # of a row's pull on the global fit; measured against rows that were really left out
 _CHANCE_COPIES = 0.2  # of a row; with more, copies are taken for separate observations
+_MOST_DAMPING = 2.5
 _CELL_OVERHEAD = 1.8  # the time of routing and scoring the rows, beside that of the solves
 _LEARNING_SHARE, _GLOBAL_SHARE = 0.25, 0.5  # of the seconds that are left
 
@@ -99,9 +100,8 @@ class Fitter:
             learned.coordinates,
             value_counts[learned.coordinates.categories].tolist(),
         )
-        self._kernel = learned.kernel.times(
-            self._loss.kernel_factor(learned.noise, learned.squared_error) / learned.doubt
-        )
+        damping = min(learned.doubt, _MOST_DAMPING) if target.outputs == 1 else 1  # a rare one of many would suffer
+        self._kernel = learned.kernel.times(self._loss.kernel_factor(learned.noise, learned.squared_error) / damping)
         self._sample, self._studied = (
             own.with_values(self.coordinates.apply(own.X), self._weight_unit) for own in (sample, studied)
         )

@@ -81,11 +81,13 @@ class Candidate(ABC, Generic[P, M]):
     def finish(self) -> M:
         if self.tuned and self.tuned.doubt:
             warn(self.tuned.doubt)
-        if not self.needs_calibration:
+        # The final fit may use up the seconds, so the further fits for a threshold cannot wait.
+        is_due = self.params.tunes_threshold and self.task.budget.has_deadline and self.task.validation is None
+        if not (self.needs_calibration or is_due):
             return self.fit([])
         with progress.step("Calibrating"):
             held = self._fullest_further_fits(self.task.budget.share(_CALIBRATION_SHARE))
-        return self.fit(held)
+        return self.fit(held if self.needs_calibration else [])
 
     def held_out(self, model: M) -> HeldOut | None:
         """Predictions that stand for those of the finished model on new rows."""

@@ -26,6 +26,7 @@ Sides = Callable[[Block], tuple[Array, Array]]  # masks of the rows to fit, and 
 
 _TIMES, _COPY_SAMPLE_BYTES = 100_000, 8 << 20  # what the driver gathers
 _MANY_EQUALS = 10  # of a row
+_STRETCHES = 40
 _NEW_GROUPS = 1 / 3
 _LAST_PLACE = 1 - 1e-9
 _IN_WORDS = {
@@ -91,7 +92,16 @@ class Splitter:
         return self._looked_up(keys, self.listed_places, others)
 
     def placed(self, block: Block) -> Block:
-        return replace(block, places=self.places(block))
+        places = self.places(block)
+        return replace(block, places=places, units=self._units(block, places))
+
+    def _units(self, block: Block, places: Array) -> Array:
+        """For the folds of an encoding."""
+        if self.kind == "time":
+            return (places * _STRETCHES).astype(np.uint64)
+        if self.kind == "groups" or self.has_copies:
+            return self.keys.of(block)
+        return block.rows.astype(np.uint64) + np.uint64((self.keys.seed << 40) % 2**64)
 
     def folds(self, block: Block, count: int) -> Array:
         """Each row's fold. They are of one size and one mix of classes, as far as the units allow."""

@@ -41,7 +41,7 @@ class FeatureEncoder(TableEncoder):
 
     def _features(self, block: Block) -> Matrix:
         columns = columns_of(block, self.kinds)
-        folds = folds_of(block.units) if self.leaves_folds_out else None
+        folds = folds_of(block.row_units) if self.leaves_folds_out else None
         parts = [encoder.apply(values) for encoder, values in zip(self.encoders, columns, strict=True)]
         for column, rate, values in zip(self.kinds, self.rates, columns, strict=True):
             if rate and (keys := column.rate_keys(values)) is not None:

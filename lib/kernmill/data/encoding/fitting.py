@@ -120,7 +120,7 @@ def _rates(sample: Block, kinds: tuple[Column, ...], positive: Name | None) -> l
     if is_second is None:
         return [None] * len(kinds)
     keys = [column.rate_keys(values) for column, values in zip(kinds, columns_of(sample, kinds), strict=True)]
-    return [None if own is None else RateEncoder.fit(own, is_second, folds_of(sample.units)) for own in keys]
+    return [None if own is None else RateEncoder.fit(own, is_second, folds_of(sample.row_units)) for own in keys]
 
 
 def _second_of_two_classes(sample: Block, positive: Name | None) -> Array | None:

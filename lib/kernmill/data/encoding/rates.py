@@ -21,7 +21,7 @@ _PRIOR_INFORMATION = 2.5  # each value starts with 2.5 / (p·(1 − p)) rows at 
 
 
 def folds_of(units: Array) -> Array:
-    """A block's `units` come from its places, and so follow the seed."""
+    """A block's units follow the seed."""
     return (lottery(units, 0, "rates") % np.uint64(FOLDS)).astype(np.int64)
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def fold_keys(block: Block, column: Column, values: Values) -> Array:
     """Rows with one key get their scores from a model that has seen none of them."""
-    return column.content_hashes(values) if block.times is None and block.groups is None else block.units
+    return column.content_hashes(values) if block.times is None and block.groups is None else block.row_units
 
 
 @dataclass(frozen=True)
