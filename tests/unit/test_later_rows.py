@@ -23,7 +23,7 @@ def daily(days, rows_a_day=30, weekly=1.5):
     by_week = np.random.default_rng(0).permuted(np.tile([-1, 0, 1], (40, 1)), axis=1).ravel()
     x, accidents = random.normal(size=len(day)), weekly * by_week[day // 7]
     dates = START + pd.to_timedelta(day, unit="D")
-    logits = 1.2 * x + (dates.weekday >= 5) + accidents - 1.2
+    logits = 1.2 * x + (dates.day_of_week >= 5) + accidents - 1.2
     return pd.DataFrame({"x": x, "day": dates, "label": 1 * (random.random(len(day)) < expit(logits))})
 
 

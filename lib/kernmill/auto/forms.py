@@ -69,7 +69,7 @@ class Forms:
         from kernmill.data.encoding.levels import warn_of_dates_in_order
 
         params, kinds = self._params, self.schema.kinds
-        summary = checked_summary(self.blocks, kinds, self._rows, params.seed)
+        summary = checked_summary(self.blocks, self.schema, self._rows, params.seed)
         if not self.schema.time_col and params.validation == "auto" and self.task.validation is None:
             warn_of_dates_in_order(summary.sample(), kinds)
         return summary

@@ -69,7 +69,8 @@ def _reason(winner: Entrant, entrants: Sequence[Entrant]) -> str:
     ours, theirs = winner.rounds[last], first.rounds[last]
     metric = max(ours, key=lambda name: ours[name].value - theirs[name].value)
     figures = f"{abs(ours[metric].value):.3f} against {abs(theirs[metric].value):.3f}"
-    return f"its {spoken(metric)} on {rows} is {better} than that of {first.name} ({figures})"
+    rival = f"{first.name} of {first.fitted_rows:,} rows" if winner.least_share > first.share else first.name
+    return f"its {spoken(metric)} on {rows} is {better} than that of {rival} ({figures})"
 
 
 def _rows_in_words(entrant: Entrant) -> str:

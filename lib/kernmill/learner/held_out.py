@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from kernmill.learner.model import Model
 
 BOOTSTRAP_GROUPS = 64
+_GROUPS_BY_TIME = 15  # long ones, since the days of one spell are alike
 
 
 @dataclass(frozen=True)
@@ -62,15 +63,16 @@ class HeldOut:
         scores = self.predictions.scores
         return Verdicts(self.predictions.chosen, scores if scores.ndim == 1 else None)
 
-    def judge(self, target: Target, seed: int) -> Judge:
+    def judge(self, target: Target, seed: int, group_count: int = BOOTSTRAP_GROUPS) -> Judge:
         """Rows of one unit, or of one stretch of time, are reweighted together."""
         rows = self.rows
-        groups = np.searchsorted(np.sort(rows.row_places), rows.row_places) * BOOTSTRAP_GROUPS // len(rows)
+        groups = np.searchsorted(np.sort(rows.row_places), rows.row_places) * group_count // len(rows)
         return Judge(target.strata(rows.labels), len(target.vocabulary), rows.row_weights, groups, target.place, seed)
 
     def deciding_estimates(self, target: Target, optimize: str | None, by_time: bool, seed: int) -> dict[str, Estimate]:
         """Larger is better, so a loss is negated. On later rows, the level of the probabilities matters too."""
-        judge, probabilities = self.judge(target, seed), self.predictions.probabilities
+        judge = self.judge(target, seed, _GROUPS_BY_TIME if by_time else BOOTSTRAP_GROUPS)
+        probabilities = self.predictions.probabilities
         if optimize and target.one_label_a_row and (judge.can_rank or optimize in CLASS_METRICS):
             return {optimize: judge.aimed_at(optimize, self.verdicts)}
         if probabilities is not None and (by_time or not target.one_label_a_row):

@@ -41,7 +41,7 @@ def with_encoding(data: Dataset, blocks: Partitions[Block]) -> Schema:
     """The data's schema, with an encoding for distances that is fitted on `blocks`."""
     from kernmill.data.encoding.fitting import checked_summary, fit_encoding, with_encoder
 
-    summary = checked_summary(blocks, data.schema.kinds, data.rows, seed=0)
+    summary = checked_summary(blocks, data.schema, data.rows, seed=0)
     return with_encoder(data.schema, summary, fit_encoding(summary, data.schema.kinds, False, None))
 
 

@@ -75,10 +75,11 @@ def summarise(blocks: Partitions[Block], kinds: tuple[Column, ...], most_rows: i
     return summary
 
 
-def checked_summary(blocks: Partitions[Block], kinds: tuple[Column, ...], most_rows: int, seed: int) -> TableSummary:
+def checked_summary(blocks: Partitions[Block], schema: Schema, most_rows: int, seed: int) -> TableSummary:
     """With warnings of columns that look wrong."""
+    kinds = schema.kinds
     summary = summarise(blocks, kinds, most_rows, seed)
-    warn_of_suspects(summary.sample(), kinds, most_rows)
+    warn_of_suspects(summary.sample(), kinds, most_rows, schema.time_col)
     warn_of_near_spellings(summary.counts, kinds)
     return summary
 

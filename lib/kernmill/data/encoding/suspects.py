@@ -20,7 +20,7 @@ _LEAK_BELOW = 0.02  # of the changes of label that a column without information 
 _SHOWN = 5
 
 
-def warn_of_suspects(sample: Block, kinds: Sequence[Column], rows: int) -> None:
+def warn_of_suspects(sample: Block, kinds: Sequence[Column], rows: int, time_col: str | None = None) -> None:
     """`sample` is drawn from `rows` rows that are not yet encoded."""
     shuffled = sample.take(np.argsort(lottery(sample.rows, 0, "suspects"))[:_JUDGED_ROWS])
     if not len(shuffled):
@@ -29,7 +29,7 @@ def warn_of_suspects(sample: Block, kinds: Sequence[Column], rows: int) -> None:
     by_chance = len(outcomes) * (1 - np.sum((np.bincount(outcomes) / len(outcomes)) ** 2))
     ids, leaks = [], []
     for column, values in zip(kinds, columns_of(shuffled, kinds), strict=True):
-        if column.looks_like_id(values, rows):
+        if column.name != time_col and column.looks_like_id(values, rows):
             ids.append(column.name)
         keys = column.sort_keys(values)
         if keys is not None and _gives_away(keys, outcomes, by_chance):
