@@ -17,8 +17,10 @@ from kernmill.learner.candidate import AnyCandidate
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.metrics.estimates import CLEAR_LEAD, Estimate
+from kernmill.metrics.names import LOWER_IS_BETTER
 
 _GROWTH, _FIRST_ROWS = 4, 3000
+_LANDSLIDE = 2.5  # times the errors; more rows seldom make up for that, and finding out would be slow
 _SEARCH_SHARE = 0.4  # of the seconds that are left
 
 
@@ -39,6 +41,11 @@ class Entrant:
     def merits(self) -> list[Estimate]:
         """For each round, the sum of the deciding metrics."""
         return [Estimate(np.sum([own.values for own in found.values()], axis=0)) for found in self.rounds]
+
+    @property
+    def shortfall(self) -> float:
+        """From perfect, in the last round. A loss comes negated, and any other metric is at most 1."""
+        return sum(-own.value if name in LOWER_IS_BETTER else 1 - own.value for name, own in self.rounds[-1].items())
 
     @property
     def rounds_left(self) -> float:
@@ -87,10 +94,12 @@ def _try(entrant: Entrant, share: float, budget: Budget) -> None:
 
 
 def _is_beyond_reach(rival: Entrant, own: Entrant, order: Sequence[Entrant]) -> bool:
-    """Whether the rival would be preferred even if `own` kept gaining on it as fast as in the last round."""
+    """Whether the rival is far ahead, or would be preferred even if `own` kept gaining as in the last round."""
     is_rival_cut_short = rival.most_share < own.most_share and own.rounds_left > rival.rounds_left > 0
     if rival is own or is_rival_cut_short or min(len(own.merits), len(rival.merits)) < 2:
         return False
+    if own.shortfall > _LANDSLIDE * rival.shortfall and rival.merits[-1].clearly_beats(own.merits[-1]):
+        return True
     lead_before, lead = (own.merits[back].value - rival.merits[back].value for back in (-2, -1))
     hoped = Estimate(own.merits[-1].values + max(lead - lead_before, 0) * own.rounds_left)
     if order.index(own) < order.index(rival):
