@@ -100,7 +100,7 @@ class GpCandidate(Candidate[GpParams, GpModel]):
         """Over a constant model, in all the rows."""
         target, rows = self.problem.target, held.rows
         mean = np.average(target.truth(rows.labels), axis=0, weights=rows.row_weights).clip(1e-9, 1 - 1e-9)[None]
-        logits = _sums_of(held) - target.weight_logits(self._class_weights)
+        logits = held.outputs - target.weight_logits(self._class_weights)
         gains = target.losses(target.logits_of(mean), mean) - target.losses(logits, target.truth(rows.labels))
         return self.problem.rows * float(np.average(gains, weights=rows.row_weights))
 
@@ -118,7 +118,7 @@ class GpCandidate(Candidate[GpParams, GpModel]):
     def _best_link(self, held: Sequence[HeldOut]) -> tuple[int, Link]:
         rows = held[0].rows
         truth, weights = self.problem.target.truth(rows.labels), rows.row_weights / rows.row_weights.mean()
-        links, losses = zip(*(self._link(_sums_of(own), truth, weights) for own in held), strict=True)
+        links, losses = zip(*(self._link(own.outputs, truth, weights) for own in held), strict=True)
         best = _last_least(losses)
         return best, links[best]
 
@@ -128,7 +128,7 @@ class GpCandidate(Candidate[GpParams, GpModel]):
         return Link.fit(sums[some], truth[some], weights[some], target, loss_for(target).gives_logits)
 
     def _linked(self, held: HeldOut, link: Link) -> HeldOut:
-        return replace(held, predictions=link.predictions(_sums_of(held), self.problem.target, self._class_weights))
+        return replace(held, predictions=link.predictions(held.outputs, self.problem.target, self._class_weights))
 
     def _model(self, fitter: Fitter, fit: Fit, link: Link) -> GpModel:
         details = {"coordinates": fitter.coordinates.count, **fit.details}
@@ -136,10 +136,6 @@ class GpCandidate(Candidate[GpParams, GpModel]):
         return GpModel(
             self.task.target_type, labels, fitter.coordinates, fit.terms, link, self._class_weights, params, details
         )
-
-
-def _sums_of(held: HeldOut) -> Array:
-    return held.predictions.scores.reshape(len(held.rows), -1)
 
 
 def _last_least(losses: Sequence[float]) -> int:

@@ -55,8 +55,13 @@ class HeldOut:
 
     def log_loss(self, target: Target) -> float:
         """Of a model whose scores are logits."""
-        logits = self.predictions.scores.reshape(len(self.rows), -1)
-        return float(np.average(target.losses(logits, target.truth(self.rows.labels)), weights=self.rows.row_weights))
+        losses = target.losses(self.outputs, target.truth(self.rows.labels))
+        return float(np.average(losses, weights=self.rows.row_weights))
+
+    @property
+    def outputs(self) -> Array:
+        """The scores as rows × outputs, even for two classes."""
+        return self.predictions.scores.reshape(len(self.rows), -1)
 
     @property
     def verdicts(self) -> Verdicts:

@@ -62,8 +62,7 @@ class LogisticCandidate(Candidate[LogisticParams, LogisticModel]):
 
     def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
         slope, class_weights = self._slope_and_weights(held)
-        logits = held[0].predictions.scores.reshape(len(held[0].rows), -1)
-        return replace(held[0], predictions=self.problem.target.predictions(logits, class_weights, slope))
+        return replace(held[0], predictions=self.problem.target.predictions(held[0].outputs, class_weights, slope))
 
     def _slope_and_weights(self, held: Sequence[HeldOut]) -> tuple[float, Array]:
         if not (held and self.needs_calibration) or len(held[0].rows) < _FEWEST_TO_CALIBRATE:

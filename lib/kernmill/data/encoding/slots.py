@@ -55,13 +55,14 @@ class SlotEncoder(TableEncoder):
     def apply(self, block: Block) -> Iterator[Block]:
         has_words = any(column.has_words for column in self.kinds)  # whose features are large on the way
         for piece in in_small_pieces(block) if has_words else [block]:
-            parts = [
-                encoder.apply(values, fold_keys(piece, column, values) if self.leaves_folds_out else None)
-                for column, encoder, values in zip(
-                    self.kinds, self.encoders, columns_of(piece, self.kinds), strict=True
-                )
-            ]
+            columns = zip(self.kinds, self.encoders, columns_of(piece, self.kinds), strict=True)
+            parts = [encoder.apply(values, self._keys(piece, column, values)) for column, encoder, values in columns]
             yield replace(piece, X=np.ascontiguousarray(np.hstack(parts), np.float64), strings=())
+
+    def _keys(self, block: Block, column: Column, values: Values) -> Array | None:
+        """Only texts and vectors have scores, so no other column is hashed."""
+        has_scores = column.has_words or column.is_vector
+        return fold_keys(block, column, values) if self.leaves_folds_out and has_scores else None
 
     def level_features(self, place: int) -> list[int]:
         first = [slot.column for slot in self.slots].index(self.kinds[place].name)
