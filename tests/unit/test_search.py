@@ -16,6 +16,8 @@ import kernmill
 from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.data.synthetic import waves
 from kernmill.sklearn import KernelClassifier, KernelSVC, SMLClassifier
+from kernmill.workflows.exporting import export_libsvm, export_onnx
+from kernmill.workflows.runtime import Runtime
 from support import label_sets
 
 
@@ -115,12 +117,30 @@ def test_a_candidate_that_is_far_behind_gets_no_more_rows(monkeypatch, capsys):
 
 
 @pytest.mark.long
-def test_logistic_challenges_gp_where_a_class_is_scarce():
+@pytest.mark.filterwarnings("ignore:missing values")
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_a_scarce_class_gets_the_mean_of_gp_and_logistic_on_every_surface(is_plain, tmp_path):
     random = np.random.default_rng(0)
-    labels = 1 * (random.random(3000) < 0.02)
-    model = KernelClassifier().fit(random.normal(size=(3000, 8)) + 0.5 * labels[:, None], labels)
-    gp, logistic = model.details_["candidates"]
-    assert logistic["auc"] > gp["auc"] and model.params_["method"] == "logistic"
+    labels = 1 * (random.random(1500) < 0.03)
+    frame = pd.DataFrame((random.normal(size=(1500, 4)) + 0.7 * labels[:, None]).astype("f4"), columns=list("abcd"))
+    if not is_plain:
+        frame = frame.assign(a=frame["a"].mask(frame.index % 9 == 0), e=random.choice(list("uvwxyzmnop"), 1500))
+    model, *members = (KernelClassifier(method=own).fit(frame, labels) for own in ("auto", "gp", "logistic"))
+    expected = expit(np.mean([member.decision_function(frame) for member in members], axis=0))
+    assert model.details_["blended_with"] == "logistic" and len(model.details_["candidates"]) == 3
+    model.save(tmp_path / "m")
+    for surface in (model, pickle.loads(pickle.dumps(model)), kernmill.load(tmp_path / "m")):
+        np.testing.assert_allclose(surface.predict_proba(frame)[:, 1], expected, atol=5e-3)
+    assert len(model.explain(frame[:3])["neighbours"][0]) == 5
+
+    export_onnx(Runtime(), str(tmp_path / "m"), str(tmp_path / "m.onnx"))
+    given = {"X": frame.to_numpy()} if is_plain else {name: frame[[name]].to_numpy() for name in frame}
+    (chances,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["probability"], given)
+    np.testing.assert_allclose(chances, model.predict_proba(frame)[:, 1], atol=1e-4)
+    if is_plain:
+        with pytest.warns(KernmillWarning) as caught:
+            export_libsvm(Runtime(), str(tmp_path / "m"), str(tmp_path / "m.svm"))
+        assert "agrees with the model on" in str(caught[0].message)
 
 
 @pytest.mark.long

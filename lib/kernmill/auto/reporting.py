@@ -13,7 +13,6 @@ from kernmill.learner.model import Model
 from kernmill.learner.options import LearnerParams
 from kernmill.learner.parts import Json
 from kernmill.learner.trials import doubt_about
-from kernmill.metrics.estimates import CLEAR_LEAD
 from kernmill.metrics.names import spoken
 from kernmill.svm.options import SvmParams
 
@@ -60,17 +59,16 @@ def _reason(winner: Entrant, entrants: Sequence[Entrant]) -> str:
         return "it is the first choice for such data, and no other was tried"
     if not winner.held or not first.held:
         return "there are too few rows to compare methods on"
-    better = "clearly better" if entrants[-1].needed_lead >= CLEAR_LEAD else "better"
     if winner is first:
         if len({own.candidate.params.method for own in entrants}) > 1:
-            return f"no other method was {better} on {rows}"
+            return f"no other method was clearly better on {rows}"
         return f"{entrants[1].name} was not clearly better on {rows}"
     last = min(len(winner.rounds), len(first.rounds)) - 1
     ours, theirs = winner.rounds[last], first.rounds[last]
     metric = max(ours, key=lambda name: ours[name].value - theirs[name].value)
     figures = f"{abs(ours[metric].value):.3f} against {abs(theirs[metric].value):.3f}"
     rival = f"{first.name} of {first.fitted_rows:,} rows" if winner.least_share > first.share else first.name
-    return f"its {spoken(metric)} on {rows} is {better} than that of {rival} ({figures})"
+    return f"its {spoken(metric)} on {rows} is clearly better than that of {rival} ({figures})"
 
 
 def _rows_in_words(entrant: Entrant) -> str:

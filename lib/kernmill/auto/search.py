@@ -16,7 +16,7 @@ from kernmill.data.schema import Schema
 from kernmill.learner.candidate import AnyCandidate
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
-from kernmill.metrics.estimates import CLEAR_LEAD, Estimate
+from kernmill.metrics.estimates import Estimate
 from kernmill.metrics.names import LOWER_IS_BETTER
 
 _GROWTH, _FIRST_ROWS = 4, 3000
@@ -31,7 +31,6 @@ class Entrant:
     schema: Schema
     least_share: float = 0  # of the rows; 1 for a method that was tuned for their full density
     most_share: float = 1  # below 1 for a method that could not make use of them all
-    needed_lead: float = CLEAR_LEAD  # over an earlier entrant, in standard errors
     # What the search has seen of it:
     share: float = 0
     held: HeldOut | None = None
@@ -103,13 +102,13 @@ def _is_beyond_reach(rival: Entrant, own: Entrant, order: Sequence[Entrant]) -> 
     lead_before, lead = (own.merits[back].value - rival.merits[back].value for back in (-2, -1))
     hoped = Estimate(own.merits[-1].values + max(lead - lead_before, 0) * own.rounds_left)
     if order.index(own) < order.index(rival):
-        return rival.merits[-1].lead_over(hoped) > rival.needed_lead
-    return hoped.lead_over(rival.merits[-1]) <= own.needed_lead
+        return rival.merits[-1].clearly_beats(hoped)
+    return not hoped.clearly_beats(rival.merits[-1])
 
 
 def _preferred(entrants: Sequence[Entrant]) -> Entrant:
     best = entrants[0]
     for entrant in entrants[1:]:
-        if entrant.merits[-1].lead_over(best.merits[-1]) > entrant.needed_lead:
+        if entrant.merits[-1].clearly_beats(best.merits[-1]):
             best = entrant
     return best

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _HEADLINE = (
     "method",
+    "blended_with",
     "scale",
     "C",
     "gamma",

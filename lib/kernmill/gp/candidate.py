@@ -46,7 +46,7 @@ class GpCandidate(Candidate[GpParams, GpModel]):
         return problem
 
     @cached_property
-    def _class_weights(self) -> Array:
+    def class_weights(self) -> Array:
         return class_weights_of(self.problem.summary, self.problem.target, self.params.class_weight)
 
     @cached_property
@@ -100,7 +100,7 @@ class GpCandidate(Candidate[GpParams, GpModel]):
         """Over a constant model, in all the rows."""
         target, rows = self.problem.target, held.rows
         mean = np.average(target.truth(rows.labels), axis=0, weights=rows.row_weights).clip(1e-9, 1 - 1e-9)[None]
-        logits = held.outputs - target.weight_logits(self._class_weights)
+        logits = held.outputs - target.weight_logits(self.class_weights)
         gains = target.losses(target.logits_of(mean), mean) - target.losses(logits, target.truth(rows.labels))
         return self.problem.rows * float(np.average(gains, weights=rows.row_weights))
 
@@ -128,13 +128,13 @@ class GpCandidate(Candidate[GpParams, GpModel]):
         return Link.fit(sums[some], truth[some], weights[some], target, loss_for(target).gives_logits)
 
     def _linked(self, held: HeldOut, link: Link) -> HeldOut:
-        return replace(held, predictions=link.predictions(held.outputs, self.problem.target, self._class_weights))
+        return replace(held, predictions=link.predictions(held.outputs, self.problem.target, self.class_weights))
 
     def _model(self, fitter: Fitter, fit: Fit, link: Link) -> GpModel:
         details = {"coordinates": fitter.coordinates.count, **fit.details}
         labels, params = self.problem.vocabulary, self.params.as_reported()
         return GpModel(
-            self.task.target_type, labels, fitter.coordinates, fit.terms, link, self._class_weights, params, details
+            self.task.target_type, labels, fitter.coordinates, fit.terms, link, self.class_weights, params, details
         )
 
 

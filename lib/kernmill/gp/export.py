@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
 
 from kernmill.core.errors import InputError, warn
 from kernmill.core.hashing import uniform
-from kernmill.data.matrix import to_dense
+from kernmill.data.matrix import Matrix, to_dense
+from kernmill.data.predictions import Predictions
 from kernmill.data.scaling import Scaling
 from kernmill.gp.model import GpModel
 from kernmill.kernels.rbf import Rbf
@@ -21,8 +23,13 @@ _MOST_ROWS, _TRIAL_ROWS = 20_000, 3000
 _GAMMAS, _COSTS, _TOL = (0.25, 1.0, 4.0), (3.0, 100.0), 0.01
 
 
-def imitating_svm(model: GpModel) -> SvmModel:
-    """Fitted on the driver to the model's labels for the rows that it keeps. A fifth of them check it."""
+def imitating_svm(
+    model: GpModel, complete: Callable[[Matrix, Predictions], Predictions] = lambda X, own: own
+) -> SvmModel:
+    """Fitted on the driver to the model's labels for the rows that it keeps. A fifth of them check it.
+
+    `complete` is for a model of which this one is only a member.
+    """
     if not model.target.one_label_a_row:
         raise InputError("LIBSVM's format holds one label a row, and this model predicts label sets.")
     share = _MOST_ROWS / model.details["model_rows"]
@@ -32,10 +39,10 @@ def imitating_svm(model: GpModel) -> SvmModel:
     sums = [
         term.values(Z) if term is not model.cells else model.cells.values_in_tasks(Z) for term in model.terms.values()
     ]
-    classes = model.target.decided(model.link(np.sum(sums, axis=0)), model.decision, has_probabilities=True).chosen
-
     features = model.coordinates.features
     X = model.coordinates.features_of(Z, int(features.max(initial=0)) + 1)
+    predictions = complete(X, model.link(np.sum(sums, axis=0)))
+    classes = model.target.decided(predictions, model.decision, has_probabilities=True).chosen
     kernel = model.centres.kernel
     relevances = np.sqrt(kernel.rough + kernel.smooth + kernel.alone / kernel.diagonal)[: len(features)]
     factors = relevances / np.linalg.norm(relevances) / X[:, features].std(axis=0).clip(min=1e-12)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from kernmill.core import progress
 from kernmill.core.arrays import Array
@@ -142,4 +142,28 @@ class Candidate(ABC, Generic[P, M]):
         )
 
 
-AnyCandidate: TypeAlias = Candidate[Any, Any]
+class AnyCandidate(Protocol):
+    """What the search asks of a `Candidate`, or of a blend of them."""
+
+    @property
+    def problem(self) -> Problem: ...
+
+    @property
+    def params(self) -> Any: ...
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def tuned(self) -> Tuned | None: ...
+
+    @property
+    def most_share(self) -> float: ...
+
+    def trial(self, share: float, budget: Budget) -> HeldOut | None: ...
+
+    def finish(self) -> Model: ...
+
+    def held_out(self, model: Any) -> HeldOut | None: ...
+
+    def held_out_to_report(self, model: Any) -> HeldOut | None: ...

@@ -27,6 +27,7 @@ KINDS = {
     "sml": "kernmill.sml.model:SmlModel",
     "logistic": "kernmill.logistic.model:LogisticModel",
     "gp": "kernmill.gp.model:GpModel",
+    "blend": "kernmill.auto.blend:BlendModel",
     "additive": "kernmill.gp.additive:Additive",
     "learned_kernel_sum": "kernmill.gp.centres:CentreSum",
     "learned_cells": "kernmill.gp.cells:CellSums",

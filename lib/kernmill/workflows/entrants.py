@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
+from kernmill.auto.blend import BlendCandidate
 from kernmill.auto.forms import Forms
 from kernmill.auto.large_svm import LargeSvmCandidate
 from kernmill.auto.learned_scaling import learn_scaling
@@ -18,11 +19,13 @@ from kernmill.cells.tuning import NoTrialCells
 from kernmill.core.options import options_of
 from kernmill.data.scaling import Scaling
 from kernmill.data.summary import training_rows
+from kernmill.gp.candidate import GpCandidate
 from kernmill.gp.options import OF_FIXED_KERNELS, GpParams
 from kernmill.learner.gamma_rules import gamma_by_rule
 from kernmill.learner.options import LearnerParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.trials import RARE_BELOW
+from kernmill.logistic.fit import LogisticCandidate
 from kernmill.logistic.options import LogisticParams
 from kernmill.methods import METHODS
 from kernmill.sml.options import SmlParams
@@ -53,6 +56,17 @@ def _has_scarce_class(problem: Problem) -> bool:
     return problem.level != "quick" and bool(others < min(RARE_BELOW * problem.rows, _SCARCE_ROWS))
 
 
+def _blend(gp: Entrant, logistic: Entrant) -> Entrant:
+    schema, start = gp.schema, 0
+    if schema.encoding and logistic.schema.encoding and not schema.takes_matrices:
+        from kernmill.data.encoding.joint import JointEncoder  # it imports pyarrow, which arrays can do without
+
+        encoding, start = JointEncoder(schema.encoding, logistic.schema.encoding), schema.features
+        schema = replace(schema, encoding=encoding, features=encoding.width)
+    candidate = BlendCandidate(cast(GpCandidate, gp.candidate), cast(LogisticCandidate, logistic.candidate), start)
+    return Entrant("the mean of gp and logistic", candidate, schema)
+
+
 @dataclass
 class _Field:
     forms: Forms
@@ -69,8 +83,8 @@ class _Field:
             return [self._entrant(gp[0] if gp and self.forms.task.is_table else params.as_other(SmlParams))]
         if gp and self.forms.task.is_table:
             first = self._entrant(gp[0])
-            if _has_scarce_class(first.candidate.problem):  # gp has no head start here
-                return [first, *(replace(own, needed_lead=0) for own in self._logistic(first))]
+            if _has_scarce_class(first.candidate.problem) and (logistic := self._logistic(first)):
+                return [_blend(first, logistic[0]), first, *logistic]
             return [first, *self._logistic(first)] if self._is_thorough else [first]
         svm = self._entrant(params.as_other(SvmParams))
         if svm.candidate.problem.level == "quick":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from kernmill.auto.blend import LEAST_CHANCE, BlendModel
 from kernmill.core.arrays import Array, offsets
 from kernmill.data.matrix import to_dense
 from kernmill.data.onnx_graph import Value
@@ -127,3 +128,14 @@ def _of_cells(term: CellSums, Z: Value, width: int) -> Value:
         return [values @ coefficients.rows_between(start, stop)]
 
     return graph.stacked_loop(Z.row_count(), of_row)[0].reshape(-1, term.outputs)
+
+
+@answers_of.register
+def of_blend(model: BlendModel, X: Value, width: int) -> Answers:
+    target, weights, logits = model.target, model.gp.class_weights, []
+    own = X.take(np.arange(model.start, width))
+    for member in (of_gp(model.gp, X, width), answers_of(model.logistic, own, width - model.start)):
+        assert member.probabilities is not None
+        chances = member.probabilities.take(np.arange(len(model.vocabulary))[-target.outputs :])
+        logits.append(logits_of(target, chances.clip(LEAST_CHANCE, 1 - LEAST_CHANCE)))
+    return of_logits(target, (logits[0] + logits[1]) / 2.0 + target.weight_logits(weights), weights, 1.0)
