@@ -13,7 +13,7 @@ from kernmill.io.readers.options import ReadOptions
 from kernmill.methods import option_groups
 from kernmill.sklearn import _parameters as in_sklearn
 from kernmill.spark import _params as in_spark
-from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS
+from kernmill.workflows.estimator_options import ANY_OPTIONS, REGRESSOR_OPTIONS, SML_OPTIONS, SVC_OPTIONS
 from kernmill.workflows.pipeline_plan import STEPS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -65,7 +65,8 @@ def keyword(entry):
 
 def stub(parameters_of):
     lines = ["# Written by scripts/write_options.py.", "from typing import Any"]
-    for name, options in {"SvcKeywords": SVC_OPTIONS, "SmlKeywords": SML_OPTIONS, "AnyKeywords": ANY_OPTIONS}.items():
+    classes = {"SvcKeywords": SVC_OPTIONS, "SmlKeywords": SML_OPTIONS, "AnyKeywords": ANY_OPTIONS}
+    for name, options in (classes | {"RegressorKeywords": REGRESSOR_OPTIONS}).items():
         lines += ["", f"class {name}:", "    def __init__(", "        self,", "        *,"]
         lines += [*map(keyword, parameters_of(options)), "    ) -> None: ..."]
     return "\n".join(lines) + "\n"

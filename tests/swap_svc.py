@@ -1,11 +1,11 @@
-"""A pytest plugin that puts Kernmill's SVC in the place of scikit-learn's, before any test is imported."""
+"""A pytest plugin that puts Kernmill's SVC, SVR and OneClassSVM in the place of scikit-learn's."""
 
 import sklearn.svm
 
-from kernmill.sklearn import SVC
+from kernmill.sklearn import SVC, SVR, OneClassSVM
 from kernmill.svm.row_by_row import RowProblem
 
-sklearn.svm.SVC = SVC
+sklearn.svm.SVC, sklearn.svm.SVR, sklearn.svm.OneClassSVM = SVC, SVR, OneClassSVM
 solved, solve = [], RowProblem.solve
 RowProblem.solve = lambda problem: solved.append(1) or solve(problem)
 

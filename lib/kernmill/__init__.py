@@ -1,4 +1,4 @@
-"""Kernel classifiers for large data.
+"""Kernel models for large data: classes, label sets and numbers.
 
 The public names are `kernmill.load` and those exported by `kernmill.sklearn` and `kernmill.spark`.
 Every other module is private and may change.

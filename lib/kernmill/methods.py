@@ -15,6 +15,7 @@ from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.logistic.options import LogisticParams
 from kernmill.sml.options import SML_METHODS, SmlParams
 from kernmill.svm.options import SVM_METHODS, SvmParams
+from kernmill.targets.names import NAMED_TASKS, TASKS
 
 if TYPE_CHECKING:
     from kernmill.learner.candidate import AnyCandidate
@@ -27,26 +28,35 @@ class Learner:
     title: str
     methods: tuple[str, ...]
     params: type[LearnerParams]
-    candidate_class: str
-    tasks: tuple[str, ...] = ("single",)  # the values of --task that it learns
+    candidates: dict[str, str]  # the class for each value of --task that it learns
     takes_slots: bool = False  # a table's columns as they are, and not encoded for a distance
 
-    @property
-    def candidate(self) -> Callable[..., AnyCandidate]:
+    def candidate(self, task: str) -> Callable[..., AnyCandidate]:
         """It takes (blocks, params, task)."""
-        return resolve_name(self.candidate_class)
+        return resolve_name(self.candidates[task])
 
 
-_ANY_LABELS = ("single", "multilabel")
+_OF_SVMS = {"single": "kernmill.auto.large_svm:LargeSvmCandidate"}
+_OF_GP = dict.fromkeys(NAMED_TASKS, "kernmill.gp.candidate:GpCandidate")
+
 LEARNERS = (
-    Learner("SVM", SVM_METHODS, SvmParams, "kernmill.auto.large_svm:LargeSvmCandidate"),
-    Learner("Cells", ("cells",), CellsParams, "kernmill.cells.fit:CellsCandidate"),
-    Learner("Logistic", ("logistic",), LogisticParams, "kernmill.logistic.fit:LogisticCandidate", _ANY_LABELS),
-    Learner("GP", ("gp",), GpParams, "kernmill.gp.candidate:GpCandidate", _ANY_LABELS, takes_slots=True),
-    Learner("auto", ("auto",), AutoParams, "", _ANY_LABELS),  # its candidates are the other learners'
-    Learner("SML", SML_METHODS, SmlParams, "kernmill.sml.candidate:SmlCandidate", _ANY_LABELS),
+    Learner("SVM", ("svm",), SvmParams, _OF_SVMS | {"regression": "kernmill.svr.fit:SvrCandidate"}),
+    Learner("SVM", SVM_METHODS[1:], SvmParams, _OF_SVMS),
+    Learner("Cells", ("cells",), CellsParams, {"single": "kernmill.cells.fit:CellsCandidate"}),
+    Learner(
+        "Logistic", ("logistic",), LogisticParams, dict.fromkeys(NAMED_TASKS, "kernmill.logistic.fit:LogisticCandidate")
+    ),
+    Learner(
+        "GP",
+        ("gp",),
+        GpParams,
+        _OF_GP | {"regression": "kernmill.gp.number_candidate:GpNumberCandidate"},
+        takes_slots=True,
+    ),
+    Learner("auto", ("auto",), AutoParams, dict.fromkeys(TASKS, "")),  # its candidates are the other learners'
+    Learner("SML", SML_METHODS, SmlParams, dict.fromkeys(NAMED_TASKS, "kernmill.sml.candidate:SmlCandidate")),
 )
-DEFAULT_METHODS = {"single": "auto", "multilabel": "sml-ridge"}  # by task; `update` accepts sml-ridge
+DEFAULT_METHODS = dict.fromkeys(TASKS, "auto") | {"multilabel": "sml-ridge"}  # by task; `update` accepts sml-ridge
 METHODS = {method: learner for learner in LEARNERS for method in learner.methods}
 
 

@@ -29,10 +29,13 @@ from kernmill.io.readers.options import ColumnOptions
 from kernmill.io.readers.tables.frames import is_frame
 from kernmill.io.readers.tables.in_memory import is_records, table_blocks, table_features, with_gaps_filled
 from kernmill.learner.model import Model
+from kernmill.methods import LEARNER_OPTIONS
 from kernmill.store.folder import load_model
 from kernmill.store.pickling import packed_state, unpacked_state
+from kernmill.workflows.wording import in_python_words
 
 _NO_OPTIONS = ColumnOptions()
+_USUAL_INTERVAL = 0.9
 
 
 def predict_matrix(model: Model, X: Matrix, threads: int | None) -> Predictions:
@@ -48,7 +51,15 @@ def predict_matrix(model: Model, X: Matrix, threads: int | None) -> Predictions:
         return Predictions.concatenate([scorer(X[start : start + step]) for start in range(0, X.shape[0], step)])
 
 
+def with_interval(model: Model, share: float | None) -> Model:
+    if share is None and model.decision.interval:
+        return model
+    return model.overridden(prediction_interval=LEARNER_OPTIONS["prediction_interval"].read(share) or _USUAL_INTERVAL)
+
+
 def top_k_positions(predictions: Predictions, k: int) -> Array:
+    if predictions.spreads is not None:
+        raise InputError("predict_top_k ranks labels, and this model predicts numbers. Use predict.")
     return best_labels(predictions.ranking, _count("k", k))
 
 
@@ -148,8 +159,15 @@ class Predictor:
         return cls(stored.model, stored.schema)
 
     def predict(self, X: Any) -> Array:
-        """One label a row; for label sets, a rows × labels matrix of 0 and 1."""
+        """One label or number a row; for label sets, a rows × labels matrix of 0 and 1."""
         return self._model.target.predicted(self._predictions(X), self.classes_)
+
+    @in_python_words()
+    def predict_interval(self, X: Any, share: float | None = None) -> Array:
+        """For numbers, rows × 2: bounds meant to hold this share of the true values. Unset: as trained, else 0.9."""
+        bounds = self._predictions(X, with_interval(self._model, share)).bounds
+        assert bounds is not None
+        return bounds
 
     def predict_top_k(self, X: Any, k: int) -> Array:
         """rows × k: each row's best labels, the best first. With fewer than k labels, it gives them all."""
@@ -161,6 +179,8 @@ class Predictor:
 
     def predict_proba(self, X: Any) -> Array:
         """rows × labels. Plain SML without `probability` gives shares of the similarity, uncalibrated."""
+        if not self._model.target_type.has_names:
+            raise InputError("this model predicts numbers, and so has no probabilities. See predict_interval.")
         probabilities = self._predictions(X).probabilities
         if probabilities is None:
             raise InputError("this model has no probabilities. Train it again with probability=True (--probability).")
@@ -187,13 +207,13 @@ class Predictor:
         frame.attrs["importance"] = explanation.importance if rows else {}
         return frame.set_axis(X.index) if hasattr(X, "iloc") else frame
 
-    def _predictions(self, X: Any) -> Predictions:
+    def _predictions(self, X: Any, model: Model | None = None) -> Predictions:
         with _without_options():
             if _needs_reading(X, self._schema):
                 features = table_features(X, self._schema, _NO_OPTIONS)
             else:
                 features = self._matrix(X)
-        return predict_matrix(self._model, features, None)
+        return predict_matrix(model or self._model, features, None)
 
     def _blocks(self, X: Any) -> list[Block]:
         """The rows as they were read, and not encoded."""

@@ -58,7 +58,7 @@ def learn_scaling(data: Partitions[Block], params: LearnerParams, task: Task) ->
 
 
 def _from_cells(problem: Problem, params: LogisticParams) -> Scaling | None:
-    if problem.is_large and problem.target.one_label_a_row and (~problem.stats.is_flag).sum() > 1:
+    if problem.is_large and problem.target.has_classes and (~problem.stats.is_flag).sum() > 1:
         with suppress(NoTrialCells):
             return Tuner(problem, params, CELL_SIZE).learned_scaling()
     return None

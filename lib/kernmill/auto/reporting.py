@@ -12,7 +12,6 @@ from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model
 from kernmill.learner.options import LearnerParams
 from kernmill.learner.parts import Json
-from kernmill.learner.trials import doubt_about
 from kernmill.metrics.names import spoken
 from kernmill.svm.options import SvmParams
 
@@ -23,8 +22,8 @@ _SVM_DETAILS = ("support_vectors", "converged", "passes", "dual_objective", "dua
 def report_validation(model: Model, winner: Entrant, held: HeldOut) -> None:
     """Under the model's own decision. A method that is not tuned has yet to warn if it has learned nothing."""
     candidate, target = winner.candidate, winner.candidate.problem.target
-    judge = held.judge(target, candidate.params.seed)
-    if candidate.tuned is None and target.one_label_a_row and (doubt := doubt_about(held.verdicts, judge, True)):
+    is_unwarned = candidate.tuned is None or not target.has_names
+    if is_unwarned and (doubt := held.doubt(target, candidate.params.seed)):
         warn(doubt)
     decided = replace(held, predictions=target.decided(held.predictions, model.decision, model.has_probabilities))
     model.details["validation"] = _measurement(winner, decided)

@@ -114,7 +114,7 @@ def _sentences(report: Json, evaluation: Evaluation | None) -> list[str]:
 def _metrics_table(report: Json, evaluation: Evaluation | None) -> Table:
     fields = {"This model": "metrics", "Deviation": "metrics_std", "Live model": "live_metrics"}
     if evaluation is not None:
-        fields[f"Always {evaluation.commonest_label!r}"] = "baseline"
+        fields[evaluation.baseline_name] = "baseline"
     columns = {title: report[field] for title, field in fields.items() if report.get(field)}
     rows = []
     for name in report["metrics"]:

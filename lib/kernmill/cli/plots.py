@@ -20,6 +20,7 @@ from kernmill.explain.curves import Curve
 from kernmill.learner.parts import Json
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.histogram import ScoreHistogram
+from kernmill.metrics.numbers import NumberEvaluation
 from kernmill.metrics.reliability import BINS, Reliability
 
 _MOST_BARS, _MOST_COLUMNS, _MOST_CONFUSED, _MOST_POINTS = 30, 13, 40, 1000
@@ -176,8 +177,23 @@ def _by_label(evaluation: Evaluation) -> Axes:
     return plot
 
 
+def _errors(evaluation: NumberEvaluation) -> Iterator[Chart]:
+    true, predicted = evaluation.pairs.T
+    shown = f" These are {len(true):,} of the rows." if len(true) < evaluation.rows else ""
+    plot = _plot("true", "predicted")
+    plot.plot(true, predicted, ".", markersize=3, alpha=0.4)
+    plot.axline((true[0], true[0]), slope=1, color="grey", linestyle=":")
+    yield Chart("Predicted against true", f"Rows on the dotted line are right.{shown}", plot)
+    plot = _plot("predicted", "true − predicted")
+    plot.plot(predicted, true - predicted, ".", markersize=3, alpha=0.4)
+    plot.axhline(0, color="grey", linestyle=":")
+    yield Chart("Residuals", f"They should lie around 0 at every prediction; a slope or a bend is a bias.{shown}", plot)
+
+
 def result_charts(report: Json, evaluation: Evaluation | None) -> Iterator[Chart]:
     """One that would have a single point is left out."""
+    if isinstance(evaluation, NumberEvaluation):
+        yield from _errors(evaluation)
     has_target = evaluation is not None and evaluation.target_label is not None
     subject = repr(report["target_label"]) if has_target else "a label"
     if evaluation is not None and evaluation.reliability is not None:

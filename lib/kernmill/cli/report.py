@@ -31,6 +31,8 @@ _HEADLINE = (
     "scale",
     "C",
     "gamma",
+    "epsilon",
+    "label_power",
     "coordinates",
     "cells",
     "support_vectors",

@@ -42,6 +42,10 @@ MEANINGS = {
     "micro_recall": "The share of true labels that are predicted",
     "micro_f1": "A mean of micro precision and recall",
     "subset_accuracy": "The share of rows whose whole set is right",
+    "rmse": "The root of the mean squared error, in the label's units; lower is better",
+    "mae": "The mean size of an error, in the label's units; lower is better",
+    "r2": "The share of the label's variance that is explained",
+    "interval_coverage": "The share of true values that lie within their interval",
 }
 
 
@@ -72,6 +76,9 @@ def target_in_words(evaluation: Evaluation) -> str:
 
 
 def importance_in_words(report: Json) -> str:
+    rows = f"on average over {report['explained_rows']:,} rows"
+    if not report["labels"]:
+        return f"How far each column moves the prediction, in the label's units, {rows}."
     measure = "probability" if report["params"].get("probability") else "score"
     if report["params"].get("method") == "sml" and measure == "score":
         measure = "share of the similarity"
@@ -80,4 +87,4 @@ def importance_in_words(report: Json) -> str:
         if report["target_label"] is None
         else f"the {measure} of {report['target_label']!r}"
     )
-    return f"How far each column moves {subject}, on average over {report['explained_rows']:,} rows."
+    return f"How far each column moves {subject}, {rows}."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias, cast
@@ -14,7 +14,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array, offsets, ragged_take
 from kernmill.core.errors import InputError
-from kernmill.data.matrix import Csr, csr
+from kernmill.data.matrix import Csr, content_hashes, csr
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -65,15 +65,28 @@ def by_loose_spelling(labels: Iterable[Label | float]) -> dict[str, list[str]]:
 
 @dataclass(frozen=True)
 class Labels:
-    """Row i has the labels names[codes[indptr[i]:indptr[i + 1]]]. With no indptr, it has names[codes[i]]."""
+    """Row i has the labels names[codes[indptr[i]:indptr[i + 1]]]. With no indptr, it has names[codes[i]].
+
+    Where the label is a quantity, each row has one of `numbers`, and no name.
+    """
 
     names: tuple[Name, ...]
     codes: Array
     indptr: Array | None = None
+    numbers: Array | None = None
 
     @staticmethod
     def absent(rows: int) -> Labels:
         return Labels((), np.empty(0, np.int32), np.zeros(rows + 1, np.int64))
+
+    @staticmethod
+    def of_numbers(numbers: Array) -> Labels:
+        return replace(Labels.absent(len(numbers)), numbers=numbers.astype(np.float64, copy=False))
+
+    @property
+    def row_numbers(self) -> Array:
+        assert self.numbers is not None
+        return self.numbers
 
     @staticmethod
     def ragged(names: Sequence[Name], codes: Array, indptr: Array) -> Labels:
@@ -115,8 +128,11 @@ class Labels:
         return np.diff(offsets(chosen[self.codes])[self.indptr])
 
     def take(self, rows: Array) -> Labels:
+        numbers = None if self.numbers is None else self.numbers[rows]
         if self.indptr is None:
-            return Labels(self.names, self.codes[rows])
+            return Labels(self.names, self.codes[rows], None, numbers)
+        if numbers is not None:
+            return Labels.of_numbers(numbers)
         indptr, entries = ragged_take(self.indptr, rows)
         return Labels.ragged(self.names, self.codes[entries], indptr)
 
@@ -128,7 +144,10 @@ class Labels:
             new_codes = np.array([places.setdefault(name, len(places)) for name in part.names], np.int32)
             codes.append(new_codes[part.codes])
         labels_per_row = np.concatenate([np.diff(part.pointers) for part in parts])
-        return Labels.ragged(list(places), np.concatenate(codes), offsets(labels_per_row))
+        whole = Labels.ragged(list(places), np.concatenate(codes), offsets(labels_per_row))
+        if parts[0].numbers is None:
+            return whole
+        return replace(whole, numbers=np.concatenate([part.row_numbers for part in parts]))
 
 
 @dataclass(frozen=True)
@@ -150,8 +169,8 @@ class Vocabulary:
         for label in labels:
             if isinstance(label, float) or (isinstance(label, int) and abs(label) >= 2**63):
                 raise InputError(
-                    f"the label {label} is real-valued (continuous), and Kernmill only classifies. "
-                    "Use whole numbers within 64 bits, or text, as labels."
+                    f"the label {label} is real-valued (continuous), so it is no class. "
+                    "Use whole numbers within 64 bits or text, or predict numbers with --task regression."
                 )
         if len(labels) > MAX_LABELS:
             raise InputError(f"there are more than {MAX_LABELS:,} labels, which is the limit. Is the label an id?")
@@ -262,6 +281,10 @@ class Vocabulary:
         matrix.data[:] = 1
         return matrix, unknown
 
+    def hashes(self, labels: Labels) -> Array:
+        """64 bits of each row's labels."""
+        return content_hashes(self.indicator(labels)[0] if labels.numbers is None else labels.numbers[:, None])
+
     def canonical(self, labels: Labels) -> Labels:
         """Known labels under their own names, without repeats, and naming only those that occur."""
         matrix, _ = self.indicator(labels)
@@ -269,7 +292,7 @@ class Vocabulary:
         return Labels.ragged([self.labels[place] for place in used], codes, matrix.indptr.astype(np.int64))
 
     def array(self) -> Array:
-        return np.array(self.labels, object if isinstance(self.labels[0], str) else None)
+        return np.array(self.labels, object if self.labels and isinstance(self.labels[0], str) else None)
 
     def arrow(self) -> pa.Array:
         import pyarrow as pa

@@ -15,7 +15,7 @@ class Predictions:
     """`chosen` is a label's position for each row, or for label sets a rows × labels mask.
 
     `scores` is rows × labels, or one value a row for two classes. `ranking` orders each row's labels as the
-    scores do, and still does so where those underflow.
+    scores do, and still does so where those underflow. For numbers, `chosen` and `scores` are the predicted ones.
     """
 
     chosen: Array
@@ -23,6 +23,8 @@ class Predictions:
     ranking: Array
     probabilities: Array | None = None
     evidence: Array | None = None  # what a calibration is fitted on, from a model that is waiting for one
+    spreads: Array | None = None  # of numbers: the usual size of each row's error
+    bounds: Array | None = None  # rows × 2, if an interval is asked for
 
     def score_of(self, target: int) -> Array:
         """For two classes: positive where it favours the one at this position."""

@@ -49,6 +49,7 @@ class Schema:
     weight_col: str | None = None
     index_base_assumed: bool = False  # the training data was no libsvm file, and no base was stated
     label_separator: str | None = None
+    label_decimal: str | None = None  # the decimal mark of a label that is a quantity
     na_values: tuple[str, ...] = ()  # the spellings of a gap that the user added
     dialect: dict[str, str | int | bool] | None = None  # how the training file was written, if it was CSV
     ignored_columns: tuple[str, ...] = ()

@@ -12,6 +12,7 @@ from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import MAX_LABELS, Name, Vocabulary
+from kernmill.data.moments import Moments
 
 MAX_CLASSES = 1000  # of the learners that draw samples by class
 
@@ -36,6 +37,7 @@ class Summary:
     total_weight: float
     blocks: list[BlockCount]
     is_dense: bool
+    numbers: Moments | None  # of the labels, if they are numbers
 
     @staticmethod
     def of(block: Block) -> Summary:
@@ -59,6 +61,7 @@ class Summary:
             total_weight=float(len(block) if block.weights is None else block.weights.sum()),
             blocks=[BlockCount(first_row=int(block.rows[0]), rows=len(block), classes=classes)],
             is_dense=isinstance(block.X, np.ndarray),
+            numbers=None if labels.numbers is None else Moments.of(labels.numbers, block.row_weights),
         )
 
     def merge(self, other: Summary) -> Summary:
@@ -66,6 +69,7 @@ class Summary:
         self.nbytes += other.nbytes
         self.width = max(self.width, other.width)
         self.is_dense &= other.is_dense
+        self.numbers = self.numbers and other.numbers and self.numbers.merge(other.numbers)
         self.set_sizes |= other.set_sizes
         self.total_weight += other.total_weight
         if len(self.counts) <= MAX_LABELS:  # past the limit the labels are refused, so stop gathering them

@@ -9,12 +9,15 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.data.labels import Vocabulary
-from kernmill.data.matrix import to_csr
+from kernmill.data.matrix import Csr, to_csr
 from kernmill.data.schema import Schema
+from kernmill.kernels.base import Kernel
 from kernmill.learner.model import Model
 from kernmill.svm.model import SvmModel
+from kernmill.svr.model import SvrModel
 
 _RANGES_UP_TO = 1 << 20
 
@@ -37,12 +40,14 @@ def own_numbers(vocabulary: Vocabulary) -> list[int] | None:
 
 def mapping_text(vocabulary: Vocabulary) -> str | None:
     """JSON from LIBSVM's label to the user's, where the labels go by their positions."""
-    if own_numbers(vocabulary):
+    if not vocabulary or own_numbers(vocabulary):
         return None
     return json.dumps(dict(enumerate(vocabulary.labels)), ensure_ascii=False, indent=2) + "\n"
 
 
-def exportable(model: Model) -> SvmModel:
+def exportable(model: Model) -> SvmModel | SvrModel:
+    if isinstance(model, SvrModel):
+        return model
     if not isinstance(model, _Convertible):
         raise InputError(f"LIBSVM's format holds SVMs only, and this model is {model.params['method']}. Use --to onnx.")
     svm, threshold = model.as_svm(), model.decision.threshold
@@ -56,30 +61,43 @@ def exportable(model: Model) -> SvmModel:
     return replace(svm, rule=replace(svm.rule, bias=svm.rule.bias - boundary))
 
 
-def model_text(model: SvmModel, schema: Schema) -> str:
+def model_text(model: SvmModel | SvrModel, schema: Schema) -> str:
     """Features are numbered as in the training file, so LIBSVM reads the same data files."""
-    rule, kernel = model.rule, model.rule.kernel
-    if kernel.libsvm_name is None:
-        raise InputError(f"LIBSVM has no {kernel.name} kernel. Use --to onnx.")
+    if isinstance(model, SvrModel):
+        own = model.kernel_sum
+        lines = _kernel_lines("epsilon_svr", own.kernel)
+        lines += ["nr_class 2", f"total_sv {len(own.coefficients)}", _line("rho", [-model.bias])]
+        return "\n".join(lines + _vector_lines(to_csr(own.centres), own.coefficients, schema)) + "\n"
+    rule = model.rule
     classes, count = rule.support.classes, len(model.vocabulary)
     order = np.argsort(classes, kind="stable")
-    lines = ["svm_type c_svc", f"kernel_type {kernel.libsvm_name}"]
-    lines += [_line(name, [getattr(kernel, name)]) for name in kernel.parameters]
+    lines = _kernel_lines("c_svc", rule.kernel)
     # LIBSVM's decision value is Σ coef·k − rho and favours the lower class of a pair: ours, negated.
     lines += [f"nr_class {count}", f"total_sv {len(rule)}", _line("rho", rule.bias.tolist())]
     lines += [_line("label", own_numbers(model.vocabulary) or range(count))]
-    lines += [_line("nr_sv", np.bincount(classes, minlength=count).tolist()), "SV"]
-    X = to_csr(rule.support.X)[order]
+    lines += [_line("nr_sv", np.bincount(classes, minlength=count).tolist())]
+    coefficients = (0.0 - rule.multipliers * rule.pairs.sign[classes])[order]
+    return "\n".join(lines + _vector_lines(to_csr(rule.support.X)[order], coefficients, schema)) + "\n"
+
+
+def _kernel_lines(svm_type: str, kernel: Kernel) -> list[str]:
+    if kernel.libsvm_name is None:
+        raise InputError(f"LIBSVM has no {kernel.name} kernel. Use --to onnx.")
+    lines = [f"svm_type {svm_type}", f"kernel_type {kernel.libsvm_name}"]
+    return lines + [_line(name, [getattr(kernel, name)]) for name in kernel.parameters]
+
+
+def _vector_lines(X: Csr, coefficients: Array, schema: Schema) -> list[str]:
     if X.indices.max(initial=0) >= 2**31 - schema.index_base:
         raise InputError("the model has a feature index that LIBSVM's 32-bit integers cannot hold.")
     pairs = list(map("{}:{!r}".format, (X.indices + schema.index_base).tolist(), X.data.tolist()))
-    coefficients = (0.0 - rule.multipliers * rule.pairs.sign[classes])[order].tolist()
-    for own, start, end in zip(coefficients, X.indptr, X.indptr[1:], strict=False):
+    lines = ["SV"]
+    for own, start, end in zip(coefficients.tolist(), X.indptr, X.indptr[1:], strict=False):
         lines.append(" ".join([*map(repr, own), *pairs[start:end]]))
-    return "\n".join(lines) + "\n"
+    return lines
 
 
-def range_text(model: SvmModel, schema: Schema) -> str | None:
+def range_text(model: SvmModel | SvrModel, schema: Schema) -> str | None:
     """svm-scale maps [min, max] onto [−1, 1], so centre ∓ 1 / factor gives (x − centre) · factor."""
     scaling = model.scaling
     if scaling.name == "none":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,23 +18,26 @@ from kernmill.gp.losses import loss_for
 from kernmill.gp.model import GpModel
 from kernmill.gp.options import MOST_FEATURES, GpParams
 from kernmill.gp.sizes import SIZES
-from kernmill.learner.candidate import Candidate
+from kernmill.learner.candidate import Candidate, M
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.problem import Problem, class_weights_of
 
 _LINK_VALUES = 60_000  # rows × outputs
-_FEWEST_TO_CALIBRATE, _FEWEST_TO_MEASURE = 30, 200
+FEWEST_TO_CALIBRATE, _FEWEST_TO_MEASURE = 30, 200
 _BEYOND_CHANCE = 150  # nats; on labels of pure noise, learning the kernel seems to gain up to a few dozen
 
 
-class GpCandidate(Candidate[GpParams, GpModel]):
+class AnyGpCandidate(Candidate[GpParams, M]):
     """Among random rows, each can be left out by a formula. Later rows and other groups need further fits."""
 
     _left_out: HeldOut | None = None  # of the finished model
 
     @cached_property
     def problem(self) -> Problem:
+        return self._checked_problem()
+
+    def _checked_problem(self) -> Problem:
         """Class weights do not enter the fit. They move the calibrated logits, which is the best rule under them."""
         problem = Problem.of(self.data, replace(self.params, class_weight=None), self.task)
         if problem.summary.width > MOST_FEATURES:
@@ -44,10 +48,6 @@ class GpCandidate(Candidate[GpParams, GpModel]):
             )
         class_weights_of(problem.summary, problem.target, self.params.class_weight)  # a bad one costs no fit
         return problem
-
-    @cached_property
-    def class_weights(self) -> Array:
-        return class_weights_of(self.problem.summary, self.problem.target, self.params.class_weight)
 
     @cached_property
     def _level(self) -> str:
@@ -61,30 +61,7 @@ class GpCandidate(Candidate[GpParams, GpModel]):
     def needs_calibration(self) -> bool:
         return not self.task.splitter.is_random
 
-    def stand_ins(self, rows: Problem, budget: Budget) -> list[GpModel]:
-        """They are quick fits. Those that are yet to be calibrated give their sums as they are."""
-        fitter = Fitter(rows, self.params, SIZES["quick"], budget)
-        if not self.needs_calibration:
-            return [self._self_calibrated(fitter)[0]]
-        unchanged = Link((), np.ones(1), np.zeros(rows.target.outputs))
-        even = np.ones(len(rows.vocabulary))
-        return [replace(self._model(fitter, fit, unchanged), class_weights=even) for fit in fitter.fits(CAUTIONS)]
-
-    def fit(self, held: Sequence[HeldOut]) -> GpModel:
-        fitter = Fitter(self.problem, self.params, SIZES[self._level], self.task.budget)
-        if held and len(held[0].rows) >= _FEWEST_TO_CALIBRATE:
-            place, link = self._best_link(held)
-            return self._model(fitter, fitter.fits([CAUTIONS[place]])[0], link)
-        model, self._left_out = self._self_calibrated(fitter, self.problem.validation is not None)
-        return model
-
-    def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
-        if not self.needs_calibration:
-            return held[0]
-        place, link = self._best_link(held)
-        return self._linked(held[place], link)
-
-    def held_out_to_report(self, model: GpModel) -> HeldOut | None:
+    def held_out_to_report(self, model: M) -> HeldOut | None:
         """A row that is left out has still shaped the kernel. That shows where little was learned."""
         held, left_out = super().held_out_to_report(model), self._left_out
         if held or left_out is None:
@@ -96,8 +73,42 @@ class GpCandidate(Candidate[GpParams, GpModel]):
         with progress.step("Validating"):
             return self.held_out(model)
 
+    @abstractmethod
     def _nats_gained(self, held: HeldOut) -> float:
         """Over a constant model, in all the rows."""
+
+
+class GpCandidate(AnyGpCandidate[GpModel]):
+    """For classes and label sets."""
+
+    @cached_property
+    def class_weights(self) -> Array:
+        return class_weights_of(self.problem.summary, self.problem.target, self.params.class_weight)
+
+    def stand_ins(self, rows: Problem, budget: Budget) -> list[GpModel]:
+        """They are quick fits. Those that are yet to be calibrated give their sums as they are."""
+        fitter = Fitter(rows, self.params, SIZES["quick"], budget)
+        if not self.needs_calibration:
+            return [self._self_calibrated(fitter)[0]]
+        unchanged = Link((), np.ones(1), np.zeros(rows.target.outputs))
+        even = np.ones(len(rows.vocabulary))
+        return [replace(self._model(fitter, fit, unchanged), class_weights=even) for fit in fitter.fits(CAUTIONS)]
+
+    def fit(self, held: Sequence[HeldOut]) -> GpModel:
+        fitter = Fitter(self.problem, self.params, SIZES[self._level], self.task.budget)
+        if held and len(held[0].rows) >= FEWEST_TO_CALIBRATE:
+            place, link = self._best_link(held)
+            return self._model(fitter, fitter.fits([CAUTIONS[place]])[0], link)
+        model, self._left_out = self._self_calibrated(fitter, self.problem.validation is not None)
+        return model
+
+    def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
+        if not self.needs_calibration:
+            return held[0]
+        place, link = self._best_link(held)
+        return self._linked(held[place], link)
+
+    def _nats_gained(self, held: HeldOut) -> float:
         target, rows = self.problem.target, held.rows
         mean = np.average(target.truth(rows.labels), axis=0, weights=rows.row_weights).clip(1e-9, 1 - 1e-9)[None]
         logits = held.outputs - target.weight_logits(self.class_weights)
@@ -112,14 +123,14 @@ class GpCandidate(Candidate[GpParams, GpModel]):
         if asks_validation_data and len(models) > 1:
             even = [replace(model, class_weights=np.ones_like(model.class_weights)) for model in models]
             losses = tuple(held.log_loss(self.problem.target) for held in self._on_validation_data(even))
-        best = _last_least(losses)
+        best = last_least(losses)
         return models[best], HeldOut.of(rows.block, models[best].link(fits[best].left_out))
 
     def _best_link(self, held: Sequence[HeldOut]) -> tuple[int, Link]:
         rows = held[0].rows
         truth, weights = self.problem.target.truth(rows.labels), rows.row_weights / rows.row_weights.mean()
         links, losses = zip(*(self._link(own.outputs, truth, weights) for own in held), strict=True)
-        best = _last_least(losses)
+        best = last_least(losses)
         return best, links[best]
 
     def _link(self, sums: Array, truth: Array, weights: Array) -> tuple[Link, float]:
@@ -134,10 +145,10 @@ class GpCandidate(Candidate[GpParams, GpModel]):
         details = {"coordinates": fitter.coordinates.count, **fit.details}
         labels, params = self.problem.vocabulary, self.params.as_reported()
         return GpModel(
-            self.task.target_type, labels, fitter.coordinates, fit.terms, link, self.class_weights, params, details
+            self.task.target_type, labels, fitter.coordinates, fit.terms, params, details, link, self.class_weights
         )
 
 
-def _last_least(losses: Sequence[float]) -> int:
+def last_least(losses: Sequence[float]) -> int:
     """A tie goes to the more cautious fit."""
     return len(losses) - 1 - int(np.argmin(np.round(losses[::-1], 5)))

@@ -101,7 +101,7 @@ class Fitter:
             value_counts[learned.coordinates.categories].tolist(),
         )
         damping = min(learned.doubt, _MOST_DAMPING) if target.outputs == 1 else 1  # a rare one of many would suffer
-        self._kernel = learned.kernel.times(self._loss.kernel_factor(learned.noise, learned.squared_error) / damping)
+        self.kernel = learned.kernel.times(self._loss.kernel_factor(learned.noise, learned.squared_error) / damping)
         self._sample, self._studied = (
             own.with_values(self.coordinates.apply(own.X), self._weight_unit) for own in (sample, studied)
         )
@@ -112,9 +112,9 @@ class Fitter:
     def _with_rare_rows(self, sample: Rows) -> Rows:
         """A class that is too rare for a uniform sample gets more rows, at the front."""
         problem = self._problem
-        counts = np.bincount(problem.target.strata(sample.block.labels), minlength=len(problem.vocabulary))
-        if not problem.target.one_label_a_row:
+        if not problem.target.has_classes:
             return sample
+        counts = np.bincount(problem.target.strata(sample.block.labels), minlength=len(problem.vocabulary))
         is_rare = (counts < min(_RARE_ROWS, len(sample) // (4 * len(counts)))) & (problem.training.counts > 0)
         if not is_rare.any():
             return sample
@@ -138,7 +138,7 @@ class Fitter:
         """Neighbours with one factor share the work."""
         fits = []
         for factor, alike in groupby(cautions, attrgetter("kernel_factor")):
-            kernel, weights = self._kernel.times(factor), [own.cell_weight for own in alike]
+            kernel, weights = self.kernel.times(factor), [own.cell_weight for own in alike]
             fits += [self._exactly(kernel)] * len(weights) if self.is_small else self._in_parts(kernel, weights)
         return fits
 
@@ -201,7 +201,7 @@ class Fitter:
             self._sample.take(np.arange(min(2 * self._own_rows_of_cell, len(self._sample)))),
             time.monotonic(),
         )
-        fit_exactly(self._kernel.joint_part(), rows, self._constant, self._loss, np.arange(0))
+        fit_exactly(self.kernel.joint_part(), rows, self._constant, self._loss, np.arange(0))
         cells_per_core = self._distinct_rows / self._own_rows_of_cell / self._problem.blocks.cores
         if _CELL_OVERHEAD * (time.monotonic() - started) * cells_per_core < self._budget.seconds_left:
             return True
@@ -217,7 +217,7 @@ class Fitter:
 
     def _fit_cells(self, data: Partitions[Rows], whole: GlobalFit, measured: Rows) -> CellFit:
         problem, sample = self._problem, self._sample
-        kernel, space = self._kernel.joint_part(), CellSpace.of(self._kernel, self._value_counts)
+        kernel, space = self.kernel.joint_part(), CellSpace.of(self.kernel, self._value_counts)
         row_bytes = 4 * (self.coordinates.count + 3 * problem.target.outputs) + 2 * space.points(sample.X[:1]).nbytes
         division = Division.plan(
             lambda size: space.points(sample.X[:size]),

@@ -53,9 +53,7 @@ class Objective:
         self.target, self.truth, self.weights = target, sample.truth.astype(np.float32), sample.weights
         self.mean = np.average(sample.truth, axis=0, weights=sample.weights)
         first = first_coordinates(sample.X, self.truth, is_category, random)
-        nats = sample.weights.sum() * float(
-            target.losses(target.logits_of(self.mean.clip(1e-9, 1 - 1e-9))[None], self.mean[None])[0]
-        )
+        nats = sample.weights.sum() * target.information(self.mean)
         self.doubt = 1 + SCARCE_NATS / max(nats, 1)
         self.shaping = shaping = Shaping(first, sample.X, self.truth, nats, random)
         self.start: Parameters = {"stretches": shaping.first_stretches, "mixing": shaping.first_mixing}

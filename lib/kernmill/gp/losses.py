@@ -86,4 +86,4 @@ class Logistic(Loss):
 
 
 def loss_for(target: Target) -> Loss:
-    return Logistic() if target.outputs == 1 else Squares()
+    return Logistic() if target.outputs == 1 and target.has_names else Squares()

@@ -19,33 +19,28 @@ from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.link import Link
 from kernmill.kernels.custom import CustomKernel
 from kernmill.learner.model import SCORES_PER_BATCH, Scorer, StoredRows
+from kernmill.learner.number_link import NumberLink
 from kernmill.learner.parts import Contents, Json, Part
 from kernmill.learner.terms import SumModel, Term
 from kernmill.targets.base import Target
+from kernmill.targets.decision import Interval
+from kernmill.targets.numbers import Numbers
 
 if TYPE_CHECKING:
     from kernmill.svm.model import SvmModel
 
 
 @dataclass
-class GpModel(SumModel):
+class GpSums(SumModel):
     """Its terms are `constant` and `centres`. A large table adds `additive`, and `cells` if they help."""
-
-    kind = "gp"
 
     target_type: type[Target]
     vocabulary: Vocabulary
     coordinates: Coordinates
     terms: dict[str, Term]
-    calibration: Link
-    class_weights: Array
     params: Json
     details: Json
     _scorer: Scorer | None = field(default=None, init=False, repr=False)
-
-    @property
-    def has_probabilities(self) -> bool:
-        return True
 
     @property
     def centres(self) -> CentreSum:
@@ -61,9 +56,6 @@ class GpModel(SumModel):
 
     def prepare(self, X: Matrix) -> Matrix:
         return self.coordinates.apply(X)
-
-    def link(self, sums: Array) -> Predictions:
-        return self.calibration.predictions(sums, self.target, self.class_weights)
 
     def scorer(self) -> Scorer:
         if self.cells is None:
@@ -88,7 +80,7 @@ class GpModel(SumModel):
 
         def answer(region: Region, coordinates: Matrix) -> Predictions:
             Z = to_dense(coordinates)
-            return rest.link(rest.sums(Z) + region.values(kernel, Z, space.points(Z)))
+            return rest.answer(Z, rest.sums(Z) + region.values(kernel, Z, space.points(Z)))
 
         yield score_in_place(data, self.cells.regions, len(index), locate, answer, self.batch_rows)
 
@@ -97,6 +89,23 @@ class GpModel(SumModel):
         similarity = CustomKernel(lambda Z, X: joint.values(to_dense(X), to_dense(Z)).T)
         shards = self.centres.to_part().shards if self.cells is None else self.cells.regions.map(lambda own: own.rows)
         return StoredRows(similarity, self.coordinates.apply, self.with_named_labels(shards))
+
+
+@dataclass
+class GpModel(GpSums):
+    """For classes and label sets."""
+
+    kind = "gp"
+
+    calibration: Link
+    class_weights: Array
+
+    @property
+    def has_probabilities(self) -> bool:
+        return True
+
+    def link(self, sums: Array) -> Predictions:
+        return self.calibration.predictions(sums, self.target, self.class_weights)
 
     def probabilities_at(self, score: float) -> Array:
         return self.target.probabilities_at(score, self.class_weights)
@@ -113,13 +122,48 @@ class GpModel(SumModel):
             contents.vocabulary,
             Coordinates.from_part(contents.parts["coordinates"]),
             cls.terms_from(contents),
-            Link.from_part(link),
-            link.arrays["class_weights"],
             contents.params,
             contents.details,
+            Link.from_part(link),
+            link.arrays["class_weights"],
         )
 
     def as_svm(self) -> SvmModel:
         from kernmill.gp.export import imitating_svm
 
         return imitating_svm(self)
+
+
+@dataclass
+class GpNumberModel(GpSums):
+    kind = "gp_numbers"
+
+    calibration: NumberLink
+    spread: CentreSum  # each row's own term in the logarithm of its spread
+
+    @property
+    def has_probabilities(self) -> bool:
+        return False
+
+    def link(self, sums: Array) -> Predictions:
+        return self.calibration.predictions(sums[:, 0])
+
+    def answer(self, Z: Matrix, sums: Array) -> Predictions:
+        return self.calibration.predictions(sums[:, 0], self.spread.values(Z)[:, 0])
+
+    def interval_holding(self, share: float) -> Interval:
+        return self.calibration.interval_holding(share)
+
+    def to_parts(self) -> dict[str, Part]:
+        own = {"spread": self.spread.to_part(), "link": self.calibration.to_part()}
+        return {"coordinates": self.coordinates.to_part(), **self.term_parts(), **own}
+
+    @classmethod
+    def from_parts(cls, contents: Contents) -> Self:
+        terms = cls.terms_from(contents)
+        spread = cast(CentreSum, terms.pop("spread"))
+        coordinates, link = (
+            Coordinates.from_part(contents.parts["coordinates"]),
+            NumberLink.from_part(contents.parts["link"]),
+        )
+        return cls(Numbers, contents.vocabulary, coordinates, terms, contents.params, contents.details, link, spread)

@@ -20,14 +20,16 @@ from kernmill.data.blocks import Block
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.learner.holdout import Holdout
 from kernmill.learner.options import BROADCAST_LIMIT
+from kernmill.learner.trials import doubt_about
 from kernmill.metrics.estimates import Estimate, Judge, Verdicts
-from kernmill.metrics.names import CLASS_METRICS
+from kernmill.metrics.names import CLASS_METRICS, LOWER_IS_BETTER
 from kernmill.targets.base import Target
 
 if TYPE_CHECKING:
     from kernmill.learner.model import Model
 
 BOOTSTRAP_GROUPS = 64
+_LEAST_R2 = 0.01
 _GROUPS_BY_TIME = 15  # long ones, since the days of one spell are alike
 
 
@@ -77,21 +79,53 @@ class HeldOut:
     def deciding_estimates(self, target: Target, optimize: str | None, by_time: bool, seed: int) -> dict[str, Estimate]:
         """Larger is better, so a loss is negated. On later rows, the level of the probabilities matters too."""
         judge = self.judge(target, seed, _GROUPS_BY_TIME if by_time else BOOTSTRAP_GROUPS)
+        if not target.has_names:
+            name = optimize if optimize in ("mae", "r2") else "rmse"
+            return {name: self._estimates_of_numbers(judge)[name]}
         probabilities = self.predictions.probabilities
-        if optimize and target.one_label_a_row and (judge.can_rank or optimize in CLASS_METRICS):
+        if optimize and target.has_classes and (judge.can_rank or optimize in CLASS_METRICS):
             return {optimize: judge.aimed_at(optimize, self.verdicts)}
-        if probabilities is not None and (by_time or not target.one_label_a_row):
+        if probabilities is not None and (by_time or not target.has_classes):
             errors = target.of_interest(probabilities - self.rows.labels.matrix().toarray())
             return {"brier": judge.mean(-(errors**2).sum(axis=1))}
         return self._usual_estimates(judge)
+
+    @property
+    def errors(self) -> Array:
+        """Of numbers."""
+        return self.rows.labels.row_numbers - self.predictions.chosen
+
+    def _estimates_of_numbers(self, judge: Judge) -> dict[str, Estimate]:
+        truth, squares = self.rows.labels.row_numbers, judge.mean(self.errors**2).values
+        variance = judge.mean((truth - judge.mean(truth).value) ** 2).value
+        return {
+            "rmse": Estimate(-np.sqrt(squares)),
+            "mae": judge.mean(-np.abs(self.errors)),
+            "r2": Estimate(1 - squares / max(variance, 1e-300)),
+        }
 
     def _usual_estimates(self, judge: Judge) -> dict[str, Estimate]:
         names = ["auc", "accuracy"] if judge.can_rank else ["accuracy"]
         return {name: judge.estimate(name, self.verdicts) for name in names}
 
+    def doubt(self, target: Target, seed: int) -> str | None:
+        """The warning that is due if the model has learned nothing."""
+        judge = self.judge(target, seed)
+        if target.has_classes:
+            return doubt_about(self.verdicts, judge, ranking_will_do=True)
+        if target.has_names or len(judge) < 100 or self._estimates_of_numbers(judge)["r2"].value > _LEAST_R2:
+            return None
+        return (
+            "on validation rows, the model did hardly better than always predicting their mean. "
+            "Check the features for sentinels and ids, and the labels for a few extreme values."
+        )
+
     def figures(self, target: Target, optimize: str | None, seed: int) -> dict[str, float]:
         """For the report."""
-        if not target.one_label_a_row:
+        if not target.has_names:
+            estimates = self._estimates_of_numbers(self.judge(target, seed))
+            return {name: -own.value if name in LOWER_IS_BETTER else own.value for name, own in estimates.items()}
+        if not target.has_classes:
             metrics = target.by_position().evaluation(self.rows.labels, self.predictions).metrics()
             return {target.gate_metric: float(metrics[target.gate_metric] or 0)}
         found = self._usual_estimates(self.judge(target, seed)) | self.deciding_estimates(target, optimize, False, seed)

@@ -18,9 +18,10 @@ from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.custom import CustomKernel
+from kernmill.learner.options import OVERRIDES
 from kernmill.learner.parts import Contents, Json, Part, Shard, class_of
 from kernmill.targets.base import Target
-from kernmill.targets.decision import Decision, refuse_impossible_probability
+from kernmill.targets.decision import Decision, Interval, refuse_impossible_probability
 
 SCORES_PER_BATCH = 1 << 21
 
@@ -97,9 +98,14 @@ class Model(ABC):
         threshold: float | None = None,
         at_least_one: bool | None = None,
         error_costs: tuple[float, float] | None = None,
+        prediction_interval: float | None = None,
     ) -> Self:
         """The model under these options. One that is None stays as it was trained."""
+        given = (target_label, threshold, at_least_one, error_costs, prediction_interval)
+        self.target_type.refuse_meaningless(dict(zip(OVERRIDES, given, strict=True)))
         decision = self.decision
+        if prediction_interval is not None:
+            decision = replace(decision, interval=self.interval_holding(prediction_interval))
         if target_label is not None:
             target = self.target.about(target_label).label
             if target != self.target_label and decision.threshold is not None:  # the same boundary, seen from its side
@@ -134,6 +140,10 @@ class Model(ABC):
         """Of two classes, where the larger one has this score."""
         raise NotImplementedError
 
+    def interval_holding(self, share: float) -> Interval:
+        """For numbers."""
+        raise NotImplementedError
+
     def _cheapest_threshold(self, miss: float, false_alarm: float) -> float:
         """Flagging a row costs (1 − p) · false_alarm, and passing it p · miss."""
         if not self.has_probabilities:
@@ -156,7 +166,7 @@ class Model(ABC):
     @property
     def batch_rows(self) -> int:
         """How many rows' scores fit the memory budget."""
-        return max(1, SCORES_PER_BATCH // len(self.vocabulary))
+        return max(1, SCORES_PER_BATCH // max(len(self.vocabulary), 1))
 
     def stays_in_partitions(self, broadcast_limit: int) -> bool:
         """Whether `score` takes the rows to the model, which is too large to be sent to them."""

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 P = TypeVar("P", bound="LearnerParams")
 
 BROADCAST_LIMIT = 256 << 20
-OVERRIDES = ("target_label", "threshold", "at_least_one", "error_costs")  # options that also apply to a stored model
+OVERRIDES = ("target_label", "threshold", "at_least_one", "error_costs", "prediction_interval")  # of stored models too
 
 Searched: TypeAlias = float | tuple[float, ...] | None  # one value, several to choose from, or left open
 
@@ -119,6 +119,9 @@ class LearnerParams(Options):
         None, _COSTS, "Two classes: take the threshold with the least expected cost, and measure the cost."
     )
     at_least_one: bool = option(False, SWITCH, "Label sets: predict the best label where none would be.")
+    prediction_interval: float | None = option(
+        None, _FLOOR, "Numbers: add the columns lower and upper, which should hold this share of the true values."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,6 +129,13 @@ class LearnerParams(Options):
             if self.error_costs is None:
                 raise InputError("--optimize cost needs --error-costs. State those.")
             object.__setattr__(self, "optimize", None)
+        if self.optimize == "interval_coverage" and self.prediction_interval is None:
+            raise InputError("--optimize interval_coverage needs --prediction-interval. State that.")
+
+    @property
+    def error_power(self) -> int:
+        """For numbers: choices are made by the mean of this power of the errors' sizes."""
+        return 1 if self.optimize == "mae" else 2
 
     @property
     def has_floor(self) -> bool:

@@ -27,6 +27,8 @@ KINDS = {
     "sml": "kernmill.sml.model:SmlModel",
     "logistic": "kernmill.logistic.model:LogisticModel",
     "gp": "kernmill.gp.model:GpModel",
+    "gp_numbers": "kernmill.gp.model:GpNumberModel",
+    "svr": "kernmill.svr.model:SvrModel",
     "blend": "kernmill.auto.blend:BlendModel",
     "additive": "kernmill.gp.additive:Additive",
     "learned_kernel_sum": "kernmill.gp.centres:CentreSum",

@@ -21,6 +21,7 @@ from kernmill.learner.sampling import TrainingSet, sample_rows
 from kernmill.learner.splitter import Splitter
 from kernmill.learner.task import Task
 from kernmill.targets.base import Target
+from kernmill.targets.numbers import Numbers
 
 _LARGE_FROM = 50_000
 _SAMPLE_ROWS = 12_000
@@ -43,11 +44,7 @@ class Problem:
     @staticmethod
     def of(data: Partitions[Block], params: ClassifierParams, task: Task) -> Problem:
         data, summary = training_rows(data)
-        if task.target_type.one_label_a_row:
-            vocabulary = _vocabulary_of_classes(summary, params)
-        else:
-            vocabulary = _vocabulary_of_sets(summary, params, task)
-        target = checked_target(params, task.target_type.of(vocabulary))
+        target = checked_target(params, _target_of(summary, params, task))
         weights = class_weights_of(summary, target, params.class_weight)
         return Problem.coding(data, summary, target, weights, task, params.seed)
 
@@ -74,12 +71,13 @@ class Problem:
         """None if those rows are too few to fit. Scalings stay those of all the rows."""
         blocks = self.blocks.map(lambda block: block.take(is_kept(block))).filter(len)
         summary = blocks.map(Summary.of).fold(Summary.merge)
-        if summary is None or len(summary.counts) < (2 if self.target.one_label_a_row else 1):
+        fewest_labels = 2 if self.target.has_classes else 1 if self.target.has_names else 0
+        if summary is None or len(summary.counts) < fewest_labels:
             return None
         rest = replace(self, blocks=blocks, summary=summary)
         if "stats" in vars(self):
             vars(rest)["stats"] = self.stats
-        if self.target.one_label_a_row:  # its summary counts classes by position
+        if self.target.has_classes:  # its summary counts classes by position
             vars(rest)["training"] = TrainingSet.counted(
                 blocks, summary, Vocabulary(tuple(range(len(self.vocabulary))))
             )
@@ -94,8 +92,8 @@ class Problem:
 
     @cached_property
     def holdout(self) -> Holdout:
-        counts = self.training.counts if self.target.one_label_a_row else None
-        return Holdout.plan(self.rows, len(self.vocabulary), counts, self.task.splitter, self.seed)
+        counts = self.training.counts if self.target.has_classes else None
+        return Holdout.plan(self.rows, len(self.class_weights), counts, self.task.splitter, self.seed)
 
     def without_class_weights(self, blocks: Partitions[Block]) -> Partitions[Block]:
         target, weights = self.target, self.class_weights
@@ -135,7 +133,7 @@ class Problem:
     def draw(self, most_rows: int, purpose: str, in_proportion: bool = False) -> Block:
         """A sample on the driver, whose weights make each class count as it does in the whole set."""
         size = int(np.clip(_SAMPLE_BYTES / self.row_bytes, min(1000, most_rows), most_rows))
-        if not self.target.one_label_a_row:
+        if not self.target.has_classes:
             return sample_rows(self.blocks, self.rows, size, self.seed, purpose)
         return replace(self.training, rare_rows=1 if in_proportion else _RARE_ROWS).sample(size, self.seed, purpose)
 
@@ -160,8 +158,8 @@ class Problem:
         blocks = data.map(coded).filter(len)
         size = int(np.clip(_SAMPLE_BYTES * summary.rows / summary.nbytes, 1000, _SAMPLE_ROWS))
         known = {name: count for name, count in summary.counts.items() if target.vocabulary.places([name])[0] >= 0}
-        counts = by_label(target.vocabulary, known) if target.one_label_a_row else None
-        holdout = Holdout.plan(summary.rows, len(target.vocabulary), counts, Splitter(), self.seed).without_fitting()
+        counts = by_label(target.vocabulary, known) if target.has_classes else None
+        holdout = Holdout.plan(summary.rows, len(weights), counts, Splitter(), self.seed).without_fitting()
         return Validation(blocks, sample_rows(blocks, summary.rows, size, self.seed, "validation"), holdout)
 
 
@@ -189,9 +187,9 @@ def check_validation_data(summary: Summary, target: Target) -> None:
     vocabulary = target.vocabulary
     unknown = [name for name, place in zip(summary.counts, vocabulary.places(summary.counts), strict=True) if place < 0]
     shown = ", ".join(repr(vocabulary.read(name)) for name in unknown[:5])
-    if len(unknown) == len(summary.counts):
+    if target.has_names and len(unknown) == len(summary.counts):
         raise InputError(f"--validation-data has none of the training data's labels ({shown}). Check its label column.")
-    if target.one_label_a_row and len(set(vocabulary.places(summary.counts).tolist()) - {-1}) < 2:
+    if target.has_classes and len(set(vocabulary.places(summary.counts).tolist()) - {-1}) < 2:
         raise InputError(
             "--validation-data has only one of the classes, so it cannot judge a model. Add rows of another."
         )
@@ -214,6 +212,14 @@ def _python_value(label: Name) -> Name:
     return label.item() if isinstance(label, np.generic) else label
 
 
+def _target_of(summary: Summary, params: ClassifierParams, task: Task) -> Target:
+    if summary.numbers:
+        return Numbers.for_training(summary.numbers, summary.rows)
+    if task.target_type.has_classes:
+        return task.target_type.of(_vocabulary_of_classes(summary, params))
+    return task.target_type.of(_vocabulary_of_sets(summary, params, task))
+
+
 def _vocabulary_of_classes(summary: Summary, params: ClassifierParams) -> Vocabulary:
     vocabulary, positive = Vocabulary.of(summary.counts), params.positive_label
     if len(vocabulary) < 2:
@@ -226,7 +232,7 @@ def _vocabulary_of_classes(summary: Summary, params: ClassifierParams) -> Vocabu
     if len(vocabulary) > MAX_CLASSES:
         raise InputError(
             f"the data has {len(vocabulary):,} classes, and --method {params.method} takes at most {MAX_CLASSES:,}. "
-            "Use --method sml, or --positive-label."
+            "Use --method sml or --positive-label; or, if the labels are amounts, --task regression."
         )
     return vocabulary
 
@@ -247,11 +253,11 @@ def _vocabulary_of_sets(summary: Summary, params: ClassifierParams, task: Task) 
 
 def class_weights_of(summary: Summary, target: Target, stated: str | dict[Name, float] | None) -> Array:
     vocabulary = target.vocabulary
-    if stated is not None and not target.one_label_a_row:
+    if stated is not None and not target.has_classes:
         raise InputError("--class-weight needs one label a row, and the data has label sets.")
     if isinstance(stated, str):  # balanced
         return summary.total_weight / len(vocabulary) / by_label(vocabulary, summary.weights)
-    weights = np.ones(len(vocabulary))
+    weights = np.ones(max(len(vocabulary), 1))  # numbers are one stratum
     for label, weight in (stated or {}).items():
         (place,) = Vocabulary(vocabulary.labels).places([_python_value(label)])
         if place < 0:

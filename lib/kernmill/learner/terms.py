@@ -96,6 +96,10 @@ class SumModel(Model):
     @abstractmethod
     def link(self, sums: Array) -> Predictions: ...
 
+    def answer(self, Z: Matrix, sums: Array) -> Predictions:
+        """`link`, unless the model has more to say of the prepared rows."""
+        return self.link(sums)
+
     def scorer(self) -> Scorer:
         return self._predict
 
@@ -103,7 +107,8 @@ class SumModel(Model):
         return np.sum([term.values(Z) for term in self.terms.values()], axis=0)
 
     def _predict(self, X: Matrix) -> Predictions:
-        return self.link(self.sums(self.prepare(X)))
+        Z = self.prepare(X)
+        return self.answer(Z, self.sums(Z))
 
     def term_parts(self) -> dict[str, Part]:
         return {name: term.to_part() for name, term in self.terms.items()}

@@ -91,7 +91,7 @@ def split_sample(problem: Problem, params: ClassifierParams, fitted_rows: int = 
         mixes_runs = params.validation == "auto" and problem.task.splitter.is_random
         folds = _folds(rows, _half_in_runs(rows, target) if mixes_runs else rows.row_places, fitted_rows, target)
     folds = [fold for fold in folds if len(fold.fitted) and len(fold.measured)][: 1 if is_quick else None]
-    if params.optimize and target.one_label_a_row:  # reported metrics know no class weights
+    if params.optimize and target.has_classes:  # reported metrics know no class weights
         return Split(rows, folds, target, params.seed, rows.row_weights / problem.class_weights[rows.labels.codes])
     return Split(rows, folds, target, params.seed)
 

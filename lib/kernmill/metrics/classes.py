@@ -10,14 +10,14 @@ from scipy.special import entr
 from kernmill.core.arrays import Array, owners
 from kernmill.data.labels import Label, Labels, Vocabulary
 from kernmill.data.predictions import Predictions
-from kernmill.metrics.evaluation import Evaluation, Metrics, ratio, unknown_labels
+from kernmill.metrics.evaluation import LabelEvaluation, Metrics, ratio, unknown_labels
 from kernmill.metrics.histogram import ScoreHistogram
 from kernmill.metrics.reliability import Reliability
 
 _CONFUSION_UP_TO = 200
 
 
-class ClassEvaluation(Evaluation):
+class ClassEvaluation(LabelEvaluation):
     has_thresholds = False
 
     @classmethod

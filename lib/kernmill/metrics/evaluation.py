@@ -66,26 +66,19 @@ class Evaluation(ABC):
         return None
 
     @property
-    def commonest_label(self) -> Label:
-        return self.vocabulary.labels[int(self.actual.argmax())]
+    @abstractmethod
+    def baseline_name(self) -> str: ...
 
     @property
     def f1_by_label(self) -> Array:
         return 2 * self.hits / np.maximum(self.predicted + self.actual, 1)
 
-    def metrics(self) -> Metrics:
-        metrics = self._of_counts()
-        if sums := self.reliability:
-            metrics |= {"brier": ratio(sums.brier, sums.rows), "log_loss": ratio(sums.log_loss, sums.rows)}
-        return metrics
+    @abstractmethod
+    def metrics(self) -> Metrics: ...
 
+    @abstractmethod
     def baseline(self) -> Metrics:
-        """Of always predicting the commonest label. As its probabilities it gives each label's share of the rows."""
-        is_commonest = np.arange(len(self.actual)) == self.actual.argmax()
-        hits, shares = self.actual * is_commonest, self.actual / self.rows
-        constant = replace(self, exact=int(hits.sum()), hits=hits, predicted=self.rows * is_commonest)
-        losses = self._constant_losses(shares) if self.reliability else {}
-        return constant._constant_metrics(shares) | losses
+        """Of one answer for all the rows."""
 
     def of_label(self, place: int) -> Metrics:
         hits, predicted, actual = self.hits[place], self.predicted[place], self.actual[place]
@@ -105,6 +98,32 @@ class Evaluation(ABC):
     @abstractmethod
     def in_words(self) -> str:
         """The main result beside the baseline's."""
+
+
+class LabelEvaluation(Evaluation):
+    """Of classes or label sets, whose metrics follow from the counts."""
+
+    @property
+    def commonest_label(self) -> Label:
+        return self.vocabulary.labels[int(self.actual.argmax())]
+
+    @property
+    def baseline_name(self) -> str:
+        return f"Always {self.commonest_label!r}"
+
+    def metrics(self) -> Metrics:
+        metrics = self._of_counts()
+        if sums := self.reliability:
+            metrics |= {"brier": ratio(sums.brier, sums.rows), "log_loss": ratio(sums.log_loss, sums.rows)}
+        return metrics
+
+    def baseline(self) -> Metrics:
+        """Of always predicting the commonest label. As its probabilities it gives each label's share of the rows."""
+        is_commonest = np.arange(len(self.actual)) == self.actual.argmax()
+        hits, shares = self.actual * is_commonest, self.actual / self.rows
+        constant = replace(self, exact=int(hits.sum()), hits=hits, predicted=self.rows * is_commonest)
+        losses = self._constant_losses(shares) if self.reliability else {}
+        return constant._constant_metrics(shares) | losses
 
     @abstractmethod
     def _of_counts(self) -> Metrics:

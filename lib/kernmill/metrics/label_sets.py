@@ -11,14 +11,14 @@ from scipy.special import entr
 from kernmill.core.arrays import Array, owners
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.predictions import Predictions
-from kernmill.metrics.evaluation import Evaluation, Metrics, ratio, unknown_labels
+from kernmill.metrics.evaluation import LabelEvaluation, Metrics, ratio, unknown_labels
 from kernmill.metrics.names import RANKING_METRICS
 from kernmill.metrics.ranking import ranking_totals
 from kernmill.metrics.reliability import Reliability
 
 
 @dataclass
-class SetEvaluation(Evaluation):
+class SetEvaluation(LabelEvaluation):
     has_thresholds = True
 
     ranking: Array = field(kw_only=True)  # the sums of RANKING_METRICS over `ranked_rows`

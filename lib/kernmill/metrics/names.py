@@ -23,13 +23,24 @@ SET_METRICS = (
     "macro_f1",
     "subset_accuracy",
 )
-LOWER_IS_BETTER = ("hamming_loss", "one_error", "coverage", "ranking_loss", *PROBABILITY_METRICS, "cost")
-METRICS = tuple(dict.fromkeys((*SINGLE_METRICS, "cost", *SET_METRICS)))
+IN_LABEL_UNITS = ("rmse", "mae")
+NUMBER_METRICS = (*IN_LABEL_UNITS, "r2", "interval_coverage")
+LOWER_IS_BETTER = (
+    "hamming_loss",
+    "one_error",
+    "coverage",
+    "ranking_loss",
+    *PROBABILITY_METRICS,
+    "cost",
+    *IN_LABEL_UNITS,
+)
+METRICS = tuple(dict.fromkeys((*SINGLE_METRICS, "cost", *SET_METRICS, *NUMBER_METRICS)))
 
 # A threshold is tuned for these. Precision or recall alone would drive it to an extreme.
 THRESHOLD_METRICS = (*CLASS_METRICS, "f1", "micro_f1", "hamming_loss", "subset_accuracy")
 
 _SPOKEN = {"auc": "AUC", "f1": "F1", "macro_f1": "macro-F1", "pr_auc": "PR-AUC", "brier": "Brier score"}
+_SPOKEN |= {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 
 
 def spoken(metric: str) -> str:

@@ -12,10 +12,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from kernmill.core.arrays import Array, offsets
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, quoted
 from kernmill.core.hashing import generator, mix
 from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.data.blocks import BLOCK_BYTES, Block
+from kernmill.data.columns.values import unusable
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, matrix_bytes
 from kernmill.io.readers.dataset import Dataset
@@ -27,6 +28,22 @@ def single_labels(y: Any) -> Labels:
     check_classification_targets(y)
     names, codes = np.unique(y, return_inverse=True)
     return Labels(tuple(names.tolist()), codes.astype(np.int32))
+
+
+def number_labels(y: Any) -> Labels:
+    import pandas as pd
+
+    given = column_or_1d(y, warn=True)
+    if given.dtype.kind in "mMc":
+        raise InputError(f"y holds {given.dtype}. Convert it to real numbers, such as seconds.")
+    numbers = pd.to_numeric(pd.Series(given), errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    if (is_bad := unusable(numbers)).any():
+        row = int(is_bad.argmax())
+        raise InputError(
+            f"y row {row + 1}: {quoted(str(given[row]))} is no finite number. "
+            "Correct it, or drop the rows with text, NaN or infinity."
+        )
+    return Labels.of_numbers(numbers)
 
 
 def is_label_sets(y: Any, expected: bool = False) -> bool:

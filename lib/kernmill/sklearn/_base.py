@@ -12,19 +12,17 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.core.progress_display import showing_progress
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.array_summaries import with_summaries
-from kernmill.data.labels import Label, Labels
+from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, as_matrix
 from kernmill.data.predictions import Predictions
 from kernmill.data.schema import Schema
@@ -32,29 +30,24 @@ from kernmill.io.engine import Engine
 from kernmill.io.readers.options import ColumnOptions, ReadOptions
 from kernmill.io.readers.tables.frames import column_names, is_frame, read_frame
 from kernmill.io.readers.tables.in_memory import is_records, table_features, with_gaps_filled
-from kernmill.kernels.names import KERNELS, kernel_class
 from kernmill.learner.model import Model
 from kernmill.learner.task import Task
-from kernmill.serving import Predictor, predict_matrix, top_k_positions
+from kernmill.serving import Predictor, predict_matrix
 from kernmill.sklearn._arrays import (
     any_labels,
     as_blocks,
     checked_weights,
     group_hashes,
-    is_label_sets,
-    single_labels,
+    number_labels,
     with_groups,
     with_labels,
 )
 from kernmill.sklearn._parameters import SklearnOptions, parameters_of
-from kernmill.sml.options import SML_METHODS
 from kernmill.store.folder import load_model, save_model
 from kernmill.store.pickling import packed_state, unpacked_state
 from kernmill.targets.base import Target
-from kernmill.targets.classes import Classes
 from kernmill.workflows.estimator_options import EstimatorOptions
 from kernmill.workflows.fit import fit_model
-from kernmill.workflows.options import learner_params
 from kernmill.workflows.sources import Source
 from kernmill.workflows.summary_words import validation_in_words
 from kernmill.workflows.training_data import read_validation
@@ -70,7 +63,7 @@ def _finds_columns_by_name(X: Any, schema: Schema) -> bool:
     return bool(schema.kinds) and is_named
 
 
-class Classifier(ClassifierMixin, BaseEstimator):
+class Estimator(BaseEstimator):
     _options: ClassVar[EstimatorOptions]
     _model: Model
     method: str
@@ -78,7 +71,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
     n_jobs: int | None
     verbose: bool
     _schema: Schema | None = None  # of a model that was loaded, or fitted on a table
-    _fitted_on_sets = False
 
     def __getstate__(self) -> dict[str, Any]:
         state = packed_state(super().__getstate__())
@@ -143,7 +135,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             return read_validation(Engine(), source, self._input_schema(), target_type)
         if len(given) != 2:
             raise InputError("validation_data must be a path, or a pair (X, y).")
-        X, labels = given[0], any_labels(given[1], not target_type.one_label_a_row)[0]
+        X, y = given
+        labels = any_labels(y, not target_type.one_label_a_row)[0] if target_type.has_names else number_labels(y)
         if self._schema and is_frame(X):
             return with_labels(read_frame(X, self._column_options(), self._schema), labels, None)
         return as_blocks(self._features(X), labels, None)
@@ -192,12 +185,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, model: Model, y: Any = None) -> Self:
         self._model, self.params_, self.details_ = model, model.params, model.details
-        self.target_label_ = model.target_label
-        self.classes_ = model.vocabulary.array()
-        y_holds_labels = y is not None and model.target_type.one_label_a_row and model.vocabulary.positive is None
-        dtype = np.asarray(y).dtype if y_holds_labels else None
-        if dtype is not None and np.array_equal(self.classes_, self.classes_.astype(dtype)):
-            self.classes_ = self.classes_.astype(dtype)
         return self
 
     @in_python_words()
@@ -205,53 +192,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return predict_matrix(self._deciding_model(), self._features(X), self._threads)
 
-    @property
-    def threshold_(self) -> float | dict[Label, float] | None:
-        """The one that `predict` applies, or each label's; None under the method's own rule."""
-        return self._deciding_model().threshold
-
     def _deciding_model(self) -> Model:
-        """`threshold` and `at_least_one` may be set after the fit."""
+        """`threshold`, `at_least_one` and `prediction_interval` may be set after the fit."""
         return self._options.overridden(self._model, lambda name: getattr(self, name))
-
-    def _has_probabilities(self) -> bool:
-        if self.method in SML_METHODS:
-            return self._has_radial_kernel()
-        is_fitted_with_them = hasattr(self, "_model") and self._model.has_probabilities
-        return (
-            bool(self.probability) or self.method in ("logistic", "gp") or is_fitted_with_them or self._will_have_them()
-        )
-
-    def _will_have_them(self) -> bool:
-        try:
-            return not hasattr(self, "_model") and learner_params(self._stated(), Classes).as_reported()["probability"]
-        except InputError:  # `fit` reports it
-            return False
-
-    def _has_radial_kernel(self) -> bool:
-        return self.kernel in KERNELS and kernel_class(self.kernel).is_radial
-
-    def predict(self, X: Any) -> Array:
-        """One label a row; for label sets, a matrix of 0 and 1 whose columns follow `classes_`."""
-        predictions = self._predictions(X)
-        return self._model.target.predicted(predictions, self.classes_)
-
-    def predict_top_k(self, X: Any, k: int) -> Array:
-        """rows × k: each row's best labels, the best first."""
-        predictions = self._predictions(X)
-        return self.classes_[top_k_positions(predictions, k)]
-
-    def decision_function(self, X: Any) -> Array:
-        """For two classes one value a row, positive for the larger label; otherwise one column a label."""
-        return self._predictions(X).scores
-
-    @available_if(_has_probabilities)
-    def predict_proba(self, X: Any) -> Array:
-        """One column a label. With method="sml" these are shares of the total similarity, unless `probability`."""
-        probabilities = self._predictions(X).probabilities
-        if probabilities is None:
-            raise InputError("this model was fitted without probabilities. Fit it again with probability=True.")
-        return probabilities
 
     @in_python_words()
     def explain(self, X: Any, top_k: int = 5) -> Any:
@@ -259,18 +202,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         with use_threads(self._threads):
             return Predictor(self._deciding_model(), self._input_schema()).explain(X, top_k)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy; for label sets, the share of rows whose whole set is right."""
-        check_is_fitted(self)
-        vocabulary = self._model.vocabulary
-        if not self._model.target_type.one_label_a_row and is_label_sets(y, self._fitted_on_sets):
-            truth, unknown = vocabulary.indicator(any_labels(y, True)[0])
-            right = (truth.toarray() == self.predict(X)).all(axis=1) & (unknown == 0)
-            return float(np.average(right, weights=sample_weight))
-        if vocabulary.positive is not None:
-            y = self.classes_[vocabulary.classes(single_labels(y))]
-        return float(super().score(X, y, sample_weight))
 
     @in_python_words()
     def save(self, path: str | os.PathLike[str]) -> None:

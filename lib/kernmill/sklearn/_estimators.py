@@ -2,41 +2,37 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError, KernmillWarning
+from kernmill.core.errors import InputError
 from kernmill.data.labels import Labels
-from kernmill.io.readers.options import ColumnOptions
-from kernmill.io.readers.tables.frames import is_frame, read_frame
 from kernmill.learner.task import CLASSES, Task
+from kernmill.serving import predict_matrix, with_interval
 from kernmill.sklearn._arrays import (
     any_labels,
     as_blocks,
     checked_weights,
-    group_hashes,
+    number_labels,
     single_labels,
-    some_rows,
-    with_groups,
-    with_labels,
 )
-from kernmill.sklearn._base import Classifier
-from kernmill.sklearn._keywords import AnyKeywords, SmlKeywords, SvcKeywords
+from kernmill.sklearn._classifier import Classifier
+from kernmill.sklearn._keywords import AnyKeywords, RegressorKeywords, SmlKeywords, SvcKeywords
 from kernmill.sklearn._parameters import parameters_of
+from kernmill.sklearn._tables import TableEstimator
 from kernmill.sml.update import updatable, update_sml
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
-from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS
-from kernmill.workflows.fit import fit_rows
+from kernmill.targets.numbers import Numbers
+from kernmill.workflows.estimator_options import ANY_OPTIONS, REGRESSOR_OPTIONS, SML_OPTIONS, SVC_OPTIONS
 from kernmill.workflows.keywords import documented
 from kernmill.workflows.wording import in_python_words
 
-_IMPORTANCE_ROWS = 200
 _PUBLIC = "kernmill.sklearn"  # pickles record each class's module, so it must be one that stays
 
 
@@ -94,7 +90,7 @@ class _AnyLabels(Classifier):
 
 
 @documented(parameters_of(ANY_OPTIONS))
-class KernelClassifier(AnyKeywords, _AnyLabels):
+class KernelClassifier(AnyKeywords, TableEstimator, _AnyLabels):
     """Any of Kernmill's methods; by default the one that does best on validation rows.
 
     X may be a pandas or Polars DataFrame of numbers, categories, dates, text and vectors, with gaps. y is one label a
@@ -113,55 +109,8 @@ class KernelClassifier(AnyKeywords, _AnyLabels):
     __module__ = _PUBLIC
     _options = ANY_OPTIONS
 
-    @in_python_words()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two.
-
-        Rows with one value in `groups` are never both fitted and measured.
-        """
-        if is_frame(X):
-            self._fit_frame(X, y, sample_weight, groups)
-        elif self._column_options() != ColumnOptions():
-            raise InputError("the parameters about columns need X to be a DataFrame. Pass one, or leave them unset.")
-        else:
-            super().fit(X, y, sample_weight, groups)
-        self._some_rows = some_rows(X, _IMPORTANCE_ROWS)
-        return self
-
-    @property
-    def feature_importances_(self) -> Array:
-        """How far each input column moves the result, as shares that add up to 1. It is measured when first read."""
-        check_is_fitted(self)
-        if not hasattr(self, "_importances"):
-            if not hasattr(self, "_some_rows"):
-                raise AttributeError('a stored model has no feature_importances_. See explain(X).attrs["importance"].')
-            with warnings.catch_warnings(action="ignore", category=KernmillWarning):  # the fit has seen these rows
-                by_name = self.explain(self._some_rows, top_k=1).attrs["importance"]
-            names = map(str, getattr(self, "feature_names_in_", range(self.n_features_in_)))
-            sizes = np.array([by_name.get(name, 0.0) for name in names])
-            self._importances: Array = sizes / (sizes.sum() or 1)
-        return self._importances
-
-    def _fit_frame(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
-        stated = self._stated()
-        if groups is not None and self.group_col:
-            raise InputError("groups and group_col both give the groups. Keep one.")
-        self._start_fit(y)
-        validate_data(self, X, skip_check_array=True)  # it notes the columns' names and their number
-        labels, task = self._first_labels(y, ())
-        with self._fitting():
-            data = read_frame(X, self._column_options())
-            blocks = with_labels(data, labels, checked_weights(sample_weight, data.rows))
-            blocks, task = (
-                with_groups(blocks, group_hashes(groups, data.rows)),
-                replace(task, has_groups=groups is not None),
-            )
-            self._schema = data.schema
-            if (given := stated.get("validation_data")) is not None:
-                task = replace(task, validation=self._validation_rows(given, task.target_type))
-            fitted = fit_rows(data, blocks, stated, task)
-        self._schema, self.columns_ = fitted.schema, {column.name: column.kind for column in data.columns}
-        return self._adopt(fitted.model, y)
+    def _labels_of(self, y: Any) -> tuple[Labels, Task]:
+        return self._first_labels(y, ())
 
 
 @documented(parameters_of(SML_OPTIONS))
@@ -210,3 +159,34 @@ class SMLClassifier(SmlKeywords, _AnyLabels):
         if known != tuple(range(len(known))):
             raise InputError(f"y has {count} columns, and the model {len(known)} labels. Pass label sets instead.")
         return tuple(range(count))
+
+
+@documented(parameters_of(REGRESSOR_OPTIONS))
+class KernelRegressor(RegressorKeywords, RegressorMixin, TableEstimator):
+    """Predicts a number for each row, and an interval around it. By default it is `gp` for a table.
+
+    X is as for `KernelClassifier`. A skewed y, such as prices or counts, needs no transformation.
+
+    Attributes:
+        params_: The parameters as they were resolved. `params_["method"]` is the method.
+        details_: Facts about the fit. `details_["validation"]` says how well it did on rows that were not fitted.
+        columns_: The kind of each column of a DataFrame X.
+    """
+
+    __module__ = _PUBLIC
+    _options = REGRESSOR_OPTIONS
+
+    def _labels_of(self, y: Any) -> tuple[Labels, Task]:
+        return number_labels(y), Task(Numbers)
+
+    def predict(self, X: Any) -> Array:
+        """One number a row."""
+        return self._predictions(X).chosen
+
+    @in_python_words()
+    def predict_interval(self, X: Any, share: float | None = None) -> Array:
+        """rows × 2: bounds meant to hold this share of the true values. Unset: `prediction_interval`, else 0.9."""
+        check_is_fitted(self)
+        bounds = predict_matrix(with_interval(self._deciding_model(), share), self._features(X), self._threads).bounds
+        assert bounds is not None
+        return bounds

@@ -1,7 +1,7 @@
 """Each estimator's `__init__`. `_keywords.pyi` spells them out for editors."""
 
 from kernmill.sklearn._parameters import initialiser
-from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS
+from kernmill.workflows.estimator_options import ANY_OPTIONS, REGRESSOR_OPTIONS, SML_OPTIONS, SVC_OPTIONS
 
 
 class SvcKeywords:
@@ -14,3 +14,7 @@ class SmlKeywords:
 
 class AnyKeywords:
     __init__ = initialiser(ANY_OPTIONS)
+
+
+class RegressorKeywords:
+    __init__ = initialiser(REGRESSOR_OPTIONS)

@@ -39,6 +39,8 @@ def read_libsvm(
     X = widened(stack([block[0] for block in blocks]), n_features or data.schema.features)
     X = sparse.csr_matrix(X, dtype=np.float64)
     labels = Labels.concatenate([block[1] for block in blocks])
+    if labels.numbers is not None:
+        return X, labels.numbers
     if not labels.names:
         return X, [()] * X.shape[0]
     vocabulary = Vocabulary.of(labels.names)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # for editors
     )
     from kernmill.spark._evaluation import MultilabelEvaluator  # noqa: F401
     from kernmill.spark._reading import read_libsvm  # noqa: F401
+    from kernmill.spark._regressor import KernelRegressor, KernelRegressorModel  # noqa: F401
 
 _HOMES = {
     "KernelClassifier": "_estimators",
@@ -22,6 +23,8 @@ _HOMES = {
     "KernelSVCModel": "_estimators",
     "SMLClassifier": "_estimators",
     "SMLClassifierModel": "_estimators",
+    "KernelRegressor": "_regressor",
+    "KernelRegressorModel": "_regressor",
     "MultilabelEvaluator": "_evaluation",
     "read_libsvm": "_reading",
 }

@@ -1,117 +1,45 @@
-"""The learners as pyspark.ml Estimators and Models."""
+"""The classifiers as pyspark.ml Estimators and Models."""
 
 from __future__ import annotations
 
-import gc
 import json
-import os
-import time
-from dataclasses import replace
-from typing import Any, ClassVar, Self
 
-from pyspark.ml import Estimator, Model
 from pyspark.ml.functions import array_to_vector
-from pyspark.ml.param import Param, Params, TypeConverters
-from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLReadable, MLReader, MLWritable, MLWriter
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import ArrayType
 
 from kernmill.core.errors import InputError
-from kernmill.core.options import options_of
-from kernmill.core.progress_display import showing_progress
-from kernmill.core.threads import use_threads
-from kernmill.data.schema import Schema
-from kernmill.io.readers.options import TRAINING, ColumnOptions, ReadOptions
+from kernmill.io.readers.dataset import Dataset
+from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.dataset import read_table
-from kernmill.io.storage.safe_writes import replace_file
+from kernmill.io.readers.tables.table import Table
 from kernmill.learner.model import Model as Fitted
-from kernmill.learner.model import model_of
-from kernmill.learner.task import Task
-from kernmill.spark._engine import engine_for
-from kernmill.spark._feature_sources import feature_source
-from kernmill.spark._frames import frame_table
-from kernmill.spark._jobs import release_unused
+from kernmill.spark._base import PUBLIC, BaseEstimator, BaseModel, ListOfFeatures
 from kernmill.spark._keywords import AnyKeywords, SmlKeywords, SvcKeywords
-from kernmill.spark._params import ClassifierParams, in_spark_words, parameters_of, with_params
-from kernmill.spark._transforming import with_predictions
-from kernmill.store.folder import load_model, save_model
-from kernmill.store.manifests import SPARK_METADATA
-from kernmill.store.pickling import packed_state, unpacked_state
-from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS, EstimatorOptions
-from kernmill.workflows.fit import fit_rows
+from kernmill.spark._params import ClassifierParams, parameters_of, with_params
+from kernmill.targets.names import NAMED_TASKS
+from kernmill.workflows.estimator_options import ANY_OPTIONS, SML_OPTIONS, SVC_OPTIONS
 from kernmill.workflows.keywords import documented
-from kernmill.workflows.options import validation_path
-from kernmill.workflows.sources import Source
-from kernmill.workflows.training_data import read_validation
 
 LABELS_METADATA = "kernmill_labels"
-_PUBLIC = "kernmill.spark"  # saved pipelines record each class's module, so it must be one that stays
-_KEPT_PARAMS = (
-    "broadcast_limit",
-    "threads",
-    "double_predictions",
-    *(entry.name for entry in options_of(ColumnOptions)),
-)
-
-
-def _name_or_names(value: Any) -> str | list[str]:
-    return value if isinstance(value, str) else TypeConverters.toListString(value)
 
 
 def _fit_doubles(fitted: Fitted) -> bool:
     return all(isinstance(label, int) and abs(label) <= 2**53 for label in fitted.vocabulary.labels)
 
 
-class _Model(ClassifierParams, Model, MLReadable[Any], MLWritable):
-    """`labels` is the order of rawPrediction and probability. `details` has what the report says of the fit."""
+class _Model(ClassifierParams, BaseModel):
+    """`labels` is the order of rawPrediction and probability."""
 
-    _surface: ClassVar[EstimatorOptions]
-    _fitted: Fitted
-    _schema: Schema
-
-    def _adopt(self, fitted: Fitted, schema: Schema) -> Any:
-        self._fitted, self._schema = fitted, schema
-        self.labels, self.details, self.resolved_params = list(fitted.vocabulary.labels), fitted.details, fitted.params
-        self.resolved_threshold = fitted.threshold
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        return packed_state(vars(self), "_fitted")
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(unpacked_state(state, "_fitted"))
-        self._copy_params()  # an older pickle lacks the newer Params
-        self._params = None
-
-    def __copy__(self) -> Self:
-        """Spark copies a model for every `transform` with parameters. The copy shares the fitted model."""
-        duplicate = type(self).__new__(type(self))
-        vars(duplicate).update(vars(self))
-        return duplicate
-
-    @in_spark_words
-    def _transform(self, dataset: DataFrame) -> DataFrame:
-        features, fitted = self.getFeaturesCol(), self._deciding_model()
+    def _output_names(self, fitted: Fitted) -> dict[str, str]:
         names = {"chosen": self.getPredictionCol(), "scores": self.getRawPredictionCol()}
-        names |= {"chances": self.getProbabilityCol()} if fitted.has_probabilities else {}
-        taken = [name.lower() for name in dataset.columns]  # Spark's names ignore case
-        for name in filter(None, names.values()):
-            if name.lower() in taken:
-                raise InputError(f"there already is a column {name!r}. Drop it, or give the output another name.")
-            taken.append(name.lower())
-        source = feature_source(dataset, features, self._schema, self._surface.column_options(self._value))
-        with use_threads(self._value("threads")):
-            frame, result = with_predictions(dataset, source, fitted, self._value("broadcast_limit"))
-        metadata = {LABELS_METADATA: json.dumps(self.labels)}
-        for part, name in names.items():
-            value = F.col(result)[part]
-            if name and part == "chosen":
-                kind = self._prediction_type()
-                frame = frame.withColumn(name, value.cast(kind) if kind else value)
-            elif name:
-                frame = frame.withColumn(name, array_to_vector(value).alias(name, metadata=metadata))
-        return frame.drop(result)
+        return names | {"chances": self.getProbabilityCol()} if fitted.has_probabilities else names
+
+    def _output(self, part: str, value: Column, name: str) -> Column:
+        if part != "chosen":
+            return array_to_vector(value).alias(name, metadata={LABELS_METADATA: json.dumps(self.labels)})
+        kind = self._prediction_type()
+        return value.cast(kind) if kind else value
 
     def _prediction_type(self) -> str | None:
         if not self._value("double_predictions"):
@@ -120,147 +48,24 @@ class _Model(ClassifierParams, Model, MLReadable[Any], MLWritable):
             raise InputError("double_predictions needs labels that are whole numbers. Use a StringIndexer first.")
         return "double" if self._fitted.target_type.one_label_a_row else "array<double>"
 
-    def _deciding_model(self) -> Fitted:
-        """`threshold` and `at_least_one` may be set after the fit."""
-        return self._surface.overridden(self._fitted, self._value)
 
-    def write(self) -> MLWriter:
-        return _Writer(self)
+class _Estimator(ClassifierParams, BaseEstimator):
+    def _read(self, table: Table, options: ReadOptions) -> Dataset:
+        data = read_table(table, table.place, options, Expectation(tasks=NAMED_TASKS))
+        if data.target_type.task not in self._model_class._surface.tasks:
+            raise InputError(
+                f"the column {options.label_col!r} holds label sets, and KernelSVC needs one label a row. "
+                "Use SMLClassifier."
+            )
+        return data
 
-    @classmethod
-    def read(cls) -> MLReader[Any]:
-        return _Reader(cls)
-
-
-class _Writer(MLWriter):
-    """A Kernmill model folder, with Spark's metadata beside the manifest."""
-
-    def __init__(self, model: _Model) -> None:
-        super().__init__()
-        self._model = model
-
-    def save(self, path: str) -> None:
-        """Unlike Spark's own, an overwrite deletes nothing until the new model is whole."""
-        model, folder = self._model, engine_for(self.sparkSession).locate(os.fspath(path))
-        if folder.entries() and not self.shouldOverwrite:
-            raise FileExistsError(f"{path} already exists. Use write().overwrite().save(path) to replace it.")
-        with use_threads(None):
-            save_model(folder, model._deciding_model(), model._schema)
-        metadata = {
-            "class": f"{_PUBLIC}.{type(model).__name__}",
-            "timestamp": int(time.time() * 1000),
-            "sparkVersion": self.sparkSession.version,
-            "uid": model.uid,
-            "paramMap": {
-                param.name: value
-                for param, value in model._paramMap.items()
-                if param.name.endswith("Col") or param.name in _KEPT_PARAMS
-            },
-            "defaultParamMap": {},
-            "trainedOn": model._schema.columns or [],
-        }
-        replace_file(folder / SPARK_METADATA / "part-00000", json.dumps(metadata).encode() + b"\n")
-
-
-class _Reader(MLReader[Any]):
-    def __init__(self, model_class: type[_Model]) -> None:
-        super().__init__()
-        self._class = model_class
-
-    def load(self, path: str) -> _Model:
-        """Any model folder of this learner, whichever surface wrote it."""
-        engine = engine_for(self.sparkSession)
-        folder = engine.locate(os.fspath(path))
-        with use_threads(None):
-            stored = load_model(folder, engine.tasks)
-        model, columns = self._class(**self._class._surface.of_model(stored.model)), stored.schema.columns or ()
-        model.setParams(
-            featuresCol=columns[0] if len(columns) == 1 < stored.schema.features and not stored.schema.kinds else None,
-            labelCol=stored.schema.label_col,
-        )
-        if (file := folder / SPARK_METADATA / "part-00000").stat():
-            metadata = json.loads(file.read())
-            saved = {name: value for name, value in metadata["paramMap"].items() if model.hasParam(name)}
-            is_retrained = metadata.get("trainedOn", list(columns)) != list(columns)  # by another surface, since
-            if is_retrained or (isinstance(saved.get("featuresCol"), list) and not isinstance(model, _ListOfFeatures)):
-                saved.pop("featuresCol", None)
-            model._resetUid(metadata["uid"]).setParams(**saved)
-        return model._adopt(stored.model, stored.schema)  # type: ignore[no-any-return, unused-ignore]
-
-
-@with_params(SVC_OPTIONS.entries)
-class KernelSVCModel(_Model):
-    """Adds prediction, rawPrediction ([−f, f] for two classes) and, if calibrated, probability."""
-
-    __module__ = _PUBLIC
-    _surface = SVC_OPTIONS
-
-
-@with_params(SML_OPTIONS.entries)
-class SMLClassifierModel(_Model):
-    """Adds prediction, rawPrediction and, for sml-ridge, probability. Lazy up to `broadcast_limit`, eager beyond."""
-
-    __module__ = _PUBLIC
-    _surface = SML_OPTIONS
-
-
-class _ListOfFeatures(Params):
-    featuresCol: Param[Any] = Param(
-        Params._dummy(), "featuresCol", "A vector or array column, or a list of raw columns.", _name_or_names
-    )
-
-
-@with_params(ANY_OPTIONS.parameters)
-class KernelClassifierModel(_ListOfFeatures, _Model):
-    """Adds prediction, rawPrediction and, where the method has them, probability."""
-
-    __module__ = _PUBLIC
-    _surface = ANY_OPTIONS
-
-
-def _on_the_driver(fitted: Fitted, limit: int) -> Fitted:
-    """A model that will be broadcast is gathered now, so that it needs none of the fit's caches."""
-    return fitted if fitted.stays_in_partitions(limit) else model_of(fitted.contents().gathered())
-
-
-class _Estimator(ClassifierParams, Estimator[Any], DefaultParamsReadable[Any], DefaultParamsWritable):
-    _model_class: ClassVar[type[_Model]]
-
-    @in_spark_words
-    def _fit(self, dataset: DataFrame) -> _Model:
-        try:
-            with showing_progress(self._value("verbose")):
-                return self._fitted_on(dataset)
-        finally:  # a cache that is left would keep its executors from being given back
-            gc.collect()
-            release_unused()
-
-    def _fitted_on(self, dataset: DataFrame) -> _Model:
-        engine, surface = engine_for(dataset.sparkSession), self._model_class._surface
-        stated, label, features = surface.stated(self._value), self.getLabelCol(), self.getFeaturesCol()
-        columns = (features,) if isinstance(features, str) else tuple(features)
-        reading = ReadOptions(**vars(surface.column_options(self._value)))
-        options = replace(reading, features_col=columns, label_col=label, weight_col=self._value("weightCol"))
-        with use_threads(self._value("threads")):
-            data = read_table(frame_table(dataset, "the DataFrame"), "the DataFrame", options, TRAINING)
-            if data.target_type.task not in surface.tasks:
-                raise InputError(
-                    f"the column {label!r} holds label sets, and KernelSVC needs one label a row. Use SMLClassifier."
-                )
-            task = Task(data.target_type, data.declared_names)
-            if path := validation_path(stated):
-                task = replace(
-                    task, validation=read_validation(engine, Source(path, reading), data.schema, data.target_type)
-                )
-            fitted = fit_rows(data, data.blocks, stated, task)
-        label_type = None  # that of the labels themselves, if they are columns' names or were split from text
+    def _label_type(self, dataset: DataFrame, fitted: Fitted) -> str | None:
+        """None for labels that are columns' names, or were split from text."""
+        label = self.getLabelCol()
         kind = dataset.schema[label].dataType if label in dataset.columns else None
-        if kind is not None and isinstance(kind, ArrayType) != data.target_type.one_label_a_row:
-            label_type = self._prediction_type(kind.simpleString(), fitted.model)
-        schema = replace(fitted.schema, label_type=label_type)
-        kept = _on_the_driver(fitted.model, self._value("broadcast_limit"))
-        model = self._model_class()._resetUid(self.uid)._adopt(kept, schema)
-        return self._copyValues(model)  # type: ignore[no-any-return, unused-ignore]
+        if kind is None or isinstance(kind, ArrayType) == fitted.target_type.one_label_a_row:
+            return None
+        return self._prediction_type(kind.simpleString(), fitted)
 
     def _prediction_type(self, label_type: str, fitted: Fitted) -> str:
         is_signed = fitted.vocabulary.positive is not None  # 1 and −1, whatever the labels were
@@ -268,11 +73,35 @@ class _Estimator(ClassifierParams, Estimator[Any], DefaultParamsReadable[Any], D
 
 
 @with_params(SVC_OPTIONS.entries)
+class KernelSVCModel(_Model):
+    """Adds prediction, rawPrediction ([−f, f] for two classes) and, if calibrated, probability."""
+
+    __module__ = PUBLIC
+    _surface = SVC_OPTIONS
+
+
+@with_params(SML_OPTIONS.entries)
+class SMLClassifierModel(_Model):
+    """Adds prediction, rawPrediction and, for sml-ridge, probability. Lazy up to `broadcast_limit`, eager beyond."""
+
+    __module__ = PUBLIC
+    _surface = SML_OPTIONS
+
+
+@with_params(ANY_OPTIONS.parameters)
+class KernelClassifierModel(ListOfFeatures, _Model):
+    """Adds prediction, rawPrediction and, where the method has them, probability."""
+
+    __module__ = PUBLIC
+    _surface = ANY_OPTIONS
+
+
+@with_params(SVC_OPTIONS.entries)
 @documented(parameters_of(SVC_OPTIONS))
 class KernelSVC(SvcKeywords, _Estimator):
     """Kernel SVMs. Features are vectors or arrays; labels are numbers or text."""
 
-    __module__ = _PUBLIC
+    __module__ = PUBLIC
     _model_class = KernelSVCModel
 
 
@@ -281,19 +110,19 @@ class KernelSVC(SvcKeywords, _Estimator):
 class SMLClassifier(SmlKeywords, _Estimator):
     """Classification by sums of similarities. A label column of arrays holds label sets."""
 
-    __module__ = _PUBLIC
+    __module__ = PUBLIC
     _model_class = SMLClassifierModel
 
 
 @with_params(ANY_OPTIONS.parameters)
 @documented(parameters_of(ANY_OPTIONS))
-class KernelClassifier(AnyKeywords, _ListOfFeatures, _Estimator):
+class KernelClassifier(AnyKeywords, ListOfFeatures, _Estimator):
     """Any method; by default the one that does best on validation rows. `featuresCol` may list raw columns.
 
     A label column of arrays holds label sets. Whole-number classes are predicted as doubles, for Spark's evaluators.
     """
 
-    __module__ = _PUBLIC
+    __module__ = PUBLIC
     _model_class = KernelClassifierModel
 
     def _prediction_type(self, label_type: str, fitted: Fitted) -> str:

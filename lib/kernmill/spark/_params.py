@@ -18,6 +18,7 @@ from pyspark.ml.param.shared import (
 
 from kernmill.core.options import SIZE, SWITCH, TEXT, THREADS, Option, Options, option, options_of
 from kernmill.learner.options import BROADCAST_LIMIT
+from kernmill.targets.names import target_type_of
 from kernmill.workflows.estimator_options import EstimatorOptions
 from kernmill.workflows.keywords import signature_of
 from kernmill.workflows.wording import as_python, in_python_words
@@ -38,8 +39,12 @@ class SparkOptions(Options):
         BROADCAST_LIMIT, SIZE, "A larger SML or cells model stays in its partitions; 0 forces that."
     )
     threads: int | None = option(None, THREADS, "Threads on the driver; -1 is all cores. Unset: those available.")
-    double_predictions: bool = option(False, SWITCH, "Predict whole-number labels as doubles, for Spark's evaluators.")
     verbose: bool = option(False, SWITCH, "Show the fit's progress on the driver, as the command does.")
+
+
+@dataclass(frozen=True)
+class ClassifierOptions(Options):
+    double_predictions: bool = option(False, SWITCH, "Predict whole-number labels as doubles, for Spark's evaluators.")
 
 
 def with_params(options: list[Option]) -> Callable[[P], P]:
@@ -62,17 +67,29 @@ def _column(name: str, default: str | None, help: str) -> Option:
 
 
 _COLUMNS = [
-    _column("featuresCol", "features", "A column of vectors or arrays. KernelClassifier also takes a list of columns."),
+    _column(
+        "featuresCol",
+        "features",
+        "A column of vectors or arrays. KernelClassifier and KernelRegressor also take a list.",
+    ),
     _column("labelCol", "label", "The column of labels, or of arrays of them."),
     _column("weightCol", None, "A column of row weights."),
     _column("predictionCol", "prediction", "The name of the predicted label's column."),
+]
+_SCORE_COLUMNS = [
     _column("rawPredictionCol", "rawPrediction", "The name of the scores' column."),
     _column("probabilityCol", "probability", "The name of the probabilities' column."),
+]
+INTERVAL_COLUMNS = [
+    _column("lowerCol", "lower", "The name of the column of the interval's lower bound."),
+    _column("upperCol", "upper", "The name of the column of its upper bound."),
 ]
 
 
 def parameters_of(options: EstimatorOptions) -> list[Option]:
-    return [*_COLUMNS, *options.parameters, *options_of(SparkOptions)]
+    has_names = target_type_of(options.tasks[0]).has_names
+    own = [*_SCORE_COLUMNS, *options_of(ClassifierOptions)] if has_names else INTERVAL_COLUMNS
+    return [*_COLUMNS, *own, *options.parameters, *options_of(SparkOptions)]
 
 
 def initialiser(options: EstimatorOptions) -> Callable[..., None]:
@@ -117,14 +134,15 @@ class Keywords(Params):
 
 
 @with_params(options_of(SparkOptions))
-class ClassifierParams(
-    Keywords, HasFeaturesCol, HasLabelCol, HasWeightCol, HasPredictionCol, HasRawPredictionCol, HasProbabilityCol
-):
+class PredictorParams(Keywords, HasFeaturesCol, HasLabelCol, HasWeightCol, HasPredictionCol):
     def setFeaturesCol(self, value: str) -> Self:
         return self.setParams(featuresCol=value)
 
     def setWeightCol(self, value: str) -> Self:
         return self.setParams(weightCol=value)
 
+
+@with_params(options_of(ClassifierOptions))
+class ClassifierParams(PredictorParams, HasRawPredictionCol, HasProbabilityCol):
     def setProbabilityCol(self, value: str) -> Self:
         return self.setParams(probabilityCol=value)

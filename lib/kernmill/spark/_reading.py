@@ -47,11 +47,14 @@ def read_libsvm(
         raise InputError(f"{path} has {data.schema.features} features, which do not fit vectors of size {size}.")
 
     def table(block: Block) -> pa.Table:
+        return pa.table({"label": label_column(block), "features": _sparse_vectors(to_csr(block.X), size)})
+
+    def label_column(block: Block) -> pa.Array:
+        if block.labels.numbers is not None:
+            return pa.array(block.labels.numbers)
         truth, _ = vocabulary.indicator(block.labels)
         label = pa.array(vocabulary.labels).take(truth.indices)
-        if are_sets:
-            label = list_array(label, truth.indptr)
-        return pa.table({"label": label, "features": _sparse_vectors(to_csr(block.X), size)})
+        return list_array(label, truth.indptr) if are_sets else label
 
     tables = data.blocks.map(table)
     # Frames derived from this one may be computed at any later time, so its caches stay until the session goes.

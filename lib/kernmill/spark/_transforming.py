@@ -41,9 +41,12 @@ from kernmill.targets.base import Target
 class _Outputs:
     target: Target
     probabilities: bool
+    has_bounds: bool
 
     @property
     def fields(self) -> list[StructField]:
+        if not self.target.has_names:
+            return [StructField(name, DoubleType()) for name in ("chosen", *("lower", "upper") * self.has_bounds)]
         kind: DataType = {str: StringType(), bool: BooleanType()}.get(
             type(self.target.vocabulary.labels[0]), LongType()
         )
@@ -54,6 +57,8 @@ class _Outputs:
         ]
 
     def table(self, predictions: Predictions) -> Any:
+        if not self.target.has_names:
+            return pa.table({"chosen": predictions.chosen} | self.target.score_columns(predictions, False))
         columns = {
             "chosen": self.target.prediction_column(predictions),
             "scores": rows_array(self.target.scores_by_label(predictions)),
@@ -64,9 +69,9 @@ class _Outputs:
 
 
 def with_predictions(frame: DataFrame, source: FeatureSource, model: Model, limit: int) -> tuple[DataFrame, str]:
-    """The frame with one more column, a struct of chosen, scores and perhaps chances; and that column's name."""
+    """The frame with one more column, a struct of chosen and the other outputs; and that column's name."""
     outputs, name = (
-        _Outputs(model.target, model.has_probabilities),
+        _Outputs(model.target, model.has_probabilities, model.decision.interval is not None),
         f"kernmill_{uuid.uuid4().hex}",
     )
     if model.stays_in_partitions(limit):

@@ -131,6 +131,8 @@ def encode_shard(shard: Shard) -> bytes:
         columns |= {"indices": list_array(X.indices.astype(np.int32), X.indptr), "values": list_array(X.data, X.indptr)}
     else:
         columns["values"] = rows_array(X)
+    if shard.labels.numbers is not None:
+        columns["number"] = arrow_array(shard.labels.numbers)
     if shard.weights is not None:
         columns["weight"] = arrow_array(shard.weights)
     if shard.origins is not None:
@@ -157,13 +159,13 @@ def decode_shard(content: bytes, entry: Json | None = None) -> Shard:
         X.check_format()  # compiled loops trust the indices
     else:
         X = values.reshape(rows, metadata["width"])
-    coefficients = None
+    labels, coefficients = Labels.ragged(metadata["labels"], *ragged(columns["labels"])), None
     if "coefficients" in columns:
         coefficients = ragged(columns["coefficients"])[0].reshape(rows, metadata["coefficients"])
     return Shard(
         numpy_array(columns["row"]),
         X,
-        Labels.ragged(metadata["labels"], *ragged(columns["labels"])),
+        replace(labels, numbers=numpy_array(columns["number"])) if "number" in columns else labels,
         numpy_array(columns["weight"]) if "weight" in columns else None,
         coefficients,
         entry,

@@ -19,7 +19,11 @@ STEPS_PER_ROW = 2000
 
 
 class Duals:
-    """`sums` holds y·Σ_j y_j·λ_j·k(x, x_j), the margins without the bias. `steps` counts SMO's, for each pair."""
+    """`sums` holds y·Σ_j y_j·λ_j·k(x, x_j), the margins without the bias. `steps` counts SMO's, for each pair.
+
+    Where y·f must reach a goal other than 1, the row's sums start at 1 − goal. That is the linear term of ε-SVR and of
+    the one-class SVM (Chang & Lin 2011).
+    """
 
     def __init__(self, gram: Gram, classes: Array, class_count: int, bounds: Array) -> None:
         self.gram, self.classes, self.bounds = gram, classes, bounds

@@ -19,7 +19,7 @@ from kernmill.core.partitions import Partitions
 from kernmill.kernels.base import Kernel
 from kernmill.learner.parts import Json
 from kernmill.learner.sampling import TrainingSet
-from kernmill.svm.examples import Examples, content_keys
+from kernmill.svm.examples import Examples, content_keys, keys_of
 from kernmill.svm.fallback import best_within_budget
 from kernmill.svm.history import History, Measured
 from kernmill.svm.kmdr import STALLED, subsample_rules
@@ -57,7 +57,7 @@ def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: fl
         return Fitted(history.last.rule, history.certificate(True, history.last), steps=history.last.steps)
     best = history.most_trusted()
     rule, source = best.rule, f"pass {best.number}"
-    if obstacle == _OVER_BUDGET:
+    if obstacle == _OVER_BUDGET and rule.support.goals is None:  # the others are judged as classifiers
         rule, source = best_within_budget(data, kernel, params, {source: rule}, deadline)
     shortfall = f"this is not the exact SVM: {obstacle.format(params)}. It is the best model measured, from {source}."
     details = history.certificate(False, best) | {"returned": source}
@@ -119,7 +119,7 @@ def _first_candidates(data: TrainingSet, blocks: Partitions[PassBlock], kernel: 
         return Examples.concatenate(examples.collect()).merged()
     if len(data.counts) > 2 or budget < _START:
         sample = data.sample(min(_BATCH, 500 * len(data.counts), budget), params.seed, "start")
-        keys = content_keys(sample.X, sample.labels.codes)
+        keys = keys_of(sample)
     else:
         keys = _keys_of_likely_support(data, kernel, params)
     wanted = np.unique(keys)
@@ -130,7 +130,7 @@ def _keys_of_likely_support(data: TrainingSet, kernel: Kernel, params: SvmParams
     """A draw of the support vectors of a few quick subsamples, with at least one of each class."""
     quick = replace(params, sample_size=500, samples=12, scale_C="none", tol=max(params.tol, _ROUGH_TOL))
     supports = Examples.concatenate([rule.support for rule in subsample_rules(data, kernel, quick)])
-    keys = content_keys(supports.X, supports.classes)
+    keys = content_keys(supports.X, supports.classes, supports.goals)
     order = np.argsort(lottery(keys, params.seed, "start"))
     one_of_each = order[np.unique(supports.classes[order], return_index=True)[1]]
     return keys[np.union1d(order[: _START - 2], one_of_each)]
@@ -178,18 +178,18 @@ def _next_pass(history: History | None, rule: Rule, pool: Pool, band: float, par
 
 
 def _measure(this: Pass, findings: Findings, pool: Pool, C: float) -> Measured:
-    """Primal: ½‖w‖² + C·Σ hinge. Dual: Σ λ − ½‖w‖². The pass covered all the rows but the candidates."""
+    """Primal: ½‖w‖² + C·Σ hinge. Dual: Σ λ·goal − ½‖w‖². The pass covered all the rows but the candidates."""
     margins, weights = pool.sums + pool.bias_terms(this.rule.bias), pool.rows.row_weights
     wrong = margins.min(axis=1) <= 0
-    half_norm = float((pool.multipliers * pool.sums).sum()) / 2
+    half_norm = float((pool.multipliers * (pool.sums - pool.rows.shifts)).sum()) / 2
     hinge = findings.hinge + float(weights @ (1 - margins).clip(min=0).sum(axis=1))
     return Measured(
         this.number,
         this.rule,
-        error=findings.error + weights[wrong].sum(),
+        error=findings.error + pool.rows.errors(margins).sum(),
         mistakes=findings.mistakes + int(wrong.sum()),
         primal=half_norm + C * hinge,
-        dual=pool.multipliers.sum() - half_norm,
+        dual=(pool.multipliers * (1 - pool.rows.shifts)).sum() - half_norm,
         steps=pool.steps,
     )
 

@@ -14,8 +14,13 @@ from kernmill.data.matrix import Matrix, content_hashes, is_sparse, nonzeros, st
 from kernmill.data.origins import Origins
 
 
-def content_keys(X: Matrix, classes: Array) -> Array:
-    return mix(content_hashes(X) + classes.astype(np.uint64)).view(np.int64)
+def content_keys(X: Matrix, classes: Array, goals: Array | None = None) -> Array:
+    hashes = content_hashes(X) if goals is None else mix(content_hashes(X)) + content_hashes(goals[:, None])
+    return mix(hashes + classes.astype(np.uint64)).view(np.int64)
+
+
+def keys_of(block: Block) -> Array:
+    return content_keys(block.X, block.labels.codes, block.labels.numbers)
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,15 @@ class Examples:
     class_count: int
     weights: Array | None = None
     origins: Origins | None = None  # of one copy of each
+    goals: Array | None = None  # what y·f must reach, if not 1
 
     @staticmethod
     def by_number(block: Block) -> Examples:
-        """Each row is an example of its own. The block's label codes are its classes."""
-        return Examples(block.rows, block.X, block.labels.codes, len(block.labels.names), block.weights, block.origins)
+        """Each row is an example of its own. The block's label codes are its classes, and any numbers its goals."""
+        labels = block.labels
+        return Examples(
+            block.rows, block.X, labels.codes, len(labels.names), block.weights, block.origins, labels.numbers
+        )
 
     @staticmethod
     def by_content(block: Block) -> Examples:
@@ -40,13 +49,14 @@ class Examples:
         X = block.X
         if not is_sparse(X) and nonzeros(X) < X.size / 4:  # passes copy rows about
             X = to_csr(X)
-        return replace(Examples.by_number(block), keys=content_keys(X, block.labels.codes), X=X).merged()
+        return replace(Examples.by_number(block), keys=keys_of(block.with_features(X)), X=X).merged()
 
     @classmethod
     def stacked(cls, parts: Sequence[Examples]) -> Examples:
         """One part after the other, whatever their keys."""
         weighted = any(part.weights is not None for part in parts)
         origins = [part.origins for part in parts if part.origins is not None]
+        goals = [part.goals for part in parts if part.goals is not None]
         return Examples(
             np.concatenate([part.keys for part in parts]),
             stack([part.X for part in parts]),
@@ -54,6 +64,7 @@ class Examples:
             parts[0].class_count,
             np.concatenate([part.row_weights for part in parts]) if weighted else None,
             Origins.stacked(origins) if len(origins) == len(parts) else None,
+            np.concatenate(goals) if goals else None,
         )
 
     @staticmethod
@@ -70,6 +81,16 @@ class Examples:
     def row_weights(self) -> Array:
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    @property
+    def shifts(self) -> Array | float:
+        """A margin is y·f plus this, so that every row's goal is a margin of 1."""
+        return 0.0 if self.goals is None else 1 - self.goals[:, None]
+
+    def errors(self, margins: Array) -> Array:
+        """Each row's weight if it is misclassified. With goals, its weight times what it falls short by."""
+        worst = margins.min(axis=1)
+        return self.row_weights * (worst <= 0 if self.goals is None else (1 - worst).clip(min=0))
+
     def take(self, positions: Array) -> Examples:
         """The examples at these positions, or under this mask."""
         if positions.dtype == bool:
@@ -77,7 +98,8 @@ class Examples:
         weights = None if self.weights is None else self.weights[positions]
         origins = None if self.origins is None else self.origins.take(positions)
         X = self.X[positions] if is_sparse(self.X) else self.X.take(positions, axis=0)
-        return Examples(self.keys[positions], X, self.classes[positions], self.class_count, weights, origins)
+        goals = None if self.goals is None else self.goals[positions]
+        return Examples(self.keys[positions], X, self.classes[positions], self.class_count, weights, origins, goals)
 
     def among(self, sorted_keys: Array) -> Array:
         """A mask of the examples that have one of these keys."""

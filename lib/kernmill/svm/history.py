@@ -20,8 +20,8 @@ class Measured:
 
     number: int
     rule: Rule
-    error: float  # the weight of the misclassified rows
-    mistakes: int  # their number
+    error: float  # the sum of `Examples.errors`
+    mistakes: int  # rows with a margin of 0 or less
     primal: float
     dual: float
     steps: Array  # SMO's so far, for each pair
@@ -31,8 +31,7 @@ class Measured:
         return relative_gap(self.primal, self.dual)
 
     def error_outside(self, rows: Examples) -> float:
-        wrong = self.rule.margins(rows).min(axis=1) <= 0
-        return self.error - rows.row_weights[wrong].sum()
+        return self.error - rows.errors(self.rule.margins(rows)).sum()
 
 
 @dataclass

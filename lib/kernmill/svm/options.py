@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernmill.core.options import POSITIVE, choice, option, whole
+from kernmill.core.options import POSITIVE, choice, option, real, whole
 from kernmill.learner.options import ClassifierParams
 
 SVM_METHODS = ("svm", "kmdr", "ss-kmdr")
@@ -18,6 +18,12 @@ _SAMPLING = "kmdr ss-kmdr"
 class SvmParams(ClassifierParams):
     method: str = option("svm", choice(*SVM_METHODS), "The training method.")
     tol: float = option(1e-3, POSITIVE, "Stop when the optimality conditions hold within this, as in LIBSVM.")
+    epsilon: float | None = option(
+        None,
+        real("a number from 0", lambda size: size >= 0),
+        "Numbers: errors up to this cost nothing. Unset: 0.1 if --C is given, else a tenth of the labels' deviation.",
+        "svm",
+    )
     max_support_vectors: int | None = option(
         None, whole(2), "Most support vectors in the model. Unset: 50,000, beyond which cells may take over.", "svm"
     )

@@ -84,7 +84,7 @@ class Pass:
         if block.pass_number == self.number - 1 and self.change is not None:
             stale, unknown = wanted & block.known, wanted & ~block.known
             if stale.any():
-                margins[stale] = block.margins[stale] + self.change.margins(rows.take(stale))
+                margins[stale] = block.margins[stale] + self.change.signed_decisions(rows.take(stale))
         if unknown.any():
             margins[unknown] = self.rule.margins(rows if unknown.all() else rows.take(unknown))
         if self.band:
@@ -103,9 +103,9 @@ def _examined(block: PassBlock, threshold: float) -> Findings:
     known = block.known
     keys, weights, margins = block.examples.keys[known], block.examples.row_weights[known], block.margins[known]
     worst = margins.min(axis=1)
-    wrong = worst <= 0
+    error = float(block.examples.errors(block.margins)[known].sum())
     hinge = float(weights @ (1 - margins).clip(min=0).sum(axis=1))
-    return Findings(hinge, weights[wrong].sum(), int(wrong.sum()), keys[worst < threshold], keys, worst)
+    return Findings(hinge, error, int((worst <= 0).sum()), keys[worst < threshold], keys, worst)
 
 
 def fetch(

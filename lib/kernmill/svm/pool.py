@@ -25,6 +25,7 @@ class Pool(Duals):
         gain = usual_bound * math.sqrt(min(len(rows), 10_000))
         embedded = Layout(kernel, rows.X).embed_centres(rows.X, gain, slack=max(tol / 1e-3, 1))
         super().__init__(ComputedGram(kernel, embedded), rows.classes, rows.class_count, C * rows.row_weights)
+        self.sums += rows.shifts
 
     def raise_cost(self, C: float) -> None:
         """Move on to a larger C. The multipliers stay feasible."""

@@ -1,4 +1,4 @@
-"""The exact SVM with no budget, as one multiplier for each of the caller's rows. The drop-in SVC rests on it."""
+"""The exact SVM with no budget, as one multiplier for each of the caller's rows. The drop-in estimators rest on it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from kernmill.kernels.cpu.layout import Layout
 from kernmill.learner.sampling import TrainingSet
 from kernmill.svm.duals import Duals
 from kernmill.svm.exact import fit_exact
-from kernmill.svm.examples import Examples, content_keys
+from kernmill.svm.examples import Examples, keys_of
 from kernmill.svm.gram import ComputedGram, GivenGram, Gram
 from kernmill.svm.linear.fit import suits
 from kernmill.svm.linear.optimum import solve_rows
@@ -29,6 +29,7 @@ from kernmill.svm.rule import Rule, signed_weights
 
 _ONE_POOL_UP_TO = 1500  # rows: so few are solved in float64 before a pass would have begun
 _MOST_PASSES = 500
+_COMPARED_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Solution:
 
 @dataclass(frozen=True)
 class RowProblem:
-    """With no kernel, X is the Gram matrix. Only the rows whose bound is positive take part."""
+    """With no kernel, X is the Gram matrix. Only the rows whose bound is positive take part.
+
+    The rows may outnumber X's, which then repeat.
+    """
 
     kernel: Kernel | None
     X: Matrix
@@ -50,6 +54,8 @@ class RowProblem:
     bounds: Array
     tol: float
     most_steps: float = math.inf
+    goals: Array | None = None  # what each row's y·f must reach, if not 1
+    total: float = 0.0  # Σ y·λ, for rows of one class
 
     def without(self, is_left_out: Array) -> RowProblem:
         return replace(self, bounds=np.where(is_left_out, 0, self.bounds))
@@ -58,7 +64,7 @@ class RowProblem:
         rows = np.flatnonzero(self.bounds > 0)
         has_every_class = len(np.unique(self.classes[rows])) == self.class_count
         if self.kernel and len(rows) > _ONE_POOL_UP_TO and has_every_class and self.most_steps == math.inf:
-            is_linear = suits(self.kernel, len(rows), self.class_count)
+            is_linear = self.goals is None and suits(self.kernel, len(rows), self.class_count)
             own = self._by_weight_vectors(rows) if is_linear else self._in_passes(self.kernel, rows)
         else:
             own = self._in_one_pool(rows)
@@ -78,14 +84,18 @@ class RowProblem:
 
     def _in_one_pool(self, rows: Array) -> Solution:
         duals = Duals(self._gram(rows), self.classes[rows], self.class_count, self.bounds[rows])
+        if self.goals is not None:
+            duals.sums += 1 - self.goals[rows, None]
+        if self.total:
+            _fill_to_total(duals, self.total)
         is_solved = duals.solve(self.tol, most_steps=self.most_steps)
         is_optimal = is_solved and duals.steps.max() < self.most_steps
         return Solution(duals.multipliers, duals.bias(), duals.steps, is_optimal)
 
     def _gram(self, rows: Array) -> Gram:
         if self.kernel is None:
-            return GivenGram(np.asarray(self.X), rows)
-        X = self.X[rows]
+            return GivenGram(np.asarray(self.X), rows % self.X.shape[0])
+        X = self.X[rows % self.X.shape[0]]
         embedded = Layout(self.kernel, X).embed(X, np.float64)
         self.kernel.fits_float32(float(embedded.squares.max()), 1.0)  # refuses what float64 cannot hold
         return ComputedGram(self.kernel, embedded)
@@ -107,15 +117,28 @@ class RowProblem:
     def _in_passes(self, kernel: Kernel, rows: Array) -> Solution:
         names, C = tuple(range(self.class_count)), float(np.median(self.bounds[rows]))
         weights = self.bounds / C if np.ptp(self.bounds[rows]) else None
-        whole = Block(np.arange(len(self.classes)), self.X, Labels(names, self.classes), weights)
-        blocks = [whole.take(own) for own in np.array_split(rows, 1 + matrix_bytes(self.X) // BLOCK_BYTES)]
+        numbers, count = np.arange(len(self.classes)), self.X.shape[0]
+        X = self.X if count == len(numbers) else self.X[numbers % count]
+        whole = Block(numbers, X, Labels(names, self.classes, numbers=self.goals), weights)
+        blocks = [whole.take(own) for own in np.array_split(rows, 1 + matrix_bytes(X) // BLOCK_BYTES)]
         data = TrainingSet.counted(*training_rows(LocalPartitions(blocks)), Vocabulary(names))
         params = SvmParams(C=C, tol=self.tol, max_support_vectors=len(rows), max_passes=_MOST_PASSES)
         fitted = fit_exact(data, kernel, params, math.inf)
         assert fitted.steps is not None
-        keys = np.concatenate(data.blocks.map(lambda block: content_keys(block.X, block.labels.codes)).collect())
+        keys = np.concatenate(data.blocks.map(keys_of).collect())
         multipliers = _among_copies(fitted.rule, keys, self.bounds[rows])
         return Solution(multipliers, fitted.rule.bias, fitted.steps, fitted.shortfall is None)
+
+
+def _fill_to_total(duals: Duals, total: float) -> None:
+    """A feasible start. The rows that are least like the others will end at their bounds, so those are filled first."""
+    count, columns = len(duals.gram), duals.gram.columns()
+    some = np.arange(0, count, 1 + count // _COMPARED_ROWS)
+    order = np.argsort(columns.times(some, np.ones(len(some))), kind="stable")
+    bounds = duals.bounds[order]
+    duals.multipliers[order, 0] = (total - (bounds.cumsum() - bounds)).clip(0, bounds)
+    filled = np.flatnonzero(duals.multipliers)
+    duals.sums[:, 0] += columns.times(filled, duals.multipliers[filled, 0])
 
 
 def _among_copies(rule: Rule, keys: Array, bounds: Array) -> Array:

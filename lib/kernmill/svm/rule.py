@@ -88,6 +88,9 @@ class Rule:
         return (self._by_class.in_all_pairs(X, self.pairs) if self._by_class else self._expansion(X)) + self.bias
 
     def margins(self, rows: Examples) -> Array:
+        return self.signed_decisions(rows) if rows.goals is None else self.signed_decisions(rows) + rows.shifts
+
+    def signed_decisions(self, rows: Examples) -> Array:
         """y·f of each row in each of its own pairs, laid out like the multipliers."""
         if self._by_class:
             return self._by_class.in_own_pairs(rows) + self.pairs.bias_terms(self.bias, rows.classes)

@@ -6,6 +6,7 @@ Before the labels are known, they pass the class itself around, as `target_type`
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -17,6 +18,7 @@ from kernmill.data.labels import Label, Labels, Vocabulary
 from kernmill.data.predictions import Predictions
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.targets.decision import Decision
+from kernmill.targets.names import MEANINGLESS_OPTIONS
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,7 +29,10 @@ class Target(ABC):
     """Coded labels are those whose codes are positions in the vocabulary."""
 
     task: ClassVar[str]  # the value of --task
+    plural: ClassVar[str]  # for messages
     one_label_a_row: ClassVar[bool]
+    has_names: ClassVar[bool] = True  # its labels come from a vocabulary, and are no quantities
+    has_classes: ClassVar[bool] = False  # both of those
     metric_names: ClassVar[tuple[str, ...]]  # that --optimize may name
     gate_metric: ClassVar[str]  # by which a pipeline compares two models
     takes_threshold: ClassVar[bool]
@@ -57,6 +62,14 @@ class Target(ABC):
             f"--target-label needs two classes, and there are {self.in_words}. Leave it out, "
             f"and see the report's per_label or --require 'recall[{stated}]>=0.9'."
         )
+
+    @classmethod
+    def refuse_meaningless(cls, options: Mapping[str, object]) -> None:
+        """`options` are by name. One that is None or switched off was not asked for."""
+        for name in MEANINGLESS_OPTIONS[cls.task]:
+            if options.get(name) is not None and options[name] is not False:
+                remedy = "Remove it, or train with --task regression." if cls.has_names else "Remove it."
+                raise InputError(f"--{name.replace('_', '-')} has no meaning for {cls.plural}. {remedy}")
 
     def by_position(self) -> Self:
         """The target of coded labels."""
@@ -114,6 +127,10 @@ class Target(ABC):
     def predictions(self, logits: Array, class_weights: Array, slope: float = 1.0) -> Predictions:
         """Class weights have moved the logits, so the probabilities come from slope · logit − log(weight)."""
 
+    def information(self, mean: Array) -> float:
+        """About how many nats a row's label tells, where `truth` has this mean."""
+        return float(self.losses(self.logits_of(mean.clip(1e-9, 1 - 1e-9))[None], mean[None])[0])
+
     def probabilities_at(self, logit: float, class_weights: Array, slope: float = 1.0) -> Array:
         """For a model of one output."""
         probabilities = self.predictions(np.array([[logit]]), class_weights, slope).probabilities
@@ -134,6 +151,12 @@ class Target(ABC):
             raise InputError(
                 f"--error-costs needs two classes, and there are {self.in_words}. Leave it out, or see --class-weight."
             )
+
+    @property
+    def names_of_interest(self) -> list[Label]:
+        """What the columns of `of_interest` stand for."""
+        labels = self.vocabulary.labels
+        return [labels[place] for place in self.of_interest(np.arange(len(labels))[None])[0]]
 
     def of_interest(self, per_label: Array) -> Array:
         """The columns of a rows × labels array that thresholds and explanations are about."""

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 class Classes(Target):
     task = "single"
-    one_label_a_row = True
+    plural = "classes"
+    one_label_a_row = has_classes = True
     metric_names: ClassVar[tuple[str, ...]] = CLASS_METRICS
     gate_metric = "accuracy"
     takes_threshold = False

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernmill.core.errors import InputError
 from kernmill.data.labels import Label
+
+
+class Interval(NamedTuple):
+    """It reaches from the prediction + below · the row's spread to the prediction + above · that."""
+
+    share: float  # of the true values that it should hold
+    below: float
+    above: float
+    least: float | None  # no bound is lower
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,7 @@ class Decision:
     by_label: dict[Label, float] = field(default_factory=dict)  # the labels that do not share `threshold`
     at_least_one: bool = False
     error_costs: tuple[float, float] | None = None  # of missing the target, and of a false alarm
+    interval: Interval | None = None
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"by_label": [list(pair) for pair in self.by_label.items()]}
@@ -25,7 +35,9 @@ class Decision:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> Decision:
         costs = tuple(stored.get("error_costs") or ()) or None
-        return Decision(stored["target"], stored["threshold"], dict(stored["by_label"]), stored["at_least_one"], costs)
+        interval = Interval(*stored["interval"]) if stored.get("interval") else None
+        by_label = dict(stored["by_label"])
+        return Decision(stored["target"], stored["threshold"], by_label, stored["at_least_one"], costs, interval)
 
 
 def refuse_impossible_probability(threshold: float) -> None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 class LabelSets(Target):
     task = "multilabel"
+    plural = "label sets"
     one_label_a_row = False
     metric_names = SET_METRICS
     gate_metric = "average_precision"

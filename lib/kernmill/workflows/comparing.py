@@ -13,6 +13,7 @@ from kernmill.metrics.comparison import Folds, partial_order, total_order
 from kernmill.workflows.runtime import Runtime
 
 _CLASS_METRICS = ("accuracy", "auc", "precision", "recall", "f1", "macro_f1")
+_NUMBER_METRICS = ("rmse", "mae", "r2")
 _PAPER_METRICS = ("hamming_loss", "one_error", "coverage", "ranking_loss", "average_precision")
 
 
@@ -72,8 +73,7 @@ def _read_report(runtime: Runtime, path: str) -> _CvReport:
 
 def _common_metrics(results: dict[str, Folds]) -> list[str]:
     every_fold = [fold for folds in results.values() for fold in folds]
-    has_label_sets = "hamming_loss" in every_fold[0]
-    wanted = _PAPER_METRICS if has_label_sets else _CLASS_METRICS
+    wanted = next((own for own in (_PAPER_METRICS, _NUMBER_METRICS) if own[0] in every_fold[0]), _CLASS_METRICS)
     metrics = [name for name in wanted if all(fold.get(name) is not None for fold in every_fold)]
     if not metrics:
         raise InputError("the reports have no metric in common. Compare runs of the same task.")

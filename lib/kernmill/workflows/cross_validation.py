@@ -14,7 +14,6 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.applying import encoded
 from kernmill.data.labels import Label, Vocabulary
-from kernmill.data.matrix import content_hashes
 from kernmill.data.summary import training_rows
 from kernmill.learner.parts import Json
 from kernmill.metrics.evaluation import Evaluation
@@ -72,7 +71,7 @@ def cross_validate(
     kind = kind_of_split(split, source.options, f"--split {split}") or "shuffled"
     training = read_training(runtime, source, stated)
     blocks, summary = training_rows(training.dataset.blocks)
-    has_classes = training.task.target_type.one_label_a_row
+    has_classes = training.task.target_type.has_classes
     folding = Folding.plan(blocks, summary, kind, fold_count, stated.get("seed", 0), has_classes)
 
     # All the labels are declared, so that every fold's metrics have the same denominators.
@@ -123,9 +122,8 @@ def _fingerprint(blocks: Partitions[Block], vocabulary: Vocabulary) -> str:
     """A sum of one hash a row, so the split into blocks does not change it."""
 
     def sum_of_hashes(block: Block) -> int:
-        indicator, _ = vocabulary.indicator(block.labels)
         numbered_features = mix(block.content_hashes() + block.rows.astype(np.uint64))
-        return int(mix(numbered_features + content_hashes(indicator)).sum())
+        return int(mix(numbered_features + vocabulary.hashes(block.labels)).sum())
 
     total = sum(blocks.map(sum_of_hashes).collect())
     return f"{total % 2**64:016x}"

@@ -81,6 +81,8 @@ class _Field:
         gp = [params.as_other(GpParams, cell_size=params.cell_size, centres=params.centres)] if self._suits_gp else []
         if not self.forms.task.target_type.one_label_a_row:
             return [self._entrant(gp[0] if gp and self.forms.task.is_table else params.as_other(SmlParams))]
+        if not self.forms.task.target_type.has_names:  # logistic and cells only classify
+            return self._gp_or_svm(gp)
         if gp and self.forms.task.is_table:
             first = self._entrant(gp[0])
             if _has_scarce_class(first.candidate.problem) and (logistic := self._logistic(first)):
@@ -95,6 +97,14 @@ class _Field:
             *self._cells_beside(svm),
             *map(self._entrant, gp if self._is_thorough else []),
         ]
+
+    def _gp_or_svm(self, gp: list[GpParams]) -> list[Entrant]:
+        if gp and self.forms.task.is_table:
+            return [self._entrant(gp[0])]
+        params = self.params.as_other(SvmParams)
+        svm = self._entrant(params)
+        svm.most_share = min(1, params.budget / svm.candidate.problem.rows)  # most rows end as support vectors
+        return [svm, *map(self._entrant, gp)]
 
     @property
     def _is_thorough(self) -> bool:
@@ -119,7 +129,7 @@ class _Field:
         if params.scale == "learned":
             task = replace(task, learned_scaling=self._learned_scaling)
         name = "the SVM" if params.method == "svm" else params.method
-        return Entrant(name, learner.candidate(form.blocks, params, task), form.schema)
+        return Entrant(name, learner.candidate(task.target_type.task)(form.blocks, params, task), form.schema)
 
     @cached_property
     def _learned_scaling(self) -> Scaling:

@@ -14,14 +14,15 @@ from kernmill.learner.model import Model
 from kernmill.methods import LEARNER_OPTIONS, METHODS
 from kernmill.sml.options import SML_METHODS
 from kernmill.svm.options import SUPPORT_VECTOR_BUDGET
-from kernmill.targets.names import TASKS
+from kernmill.targets.decision import Decision
+from kernmill.targets.names import MEANINGLESS_OPTIONS, NAMED_TASKS, target_type_of
 
 
 @dataclass(frozen=True)
 class EstimatorOptions:
     methods: tuple[str, ...]
     defaults: dict[str, Any]  # where they differ from the flags'
-    tasks: tuple[str, ...] = tuple(TASKS)
+    tasks: tuple[str, ...] = NAMED_TASKS
     reads_tables: bool = False
 
     @property
@@ -34,12 +35,13 @@ class EstimatorOptions:
 
     @cached_property
     def entries(self) -> list[Option]:
-        """Every option of any of its methods."""
+        """Every option of any of its methods, that has a meaning for its tasks."""
         names = {entry.name for method in self.methods for entry in options_of(METHODS[method].params)}
         options = LEARNER_OPTIONS | {
             "method": replace(LEARNER_OPTIONS["method"], kind=choice(*self.methods), help="The training method.")
         }
-        own = [entry for entry in options.values() if entry.name in names]
+        names -= set.intersection(*(set(MEANINGLESS_OPTIONS[task]) for task in self.tasks))
+        own = [entry for entry in options.values() if entry.name in names and any(map(entry.applies_to, self.methods))]
         return [replace(entry, default=self.defaults.get(entry.name, entry.default)) for entry in own]
 
     def stated(self, value_of: Callable[[str], Any]) -> dict[str, Any]:
@@ -53,7 +55,10 @@ class EstimatorOptions:
         return stated
 
     def overridden(self, model: Model, value_of: Callable[[str], Any]) -> Model:
-        """The model under the `threshold` and `at_least_one` that its estimator has now."""
+        """The model under the `threshold`, `at_least_one` or `prediction_interval` that its estimator has now."""
+        if not model.target_type.has_names:
+            share = LEARNER_OPTIONS["prediction_interval"].read(value_of("prediction_interval"))
+            return model.with_decision(Decision()).overridden(prediction_interval=share)
         threshold = LEARNER_OPTIONS["threshold"].read(value_of("threshold"))
         if threshold is None and model.params.get("threshold") is not None:  # a stated one was taken back
             model = model.with_decision(replace(model.decision, threshold=None))
@@ -62,12 +67,17 @@ class EstimatorOptions:
     def of_model(self, model: Model) -> dict[str, Any]:
         """The parameters that fit this model again; an error if its method is another estimator's."""
         method = model.params["method"]
+        if model.target_type.has_names != target_type_of(self.tasks[0]).has_names:
+            other = "KernelClassifier" if model.target_type.has_names else "KernelRegressor"
+            raise InputError(f"this model predicts {model.target_type.plural}. Open it with {other}.")
         if method not in self.methods or model.target_type.task not in self.tasks:
             raise InputError(
                 f"this model's method is {method}, which belongs to the other estimator. KernelClassifier opens any."
             )
-        names = [entry.name for entry in options_of(METHODS[method].params)]
+        names = {entry.name for entry in options_of(METHODS[method].params)} & {entry.name for entry in self.entries}
+        interval = model.decision.interval
         params = model.params | {"at_least_one": model.decision.at_least_one}
+        params["prediction_interval"] = interval.share if interval else None
         if params.get("threshold") is not None:  # it may have been set anew before the model was saved
             params["threshold"] = model.decision.threshold
         return {name: params[name] for name in names if params.get(name) is not None}
@@ -81,3 +91,4 @@ SVC_OPTIONS = EstimatorOptions(
 )
 SML_OPTIONS = EstimatorOptions(SML_METHODS, {"method": "sml-ridge"})
 ANY_OPTIONS = EstimatorOptions(tuple(METHODS), {"method": "auto", "tol": None, "max_passes": None}, reads_tables=True)
+REGRESSOR_OPTIONS = EstimatorOptions(("auto", "gp", "svm"), {"method": "auto"}, ("regression",), reads_tables=True)

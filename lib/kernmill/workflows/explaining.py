@@ -92,10 +92,7 @@ class Explanation:
     @property
     def curves(self) -> list[Curve]:
         """Of the most important columns that have usual values."""
-        total, target = self.total, self.model.target
-        labels = [
-            target.vocabulary.labels[place] for place in target.of_interest(np.arange(len(target.vocabulary))[None])[0]
-        ]
+        total, labels = self.total, self.model.target.names_of_interest
         places = sorted(total.gains, key=lambda place: -total.sizes[place])[:_MOST_CURVES]
         columns = {place: self.inputs.kinds[place] for place in places if total.sizes[place]}
         return [

@@ -15,7 +15,7 @@ from kernmill.io.readers.dataset import Dataset
 from kernmill.learner.effort import Budget
 from kernmill.learner.label_warnings import warn_of_thin_classes
 from kernmill.learner.model import Model
-from kernmill.learner.options import LearnerParams
+from kernmill.learner.options import OVERRIDES, LearnerParams
 from kernmill.learner.splitter import Splitter
 from kernmill.learner.task import Task
 from kernmill.workflows.entrants import entrants_for
@@ -59,7 +59,8 @@ def _fit(blocks: Partitions[Block], schema: Schema, rows: int, stated: Stated, t
     params = learner_params(stated, task.target_type)
     params.warn_of_unused()
     task = replace(task, budget=Budget.starting_now(params.effort))
-    if params.holds_rows_out or schema.kinds or schema.time_col:
+    has_intervals = not task.target_type.has_names
+    if params.holds_rows_out or has_intervals or schema.kinds or schema.time_col:
         task = replace(task, splitter=_planned_splitter(blocks, schema, params, task))
         blocks = blocks.map(task.splitter.placed)
 
@@ -67,7 +68,7 @@ def _fit(blocks: Partitions[Block], schema: Schema, rows: int, stated: Stated, t
     winner = search(entrants, entrants[0].candidate.task.budget)
     candidate = winner.candidate
     fitted = candidate.finish()
-    model = fitted.overridden(params.target_label, params.threshold, params.at_least_one, params.error_costs)
+    model = fitted.overridden(**{name: getattr(params, name) for name in OVERRIDES})
     if params.tunes_threshold:
         model = with_tuned_threshold(model, candidate)
 
@@ -80,7 +81,7 @@ def _fit(blocks: Partitions[Block], schema: Schema, rows: int, stated: Stated, t
 
 def _planned_splitter(blocks: Partitions[Block], schema: Schema, params: LearnerParams, task: Task) -> Splitter:
     blocks, summary = training_rows(blocks)
-    has_classes = task.target_type.one_label_a_row
+    has_classes = task.target_type.has_classes
     if has_classes and getattr(params, "positive_label", None) is None:
         warn_of_thin_classes(summary)
     if schema.time_col:

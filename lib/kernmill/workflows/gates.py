@@ -9,7 +9,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kernmill.core.errors import InputError, warn
-from kernmill.metrics.names import LABEL_METRICS, LOWER_IS_BETTER, METRICS, PROBABILITY_METRICS, TARGET_METRICS
+from kernmill.metrics.names import (
+    IN_LABEL_UNITS,
+    LABEL_METRICS,
+    LOWER_IS_BETTER,
+    METRICS,
+    PROBABILITY_METRICS,
+    TARGET_METRICS,
+)
 
 if TYPE_CHECKING:
     from kernmill.data.labels import Vocabulary
@@ -19,6 +26,7 @@ Metrics = Mapping[str, float | None]  # None where a metric is undefined on the 
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt, "==": operator.eq}
 _MAJORITY_ABOVE = 0.5
+_USUAL_DROP, _USUAL_SHARE = 0.01, 0.05
 _MEASURE = r"\s* (?P<metric> \w+ ) (?: \[ (?P<label> .+ ) \] )? \s*"
 _COMPARISON = r"(?P<comparison> [<>=]= | [<>] ) \s* (?P<bound> -? (?: \d+\.?\d* | \.\d+ ) (?: e-?\d+ )? ) \s*"
 
@@ -68,6 +76,8 @@ class Measure:
     def remedy_if_undefined(self, evaluation: Evaluation) -> str:
         if self.metric in PROBABILITY_METRICS and evaluation.reliability is None:
             return " (train with --probability)"
+        if self.metric == "interval_coverage":
+            return " (state --prediction-interval)"
         if self.metric == "cost":
             return " (state --error-costs)"
         if self.label is None and self.metric in LABEL_METRICS and evaluation.target_label is None:
@@ -154,13 +164,15 @@ def enforce(requirements: Sequence[Requirement], evaluations: Sequence[Evaluatio
         raise Rejected("; ".join(complaints) + ".")
 
 
-def enforce_no_worse(measure: Measure, new_model: Evaluation, live_model: Evaluation, max_drop: float) -> None:
+def enforce_no_worse(measure: Measure, new_model: Evaluation, live_model: Evaluation, max_drop: float | None) -> None:
     name, new, live = measure.name(new_model), measure.value([new_model]), measure.value_in(live_model)
     if new is None or live is None:
         raise Rejected(
             f"{name} is undefined on the held-out rows, so the models cannot be compared. "
             "Under [gate], state another metric, or compare = false."
         )
+    if max_drop is None:
+        max_drop = _USUAL_SHARE * live if measure.metric in IN_LABEL_UNITS else _USUAL_DROP
     drop = new - live if measure.metric in LOWER_IS_BETTER else live - new
     if drop > max_drop:
         raise Rejected(f"{name} is {new:.4f} and the live model's {live:.4f}: worse by more than {max_drop:g}.")

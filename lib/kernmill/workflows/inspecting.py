@@ -14,6 +14,7 @@ from kernmill.data.distinct import Distinct
 from kernmill.data.encoding.applying import encoded
 from kernmill.data.labels import Label, Vocabulary
 from kernmill.data.matrix import is_sparse, nonzeros
+from kernmill.data.moments import Moments
 from kernmill.data.schema import ColumnFacts, Schema
 from kernmill.data.summary import Summary, by_label
 from kernmill.io.readers.dataset import Dataset
@@ -38,6 +39,7 @@ class DataDescription:
     labels: list[Label]
     label_counts: list[int]
     columns: tuple[ColumnFacts, ...]  # of a table
+    label_moments: Moments | None  # of quantities
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ def describe_data(runtime: Runtime, source: Source) -> DataDescription:
         labels=list(vocabulary.labels),
         label_counts=by_label(vocabulary, counts).astype(np.int64).tolist() if counts else [],
         columns=columns,
+        label_moments=totals.summary.numbers,
     )
 
 

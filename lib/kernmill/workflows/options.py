@@ -35,6 +35,7 @@ def method_of(stated: Stated, target_type: type[Target]) -> str:
 
 def learner_params(stated: Stated, target_type: type[Target]) -> LearnerParams:
     """The checked options of the method that was asked for, or of the default one."""
+    target_type.refuse_meaningless(stated)
     method = method_of(stated, target_type)
     learner = METHODS[method]
     if method == "sml-ridge":  # it always has probabilities
@@ -44,13 +45,18 @@ def learner_params(stated: Stated, target_type: type[Target]) -> LearnerParams:
         if name not in own:
             flag = LEARNER_OPTIONS[name].flag
             raise InputError(f"{flag} does not apply to --method {method}. Remove it, or change the method.")
-    if target_type.task not in learner.tasks:
-        able = " or ".join(name for name, other in METHODS.items() if target_type.task in other.tasks)
-        raise InputError(f"the data has label sets, and --method {method} needs one label a row. Use {able}.")
+    if target_type.task not in learner.candidates:
+        able = " or ".join(name for name, other in METHODS.items() if target_type.task in other.candidates)
+        needs = "needs one label a row" if target_type.has_names else "only classifies"
+        raise InputError(f"the data has {target_type.plural}, and --method {method} {needs}. Use {able}.")
     params = learner.params(**{**stated, "method": method})
-    if _needs_probabilities(params):
+    if target_type.has_names and _needs_probabilities(params):
         params = learner.params(**{**stated, "method": method, "probability": True})
     _check_threshold(params)
+    if params.scale == "learned" and not target_type.has_names:
+        raise InputError(
+            f"--scale learned is not for {target_type.plural}. Use --method gp, which learns its whole kernel."
+        )
     return params
 
 

@@ -85,6 +85,7 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> Pipeli
     live = load_model(folder, runtime.engine.tasks) if live_manifest(folder) else None
     training = read_training(runtime, plan.source, plan.stated)
     data = training.dataset
+    data.target_type.refuse_meaningless({"top_k": plan.score.top_k})
     check_watched(plan.requirements.drift, data.schema)
     rival = Rival.read(runtime, plan, data, live) if live and plan.gate.compare else None  # before the long fit
     rest, held_out = plan.sides_of_split(data)

@@ -41,10 +41,12 @@ class Gate(Options):
     metric: str | None = option(
         None,
         replace(TEXT, placeholder="METRIC"),
-        "Compared with the live model's, such as f1[fraud]. Unset: optimize, else accuracy or average_precision.",
+        "Compared with the live model, such as f1[fraud]. Unset: optimize, else accuracy, average_precision or rmse.",
     )
-    max_drop: float = option(
-        0.01, real("a number from 0", lambda drop: drop >= 0), "How much worse than the live model it may be."
+    max_drop: float | None = option(
+        None,
+        real("a number from 0", lambda drop: drop >= 0),
+        "How much worse than the live model it may be. Unset: 0.01, or 5% of its rmse or mae.",
     )
 
 
@@ -100,7 +102,7 @@ class Plan:
     def compared(self, target_type: type[Target]) -> Measure:
         """A floor under precision or recall gives up accuracy on purpose, so the ranking is compared then."""
         has_floor = "min_precision" in self.stated or "min_recall" in self.stated
-        default = "pr_auc" if has_floor and target_type.one_label_a_row else target_type.gate_metric
+        default = "pr_auc" if has_floor and target_type.has_classes else target_type.gate_metric
         if "error_costs" in self.stated:
             default = "cost"
         return Measure.parse(self.gate.metric or self.stated.get("optimize") or default)

@@ -30,7 +30,8 @@ class Rival:
     def read(runtime: Runtime, plan: Plan, data: Dataset, live: StoredModel) -> Rival:
         """Refuses data that the live model cannot be measured on."""
         if live.model.target_type != data.target_type:
-            raise InputError(f"the live model and the new data differ in having label sets. State task. {_REMEDY}")
+            old, new = live.model.target_type.plural, data.target_type.plural
+            raise InputError(f"the live model predicts {old}, and the new data has {new}. State task. {_REMEDY}")
         if _reading_of(live.schema) != _reading_of(data.schema):
             data = _read_its_way(runtime, plan, data, live)
         elif data.has_gaps and not data.bad_rows and live.schema.encoding is None:
@@ -56,6 +57,8 @@ class Rival:
             model = model.overridden(target_label=new.target_label)  # both are judged on the same class
         if new.decision.error_costs:  # and by the same costs, under its own threshold
             model = model.with_decision(replace(model.decision, error_costs=new.decision.error_costs))
+        if new.decision.interval:
+            model = model.overridden(prediction_interval=new.decision.interval.share)
         return measure(runtime, model, encoded(plan.sides_of_split(self.data)[1], self.live.schema))
 
 

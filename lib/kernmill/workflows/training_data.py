@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from kernmill.core import progress
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
+from kernmill.io.readers.chunks import MANY_WHOLE_LABELS
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.formats import read_dataset
 from kernmill.io.readers.options import Expectation, ReadOptions
@@ -17,7 +20,7 @@ from kernmill.learner.task import Task
 from kernmill.svm.options import SvmParams
 from kernmill.targets.base import Target
 from kernmill.targets.classes import Classes
-from kernmill.targets.names import target_type_of
+from kernmill.targets.names import TASKS, target_type_of
 from kernmill.workflows.options import Stated, learner_params, validation_path
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Read, Source
@@ -44,6 +47,13 @@ def read_training(
         with runtime.observer.timed("read"):
             dataset = read_dataset(runtime.engine, source.name, source.options)
         runtime.observer.training_data_read(dataset)
+    if source.options.task == "auto" and not dataset.target_type.has_names:
+        progress.note("The labels have fractions, so numbers are predicted.")
+    if source.options.task == "auto" and dataset.may_be_amounts and "positive_label" not in stated:
+        warn(
+            f"the labels are over {MANY_WHOLE_LABELS} different whole numbers, and each is taken as a class. "
+            "If they are amounts, state --task regression; --task single ends this warning."
+        )
     task = Task(dataset.target_type, declared_labels=dataset.declared_names)
     if (path := validation_path(stated)) and dataset.rows:
         with runtime.observer.timed("read"):
@@ -59,7 +69,7 @@ def read_validation(engine: Engine, source: Source, schema: Schema, target_type:
 
 def _check_before_reading(reading: ReadOptions, stated: Stated, may_sample: bool) -> None:
     if "method" in stated:  # otherwise the data decides the method, and so which options apply
-        learner_params(stated, Classes if reading.task == "auto" else target_type_of(reading.task))
+        _check_options(stated, TASKS if reading.task == "auto" else [reading.task])
     if reading.read != "sampled":
         return
     params = learner_params(stated, Classes)
@@ -70,6 +80,18 @@ def _check_before_reading(reading: ReadOptions, stated: Stated, may_sample: bool
             "tuned threshold. Or use --read all."
         )
     warn("--read sampled parses the features of the drawn rows only; the other rows went unchecked.")
+
+
+def _check_options(stated: Stated, tasks: Iterable[str]) -> None:
+    """They must suit one of the tasks."""
+    errors = []
+    for task in tasks:
+        try:
+            learner_params(stated, target_type_of(task))
+            return
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _needs_only_drawn_rows(params: LearnerParams) -> bool:

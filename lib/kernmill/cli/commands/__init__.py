@@ -57,6 +57,7 @@ COMMANDS = {
         examples=(
             "customers.csv --label-col churned --id-col customer --model model --test later.csv",
             "tickets.csv --label-col tags --task multilabel --model tagger",
+            "sales.csv --label-col price --task regression --prediction-interval 0.9 --model pricer",
             "train.svm --C 10 --gamma 0.3 --model model --master 'local[4]'",
         ),
         module="train",

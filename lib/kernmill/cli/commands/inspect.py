@@ -34,7 +34,7 @@ def _show_model(stored: StoredModel, report: Report) -> None:
     single_details = {name: value for name, value in model.details.items() if not isinstance(value, list | dict)}
     lines = {}
     for name, value in (from_manifest | shape | model.params | decision | single_details).items():
-        if value is not None:
+        if value is not None and value != []:
             lines[name] = _listed(value) if isinstance(value, list) else str(value)
     print_facts(lines)
     columns = [ColumnFacts(column.name, column.kind) for column in stored.schema.kinds]
@@ -53,6 +53,9 @@ def _show_data(data: DataDescription, report: Report) -> None:
     resolved = {"task": data.target_type.task, "index_base": data.schema.index_base}
     report.add(**sizes, labels=data.labels, label_counts=data.label_counts, params=resolved, bad_rows=data.bad_rows)
     labels = [f"{label} ({count:,})" for label, count in zip(data.labels, data.label_counts, strict=True)]
+    if moments := data.label_moments:
+        report.add(label_range=[moments.least, moments.most], label_mean=moments.mean)
+        labels = [f"numbers from {moments.least:g} to {moments.most:g}, with a mean of {moments.mean:g}"]
     print_facts({**sizes, **resolved, "labels": _listed(labels) or "none"})
     if data.columns:
         report.add(columns=[asdict(column) for column in data.columns])

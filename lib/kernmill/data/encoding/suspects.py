@@ -13,7 +13,6 @@ from kernmill.core.hashing import lottery
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column, Counts, columns_of
 from kernmill.data.labels import Vocabulary
-from kernmill.data.matrix import content_hashes
 
 _JUDGED_ROWS = 5000
 _LEAK_BELOW = 0.02  # of the changes of label that a column without information would show
@@ -57,11 +56,12 @@ def warn_of_near_spellings(counts: dict[int, Counts], kinds: Sequence[Column]) -
 
 
 def _outcomes(rows: Block) -> Array:
-    """A number for each row's label, or set of labels."""
+    """A number for each row's label, or set of labels. A quantity is high or low."""
+    if rows.labels.numbers is not None:
+        return (rows.labels.numbers > np.median(rows.labels.numbers)).astype(np.int64)
     if not rows.labels.names:
         return np.zeros(len(rows), np.int64)
-    indicator, _ = Vocabulary.of(rows.labels.names).indicator(rows.labels)
-    return np.unique(content_hashes(indicator), return_inverse=True)[1]
+    return np.unique(Vocabulary.of(rows.labels.names).hashes(rows.labels), return_inverse=True)[1]
 
 
 def _gives_away(values: Array, outcomes: Array, by_chance: float) -> bool:

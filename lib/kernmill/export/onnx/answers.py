@@ -25,6 +25,7 @@ class Answers:
     scores: Value
     ranking: Value
     probabilities: Value | None = None
+    spreads: Value | None = None
 
     def score_of(self, target: int) -> Value:
         return self.scores if target == 1 else -self.scores

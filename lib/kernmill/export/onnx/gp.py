@@ -23,7 +23,7 @@ from kernmill.gp.model import GpModel
 @answers_of.register
 def of_gp(model: GpModel, X: Value, width: int) -> Answers:
     target, link = model.target, model.calibration
-    sums = summed_terms(model, _coordinates(X, model.coordinates), model.coordinates.count)
+    sums = summed_terms(model, coordinates_of(X, model.coordinates), model.coordinates.count)
     logits = sums * float(link.slopes[0]) + (link.biases + target.weight_logits(model.class_weights))
     for softness, slope in zip(link.softnesses, link.slopes[1:].tolist(), strict=True):
         yes, no = (own + (own * own + softness**2).then("Sqrt") for own in (sums, 1.0 - sums))
@@ -31,19 +31,19 @@ def of_gp(model: GpModel, X: Value, width: int) -> Answers:
     return of_logits(target, logits, model.class_weights, 1.0)
 
 
-def _ramps(values: Value, knot_starts: Array, knots: Array) -> Value:
+def ramps_of(values: Value, knot_starts: Array, knots: Array) -> Value:
     """For each two neighbouring knots of each column, how far from the first to the second the value lies."""
     lower = np.delete(np.arange(len(knots)), knot_starts[1:] - 1)
     columns = np.searchsorted(knot_starts, lower, side="right") - 1
     return ((values.take(columns) - knots[lower]) / (knots[lower + 1] - knots[lower])).clip(0.0, 1.0)
 
 
-def _coordinates(X: Value, own: Coordinates) -> Value:
+def coordinates_of(X: Value, own: Coordinates) -> Value:
     parts = []
     if len(own.features):
         given = X.take(own.features)
         numbers = given.then("IsNaN").choose(own.medians, given)
-        ramps, starts = _ramps(numbers, own.knot_starts, own.knots), own.knot_starts - np.arange(len(own.knot_starts))
+        ramps, starts = ramps_of(numbers, own.knot_starts, own.knots), own.knot_starts - np.arange(len(own.knot_starts))
         for place, (_, heights) in enumerate(own.warps):
             parts.append(ramps.take(np.arange(starts[place], starts[place + 1])) @ np.diff(heights)[:, None])
     if len(own.flagged):
@@ -81,7 +81,7 @@ def _of_additive(term: Additive, Z: Value, width: int) -> Value:
     if numbers := hats.numbers:
         starts = hats.starts[: numbers + 1]
         rises = np.delete(np.diff(effects[: starts[-1]], axis=0), starts[1:-1] - 1, axis=0)
-        parts.append(_ramps(Z, starts, hats.knots) @ rises + effects[starts[:-1]].sum(axis=0))
+        parts.append(ramps_of(Z, starts, hats.knots) @ rises + effects[starts[:-1]].sum(axis=0))
     if numbers < width:
         codes, counts = Z.take(np.arange(numbers, width)).astype(np.int64), np.diff(hats.starts)[numbers:]
         table = Z.graph.constant(np.pad(effects, ((0, 1), (0, 0))))  # the last row is for a code with no effect

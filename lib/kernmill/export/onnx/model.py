@@ -1,22 +1,23 @@
-"""The whole graph: inputs, a loop over batches of rows, and outputs that are named as the prediction columns."""
+"""The whole graph: inputs, a loop over batches of rows, and outputs."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 from onnx import helper
 
 from kernmill import __version__
 from kernmill.core.errors import InputError
 from kernmill.data.onnx_graph import Graph, Value, described
 from kernmill.data.schema import Schema
-from kernmill.export.onnx import classifiers, gp, similarities  # noqa: F401  (they register their kinds of model)
-from kernmill.export.onnx.answers import answers_of, decided
+from kernmill.export.onnx import classifiers, gp, numbers, similarities  # noqa: F401  (they register their models)
+from kernmill.export.onnx.answers import answers_of
 from kernmill.export.onnx.columns import features, inputs_of
+from kernmill.export.onnx.outputs import Output, outputs_of
 from kernmill.learner.model import Model
 
 _OPERATOR_SETS = {"": 20, "ai.onnx.ml": 3}  # onnxruntime 1.17 and later
@@ -25,55 +26,41 @@ _BATCH_ROWS = 64  # so that a large input never becomes one matrix of kernel val
 
 
 def onnx_bytes(model: Model, schema: Schema) -> bytes:
-    graph, inputs, labels = Graph(), inputs_of(schema), model.vocabulary.array()
-    target = model.target
-    is_pair = target.label is not None
-    names = ["prediction", "score" if is_pair else "scores"]
-    names += ["probability" if is_pair else "probabilities"] * model.has_probabilities
+    graph, inputs = Graph(), inputs_of(schema)
+
+    def predict(batch: list[Value]) -> list[Output]:
+        return outputs_of(model.target, model, answers_of(model, features(schema, batch), schema.features))
+
+    outputs, declared = _in_batches([Value(graph, column.name) for column in inputs], predict), []
     for column in inputs:
-        if column.name in names or not column.name:
+        if not column.name or column.name in [output.name for output in outputs]:
             raise InputError(f"an ONNX input cannot be named {column.name!r}. Rename that column, and train again.")
-
-    def predict(batch: list[Value]) -> list[Value]:
-        answers = answers_of(model, features(schema, batch), schema.features)
-        chances = answers.probabilities if model.has_probabilities else None
-        chosen = decided(target, answers, model.decision, chances)
-        results = [chosen.astype(float), answers.score_of(target.place) if is_pair else answers.scores]
-        if chances is not None:
-            results.append(chances.take([target.place]) if is_pair else chances)
-        return results
-
-    per_label = () if is_pair else (len(labels),)
-    shapes = [() if target.one_label_a_row else (len(labels),), per_label, per_label][: len(names)]
-    chosen, *numbers = _in_batches([Value(graph, column.name) for column in inputs], predict, shapes)
-    chosen = chosen.astype(np.int64)
-    results = [graph.constant(labels).take(chosen, axis=0) if target.one_label_a_row else chosen, *numbers]
-    types: list[DTypeLike] = [labels.dtype if target.one_label_a_row else np.int64, float, float]
-    graph.nodes += [helper.make_node("Identity", [own.name], [name]) for own, name in zip(results, names, strict=True)]
-    whole = helper.make_graph(
-        graph.nodes,
-        model.params["method"],
-        [described(column.name, column.dtype, ("rows", column.width)) for column in inputs],
-        [described(name, own, ("rows", *shape)) for name, own, shape in zip(names, types, shapes, strict=False)],
-        graph.constants,
+    for output in outputs:
+        values, table = output.values, output.stand_for
+        if table is not None:
+            values = graph.constant(table).take(values.astype(np.int64), axis=0)
+        graph.nodes.append(helper.make_node("Identity", [values.name], [output.name]))
+        declared.append(described(output.name, float if table is None else table.dtype, ("rows", *output.shape)))
+    given = [described(column.name, column.dtype, ("rows", column.width)) for column in inputs]
+    return _serialised(
+        helper.make_graph(graph.nodes, model.params["method"], given, declared, graph.constants), model, schema
     )
-    return _serialised(whole, model, schema)
 
 
-def _in_batches(
-    inputs: list[Value], predict: Callable[[list[Value]], list[Value]], shapes: Sequence[tuple[int, ...]]
-) -> list[Value]:
+def _in_batches(inputs: list[Value], predict: Callable[[list[Value]], list[Output]]) -> list[Output]:
     """A loop stacks results of one shape only, so the last batch is filled up with copies of the last row."""
     graph, rows = inputs[0].graph, inputs[0].row_count()
-    size = rows.clip(1, _BATCH_ROWS)
+    size, outputs = rows.clip(1, _BATCH_ROWS), list[Output]()
 
     def one_batch(turn: Value) -> list[Value]:
         positions = (graph.apply("Range", 0, size, 1) + turn * size).at_most(rows - 1)
-        return predict([own.take(positions, axis=0) for own in inputs])
+        outputs.extend(predict([own.take(positions, axis=0) for own in inputs]))
+        return [output.values for output in outputs]
 
     stacks = graph.stacked_loop((rows + size - 1) / size, one_batch)
     return [
-        own.reshape(-1, *shape).rows_between([0], rows.with_axis(0)) for own, shape in zip(stacks, shapes, strict=True)
+        replace(output, values=stack.reshape(-1, *output.shape).rows_between([0], rows.with_axis(0)))
+        for output, stack in zip(outputs, stacks, strict=True)
     ]
 
 

@@ -10,9 +10,11 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from kernmill.data.blocks import Block
+from kernmill.data.labels import as_number
 from kernmill.io.readers.small_files import Members
 
 PLACES_SHOWN = 5
+MANY_WHOLE_LABELS = 50  # more may well be amounts, and no classes
 
 
 class IssueKind(Enum):
@@ -23,6 +25,8 @@ class IssueKind(Enum):
     BAD_LABEL = auto()  # a bad row where labels are needed
     NO_LABEL = auto()
     LABEL_SET = auto()
+    FRACTION = auto()  # a label that can only be a quantity
+    NO_NUMBER = auto()  # a bad row where the label is a quantity
     TEXT_LABEL = auto()
     NUMBER_LABEL = auto()
     WORD_LABEL = auto()  # typed as text, or a code with a leading zero
@@ -67,6 +71,7 @@ class Chunk:
     issues: dict[IssueKind, Issue] = field(default_factory=dict)
     header: Header | None = None
     array_lengths: dict[int, int] = field(default_factory=dict)  # of dense feature arrays, with the first line of each
+    whole_labels: frozenset[int] = frozenset()  # up to one more than MANY_WHOLE_LABELS
     unit: str = ":"  # between the file and the line in a message
     members: Members | None = None  # if it is several files, of which `file` is the first
 
@@ -79,4 +84,6 @@ class Chunk:
 
     def outline(self) -> Chunk:
         """What the driver needs of it."""
-        return replace(self, block=None)
+        names = self.block.labels.names[: MANY_WHOLE_LABELS + 1] if self.block else ()
+        whole = frozenset(number for number in map(as_number, names) if isinstance(number, int))
+        return replace(self, block=None, whole_labels=whole)

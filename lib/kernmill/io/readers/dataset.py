@@ -11,19 +11,25 @@ import numpy as np
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.labels import MAX_LABELS, Name
+from kernmill.data.labels import MAX_LABELS, Labels, Name
 from kernmill.data.matrix import csr, to_csr
 from kernmill.data.schema import ColumnFacts, Schema
 from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Header, IssueKind
 from kernmill.io.readers.label_checks import badly_labelled
-from kernmill.io.readers.label_issues import refuse_misread_sets, warn_of_label_doubts, warn_of_label_spellings
+from kernmill.io.readers.label_issues import (
+    has_many_whole_labels,
+    refuse_misread_sets,
+    warn_of_label_doubts,
+    warn_of_label_spellings,
+    warn_of_rare_fractions,
+)
+from kernmill.io.readers.libsvm.numbers import numbers_of
 from kernmill.io.readers.libsvm.parser import UnparsedRows
 from kernmill.io.readers.messages import TABLE_HINT
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.survey import Survey
 from kernmill.targets.base import Target
-from kernmill.targets.classes import Classes
-from kernmill.targets.label_sets import LabelSets
+from kernmill.targets.names import implied_target
 
 _WEIGHT_OR_FEATURE = (
     " The model was trained with --label-weights, so this line's first pair may be a label and its weight. "
@@ -43,6 +49,7 @@ class Dataset:
     bad_rows: int = 0
     columns: tuple[ColumnFacts, ...] = ()  # of a table
     unencoded: Partitions[Block] | None = None  # the rows as they were read, if `blocks` are encoded
+    may_be_amounts: bool = False  # its classes are many whole numbers
 
     @property
     def as_read(self) -> Partitions[Block]:
@@ -74,7 +81,7 @@ def assemble(
     chunks = chunks.cache("Reading the rows")
     survey = Survey(chunks.map(Chunk.outline).collect())
     headers = {chunk.file: chunk.header for chunk in survey.chunks if chunk.header}
-    target_type = expected.task(options) or (LabelSets if headers or survey.count(IssueKind.LABEL_SET) else Classes)
+    target_type = expected.task(options) or _implied_by(survey, options, expected, bool(headers))
     if expected.needs_labels is None:
         unlabelled = survey.count(IssueKind.NO_LABEL, IssueKind.BAD_ROW) == survey.rows
         expected = replace(expected, needs_labels=not unlabelled)
@@ -94,14 +101,23 @@ def assemble(
     warn_of_label_doubts(survey, target_type)
     skip_by_label = bool(bad_rows and expected.needs_labels)
     blocks = _numbered(chunks, survey, base, skip_by_label, target_type)
-    if expected.needs_labels and not expected.schema:
+    if expected.needs_labels and not expected.schema and target_type.has_names:
         warn_of_label_spellings(survey, blocks)
     if respread and survey.rows and not blocks.is_spooled:
         blocks = _respread(blocks, survey.rows, respread, whole=options.read == "sampled")
     declared_features = max((header.features for header in headers.values()), default=0)
     declared_labels = max((header.labels for header in headers.values()), default=0)
     schema = Schema(max(width, declared_features), base, label_weights=bool(options.label_weights))
-    return Dataset(blocks, survey.rows, schema, target_type, declared_labels, bad_rows)
+    may_be_amounts = target_type.has_classes and has_many_whole_labels(survey)
+    return Dataset(blocks, survey.rows, schema, target_type, declared_labels, bad_rows, may_be_amounts=may_be_amounts)
+
+
+def _implied_by(survey: Survey, options: ReadOptions, expected: Expectation, has_headers: bool) -> type[Target]:
+    fractions = survey.count(IssueKind.FRACTION)
+    has_sets, has_fractions = has_headers or bool(survey.count(IssueKind.LABEL_SET)), fractions > options.max_bad_rows
+    if has_fractions:
+        warn_of_rare_fractions(fractions, survey.rows, survey.first_place(IssueKind.FRACTION))
+    return implied_target(has_sets, has_fractions, expected.tasks)
 
 
 def _settle_index_base(survey: Survey, stated: int | None, has_headers: bool) -> int:
@@ -117,7 +133,9 @@ def _check_rows(survey: Survey, options: ReadOptions, expected: Expectation, tar
     """The number of bad rows, if they are few enough to skip."""
     bad_for_any_task = [IssueKind.BAD_ROW]
     bad_for_this_task = []
-    if expected.needs_labels:
+    if expected.needs_labels and not target_type.has_names:
+        bad_for_any_task.append(IssueKind.NO_NUMBER)
+    elif expected.needs_labels:
         bad_for_any_task.append(IssueKind.BAD_LABEL)
         if target_type.one_label_a_row:
             bad_for_this_task = [IssueKind.NO_LABEL, IssueKind.LABEL_SET]
@@ -196,6 +214,8 @@ def _numbered(
         elif chunk.index_base != base:  # it assumed 1, and another chunk has a 0
             X = to_csr(X)
             X = csr(X.data, X.indices + 1, X.indptr, X.shape[1] + 1)
+        if not target_type.has_names and block.labels.numbers is None:  # this chunk alone did not show that
+            block = replace(block, labels=Labels.of_numbers(numbers_of(block.labels)))
         if skip_by_label:
             unfit = badly_labelled(block.labels) | target_type.misfits(block.labels)
             skipped = unfit if skipped is None else skipped | unfit

@@ -19,6 +19,7 @@ from kernmill.io.readers.tables.folders.listing import Listing, list_files
 from kernmill.io.readers.tables.table import Table
 from kernmill.io.readers.text import TextSource
 from kernmill.io.storage.base import Entry, Location
+from kernmill.targets.names import TASKS, target_type_of
 
 _TABLE_ONLY = (
     "features_col",
@@ -41,8 +42,9 @@ def read_dataset(engine: Engine, path: str, options: ReadOptions, expected: Expe
 
 def read_without_model(engine: Engine, path: str, multilabel: bool | None, index_base: int | str) -> Dataset:
     """For `read_libsvm`, whose result cannot carry the index base to the next file as a model does."""
-    task = {None: "auto", True: "multilabel", False: "single"}[multilabel]
-    data = read_dataset(engine, path, ReadOptions(format="libsvm", task=task, index_base=str(index_base)))
+    options = ReadOptions(format="libsvm", task="multilabel" if multilabel else "auto", index_base=str(index_base))
+    tasks = tuple(task for task in TASKS if multilabel is None or target_type_of(task).one_label_a_row)
+    data = read_dataset(engine, path, options, Expectation(tasks=tasks))
     if index_base == "auto" and data.schema.index_base == 0:
         warn(f"{path} is zero-based. State index_base=0 for it and its test files, which may have no index 0.")
     return data
@@ -135,7 +137,8 @@ def _check_libsvm_options(source: Location, options: ReadOptions, expected: Expe
 
 def _parsed(runs: Partitions[list[TextSource]], options: ReadOptions, expected: Expectation) -> Partitions[Chunk]:
     base = expected.index_base(options)
-    parser = LibsvmParser(bool(options.label_weights), base, expected.model_width, options.read == "sampled")
+    is_sampled, most_fractions = options.read == "sampled", expected.most_fractions(options)
+    parser = LibsvmParser(bool(options.label_weights), base, expected.model_width, is_sampled, most_fractions)
     refusing = (IssueKind.BAD_ROW,) if expected.needs_labels is False else (IssueKind.BAD_ROW, IssueKind.BAD_LABEL)
     refused: list[tuple[str, tuple[int, ...]]] = []  # whatever follows a sure refusal need not be read
 

@@ -23,8 +23,8 @@ def _fault(name: Name) -> str | None:
     if isinstance(number, float) or (number is not None and abs(number) >= 2**63):
         spelling = name if isinstance(name, bytes) else str(name)
         return (
-            f"the label {quoted(spelling)} is real-valued, and Kernmill only classifies. "
-            "Use whole numbers within 64 bits, or text, as labels."
+            f"the label {quoted(spelling)} is real-valued, so it is no class. "
+            "Use whole numbers within 64 bits, or text. Finite numbers can also be predicted, with --task regression."
         )
     if isinstance(name, bytes) and name.decode(errors="replace").encode() != name:
         return f"the label {quoted(name)} is not UTF-8. Save the file as UTF-8."

@@ -9,7 +9,7 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.label_spellings import warn_of_lookalikes
 from kernmill.data.labels import MAX_LABELS, as_text
-from kernmill.io.readers.chunks import IssueKind
+from kernmill.io.readers.chunks import MANY_WHOLE_LABELS, IssueKind
 from kernmill.io.readers.survey import Survey
 from kernmill.targets.base import Target
 
@@ -76,3 +76,18 @@ def _gathered(spellings: set[str], more: set[str]) -> set[str]:
     if len(spellings) <= MAX_LABELS:  # past the limit the labels are refused
         spellings |= more
     return spellings
+
+
+def has_many_whole_labels(survey: Survey) -> bool:
+    if survey.count(IssueKind.TEXT_LABEL, IssueKind.WORD_LABEL):
+        return False
+    return len(frozenset().union(*(chunk.whole_labels for chunk in survey.chunks))) > MANY_WHOLE_LABELS
+
+
+def warn_of_rare_fractions(fractions: int, rows: int, place: str) -> None:
+    """Where those alone have made the labels quantities."""
+    if fractions < _RARELY * rows:
+        warn(
+            f"{place}: only {fractions:,} of the {rows:,} labels have a fraction, and so all are taken as numbers. "
+            "Confirm that with --task regression. If they are classes, --task single names the odd ones."
+        )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernmill.core.options import NAMES, REPEATED, SWITCH, TEXT, Options, choice, option, whole
 from kernmill.data.schema import Schema
-from kernmill.targets.names import TASKS, target_type_of
+from kernmill.targets.names import TASKS, implied_target, target_type_of
 
 if TYPE_CHECKING:
     from kernmill.targets.base import Target
@@ -55,7 +55,11 @@ class ColumnOptions(Options):
 @dataclass(frozen=True)
 class ReadOptions(ColumnOptions):
     format: str | None = option(None, FORMAT, "Unset: by the file extension or a _delta_log folder, else libsvm.")
-    task: str = option("auto", choice("auto", *TASKS), "One label a row, or label sets.")
+    task: str = option(
+        "auto",
+        choice("auto", *TASKS),
+        "One class a row, label sets, or numbers. auto: numbers if labels have fractions.",
+    )
     index_base: str = option(
         "auto", choice("auto", "0", "1"), "The first feature index. auto: 0 if the training data has a 0, else 1."
     )
@@ -92,6 +96,8 @@ class Expectation:
     is_split: bool = False  # the rows need their times and groups, as training rows do
     labels: tuple[int | str | bool, ...] = ()  # the model's, which are labels however odd they look
 
+    tasks: tuple[str, ...] = tuple(TASKS)  # those that the labels may imply
+
     @property
     def model_width(self) -> int | None:
         return self.schema.features if self.schema and not self.may_grow else None
@@ -101,6 +107,13 @@ class Expectation:
         if options.task == "auto" or self.schema:
             return self.target_type
         return target_type_of(options.task)
+
+    def most_fractions(self, options: ReadOptions) -> int | None:
+        """If more labels than this have fractions, all are quantities; so few may be bad rows. None: they are names."""
+        if target_type := self.task(options):
+            return None if target_type.has_names else -1
+        may_be_quantities = not implied_target(False, True, self.tasks).has_names
+        return options.max_bad_rows if may_be_quantities and options.read == "all" else None
 
     def index_base(self, options: ReadOptions) -> int | None:
         if options.index_base != "auto":

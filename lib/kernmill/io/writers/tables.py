@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kernmill.core.errors import InputError
 from kernmill.data.arrow import list_array, rows_array
 from kernmill.data.predictions import Predictions, Scored, best_labels
 from kernmill.targets.base import Target
@@ -24,6 +25,9 @@ class Tabulator:
     top_k: int | None = None
     id_col: str | None = None
 
+    def __post_init__(self) -> None:
+        self.target.refuse_meaningless({"top_k": self.top_k})
+
     def table(self, scored: Scored, more_columns: dict[str, pa.Array] | None = None) -> pa.Table:
         block, predictions = scored
         columns = {"prediction": self.target.prediction_column(predictions)}
@@ -37,6 +41,8 @@ class Tabulator:
             kept = pa.array(np.arange(len(block)), mask=block.skipped)
             columns = {name: column.take(kept) for name, column in columns.items()}
         identity = {"row": pa.array(block.rows)}
+        if self.id_col in columns:
+            raise InputError(f"--id-col {self.id_col!r} is the name of a prediction column. Rename it.")
         if self.id_col:
             identity[self.id_col] = block.ids
         return pa.table(identity | columns)

@@ -22,6 +22,7 @@ from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Header, Issue, Issue
 from kernmill.io.readers.label_checks import find_label_issues
 from kernmill.io.readers.libsvm import scanner
 from kernmill.io.readers.libsvm.diagnosis import explain
+from kernmill.io.readers.libsvm.numbers import numbers_of
 from kernmill.io.readers.libsvm.scanner import FAULT, FLAGS, LABELS_END, LINE, START, VALUES_END, VERDICT
 from kernmill.io.readers.messages import START_BYTES, TABLE_HINT, other_format
 from kernmill.io.readers.small_files import Members, joined
@@ -163,6 +164,8 @@ class LibsvmParser:
     index_base: int | None = None
     model_width: int | None = None
     labels_only: bool = False
+    # The labels are read as quantities if more of a chunk's than this have fractions. With None, they never are.
+    most_fractions: int | None = None
 
     def parse_run(self, run: list[TextSource]) -> Iterator[Chunk]:
         """Sampled reading goes back to each file, so it joins none."""
@@ -195,10 +198,11 @@ class LibsvmParser:
         if self.model_width is not None and scanned.X.shape[1] - base > self.model_width:
             beyond = (indices - base >= self.model_width) & (scanned.X.data != 0)
             issues[IssueKind.WIDER] = scanned.issue(scanned.having(beyond), lambda row: "")
-        issues |= self._label_sightings(scanned, bad)
+        labels, of_labels = self._labels(scanned, bad)
+        issues |= of_labels
         X = self._unparsed(piece, scanned, base) if self.labels_only else scanned.features(base)
         skipped = bad if bad.any() else None
-        block = Block(_counting(len(bad)), cast(Matrix, X), scanned.labels, scanned.weights, skipped=skipped)
+        block = Block(_counting(len(bad)), cast(Matrix, X), labels, scanned.weights, skipped=skipped)
         return Chunk(
             piece.file,
             piece.order,
@@ -218,6 +222,24 @@ class LibsvmParser:
         if self.index_base is not None:
             return self.index_base
         return 0 if header else 1
+
+    def _labels(self, scanned: _Scanned, bad: Array) -> tuple[Labels, dict[IssueKind, Issue]]:
+        if self.most_fractions is None:
+            return scanned.labels, self._label_sightings(scanned, bad)
+
+        def no_number(row: int) -> str:
+            return (
+                f"{quoted(scanned.line(row))} does not start with one finite number. Correct it, or see --max-bad-rows."
+            )
+
+        numbers = numbers_of(scanned.labels)
+        issues = {
+            IssueKind.FRACTION: scanned.issue(~bad & (numbers > np.floor(numbers)), lambda row: f"{numbers[row]:g}"),
+            IssueKind.NO_NUMBER: scanned.issue(~bad & np.isnan(numbers), no_number),
+        }
+        if issues[IssueKind.FRACTION].count > self.most_fractions:
+            return Labels.of_numbers(numbers), issues
+        return scanned.labels, issues | self._label_sightings(scanned, bad)
 
     def _label_sightings(self, scanned: _Scanned, bad: Array) -> dict[IssueKind, Issue]:
         def unlabelled(row: int) -> str:

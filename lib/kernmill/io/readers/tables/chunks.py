@@ -33,16 +33,19 @@ class TableConverter:
     rules: ReadRules
     model_width: int | None = None  # that a row's numbers must reach
     time: Column | None = None
+    quantity: Column | None = None  # the label, if it is one
 
     @property
     def all_kinds(self) -> tuple[Column, ...]:
-        """Of the features, and then of the weights."""
-        return (*self.kinds, self.weight) if self.weight else self.kinds
+        """Of the features, and then of the weights and the quantity."""
+        return (*self.kinds, *filter(None, [self.weight, self.quantity]))
 
     def with_all_kinds(self, kinds: tuple[Column, ...]) -> TableConverter:
-        features, weight = (kinds[:-1], kinds[-1]) if self.weight else (kinds, None)
+        features = list(kinds)
+        quantity = features.pop() if self.quantity else None
+        weight = features.pop() if self.weight else None
         columns = self.columns.keeping([column.name for column in features])
-        return replace(self, columns=columns, kinds=features, weight=weight)
+        return replace(self, columns=columns, kinds=tuple(features), weight=weight, quantity=quantity)
 
     def chunk(self, rows: Rows | Unreadable) -> Chunk:
         file, order = rows.file, rows.order
@@ -85,6 +88,8 @@ class TableConverter:
         if columns.labels is None:
             labels = Labels.absent(count)
             issues[IssueKind.NO_LABEL] = record_issue(~faults.bad, lambda row: "")
+        elif self.quantity:
+            labels = Labels.of_numbers(self._required_numbers(self.quantity, batch, faults))
         else:
             labels, of_labels = columns.labels.read(batch, faults, record_issue)
             issues |= of_labels
@@ -104,9 +109,14 @@ class TableConverter:
             array_lengths=_first_line_by_length(lengths, lines, faults.bad),
         )
 
-    def _weights(self, column: Column, batch: pa.RecordBatch, faults: Faults) -> Array:
+    def _required_numbers(self, column: Column, batch: pa.RecordBatch, faults: Faults) -> Array:
+        if holds_vectors(batch[column.name].type):
+            raise InputError(f"the column {column.name!r} holds lists, and must hold one number a row.")
         strict = replace(self.rules, gap_remedy="Fill in a number, or drop the row.", is_training=False)
-        weights: Array = column.read(batch[column.name], strict, faults)
+        return np.asarray(column.read(batch[column.name], strict, faults))
+
+    def _weights(self, column: Column, batch: pa.RecordBatch, faults: Faults) -> Array:
+        weights = self._required_numbers(column, batch, faults)
         faults.add(weights < 0, lambda row: f"the weight in {column.name!r} is negative. Use weights from 0.")
         return weights
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.number import NumberColumn
+from kernmill.data.columns.numerals import MarkEvidence
 from kernmill.data.respelling import Evidence, respelled
 from kernmill.data.schema import ColumnFacts, ReadRules, Schema
 from kernmill.data.transform import kinds_named
 from kernmill.io.readers.chunks import Chunk
+from kernmill.io.readers.label_issues import warn_of_rare_fractions
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.chunks import TableConverter
 from kernmill.io.readers.tables.columns import Columns, choose_columns, stated_kinds
@@ -24,6 +27,7 @@ from kernmill.io.readers.tables.profile import Profile, Profiler
 from kernmill.io.readers.tables.rules import gap_remedy, model_rules
 from kernmill.io.readers.tables.split_columns import time_column
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable
+from kernmill.targets.names import implied_target
 
 
 @dataclass(frozen=True)
@@ -32,46 +36,56 @@ class Converted:
     columns: Columns
     kinds: tuple[Column, ...]  # none for a column of vectors that stands alone
     facts: tuple[ColumnFacts, ...]
+    quantity: Column | None  # the label, if it is one
 
 
 def convert(table: Table, options: ReadOptions, expected: Expectation) -> Converted:
     columns = choose_columns(table, options, expected)
     if expected.schema is None:
-        return _for_training(table, columns, options)
+        return _for_training(table, columns, options, expected)
     return _for_model(table, columns, options, expected.schema, expected.model_width)
 
 
-def _for_training(table: Table, columns: Columns, options: ReadOptions) -> Converted:
+def _for_training(table: Table, columns: Columns, options: ReadOptions, expected: Expectation) -> Converted:
     stated = stated_kinds(table, options, columns.features)
     kinds = tuple(stated.get(name, NumberColumn(name, ".")) for name in columns.features)
     weight = NumberColumn(columns.weight, ".") if columns.weight else None
     rules = ReadRules(options.stated_gaps, gap_remedy(options, options.max_bad_rows), is_training=True)
     guess = TableConverter(columns, kinds, weight, rules, time=time_column(table, columns, options))
+    guess = replace(guess, quantity=_quantity(columns, "."))
     names = tuple(dict.fromkeys(column.name for column in guess.all_kinds))
     profiler = Profiler(names, rules.stated_gaps, (options.date_format,) if options.date_format else ())
-    chunks, findings = _first_pass(table, FirstLook(guess, profiler))
+    is_task_open = columns.labels is not None and columns.labels.target_type is None
+    most_fractions = expected.most_fractions(options) if is_task_open else None
+    chunks, findings = _first_pass(table, FirstLook(guess, profiler, most_fractions))
+    if most_fractions is not None and _has_quantities(table, findings, options, most_fractions):
+        target_type = implied_target(has_sets=False, has_fractions=True)
+        assert columns.labels is not None
+        return _for_training(
+            table, replace(columns, labels=replace(columns.labels, target_type=target_type)), options, expected
+        )
     if findings.has_vectors:
-        return Converted(chunks, columns, (), ())
+        return Converted(chunks, columns, (), (), guess.quantity)
 
     profile = findings.profile
     if profile:
         kinds = _inferred_kinds(table, kinds, stated, profile, options)
     try:
-        spelled = Spellings(profile, (*kinds, weight) if weight else kinds, options.decimal, options.date_format)
+        spelled = Spellings(profile, replace(guess, kinds=kinds).all_kinds, options.decimal, options.date_format)
         settled = guess.with_all_kinds(spelled.settled())
     except InputError as error:
         raise InputError(f"{table.place}: {error}") from None
     if not findings.is_as_expected or _readings(settled) != _readings(guess):
         chunks = _second_pass(table, settled)
     if len(settled.kinds) == 1 and settled.kinds[0].is_vector:  # the others were left out, so it stands alone
-        return Converted(chunks, settled.columns, (), ())
+        return Converted(chunks, settled.columns, (), (), settled.quantity)
 
     def counts(name: str) -> tuple[int | None, int | None]:
         if (own := profile.get(name)) is None:
             return None, None
         return own.gaps, None if own.numbers or own.lengths else min(own.distinct_others.count, own.others)
 
-    return Converted(chunks, settled.columns, settled.kinds, _facts(table, settled, counts))
+    return Converted(chunks, settled.columns, settled.kinds, _facts(table, settled, counts), settled.quantity)
 
 
 def _for_model(table: Table, columns: Columns, options: ReadOptions, schema: Schema, width: int | None) -> Converted:
@@ -80,18 +94,34 @@ def _for_model(table: Table, columns: Columns, options: ReadOptions, schema: Sch
     rules = model_rules(schema, options, options.max_bad_rows)
     time = time_column(table, columns, options)
     converter = TableConverter(columns, kinds, weight, rules, width if schema.takes_matrices else None, time)
+    converter = replace(converter, quantity=_quantity(columns, schema.label_decimal))
     chunks, findings = _first_pass(table, FirstLook(converter))
     if findings.has_vectors:
         if not schema.takes_matrices:
             raise InputError(f"{table.place}: {_needs_its_columns(schema)}")
-        return Converted(chunks, columns, (), ())
+        return Converted(chunks, columns, (), (), converter.quantity)
 
     if not findings.is_as_expected and (other := _as_the_table_is_written(table, converter)) != converter:
         converter = other
         chunks, findings = _first_pass(table, FirstLook(converter))
     features = set(columns.features)
     facts = _facts(table, converter, lambda name: (findings.gaps[name] if name in features else None, None))
-    return Converted(chunks, columns, converter.kinds, facts)
+    return Converted(chunks, columns, converter.kinds, facts, converter.quantity)
+
+
+def _quantity(columns: Columns, mark: str | None) -> Column | None:
+    labels = columns.labels
+    if labels is None or labels.target_type is None or labels.target_type.has_names:
+        return None
+    return NumberColumn(labels.columns[0], mark)
+
+
+def _has_quantities(table: Table, findings: Findings, options: ReadOptions, most_fractions: int) -> bool:
+    marks = reduce(MarkEvidence.merge, (own.marks for own in findings.profile.values()), MarkEvidence())
+    fractions = findings.fractions.under(options.decimal or marks.mark)
+    if fractions > most_fractions:
+        warn_of_rare_fractions(fractions, findings.fractions.rows, table.place)
+    return fractions > most_fractions
 
 
 def _rows_for(table: Table, converter: TableConverter) -> Partitions[Rows | Unreadable]:

@@ -19,6 +19,8 @@ def read_table(table: Table, name: str, options: ReadOptions, expected: Expectat
         raise InputError("--read sampled and --label-weights are for libsvm files. For tables, see --weight-col.")
     converted = convert(table, options, expected)
     columns, positional = converted.columns, replace(options, index_base="0")
+    if converted.quantity and columns.labels:
+        expected = replace(expected, target_type=columns.labels.target_type)
     data = assemble(converted.chunks, name, positional, expected, table.respread or options.partitions)
     base_assumed = options.index_base == "auto"
     schema = replace(
@@ -28,6 +30,7 @@ def read_table(table: Table, name: str, options: ReadOptions, expected: Expectat
         ignored_columns=columns.ignored,
         na_values=options.stated_gaps,
         dialect=table.dialect,
+        label_decimal=converted.quantity.spelling if converted.quantity else None,
         weight_col=columns.weight,
         id_col=columns.id,
         time_col=columns.time,

@@ -6,13 +6,14 @@ So a table of plain numbers, or one that is written as its model's training data
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 from kernmill.core.errors import InputError
 from kernmill.data.columns.base import columns_of
 from kernmill.data.respelling import Evidence
 from kernmill.io.readers.chunks import Chunk
 from kernmill.io.readers.tables.chunks import TableConverter, is_of_vectors
+from kernmill.io.readers.tables.label_fractions import Fractions
 from kernmill.io.readers.tables.profile import Profile, Profiler, merge_profiles
 from kernmill.io.readers.tables.table import Rows, Unreadable
 
@@ -23,6 +24,7 @@ class Findings:
     gaps: Counter[str] = field(default_factory=Counter)  # by column, of data for a model
     is_as_expected: bool = True
     has_vectors: bool = False
+    fractions: Fractions = Fractions()  # among the labels, while they may be quantities
 
     def merge(self, other: Findings) -> Findings:
         return Findings(
@@ -30,6 +32,7 @@ class Findings:
             self.gaps + other.gaps,
             self.is_as_expected and other.is_as_expected,
             self.has_vectors or other.has_vectors,
+            self.fractions.merge(other.fractions),
         )
 
 
@@ -51,22 +54,34 @@ class FirstLook:
 
     converter: TableConverter
     profiler: Profiler | None = None
+    most_fractions: int | None = None  # if the labels may be quantities; with more, they are
 
     def chunk(self, rows: Rows | Unreadable) -> Chunk:
         if isinstance(rows, Unreadable) or not len(rows.batch):
             return self.converter.chunk(rows)
-        if is_of_vectors(rows.batch, self.converter.columns.features):
+        has_vectors = is_of_vectors(rows.batch, self.converter.columns.features)
+        if self.profiler:
+            return self._profiled(rows, self.profiler, has_vectors)
+        if has_vectors:
             return FirstChunk(**vars(self.converter.chunk(rows)), findings=Findings(has_vectors=True))
-        return self._profiled(rows, self.profiler) if self.profiler else self._as_trained(rows)
+        return self._as_trained(rows)
 
-    def _profiled(self, rows: Rows, profiler: Profiler) -> Chunk:
+    def _profiled(self, rows: Rows, profiler: Profiler, has_vectors: bool) -> Chunk:
         try:
-            profile = profiler.profile(rows.batch)
+            profile = {} if has_vectors else profiler.profile(rows.batch)
         except InputError as error:
             raise InputError(f"{rows.file}: {error}") from None
-        if any(column.others or column.has_vector_type for column in profile.values()):
-            return FirstChunk(rows.file, rows.order, findings=Findings(profile, is_as_expected=False))
-        return FirstChunk(**vars(self.converter.chunk(rows)), findings=Findings(profile))
+        findings = Findings(profile, has_vectors=has_vectors, fractions=self._fractions(rows))
+        has_others = any(column.others or column.has_vector_type for column in profile.values())
+        if has_others or findings.fractions.with_point > (self.most_fractions or 0):
+            return FirstChunk(rows.file, rows.order, findings=replace(findings, is_as_expected=False))
+        return FirstChunk(**vars(self.converter.chunk(rows)), findings=findings)
+
+    def _fractions(self, rows: Rows) -> Fractions:
+        labels = self.converter.columns.labels
+        if labels is None or self.most_fractions is None:
+            return Fractions()
+        return Fractions.of(rows.batch[labels.columns[0]], labels.from_text)
 
     def _as_trained(self, rows: Rows) -> Chunk:
         converter = self.converter

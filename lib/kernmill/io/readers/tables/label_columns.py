@@ -18,7 +18,6 @@ from kernmill.data.labels import Labels
 from kernmill.io.readers.label_checks import SKIP_THEM
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.table import Table, matches
-from kernmill.targets.classes import Classes
 
 _ZERO_DECIMALS = r"([.,]0*)?(e[+-]?0+)?"  # as in 1.0, 1,0 and numpy's 1.000e+00
 _ONE = rf"(?i)^\s*(\+?1{_ZERO_DECIMALS}|true)\s*$"
@@ -43,8 +42,9 @@ def choose_label_columns(table: Table, options: ReadOptions, expected: Expectati
     if remembered and (matches(remembered.names[0], table.names) or not table.label_columns):
         return remembered
     if table.label_columns:
-        is_class = len(table.label_columns) == 1 and expected.task(options) is Classes
-        return LabelColumns(table.label_columns, are_zero_one=not is_class)
+        target_type = expected.task(options)
+        is_one_label = len(table.label_columns) == 1 and target_type is not None and target_type.one_label_a_row
+        return LabelColumns(table.label_columns, are_zero_one=not is_one_label)
     return LabelColumns(("label" if options.header else "_c0",), are_zero_one=False)
 
 

@@ -70,6 +70,12 @@ class LabelReader:
         if are_zero_one:
             column_labels = names if expected.schema else columns  # a model's labels keep their spelling
         separator, target_type = _separator(options, expected), expected.task(options)
+        if target_type is not None:
+            target_type.refuse_meaningless({"label_separator": options.label_separator})
+            if are_zero_one and not target_type.has_names:
+                raise InputError(
+                    "one quantity is predicted, and there are several label columns. Name one with --label-col."
+                )
         if target_type is None and (are_zero_one or separator):
             target_type = LabelSets
         from_text = table.is_text or columns[0] in table.partition_columns

@@ -1,0 +1,130 @@
+"""From a model's sums to numbers, and to intervals around them.
+
+The intervals are conformal (Lei et al. 2018): errors on rows that were not fitted are divided by each row's spread,
+and the quantiles of those ratios say how many spreads an interval must reach.
+"""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+
+from kernmill.core.arrays import Array
+from kernmill.core.errors import warn
+from kernmill.data.predictions import Predictions
+from kernmill.learner.held_out import HeldOut
+from kernmill.learner.parts import Json, Part
+from kernmill.learner.problem import Problem
+from kernmill.targets.decision import Interval
+from kernmill.targets.label_scale import LabelScale
+from kernmill.targets.numbers import Numbers, predicted_numbers
+
+_KNOT_SHARES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)
+_MOST_RATIOS = 1999
+_PENALTIES = (1e9, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0)
+_SPREAD_ROUNDS = 6
+_SMALL_ERROR = 0.3  # of the spread; it keeps the logarithm of an error of 0 finite
+_SLOPE_PRIOR = 30  # rows
+
+
+@dataclass(frozen=True)
+class NumberLink:
+    """mean = slope · scale.undo(sum) + bias, and spread = exp(interp(sum; knots, heights) + the row's own term)."""
+
+    scale: LabelScale
+    least: float | None  # 0 where no training label was negative
+    slope: float = 1.0
+    bias: float = 0.0
+    shift: float = 0.0  # in spreads, from the mean to the prediction
+    knots: Array = field(default_factory=lambda: np.zeros(1))
+    heights: Array = field(default_factory=lambda: np.zeros(1))
+    ratios: Array = field(default_factory=lambda: np.zeros(1))  # of errors to spreads: their quantiles at i / (n + 1)
+
+    @staticmethod
+    def starting(problem: Problem) -> NumberLink:
+        assert isinstance(problem.target, Numbers) and problem.summary.numbers
+        return NumberLink(problem.target.scale, 0.0 if problem.summary.numbers.least >= 0 else None)
+
+    def numbers(self, sums: Array, spreads: Array | float = 0.0) -> Array:
+        numbers = self.slope * self.scale.undo(sums) + self.bias + self.shift * spreads
+        return numbers if self.least is None else np.maximum(numbers, self.least)
+
+    def predictions(self, sums: Array, own_terms: Array | float = 0.0) -> Predictions:
+        spreads = np.exp(np.interp(sums, self.knots, self.heights) + own_terms)
+        return predicted_numbers(self.numbers(sums, spreads), spreads)
+
+    def interval_holding(self, share: float) -> Interval:
+        if share > (most := 1 - 2 / (len(self.ratios) + 1)):
+            warn(f"too few rows were measured for an interval of {share:g}; it holds about {most:.3g}.")
+        below, above = self._ratios_at([(1 - share) / 2, (1 + share) / 2])
+        return Interval(share, min(below, 0.0), max(above, 0.0), self.least)
+
+    def _ratios_at(self, shares: list[float]) -> list[float]:
+        return list(np.interp(shares, _levels(len(self.ratios)), self.ratios).tolist())
+
+    # Fitting. Each step takes predictions for rows that were not fitted.
+
+    def with_line(self, sums: Array, truth: Array, weights: Array) -> NumberLink:
+        """The mean of a skewed label lies above the power of its mean root, by a share that grows slowly."""
+        if self.scale.power == 1:
+            return self
+        values, truth = self.scale.undo(sums) - self.scale.origin, truth - self.scale.origin
+        prior = _SLOPE_PRIOR * np.average(values, weights=weights) + 1e-300
+        slope = float((weights @ truth + prior) / (weights @ values + prior))
+        return replace(self, slope=slope, bias=(1 - slope) * self.scale.origin)
+
+    def with_spreads(self, sums: Array, errors: Array, weights: Array) -> tuple[NumberLink, Array]:
+        """Also what is left of each error's logarithm, for a term of the row's own."""
+        sizes, knots = np.abs(errors) + 1e-9 * self.scale.unit, np.unique(np.quantile(sums, _KNOT_SHARES))
+        hats = np.column_stack([np.interp(sums, knots, unit) for unit in np.eye(len(knots))])
+        level, heights = np.log(np.average(sizes, weights=weights)), np.zeros(len(knots))
+
+        def unexplained() -> Array:
+            logarithms = np.log(sizes / np.exp(level + hats @ heights) + _SMALL_ERROR)
+            return logarithms - np.average(logarithms, weights=weights)
+
+        for _ in range(_SPREAD_ROUNDS):
+            heights = ridge(hats, hats @ heights + unexplained(), weights)[0]
+            level = np.log(np.average(sizes / np.exp(hats @ heights), weights=weights))
+        return replace(self, knots=knots, heights=level + heights), unexplained()
+
+    def measured_on(self, held: HeldOut) -> NumberLink:
+        assert held.predictions.spreads is not None
+        ratios = held.errors / held.predictions.spreads
+        order = np.argsort(ratios)
+        weights = held.rows.row_weights[order]
+        shares = weights.cumsum() / (weights.sum() + weights.mean())
+        return replace(self, ratios=np.interp(_levels(min(len(order), _MOST_RATIOS)), shares, ratios[order]))
+
+    def at_median(self) -> NumberLink:
+        """The median has the least absolute error."""
+        (median,) = self._ratios_at([0.5])
+        return replace(self, shift=self.shift + median, ratios=self.ratios - median)
+
+    def to_part(self) -> Part:
+        settings = {"least": self.least, "slope": self.slope, "bias": self.bias, "shift": self.shift}
+        arrays = {"knots": self.knots, "heights": self.heights, "ratios": self.ratios}
+        return Part("number_link", settings | {"scale": asdict(self.scale)}, arrays)
+
+    @staticmethod
+    def from_part(part: Part) -> NumberLink:
+        fields: Json = part.settings | part.arrays | {"scale": LabelScale(**part.settings["scale"])}
+        return NumberLink(**fields)
+
+
+def _levels(count: int) -> Array:
+    return np.arange(1, count + 1) / (count + 1)
+
+
+def ridge(features: Array, values: Array, weights: Array) -> tuple[Array, Array]:
+    """Its coefficients and each row's value without that row, under the penalty for which those are best."""
+    weights = weights / weights.mean()
+    sizes, axes = np.linalg.eigh((features.T * weights) @ features)
+    rotated = features @ axes
+    pulls, squares, fits = (weights * values) @ rotated, rotated**2, []
+    for penalty in _PENALTIES:
+        inverses = 1 / (sizes.clip(min=0) + penalty)
+        left_out = values - (values - rotated @ (pulls * inverses)) / (1 - weights * (squares @ inverses))
+        fits.append((axes @ (pulls * inverses), left_out))
+    return min(fits, key=lambda fit: float(weights @ (values - fit[1]) ** 2))

@@ -1,0 +1,84 @@
+"""What the estimators that take raw frames share."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from kernmill.core.arrays import Array
+from kernmill.core.errors import InputError, KernmillWarning
+from kernmill.data.labels import Labels
+from kernmill.io.readers.options import ColumnOptions
+from kernmill.io.readers.tables.frames import is_frame, read_frame
+from kernmill.learner.task import Task
+from kernmill.sklearn._arrays import (
+    checked_weights,
+    group_hashes,
+    some_rows,
+    with_groups,
+    with_labels,
+)
+from kernmill.sklearn._base import Estimator
+from kernmill.workflows.fit import fit_rows
+from kernmill.workflows.wording import in_python_words
+
+_IMPORTANCE_ROWS = 200
+
+
+class TableEstimator(Estimator):
+    def _labels_of(self, y: Any) -> tuple[Labels, Task]:
+        raise NotImplementedError
+
+    @in_python_words()
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two.
+
+        Rows with one value in `groups` are never both fitted and measured.
+        """
+        if is_frame(X):
+            self._fit_frame(X, y, sample_weight, groups)
+        elif self._column_options() != ColumnOptions():
+            raise InputError("the parameters about columns need X to be a DataFrame. Pass one, or leave them unset.")
+        else:
+            self._fit_matrix(X, y, sample_weight, groups, self._labels_of)
+        self._some_rows = some_rows(X, _IMPORTANCE_ROWS)
+        return self
+
+    @property
+    def feature_importances_(self) -> Array:
+        """How far each input column moves the result, as shares that add up to 1. It is measured when first read."""
+        check_is_fitted(self)
+        if not hasattr(self, "_importances"):
+            if not hasattr(self, "_some_rows"):
+                raise AttributeError('a stored model has no feature_importances_. See explain(X).attrs["importance"].')
+            with warnings.catch_warnings(action="ignore", category=KernmillWarning):  # the fit has seen these rows
+                by_name = self.explain(self._some_rows, top_k=1).attrs["importance"]
+            names = map(str, getattr(self, "feature_names_in_", range(self.n_features_in_)))
+            sizes = np.array([by_name.get(name, 0.0) for name in names])
+            self._importances: Array = sizes / (sizes.sum() or 1)
+        return self._importances
+
+    def _fit_frame(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
+        stated = self._stated()
+        if groups is not None and self.group_col:
+            raise InputError("groups and group_col both give the groups. Keep one.")
+        self._start_fit(y)
+        validate_data(self, X, skip_check_array=True)  # it notes the columns' names and their number
+        labels, task = self._labels_of(y)
+        with self._fitting():
+            data = read_frame(X, self._column_options())
+            blocks = with_labels(data, labels, checked_weights(sample_weight, data.rows))
+            blocks, task = (
+                with_groups(blocks, group_hashes(groups, data.rows)),
+                replace(task, has_groups=groups is not None),
+            )
+            self._schema = data.schema
+            if (given := stated.get("validation_data")) is not None:
+                task = replace(task, validation=self._validation_rows(given, task.target_type))
+            fitted = fit_rows(data, blocks, stated, task)
+        self._schema, self.columns_ = fitted.schema, {column.name: column.kind for column in data.columns}
+        return self._adopt(fitted.model, y)

@@ -1,0 +1,1 @@
+"""Private: ε-SVR, as an SVM of two examples for each row."""

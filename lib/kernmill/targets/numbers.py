@@ -1,0 +1,123 @@
+"""A quantity a row. The link is the identity, so a model's one logit is the number, on the label's scale."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kernmill.core.arrays import Array
+from kernmill.core.errors import InputError
+from kernmill.data.labels import Label, Labels, Vocabulary
+from kernmill.data.moments import Moments
+from kernmill.data.predictions import Predictions
+from kernmill.metrics.evaluation import Evaluation
+from kernmill.metrics.names import NUMBER_METRICS
+from kernmill.metrics.numbers import NumberEvaluation
+from kernmill.targets.base import Target
+from kernmill.targets.decision import Decision
+from kernmill.targets.label_scale import LabelScale
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+NO_LABELS = Vocabulary(())
+_NATS = 1.0
+
+
+@dataclass(frozen=True)
+class Numbers(Target):
+    task = "regression"
+    plural = "numbers"
+    one_label_a_row = True
+    has_names = False
+    metric_names = NUMBER_METRICS
+    gate_metric = "rmse"
+    takes_threshold = False
+
+    scale: LabelScale = LabelScale()
+
+    @staticmethod
+    def for_training(moments: Moments, rows: int) -> Numbers:
+        if not moments.deviation:
+            which = "there is only 1 sample, with" if rows == 1 else f"all the {rows:,} rows have"
+            raise InputError(f"{which} the label {moments.least:g}, so there is nothing to learn. Check the labels.")
+        return Numbers(NO_LABELS, scale=LabelScale().standardising(moments))
+
+    @property
+    def in_words(self) -> str:
+        return self.plural
+
+    @classmethod
+    def misfits(cls, labels: Labels) -> Array:
+        return np.isnan(labels.row_numbers)
+
+    def coded(self, labels: Labels) -> Labels:
+        return labels
+
+    def is_usable(self, labels: Labels) -> Array:
+        return np.ones(labels.rows, bool)
+
+    def strata(self, coded: Labels) -> Array:
+        return np.zeros(coded.rows, np.int64)
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def truth(self, coded: Labels) -> Array:
+        return self.scale.apply(coded.row_numbers)[:, None]
+
+    def chances(self, logits: Array) -> Array:
+        return logits
+
+    def logits_of(self, chances: Array) -> Array:
+        return chances
+
+    def losses(self, logits: Array, truth: Array) -> Array:
+        return ((truth - logits) ** 2).sum(axis=1) / 2
+
+    def information(self, mean: Array) -> float:
+        return _NATS
+
+    def predictions(self, logits: Array, class_weights: Array, slope: float = 1.0) -> Predictions:
+        return predicted_numbers(self.scale.undo(slope * logits[:, 0]))
+
+    @property
+    def names_of_interest(self) -> list[Label]:
+        return ["prediction"]
+
+    def scores_by_label(self, predictions: Predictions) -> Array:
+        return predictions.ranking
+
+    def decided(self, predictions: Predictions, decision: Decision, has_probabilities: bool) -> Predictions:
+        if (interval := decision.interval) is None:
+            return predictions
+        assert predictions.spreads is not None
+        bounds = predictions.chosen[:, None] + np.outer(predictions.spreads, [interval.below, interval.above])
+        return replace(predictions, bounds=bounds if interval.least is None else np.maximum(bounds, interval.least))
+
+    def evaluation(self, labels: Labels, predictions: Predictions, calibrated: bool = False) -> Evaluation:
+        return NumberEvaluation.of(labels.row_numbers, predictions)
+
+    def predicted(self, predictions: Predictions, classes: Array) -> Array:
+        return predictions.chosen
+
+    def prediction_column(self, predictions: Predictions) -> pa.Array:
+        import pyarrow as pa
+
+        return pa.array(predictions.chosen)
+
+    def label_column(self, labels: Labels) -> pa.Array:
+        import pyarrow as pa
+
+        return pa.nulls(labels.rows, pa.float64()) if labels.numbers is None else pa.array(labels.numbers)
+
+    def score_columns(self, predictions: Predictions, has_probabilities: bool) -> dict[str, Array]:
+        bounds = predictions.bounds
+        return {} if bounds is None else {"lower": bounds[:, 0], "upper": bounds[:, 1]}
+
+
+def predicted_numbers(numbers: Array, spreads: Array | None = None) -> Predictions:
+    return Predictions(numbers, numbers, numbers[:, None], spreads=spreads)
