@@ -44,6 +44,19 @@ def renewals(first_day, days, seed):
     return table
 
 
+def flats(rows, seed):
+    """The price is a product of factors, and it is least certain for a flat that needs work."""
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame({"flat": [f"F{seed}-{number:04d}" for number in range(rows)]})
+    table["district"] = random.choice(["centre", "harbour", "suburbs"], rows, p=[0.2, 0.3, 0.5])
+    table["area"], table["floor"] = random.lognormal(4.2, 0.4, rows).round(), random.integers(0, 9, rows)
+    table["condition"] = random.choice(["new", "used", "needs work"], rows)
+    rate = table["district"].map({"centre": 6000, "harbour": 4500, "suburbs": 3000}) * (1 + 0.02 * table["floor"])
+    state = table["condition"].map({"new": 1.15, "used": 1.0, "needs work": 0.8})
+    noise = table["condition"].map({"new": 0.04, "used": 0.08, "needs work": 0.2}) * random.normal(size=rows)
+    return table.assign(price=(table["area"] * rate * state * np.exp(noise)).round(-2).astype(int))
+
+
 def tickets(rows, seed, topics):
     """Each tag brings a phrase, but one in ten goes unsaid."""
     random, records = np.random.default_rng(seed), []
@@ -62,6 +75,9 @@ FILES = {
     "renewals.csv": renewals(0, 181, 4),
     "renewals-later.csv": renewals(181, 62, 5),
     "renewals-new.csv": renewals(243, 7, 6).drop(columns="churned"),
+    "flats.csv": flats(2000, 7),
+    "flats-later.csv": flats(1000, 8),
+    "flats-new.csv": flats(5, 9).drop(columns="price"),
     "tickets.csv": tickets(800, 1, list(TOPICS)),
     "tickets-later.csv": tickets(300, 2, list(TOPICS)),
     "tickets-new.csv": tickets(3, 3, list(TOPICS)).drop(columns="tags"),

@@ -11,6 +11,7 @@ import jobs
 import large
 import later
 import learned
+import quantities
 import shapes
 import speed
 import suite
@@ -22,6 +23,10 @@ SECTIONS = {
     "exact-covtype": large.exact_covtype,
     "noisy": large.noisy,
     "suite-classes": suite.classes,
+    "suite-numbers": suite.numbers,
+    "intervals": quantities.intervals,
+    "later-numbers": quantities.later_rows,
+    "svr": quantities.svr,
     "later-rows": later.later_rows,
     "seconds": later.seconds,
     "sure-labels": learned.sure_labels,

@@ -142,3 +142,7 @@ def _suite(data, is_regression, image):
 
 def classes(data, scratch):
     return _suite(data, False, "suite-classes.png")
+
+
+def numbers(data, scratch):
+    return _suite(data, True, "suite-numbers.png")

@@ -15,7 +15,14 @@ from pyspark.errors import PySparkException
 import kernmill
 import kernmill.sklearn
 from kernmill.cli import main
-from kernmill.spark import KernelClassifier, KernelClassifierModel, MultilabelEvaluator, SMLClassifier, read_libsvm
+from kernmill.spark import (
+    KernelClassifier,
+    KernelClassifierModel,
+    KernelRegressor,
+    MultilabelEvaluator,
+    SMLClassifier,
+    read_libsvm,
+)
 from kernmill.spark._session import connect_session
 from mixed_tables import payments, saved
 from support import label_sets, write_libsvm
@@ -50,6 +57,16 @@ def estimator(spark, folder, method, limits=("256m",)):
     for limit in limits:
         loaded = KernelClassifierModel.load(str(folder / "m")).setBroadcastLimit(limit)
         np.testing.assert_allclose(scores_of(loaded, spark.createDataFrame(NEW)), expected, atol=1e-3)
+
+
+def regressor(spark, options):
+    options = {"prediction_interval": 0.9, **options}
+    rows = TRAIN.assign(label=3 * TRAIN["a"] + np.sin(TRAIN["b"]))
+    here = kernmill.sklearn.KernelRegressor(**options).fit(rows[COLUMNS], rows["label"])
+    model = KernelRegressor(featuresCol=COLUMNS, **options).fit(spark.createDataFrame(rows))
+    found = model.transform(spark.createDataFrame(NEW)).toPandas()
+    np.testing.assert_allclose(found["prediction"], here.predict(NEW), atol=0.02)
+    np.testing.assert_allclose(found[["lower", "upper"]], here.predict_interval(NEW), atol=0.02)
 
 
 def commands(folder):
@@ -96,7 +113,9 @@ def run(folder, is_thorough):
         commands(folder)
         for method in METHODS if is_thorough else ["cells"]:
             estimator(spark, folder, method, ("256m", "0") if is_thorough and method in ("cells", "sml") else ("256m",))
+        regressor(spark, {"effort": "quick"})
         if is_thorough:
+            regressor(spark, {"C": 3, "gamma": 0.5})
             everything_else(spark, folder)
         refuse_caching(spark)
         for method in ("sml", "cells", "svm") if is_thorough else ["sml"]:

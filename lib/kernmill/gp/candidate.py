@@ -35,9 +35,6 @@ class AnyGpCandidate(Candidate[GpParams, M]):
 
     @cached_property
     def problem(self) -> Problem:
-        return self._checked_problem()
-
-    def _checked_problem(self) -> Problem:
         """Class weights do not enter the fit. They move the calibrated logits, which is the best rule under them."""
         problem = Problem.of(self.data, replace(self.params, class_weight=None), self.task)
         if problem.summary.width > MOST_FEATURES:

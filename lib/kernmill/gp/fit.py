@@ -70,7 +70,7 @@ class Fitter:
 
     def __init__(self, problem: Problem, params: GpParams, sizes: Sizes, budget: Budget) -> None:
         self._problem, self._params, self._loss = problem, params, loss_for(problem.target)
-        self._sizes, self._budget = sizes, budget
+        self.target, self._sizes, self._budget = problem.target, sizes, budget
         target, width = problem.target, max(problem.summary.width, 1)
         self._raw = problem.blocks.map(lambda block: Rows.of(block, target, width))
         size = int(np.clip(_SAMPLE_VALUES // (width + target.outputs), sizes.measured_rows, _SAMPLE_ROWS))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -15,9 +16,8 @@ from kernmill.data.moments import Moments
 from kernmill.gp.candidate import FEWEST_TO_CALIBRATE, AnyGpCandidate, last_least
 from kernmill.gp.centres import CentreSum
 from kernmill.gp.fit import CAUTIONS, OF_CELLS, Fit, Fitter
-from kernmill.gp.label_power import with_best_scale
+from kernmill.gp.label_power import best_in_small_fits, scales_to_try
 from kernmill.gp.model import GpNumberModel
-from kernmill.gp.rows import Rows
 from kernmill.gp.sizes import SIZES
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
@@ -30,21 +30,33 @@ _SPREAD_CENTRES = 128
 
 class GpNumberCandidate(AnyGpCandidate[GpNumberModel]):
     @cached_property
-    def problem(self) -> Problem:
-        return with_best_scale(self._checked_problem(), self.params)
+    def _targets(self) -> list[Numbers]:
+        """Those that the stand-ins choose from. Where there are none of those, small fits choose."""
+        targets = scales_to_try(self.problem)
+        if len(targets) == 1 or self.needs_calibration:
+            return targets
+        return [best_in_small_fits(targets, self.problem, self.params)]
+
+    def _fitter(self, rows: Problem, target: Numbers, level: str, budget: Budget) -> Fitter:
+        return Fitter(replace(rows, target=target), self.params, SIZES[level], budget)
 
     def stand_ins(self, rows: Problem, budget: Budget) -> list[GpNumberModel]:
-        fitter = Fitter(rows, self.params, SIZES["quick"], budget)
-        if self.needs_calibration:
-            return [self._model(fitter, fit)[0] for fit in fitter.fits(CAUTIONS)]
-        return [self._best_model(fitter)[0]]
+        if not self.needs_calibration:
+            return [self._best_model(self._fitter(rows, self._targets[0], "quick", budget))[0]]
+        models = []
+        for place, target in enumerate(self._targets):
+            fitter = self._fitter(rows, target, "quick", budget.share(1 / (len(self._targets) - place)))
+            models += [self._model(fitter, fit)[0] for fit in fitter.fits(CAUTIONS)]
+        return models
 
     def fit(self, held: Sequence[HeldOut]) -> GpNumberModel:
-        fitter = Fitter(self.problem, self.params, SIZES[self._level], self.task.budget)
         if held and len(held[0].rows) >= FEWEST_TO_CALIBRATE:
             place = self._best_place(held)
-            model, self._left_out = self._model(fitter, fitter.fits([CAUTIONS[place]])[0])
+            target, caution = list(product(self._targets, CAUTIONS))[place]
+            fitter = self._fitter(self.problem, target, self._level, self.task.budget)
+            model, self._left_out = self._model(fitter, fitter.fits([caution])[0])
             return replace(model, calibration=model.calibration.measured_on(held[place]))
+        fitter = self._fitter(self.problem, self._targets[0], self._level, self.task.budget)
         model, self._left_out = self._best_model(fitter)
         if self.problem.validation is None:
             return model
@@ -71,19 +83,20 @@ class GpNumberCandidate(AnyGpCandidate[GpNumberModel]):
 
     def _best_model(self, fitter: Fitter) -> tuple[GpNumberModel, HeldOut]:
         fits, rows = fitter.fits(OF_CELLS[:1] if fitter.is_small else OF_CELLS), fitter.measured
-        losses = [self._loss(self._line(fit, rows)[1], rows.weights) for fit in fits]
+        losses = [self._loss(self._line(fitter, fit)[1], rows.weights) for fit in fits]
         return self._model(fitter, fits[last_least(losses)])
 
-    def _line(self, fit: Fit, rows: Rows) -> tuple[NumberLink, Array]:
+    def _line(self, fitter: Fitter, fit: Fit) -> tuple[NumberLink, Array]:
         """Also the errors. A merged row's is that of its first copy, since the mean of several would err less."""
+        rows = fitter.measured
         sums, truth = fit.left_out[:, 0], rows.block.labels.row_numbers
-        link = NumberLink.starting(self.problem).with_line(sums, truth, rows.weights)
+        link = NumberLink.starting(self.problem, fitter.target).with_line(sums, truth, rows.weights)
         return link, truth - link.numbers(sums)
 
     def _model(self, fitter: Fitter, fit: Fit) -> tuple[GpNumberModel, HeldOut]:
         """Also its predictions for rows that are each left out."""
         rows, sums = fitter.measured, fit.left_out[:, 0]
-        link, errors = self._line(fit, rows)
+        link, errors = self._line(fitter, fit)
         link, unexplained = link.with_spreads(sums, errors, rows.weights)
         spread, own_terms = _spread_term(fitter, unexplained)
         link = link.measured_on(HeldOut.of(rows.block, link.predictions(sums, own_terms)))
@@ -98,6 +111,9 @@ class GpNumberCandidate(AnyGpCandidate[GpNumberModel]):
 def _spread_term(fitter: Fitter, values: Array) -> tuple[CentreSum, Array]:
     """A ridge regression of the measured rows' values under the learned kernel, and each one's without itself."""
     rows, kernel = fitter.measured, fitter.kernel.times(1 / fitter.kernel.diagonal)
+    kernel = replace(
+        kernel, alone=kernel.alone + 2 / len(kernel.alone)
+    )  # a column may move the spread and not the mean
     some = rows.take(np.arange(min(len(rows), _SPREAD_CENTRES)))
     gram = kernel.values(some.X, some.X).astype(np.float64) + 1e-4 * np.eye(len(some))
     whitening = lapack.Factor(gram).inverse().T

@@ -16,6 +16,7 @@ from kernmill.data.predictions import Predictions
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.parts import Json, Part
 from kernmill.learner.problem import Problem
+from kernmill.targets.base import Target
 from kernmill.targets.decision import Interval
 from kernmill.targets.label_scale import LabelScale
 from kernmill.targets.numbers import Numbers, predicted_numbers
@@ -23,7 +24,7 @@ from kernmill.targets.numbers import Numbers, predicted_numbers
 _KNOT_SHARES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)
 _MOST_RATIOS = 1999
 _PENALTIES = (1e9, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0)
-_SPREAD_ROUNDS = 6
+_SPREAD_ROUNDS, _LEAST_SLOPE = 4, 0.5
 _SMALL_ERROR = 0.3  # of the spread; it keeps the logarithm of an error of 0 finite
 _SLOPE_PRIOR = 30  # rows
 
@@ -42,9 +43,9 @@ class NumberLink:
     ratios: Array = field(default_factory=lambda: np.zeros(1))  # of errors to spreads: their quantiles at i / (n + 1)
 
     @staticmethod
-    def starting(problem: Problem) -> NumberLink:
-        assert isinstance(problem.target, Numbers) and problem.summary.numbers
-        return NumberLink(problem.target.scale, 0.0 if problem.summary.numbers.least >= 0 else None)
+    def starting(problem: Problem, target: Target) -> NumberLink:
+        assert isinstance(target, Numbers) and problem.summary.numbers
+        return NumberLink(target.scale, 0.0 if problem.summary.numbers.least >= 0 else None)
 
     def numbers(self, sums: Array, spreads: Array | float = 0.0) -> Array:
         numbers = self.slope * self.scale.undo(sums) + self.bias + self.shift * spreads
@@ -81,8 +82,13 @@ class NumberLink:
         level, heights = np.log(np.average(sizes, weights=weights)), np.zeros(len(knots))
 
         def unexplained() -> Array:
-            logarithms = np.log(sizes / np.exp(level + hats @ heights) + _SMALL_ERROR)
-            return logarithms - np.average(logarithms, weights=weights)
+            """Newton's step on the logarithm of each row's spread."""
+            ratios = sizes / np.exp(level + hats @ heights)
+            logarithms, slope = (
+                np.log(ratios + _SMALL_ERROR),
+                np.average(ratios / (ratios + _SMALL_ERROR), weights=weights),
+            )
+            return (logarithms - np.average(logarithms, weights=weights)) / max(slope, _LEAST_SLOPE)
 
         for _ in range(_SPREAD_ROUNDS):
             heights = ridge(hats, hats @ heights + unexplained(), weights)[0]

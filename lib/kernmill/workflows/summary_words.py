@@ -11,9 +11,10 @@ from kernmill.metrics.names import IN_LABEL_UNITS, METRICS, spoken
 def validation_in_words(details: Mapping[str, Any]) -> str | None:
     if not (found := details.get("validation")):
         return None
-    figures = " and ".join(
-        f"{spoken(name)} {value:{',.5g' if name in IN_LABEL_UNITS else '.3f'}}"
-        for name, value in found.items()
-        if name in METRICS
-    )
+    *firsts, last = (_figure(name, value) for name, value in found.items() if name in METRICS)
+    figures = f"{', '.join(firsts)} and {last}" if firsts else last
     return f"Validation gave {figures}, on {found['rows']:,} {found['measured_on']}."
+
+
+def _figure(metric: str, value: float) -> str:
+    return f"{spoken(metric)} {value:,.6g}" if metric in IN_LABEL_UNITS else f"{spoken(metric)} {value:.3f}"
