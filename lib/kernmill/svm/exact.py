@@ -27,6 +27,7 @@ from kernmill.svm.options import SvmParams
 from kernmill.svm.passes import Findings, Pass, PassBlock, fetch
 from kernmill.svm.pool import Pool
 from kernmill.svm.rule import Rule
+from kernmill.svm.twins import Twins
 
 _START = 2000
 _BATCH = 8000
@@ -174,6 +175,7 @@ def _next_pass(history: History | None, rule: Rule, pool: Pool, band: float, par
         threshold=1 - params.tol / 2,
         limit=max(_BATCH, len(rule)),
         seed=params.seed,
+        twins=None if pool.rows.goals is None else Twins.of(pool.rows, pool.sums + pool.bias_terms(rule.bias)),
     )
 
 

@@ -13,6 +13,7 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.svm.examples import Examples
 from kernmill.svm.rule import Rule
+from kernmill.svm.twins import Twins
 
 
 @dataclass(frozen=True)
@@ -75,14 +76,18 @@ class Pass:
     threshold: float  # a smaller margin is a violation
     limit: int
     seed: int
+    twins: Twins | None = None
 
     def scored(self, block: PassBlock) -> PassBlock:
         """Where the block has the last pass's margins, only the changed multipliers are scored."""
         rows = block.examples
         wanted = unknown = ~rows.among(self.candidates)
         margins = np.zeros((len(rows), self.rule.multipliers.shape[1]))
+        if self.twins is not None:
+            has_twin, margins = self.twins.margins(rows)
+            unknown = wanted & ~has_twin
         if block.pass_number == self.number - 1 and self.change is not None:
-            stale, unknown = wanted & block.known, wanted & ~block.known
+            stale, unknown = unknown & block.known, unknown & ~block.known
             if stale.any():
                 margins[stale] = block.margins[stale] + self.change.signed_decisions(rows.take(stale))
         if unknown.any():
