@@ -1,7 +1,7 @@
 """Runs the code blocks of README.md or of a tutorial as they are typed, in an empty folder beside a clone's scripts.
 
-A `text` block shows lines that the block before it prints; `...` stands for lines that are left out. Numbers may
-differ from machine to machine, so only the words are compared. With --write, the page takes this run's numbers.
+A `text` block shows lines that the block before it prints; `...` stands for lines that are left out. Numbers
+differ a little from machine to machine, so they need only be near. With --write, the page takes this run's numbers.
 A block whose first line is a comment with a file's name is saved as that file.
 
 Usage: python scripts/run_docs.py [--write] PAGE...
@@ -9,6 +9,7 @@ Usage: python scripts/run_docs.py [--write] PAGE...
 
 import contextlib
 import io
+import math
 import os
 import re
 import subprocess
@@ -18,17 +19,28 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+NUMBER = re.compile(r"-?\d(?:,?\d)*(?:\.\d+)?(?:e[-+]?\d+)?")
+VARYING = re.compile(r"[\d.]+ (?:s|MiB)\b|\d{4}-\d\d-\d\d")
 RUN_BY_CI_ITSELF = "scripts/test.sh"
 
 
 def words(line):
-    return re.sub(r"-?\d[\d.,]*(e[-+]?\d+)?", "0", line).split()
+    return NUMBER.sub("0", line).split()
+
+
+def is_like(real, shown):
+    """The same words, and numbers within a tenth of their size or within 0.03. Times and dates may be any."""
+    if words(real) != words(shown) or "--write" in sys.argv:
+        return words(real) == words(shown)
+    ours, theirs = (NUMBER.findall(VARYING.sub("", line)) for line in (real, shown))
+    pairs = ([float(number.replace(",", "")) for number in pair] for pair in zip(ours, theirs, strict=False))
+    return all(math.isclose(*pair, rel_tol=0.1, abs_tol=0.03) for pair in pairs)
 
 
 def with_real_lines(shown, printed):
     remaining, lines = iter(printed.splitlines()), []
     for line in shown.splitlines():
-        real = line if line == "..." else next((own for own in remaining if words(own) == words(line)), None)
+        real = line if line == "..." else next((own for own in remaining if is_like(own, line)), None)
         if real is None:
             sys.exit(f"The page shows {line!r}, but the code printed:\n{printed}")
         lines.append(real.rstrip() + "\n")

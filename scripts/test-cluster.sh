@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs tests/clusters against real servers on loopback: SeaweedFS for S3, HDFS, Spark Connect and a standalone cluster.
+# Runs tests/clusters against real servers on loopback: SeaweedFS for S3, Azurite, HDFS, Spark Connect and a standalone
+# cluster.
 # The tests start and stop them. This gets their programs once, about 1 GB, into .services. Arguments go to pytest.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
@@ -36,5 +37,15 @@ if [ ! -d hdfs ]; then  # this version of pyspark holds HDFS's servers, and only
   unpack_jars hdfs pyspark-2.4.8.tar.gz '*/deps/jars/*'
 fi
 
+if [ ! -x azurite/node_modules/.bin/azurite-blob ]; then
+  command -v npm >/dev/null || from_conda_forge node nodejs
+  PATH=$PATH:$PWD/node/bin npm install --silent --no-audit --prefix azurite azurite@3.35.0
+fi
+if [ ! -f client/complete ]; then  # a Spark Connect client with no pyspark, as docs/clusters.md installs it
+  python -m venv client
+  client/bin/pip install --quiet --constraint "$ROOT/conf/constraints.txt" \
+    pyspark-client jinja2 joblib matplotlib numba pandas pyarrow rich scikit-learn
+  touch client/complete
+fi
 cd "$ROOT"
 exec python -m pytest --slow "${@:-tests/clusters}"

@@ -1,4 +1,4 @@
-"""Servers on loopback for the tests: S3, a proxy that fails requests, and HDFS. Each ends with its block."""
+"""Servers on loopback for the tests: S3, Azure, HDFS, and a proxy that fails requests. Each ends with its block."""
 
 import http.client
 import os
@@ -15,6 +15,7 @@ from pathlib import Path
 HOST = "127.0.0.1"
 KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_REGION": "us-east-1"}
 KEYS |= {"AWS_EC2_METADATA_DISABLED": "true"}
+AZURE_ACCOUNT, AZURE_KEY = "dev", "dGVzdA=="
 
 
 def programs():
@@ -82,6 +83,23 @@ def s3_server(folder, bucket):
         yield port
 
 
+@contextmanager
+def azure_server(folder, container):
+    """Azurite, with one account. Yields its port."""
+    from azure.storage.blob import BlobServiceClient
+
+    [port] = free_ports(1)
+    command = [programs() / "azurite/node_modules/.bin/azurite-blob", "--blobHost", HOST, "--blobPort", port]
+    command += ["--disableTelemetry", "--skipApiVersionCheck", "--inMemoryPersistence", "--silent"]
+    environment = os.environ | {"AZURITE_ACCOUNTS": f"{AZURE_ACCOUNT}:{AZURE_KEY}"}
+    environment["PATH"] += f":{programs()}/node/bin"
+    with running(command, folder / "azure.log", cwd=folder, env=environment):
+        wait_until(lambda: request(port, "GET", "/"))
+        credential = {"account_name": AZURE_ACCOUNT, "account_key": AZURE_KEY}
+        BlobServiceClient(f"http://{HOST}:{port}/{AZURE_ACCOUNT}", credential).create_container(container)
+        yield port
+
+
 class Proxy(ThreadingHTTPServer):
     """Passes requests on to a server. `fail` makes one of them go wrong."""
 
@@ -92,6 +110,9 @@ class Proxy(ThreadingHTTPServer):
         self.target, self.lock = port, threading.Lock()
         self.fail(None)
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def policy(self, method, path, headers):
+        """A test replaces it, to change the headers or to answer with a status in the server's place."""
 
     def fail(self, number, after_effect=False):
         """The request of this number is refused; or it takes effect, and its answer is lost."""
@@ -107,8 +128,10 @@ class _Relay(BaseHTTPRequestHandler):
         with proxy.lock:
             fails = len(proxy.requests) == proxy.number
             proxy.requests.append((self.command, self.path))
-        if not fails or proxy.after_effect:
-            passed = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
+        passed = {name.lower(): value for name, value in self.headers.items() if name.lower() != "expect"}
+        if status := proxy.policy(self.command, self.path, passed):
+            headers, content = [], b""
+        elif not fails or proxy.after_effect:
             status, headers, content = request(proxy.target, self.command, self.path, body, passed)
         if fails:
             status, code = (500, "InternalError") if proxy.after_effect else (403, "AccessDenied")
@@ -117,7 +140,7 @@ class _Relay(BaseHTTPRequestHandler):
         sent = {
             name.title(): value for name, value in headers if name.lower() not in ("transfer-encoding", "connection")
         }
-        if self.command != "HEAD" or fails:
+        if self.command != "HEAD" or not headers:
             sent["Content-Length"] = len(content)
         for name, value in sent.items():
             self.send_header("ETag" if name == "Etag" else name, value)

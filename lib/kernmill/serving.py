@@ -132,7 +132,7 @@ class Predictor:
 
     def __init__(self, model: Model, schema: Schema) -> None:
         self._model, self._schema = model, schema
-        self.classes_ = model.vocabulary.array()
+        self.classes_ = model.vocabulary.python_array(from_text=schema.dialect is not None)
         self.n_features_in_ = len(schema.kinds) or schema.features
 
     @property

@@ -36,6 +36,26 @@ def real_services():
 
 
 @pytest.fixture(scope="session")
+def azure_proxy(real_services, tmp_path_factory):
+    with services.azure_server(tmp_path_factory.mktemp("azure"), "container") as port:
+        server = services.Proxy(port)
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def container(azure_proxy, monkeypatch):
+    """An unused abfs:// folder, reached through its proxy."""
+    account = services.AZURE_ACCOUNT
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", account)
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", services.AZURE_KEY)
+    monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", f"http://127.0.0.1:{azure_proxy.server_port}/{account}")
+    monkeypatch.setenv("AZURE_ALLOW_HTTP", "true")
+    azure_proxy.fail(None)
+    return f"abfs://container@{account}.dfs.core.windows.net/test-{next(_numbers)}"
+
+
+@pytest.fixture(scope="session")
 def hdfs_root(real_services, tmp_path_factory):
     with services.hdfs_server(tmp_path_factory.mktemp("hdfs")) as uri:
         yield uri

@@ -11,9 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from pyspark.errors import PySparkException
+from pyspark.sql import functions as F
 
 import kernmill
 import kernmill.sklearn
+from every_type import ZONE, check_every_surface
 from kernmill.cli import main
 from kernmill.spark import (
     KernelClassifier,
@@ -106,6 +108,18 @@ def refuse_caching(spark):
     frame_class.persist = frame_class.cache = frame_class.localCheckpoint = refuse
 
 
+def shuffled_rows_keep_their_scores(spark):
+    """The frame comes in another order each time that it is computed."""
+    rows = pd.concat([payments(1500, seed=2)] * 2, ignore_index=True).assign(id=range(3000))
+    here = kernmill.sklearn.KernelClassifier(method="sml", gamma=0.5).fit(TRAIN[COLUMNS], TRAIN["label"])
+    model = KernelClassifier(featuresCol=COLUMNS, method="sml", gamma=0.5, broadcast_limit=0)
+    model, frame = model.fit(spark.createDataFrame(TRAIN)), spark.createDataFrame(rows)
+    for shuffled in (frame.orderBy("b"), frame.repartition(5).orderBy(F.expr("uuid()"))):
+        found = sorted((row["id"], row["rawPrediction"][1]) for row in model.transform(shuffled).collect())
+        assert [own for own, _ in found] == list(range(3000))
+        np.testing.assert_allclose([score for _, score in found], here.decision_function(rows), atol=2e-3)
+
+
 def run(folder, is_thorough):
     warnings.filterwarnings("ignore", module="pyspark")
     with ExitStack() as stack:
@@ -117,7 +131,10 @@ def run(folder, is_thorough):
         if is_thorough:
             regressor(spark, {"C": 3, "gamma": 0.5})
             everything_else(spark, folder)
+        spark.conf.set("spark.sql.session.timeZone", ZONE)
+        check_every_surface(spark, folder, "logistic")
         refuse_caching(spark)
+        shuffled_rows_keep_their_scores(spark)
         for method in ("sml", "cells", "svm") if is_thorough else ["sml"]:
             estimator(spark, folder, method, ("256m", "0") if is_thorough else ("0",))
 

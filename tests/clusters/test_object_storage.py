@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import pickle
 import sys
 
 import numpy as np
@@ -14,8 +15,9 @@ import services
 from kernmill.cli import main
 from kernmill.io.engine import Engine
 from kernmill.sklearn import KernelClassifier
+from kernmill.spark._s3a import same_bucket
 from mixed_tables import payments, saved
-from remote_support import COMMANDS, fail_each_request, upload
+from remote_support import COMMANDS, SML, fail_each_request, upload
 from support import label_sets, write_libsvm
 
 locate = Engine().locate
@@ -107,3 +109,73 @@ def test_spark_tasks_read_and_write_for_themselves(cli, on_spark, bucket):
     assert {
         entry.name for entry in locate(bucket).entries() if entry.is_hidden and locate(entry.path).entries()
     } == set()
+
+
+def test_the_stores_own_settings_travel_with_the_tasks(bucket, proxy, monkeypatch):
+    """They are gone from the environment by the time that the copy is used, as on another machine."""
+    own = {"AWS_SERVER_SIDE_ENCRYPTION": "aws:kms", "AWS_SSE_KMS_KEY_ID": "key-7", "AWS_DEFAULT_REGION": "eu-west-3"}
+    own |= {"AWS_USER_AGENT": "ours", "AWS_TIMEOUT": "9s", "AWS_PAGER": "", "AWS_BUCKET": "other"}
+    with monkeypatch.context() as driver:
+        driver.delenv("AWS_REGION")
+        for name, value in own.items():
+            driver.setenv(name, value)
+        sent = pickle.dumps(locate(f"{bucket}/file"))
+    monkeypatch.delenv("AWS_REGION")
+    seen = []
+    monkeypatch.setattr(proxy, "policy", lambda _, path, headers: seen.append(headers | {"path": path}))
+    file = pickle.loads(sent)
+    file.storage.write(file.path, b"1")
+    [headers] = seen
+    assert headers["x-amz-server-side-encryption-aws-kms-key-id"] == "key-7" and headers["user-agent"] == "ours"
+    assert "/eu-west-3/" in headers["authorization"] and headers["path"].startswith("/bucket/")
+
+
+def test_a_proxy_and_a_timeout_are_honoured(bucket, proxy, monkeypatch):
+    monkeypatch.setenv("AWS_PROXY_URL", f"http://127.0.0.1:{proxy.server_port}")
+    monkeypatch.setenv("AWS_TIMEOUT", "9s")
+    monkeypatch.setattr(proxy, "policy", lambda *_: 404)
+    file = locate(f"{bucket}/file")
+    assert file.storage.read_if_there(file.path) is None
+    assert proxy.requests[0][1].startswith("http://127.0.0.1")  # a proxy is asked for the whole URL
+    assert file.storage._store.client_options["timeout"] == "9s"
+
+
+def test_an_endpoint_of_another_azure_account_is_refused(monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "prod")
+    monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", "http://127.0.0.1:1/prod")
+    with pytest.raises(ValueError, match="names the account dev"):
+        locate("abfs://models@dev.dfs.core.windows.net/m")
+
+
+def test_conditional_puts_are_tried_before_the_fit(cli, bucket, proxy, monkeypatch):
+    def ignoring(method, path, headers):
+        headers.pop("if-none-match", None)
+        headers.pop("if-match", None)
+
+    data = write_libsvm("d", *label_sets(60))
+    assert "conditions" not in cli("train", data, "--model", f"{bucket}/m", *SML).err
+    monkeypatch.setattr(proxy, "policy", ignoring)
+    assert "ignores the conditions" in cli("train", data, "--model", f"{bucket}/m", *SML).err
+    monkeypatch.setattr(proxy, "policy", lambda method, path, headers: 501 if "if-none-match" in headers else None)
+    outcome = cli("train", "no-such-data", "--model", f"{bucket}/n", *SML, check=False)
+    assert outcome.status and "conditional put" in outcome.err
+
+
+def test_a_policy_may_allow_only_what_is_inside_the_model(cli, bucket, proxy, monkeypatch):
+    inside = bucket.removeprefix("s3:/") + "/m/"
+    monkeypatch.setattr(proxy, "policy", lambda _, path, headers: None if inside in path or "?" in path else 403)
+    for _ in range(2):
+        cli("train", write_libsvm("d", *label_sets(60)), "--model", f"{bucket}/m", *SML)
+    assert len(kernmill.load(f"{bucket}/m").classes_) > 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "region"),
+    [({}, None), ({"endpoint": "s3.eu-west-3.amazonaws.com"}, "eu-west-3"), ({"endpoint.region": "a"}, "a")],
+)
+def test_s3a_is_only_passed_by_where_the_region_is_known(monkeypatch, settings, region):
+    for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name, raising=False)
+    hadoop = {f"fs.s3a.{name}": value for name, value in (settings | {"access.key": "test"}).items()}
+    storage = same_bucket("s3a://bucket/m", hadoop.get)
+    assert (storage and storage.settings["aws_region"]) == region

@@ -32,7 +32,7 @@ def two_mounts(real_services, tmp_path):
         subprocess.run(["fusermount", "-u", mount], check=True)
 
 
-@pytest.fixture(params=["local", "two_mounts", "bucket", "s3a", "hdfs"])
+@pytest.fixture(params=["local", "two_mounts", "bucket", "container", "s3a", "hdfs"])
 def place(request, tmp_path, monkeypatch):
     """An engine, and two ways to one model folder."""
     monkeypatch.chdir(tmp_path)

@@ -80,6 +80,8 @@ def _guarded(report: Report, action: Callable[[], None]) -> int:
             else "Existing files are unchanged"
         )
         message = f"{error}. {unchanged}; free space or mend the cause, and run again."
+    except MemoryError:
+        status, message = FAILED, "out of memory. Run it on Spark with --master, or on a machine with more memory."
     except KeyboardInterrupt as error:
         number = signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT
         status, message = 128 + number, f"stopped by {number.name}."

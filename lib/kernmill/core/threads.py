@@ -61,6 +61,10 @@ class _BlasHold:
 
     def __init__(self) -> None:
         self._lock, self._holders, self._limits = threading.Lock(), 0, ExitStack()
+        # A child must not inherit the lock from a thread that it does not have.
+        os.register_at_fork(
+            before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._lock.release
+        )
 
     def __enter__(self) -> None:
         with self._lock:

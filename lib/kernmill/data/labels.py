@@ -294,6 +294,11 @@ class Vocabulary:
     def array(self) -> Array:
         return np.array(self.labels, object if self.labels and isinstance(self.labels[0], str) else None)
 
+    def python_array(self, from_text: bool) -> Array:
+        """`array`, but a text file's True and False are booleans, as pandas reads them."""
+        are_truths = from_text and [str(label).lower() for label in self.labels] == ["false", "true"]
+        return np.array([False, True]) if are_truths else self.array()
+
     def arrow(self) -> pa.Array:
         import pyarrow as pa
 

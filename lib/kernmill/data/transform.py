@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, warn
 from kernmill.core.threads import parallel_map
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column
@@ -34,6 +34,11 @@ def read_columns(
         else:
             numbers.append(values.T.reshape(column.slots, len(batch)))
     return compact(np.ascontiguousarray(np.concatenate(numbers).T)), tuple(strings)
+
+
+def doubts_of(kinds: Sequence[Column], batch: pa.RecordBatch) -> dict[str, str]:
+    """By column."""
+    return {column.name: doubt for column in kinds if column.is_date and (doubt := column.doubt(batch[column.name]))}
 
 
 def kinds_named(schema: Schema, names: Sequence[str]) -> tuple[Column, ...]:
@@ -63,6 +68,8 @@ class Transform:
             if faults.bad.any():
                 row = int(faults.bad.argmax())
                 raise InputError(f"{place} row {block.rows[row] + 1}: {faults.describe(row)}")
+        for doubt in (doubts_of(kinds, batches[0]) if batches else {}).values():
+            warn(f"{place}: {doubt}")
         return [block for block, _ in results]
 
     def read_part(self, batch: pa.RecordBatch) -> Block:

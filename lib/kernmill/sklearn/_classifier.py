@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, warn
 from kernmill.data.labels import Label
 from kernmill.kernels.names import KERNELS, kernel_class
 from kernmill.learner.model import Model
@@ -29,9 +29,20 @@ from kernmill.workflows.options import learner_params
 class Classifier(ClassifierMixin, Estimator):
     _fitted_on_sets = False
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "_model"):  # the first release's pickles lack it
+            self.target_label_ = self._model.target_label
+
     def _adopt(self, model: Model, y: Any = None) -> Self:
         self.target_label_ = model.target_label
-        self.classes_ = model.vocabulary.array()
+        if y is not None and (positive := model.vocabulary.positive) is not None and not np.isin(y, (-1, 1)).all():
+            warn(
+                f"predict gives 1 for {positive!r} and -1 for the rest. The estimator's own score allows for that; "
+                "for any other scorer, such as scoring='accuracy', turn y into 1 and -1 first."
+            )
+        is_loaded_from_text = y is None and self._schema is not None and self._schema.dialect is not None
+        self.classes_ = model.vocabulary.python_array(is_loaded_from_text)
         y_holds_labels = y is not None and model.target_type.one_label_a_row and model.vocabulary.positive is None
         dtype = np.asarray(y).dtype if y_holds_labels else None
         if dtype is not None and np.array_equal(self.classes_, self.classes_.astype(dtype)):

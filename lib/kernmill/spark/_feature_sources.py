@@ -10,16 +10,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.ml.functions import vector_to_array
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import (
     ArrayType,
-    DateType,
-    DecimalType,
-    IntegralType,
-    NumericType,
-    TimestampType,
     UserDefinedType,
 )
 
@@ -33,8 +27,9 @@ from kernmill.io.readers.options import ColumnOptions, ReadOptions
 from kernmill.io.readers.tables.chunks import too_short
 from kernmill.io.readers.tables.frames import arrow_batch
 from kernmill.io.readers.tables.rules import model_rules
-from kernmill.io.readers.tables.table import as_spelled, matches
-from kernmill.spark._frames import FROM_LIBSVM, column, quoted_column
+from kernmill.io.readers.tables.table import FROM_LIBSVM, as_spelled, matches
+from kernmill.spark._carrying import Carrier
+from kernmill.spark._frames import column
 
 _VECTOR_PARTS = {"size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
 
@@ -49,14 +44,6 @@ class FeatureSource(ABC):
     @property
     def reading(self) -> ReadOptions:
         return ReadOptions(**vars(self.options), features_col=self.names)
-
-    def refuse_other_sizes(self, frame: DataFrame) -> None:
-        """In a job of its own, for rows that are not scored through `matrices`."""
-        width = self.schema.features
-        if isinstance(frame.schema[self.names[0]].dataType, UserDefinedType):
-            sizes = frame.select(self.struct(frame)["size"].alias("size"))
-            if other := sizes.where(F.col("size") != width).first():
-                raise InputError(too_short(other["size"], width))
 
     @abstractmethod
     def struct(self, frame: DataFrame) -> Column:
@@ -99,28 +86,20 @@ class _Vectors(FeatureSource):
         yield X
 
 
+@dataclass(frozen=True)
 class _RawColumns(FeatureSource):
     """A task sees only its own rows, so it takes numbers and dates to be written as stated, or else as in training."""
 
-    def struct(self, frame: DataFrame) -> Column:
-        return F.struct(
-            *(self._carried(frame, place, name).alias(f"_{place}") for place, name in enumerate(self.names))
-        )
+    carriers: tuple[Carrier, ...] = ()
 
-    def _carried(self, frame: DataFrame, place: int, name: str) -> Column:
-        """In a form that pandas leaves alone: it would drop a time zone, and round large integers beside a null."""
-        own, kind = column(frame, name), frame.schema[name].dataType
-        if isinstance(kind, UserDefinedType):
-            vector = quoted_column(name)
-            return F.when(vector.isNotNull(), vector_to_array(vector))
-        if isinstance(kind, ArrayType) and isinstance(kind.elementType, NumericType):
-            return own.cast("array<double>")
-        if isinstance(kind, TimestampType):
-            return F.date_format(own, "yyyy-MM-dd'T'HH:mm:ssxxx")
-        is_number = self._transform.schema.kinds[place].is_plain
-        if isinstance(kind, DateType) or (isinstance(kind, IntegralType) and not is_number):
-            return own.cast("string")
-        return own.cast("double") if isinstance(kind, DecimalType) else own
+    def struct(self, frame: DataFrame) -> Column:
+        return F.struct(*(own.sent(frame).alias(f"_{place}") for place, own in enumerate(self.carriers)))
+
+    def warn_of_doubts(self) -> None:
+        """From the columns' types, since a task's warnings stay in its log."""
+        for kind, carrier in zip(self._transform.schema.kinds, self.carriers, strict=True):
+            if carrier.own_type is not None and (doubt := kind.doubt(pa.nulls(0, carrier.own_type))):
+                warn(f"the DataFrame: {doubt}")
 
     @cached_property
     def _transform(self) -> Transform:
@@ -128,7 +107,9 @@ class _RawColumns(FeatureSource):
         return Transform(schema, model_rules(self.schema, self.options))
 
     def matrices(self, batch: pd.DataFrame) -> Iterator[Matrix]:
-        block = self._transform.read_part(arrow_batch(batch, range(len(self.names)), self.names))
+        sent = arrow_batch(batch, range(len(self.names)), self.names)
+        columns = [own.received(sent.column(place)) for place, own in enumerate(self.carriers)]
+        block = self._transform.read_part(pa.record_batch(columns, self.names))
         return self._transform.encode([block])
 
 
@@ -161,4 +142,7 @@ def feature_source(frame: DataFrame, stated: str | list[str], schema: Schema, op
         return _vectors_in(frame, names[0], schema, options)
     if len(names) != count:
         raise InputError(f"featuresCol lists {len(names)} columns, and the model has {count}: {list(trained)}.")
-    return _RawColumns(tuple(as_spelled(names, frame.columns)), schema, options)
+    names = as_spelled(names, frame.columns)
+    source = _RawColumns(tuple(names), schema, options, carriers=tuple(Carrier.of(frame, name) for name in names))
+    source.warn_of_doubts()
+    return source

@@ -11,10 +11,18 @@ from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructType, UserDefinedType
+from pyspark.sql.types import ArrayType, StructType, UserDefinedType
 
 from kernmill.core.partitions import LocalPartitions, Partitions
-from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, as_spelled, check_column_count
+from kernmill.io.readers.tables.table import (
+    FROM_LIBSVM,
+    Rows,
+    Table,
+    Unreadable,
+    Wanted,
+    as_spelled,
+    check_column_count,
+)
 from kernmill.spark._connect_partitions import LAYOUT, ConnectPartitions, item_batch
 from kernmill.spark._partitions import SparkPartitions
 from kernmill.spark._tasks import Refusal, accepted, in_task
@@ -23,8 +31,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 T = TypeVar("T")
-
-FROM_LIBSVM = "numFeatures"  # the metadata by which Spark's own libsvm reader marks its vectors too
 
 
 def is_connect(thing: DataFrame | SparkSession) -> bool:
@@ -126,7 +132,10 @@ def frame_table(frame: DataFrame, name: str) -> Table:
 
         return from_arrow(frame.select(*numbered_columns(frame, as_spelled(names, frame.columns))), convert, numbered)
 
-    return Table(name, frame.columns, rows)
+    vectors = [own for own in frame.schema if isinstance(own.dataType, ArrayType | UserDefinedType)]
+    is_from_libsvm = any(FROM_LIBSVM in own.metadata for own in vectors)
+    vector_columns = tuple(own.name for own in vectors)
+    return Table(name, frame.columns, rows, vector_columns=vector_columns, is_from_libsvm=is_from_libsvm)
 
 
 def numbered_columns(frame: DataFrame, names: list[str]) -> list[Column]:

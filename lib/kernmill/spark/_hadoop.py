@@ -12,14 +12,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, BinaryIO, TypeVar
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import IllegalArgumentException
 from pyspark.sql import Row, SparkSession
 
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
-from kernmill.io.storage.base import HADOOP_LOCK, Entry, RangeFile, Replacement, Storage, spare_of
+from kernmill.io.storage.base import HADOOP_LOCK, ONE_WRITER, Entry, RangeFile, Replacement, Storage, spare_of
 from kernmill.spark._hadoop_writing import write_in_tasks
+from kernmill.spark._java_errors import Py4JJavaError
 from kernmill.spark._partitions import SparkPartitions
 from kernmill.spark._s3a import same_bucket
 
@@ -199,13 +199,28 @@ class HadoopStorage(Storage):
                 self._overwrite(path, content, expected)
             return True
 
+    def check_commits(self, folder: str) -> None:
+        self.check_writable(folder)
+        if self._is_s3:
+            if bucket := same_bucket(folder, self._configuration.get):
+                bucket.check_commits(folder)
+        elif self._files.getUri().getScheme() not in (*_RENAMES_IN_ONE_STEP, "viewfs", "file"):
+            warn(f"a lock file may not keep two writers of {folder} apart. {ONE_WRITER}")
+
+    def check_writable(self, folder: str) -> None:
+        if self._is_s3:  # a policy may allow no more than the folder itself
+            self._try_writing_in(folder)
+        else:
+            super().check_writable(folder)
+
     def _replace_object_if(self, path: str, content: bytes, expected: bytes | None) -> bool:
         if bucket := same_bucket(path, self._configuration.get):
             return bucket.replace_if(path, content, expected)
         if expected is not None:
             warn(
                 f"S3A cannot make sure that no other writer changes {path} at the same moment. Use one writer at a "
-                "time, or install the cloud extra and give the keys in fs.s3a.access.key or AWS_ACCESS_KEY_ID."
+                "time, or install the cloud extra and give the keys in fs.s3a.access.key or AWS_ACCESS_KEY_ID, "
+                "and the region in fs.s3a.endpoint.region."
             )
         if self.read_if_there(path) != expected:
             return False

@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 
 from kernmill.core.errors import InputError
+from kernmill.spark._java_errors import Py4JError
 
 FAN_IN = 8  # partial results that one merge, or the driver, takes at once
 STREAM_BYTES = 24 << 20

@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
-from kernmill.io.readers.tables.parquet import Selection, file_schema, index_columns
+from kernmill.io.readers.tables.parquet import Selection, described_table, file_schema
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted
 from kernmill.io.readers.tables.typed_rows import typed_rows
 from kernmill.spark._frames import file_places, from_arrow, numbered_columns, runs
@@ -46,7 +46,7 @@ def hadoop_parquet_table(
                 raise InputError(f"{alike[0]}: Spark cannot read it ({cause}). Copy it to a local path.") from None
         return reduce(lambda before, after: before.followed_by(after), scans)
 
-    return Table(paths[0], schema.names, rows, respread=tasks, index_columns=index_columns(schema))
+    return described_table(paths[0], schema, rows, tasks)
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pyspark import RDD, SparkContext, StorageLevel
+from pyspark import StorageLevel
 
 from kernmill.core import progress
 from kernmill.core.partitions import Meet, Partitions
@@ -28,6 +28,9 @@ from kernmill.spark._tasks import (
     merged_by_key,
     task_of_key,
 )
+
+if TYPE_CHECKING:  # pyspark-client lacks them
+    from pyspark import RDD, SparkContext
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -18,8 +18,9 @@ from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Csr, to_csr
 from kernmill.data.summary import training_rows
 from kernmill.io.readers.formats import read_without_model
+from kernmill.io.readers.tables.table import FROM_LIBSVM
 from kernmill.spark._engine import engine_for
-from kernmill.spark._frames import FROM_LIBSVM, to_frame
+from kernmill.spark._frames import to_frame
 from kernmill.workflows.wording import in_python_words
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame
 
 from kernmill.core.errors import InputError, warn
@@ -21,6 +20,7 @@ from kernmill.io.storage.local import LocalStorage
 from kernmill.io.storage.objects import ObjectStorage
 from kernmill.spark._engine import SparkEngine
 from kernmill.spark._hadoop import literal
+from kernmill.spark._java_errors import Py4JError
 
 _FILE_SCHEMA = "path string, modificationTime timestamp, length long, content binary"
 

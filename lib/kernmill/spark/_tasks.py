@@ -10,12 +10,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from pyspark import Broadcast, SparkContext, TaskContext, cloudpickle
+from pyspark import TaskContext, cloudpickle
 
 from kernmill.core.errors import InputError
 from kernmill.core.threads import use_threads
+
+if TYPE_CHECKING:  # pyspark-client lacks them
+    from pyspark import Broadcast, SparkContext
 
 T = TypeVar("T")
 U = TypeVar("U")

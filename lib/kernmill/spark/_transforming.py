@@ -32,9 +32,14 @@ from kernmill.learner.model import Model
 from kernmill.spark._artifacts import Uploaded
 from kernmill.spark._connect_partitions import Session
 from kernmill.spark._feature_sources import FeatureSource
-from kernmill.spark._frames import frame_table, is_connect, to_frame
+from kernmill.spark._frames import frame_table, is_connect, quoted_column, to_frame
 from kernmill.spark._tasks import in_task
 from kernmill.targets.base import Target
+
+_CHANGED = (
+    "the DataFrame gave other rows when it was computed again, and this server keeps no cache. "
+    "Write it to a table first, and transform that."
+)
 
 
 @dataclass(frozen=True)
@@ -94,29 +99,42 @@ def with_predictions(frame: DataFrame, source: FeatureSource, model: Model, limi
     return frame.withColumn(name, predictions(source.struct(frame))), name
 
 
-def _parked(frame: DataFrame) -> DataFrame:
-    """Computed now. A server that keeps nothing computes it again when it is used."""
+def _parked(frame: DataFrame) -> DataFrame | None:
+    """Computed now, and kept. None on a server that keeps nothing."""
     if is_connect(frame) and not Session.of(frame.sparkSession).can_cache:
-        return frame
+        return None
     try:
         return frame.localCheckpoint()
     except PySparkException as error:
         if is_connect(frame) and re.search("(?i)not.?supported|unsupported", str(error)):
-            return frame
+            return None
         raise
 
 
 def _joined(frame: DataFrame, source: FeatureSource, model: Model, outputs: _Outputs, name: str) -> DataFrame:
     """For a model too large to broadcast: score the rows, park the scores on the executors, and join them back."""
-    spark, key = frame.sparkSession, f"{name}_row"
-    keyed = _parked(frame.withColumn(key, F.monotonically_increasing_id()))
-    if source.checks_sparse_sizes:
-        source.refuse_other_sizes(keyed)
+    number, key = f"{name}_row", f"{name}_key"
+    numbered = frame.withColumn(number, F.monotonically_increasing_id())
+    if (parked := _parked(numbered)) is not None:
+        scores = _scores(parked, number, source, model, outputs, name)
+        return parked.join(scores, number).orderBy(number).drop(number)
+    # Each use computes the frame again, in any order. So rows find their scores by their features, not their numbers.
+    keyed = numbered.withColumn(key, F.sha2(F.to_json(source.struct(frame)), 256))
+    distinct = keyed.select(key, *map(quoted_column, source.names)).dropDuplicates([key])
+    in_order = distinct.repartition(4 * Session.of(frame.sparkSession).cores, key).sortWithinPartitions(key)
+    joined = keyed.join(_scores(in_order, key, source, model, outputs, name), key, "left")
+    checked = F.when(F.col(name).isNull(), F.raise_error(_CHANGED)).otherwise(F.col(name))
+    return joined.withColumn(name, checked).orderBy(number).drop(number, key)
+
+
+def _scores(keyed: DataFrame, key: str, source: FeatureSource, model: Model, outputs: _Outputs, name: str) -> DataFrame:
+    """The key, and a struct of the outputs under this name."""
+    spark = keyed.sparkSession
     expected = Expectation(source.schema, model.target_type, needs_labels=False, may_be_empty=True)
     data = read_table(
         frame_table(keyed, "the DataFrame"), "the DataFrame", replace(source.reading, id_col=key), expected
     )
-    layout = StructType([*outputs.fields, StructField(key, LongType())])
+    layout = StructType([*outputs.fields, StructField(key, keyed.schema[key].dataType)])
     parked = [spark.createDataFrame([], layout)]
 
     def tabulate(scored: Scored) -> pa.Table:
@@ -125,8 +143,8 @@ def _joined(frame: DataFrame, source: FeatureSource, model: Model, outputs: _Out
 
     for wave in model.score_in_tasks(data.blocks):
         tables = model.decided(wave).map(tabulate)
-        parked.append(_parked(to_frame(spark, tables, layout)))
+        scored = to_frame(spark, tables, layout)
+        parked.append(_parked(scored) or scored)
     while len(parked) > 1:  # pairwise, since a long chain of unions would overflow the planner's stack
         parked = [reduce(lambda a, b: a.union(b), parked[start : start + 2]) for start in range(0, len(parked), 2)]
-    scores = parked[0].select(key, F.struct(*(field.name for field in outputs.fields)).alias(name))
-    return keyed.join(scores, key).orderBy(key).drop(key)
+    return parked[0].select(key, F.struct(*(field.name for field in outputs.fields)).alias(name))

@@ -117,6 +117,12 @@ def refuse_foreign(folder: Location) -> None:
         live_manifest(folder)  # without it, a new model would hide the kept versions
 
 
+def check_storable(folder: Location) -> None:
+    """Before a fit, what would keep its model from being stored."""
+    refuse_foreign(folder)
+    folder.storage.check_commits(folder.path)
+
+
 @contextmanager
 def staged(folder: Location, model: Model, schema: Schema, base: Manifest | None = None) -> Iterator[Manifest]:
     """Write a model's files and give its manifest, for the caller to commit. What is not committed is removed.

@@ -76,7 +76,7 @@ def _with_tuples(stored: Json) -> Json:
 def schema_of(description: Json, arrays: dict[str, Array]) -> Schema:
     stored = description["input"]
     fields = _with_tuples(stored)
-    fields["kinds"] = tuple(column_of(**column) for column in stored.get("kinds", ()))
+    fields["kinds"] = tuple(column_of(**_with_tuples(column)) for column in stored.get("kinds", ()))
     fields["summaries"] = tuple(ColumnSummary(**_with_tuples(own)) for own in stored.get("summaries", ()))
     if stored.get("encoding"):
         fields["encoding"] = build_encoding(stored["encoding"], arrays, fields["kinds"])

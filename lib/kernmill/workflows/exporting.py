@@ -46,14 +46,17 @@ def _write_beside(file: Location, text: str | None, how_to_use: str, why_none: s
         warn(f"{file} does not belong to this model, which {why_none}.")
 
 
-def export_onnx(runtime: Runtime, model_path: str, output: str) -> None:
+def export_onnx(runtime: Runtime, model_path: str, output: str, precision: str | None = None) -> None:
     if not find_spec("onnx"):
         raise InputError("--to onnx needs the onnx extra. In a clone of Kernmill, run pip install '.[onnx]'.")
+    from kernmill.export.onnx.columns import too_fine_for_float32
     from kernmill.export.onnx.model import onnx_bytes
 
     runtime.refuse_overwriting(inputs=[model_path], outputs=[output])
     stored = open_model(runtime, model_path)
-    content = onnx_bytes(stored.model, stored.schema)
+    content = onnx_bytes(stored.model, stored.schema, precision or "float32")
+    if precision is None and (names := too_fine_for_float32(stored.schema)):
+        warn(f"float32 inputs are too coarse for {', '.join(map(repr, names))}. Export with --precision float64.")
     replace_file(runtime.locate(output), content)
     inputs = "the matrix X" if stored.schema.takes_matrices else "one input for each column"
     progress.note(f"Wrote {output}: {len(content) / 2**20:.1f} MiB. It takes {inputs}.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from kernmill.core.errors import InputError
 from kernmill.data.encoding.applying import encoded
+from kernmill.io.readers.formats import check_columns
 from kernmill.io.readers.options import Expectation
 from kernmill.io.storage.base import Location
 from kernmill.io.storage.safe_writes import replace_file
@@ -82,11 +83,14 @@ def rollback(runtime: Runtime, model_path: str, version: str | None = None) -> R
 
 def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> PipelineResult:
     versions.refuse_taken_name(folder, plan.run_id)
+    folder.storage.check_commits(folder.path)
     live = load_model(folder, runtime.engine.tasks) if live_manifest(folder) else None
     training = read_training(runtime, plan.source, plan.stated)
     data = training.dataset
     data.target_type.refuse_meaningless({"top_k": plan.score.top_k})
     check_watched(plan.requirements.drift, data.schema)
+    if (to_score := plan.source_to_score) and to_score.path:
+        check_columns(runtime.engine, to_score.path, to_score.options, Expectation(data.schema, needs_labels=False))
     rival = Rival.read(runtime, plan, data, live) if live and plan.gate.compare else None  # before the long fit
     rest, held_out = plan.sides_of_split(data)
     fitted = fit(runtime, training, rest, plan.stated)

@@ -13,7 +13,7 @@ from kernmill.io.readers.options import Expectation
 from kernmill.sml.options import SML_METHODS
 from kernmill.sml.update import updatable
 from kernmill.store.commits import ConcurrentChange
-from kernmill.store.folder import refuse_foreign, save_model
+from kernmill.store.folder import check_storable, save_model
 from kernmill.store.manifests import live_manifest
 from kernmill.workflows.drifting import watch_for_drift
 from kernmill.workflows.loading import open_model
@@ -71,7 +71,7 @@ def learn_from_stream(
         inputs=[stream.source.path, validation_path(stated)], outputs=[model_path, stream.checkpoint]
     )
     folder = runtime.locate(model_path)
-    refuse_foreign(folder)
+    check_storable(folder)
 
     def start_model(batch: Batch) -> int:
         training = read_training(runtime, stream.source, learner_options, batch=batch.read)

@@ -10,7 +10,7 @@ from kernmill.data.schema import Schema
 from kernmill.io.readers.options import Expectation
 from kernmill.learner.model import Model
 from kernmill.metrics.evaluation import Evaluation
-from kernmill.store.folder import refuse_foreign, save_model
+from kernmill.store.folder import check_storable, save_model
 from kernmill.svm.model import SvmModel
 from kernmill.workflows.drifting import check_watched, watch_for_drift
 from kernmill.workflows.evaluating import measure, report_importance
@@ -42,7 +42,7 @@ def train(
         inputs=[source.path, test.path if test else None, validation_path(stated)], outputs=[model_path]
     )
     folder = runtime.locate(model_path)
-    refuse_foreign(folder)
+    check_storable(folder)
 
     training = read_training(runtime, source, stated, may_sample=True)
     data = training.dataset

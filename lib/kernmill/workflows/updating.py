@@ -13,7 +13,7 @@ from kernmill.learner.model import Model
 from kernmill.sml.update import updatable, update_sml
 from kernmill.store.commits import ConcurrentChange, pause
 from kernmill.store.folder import StoredModel, save_model
-from kernmill.store.manifests import live_manifest
+from kernmill.store.manifests import is_model, live_manifest
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Read, Source, good_rows
@@ -45,6 +45,8 @@ def last_stored_batch(folder: Location, stream_id: str) -> int:
 def update(runtime: Runtime, source: Source, model_path: str, window: int | None = None) -> Updated:
     """With a `window`, the model keeps only that many of the newest rows."""
     runtime.refuse_overwriting(inputs=[source.path], outputs=[model_path])
+    if is_model(folder := runtime.locate(model_path)):  # otherwise, opening it says what is wrong
+        folder.storage.check_commits(folder.path)
     return add_rows(runtime, partial(source.read_all, runtime.engine), model_path, source.options.task, window)
 
 

@@ -146,6 +146,7 @@ COMMANDS = {
         examples=("--model model --to onnx --output model.onnx",),
         module="export",
         required=("model", "to", "output"),
+        optional=("precision",),
     ),
     "pipeline": Command(
         help="Split, train, gate, publish and score, as one TOML file says.",

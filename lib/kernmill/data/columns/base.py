@@ -92,6 +92,7 @@ class Column(ABC):
     name: str
     kind: str = field(init=False)  # each subclass sets it
     spelling: str | None = None
+    kept: tuple[str, ...] = ()  # spellings of a gap that are values in a column of strings
 
     encoder_class: ClassVar[type[ColumnEncoder]]
     slots_class: ClassVar[type[ColumnSlots]]
@@ -116,6 +117,10 @@ class Column(ABC):
     def readings(self, written: pa.Array, rules: ReadRules) -> dict[str | None, Array]:
         """The values under its own spelling and under each other one, with NaN where a spelling reads none."""
         return {}
+
+    def doubt(self, written: pa.Array) -> str | None:
+        """A warning, if these values can be read but may not mean what training's did."""
+        return None
 
     def spelling_flag(self, spelling: str) -> str:
         """How a user states this spelling."""
@@ -142,7 +147,7 @@ class Column(ABC):
     def _read_strings(self, written: pa.Array, rules: ReadRules, faults: Faults) -> pa.Array:
         """Trimmed, with a null for each gap. Numbers and moments keep their type."""
         written = simplified(self.name, written)
-        present = without_gaps(written, rules.stated_gaps)
+        present = without_gaps(written, rules.stated_gaps, self.kept)
         if present.null_count:
             self._check_gaps(written, mask_of(present.is_null()), rules, faults)
         return present

@@ -32,6 +32,7 @@ MOST_FEATURES = 1000
 _FEWEST_ROWS = 5  # for a feature of its own
 _LONGEST = 256  # characters that tell categories apart
 _USUAL_VALUES = 30
+ZEROS_COUNT = "leading zeros"  # the spelling of a column in which training had codes such as both 0117 and 117
 _TRUTHS = ("True", "TRUE", "False", "FALSE")
 
 
@@ -57,11 +58,11 @@ class ValueCounts:
             return ValueCounts(None)
         return ValueCounts(pa.table({"value": summed["value"], "rows": summed["rows_sum"]}))
 
-    def commonest(self, fewest_rows: int) -> tuple[str, ...]:
+    def commonest(self, fewest_rows: int, most: int = MOST_FEATURES) -> tuple[str, ...]:
         assert self.table is not None
         common = self.table.filter(pc.greater_equal(self.table["rows"], fewest_rows))
         ordered = common.sort_by([("rows", "descending"), ("value", "ascending")])
-        return tuple(ordered["value"][:MOST_FEATURES].to_pylist())
+        return tuple(ordered["value"][:most].to_pylist())
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class CategoryEncoder(ColumnEncoder):
     seen: Array  # the hashes of all the training values, or only of `values` if there were too many
     knows_all_values: bool
     flags_gaps: bool
+    further_values: tuple[str, ...] = ()  # with no feature, but rows enough for a rate; only ONNX needs their text
 
     @staticmethod
     def fit(counts: ValueCounts, sample: pa.Array, rows: int, has_gaps: bool) -> CategoryEncoder:
@@ -81,7 +83,11 @@ class CategoryEncoder(ColumnEncoder):
             seen = pa.array(values, pa.string())
         else:
             values, seen = counts.commonest(fewest_rows), counts.table["value"].combine_chunks()
-        return CategoryEncoder(values, np.sort(text_hashes(seen)), counts.table is not None, has_gaps)
+        further: tuple[str, ...] = ()
+        if len(values) == MOST_FEATURES or counts.table is None:
+            common = ValueCounts.of(sample, most=len(sample)).commonest(_FEWEST_ROWS, most=len(sample))
+            further = tuple(sorted(set(common).difference(values)))
+        return CategoryEncoder(values, np.sort(text_hashes(seen)), counts.table is not None, has_gaps, further)
 
     @property
     def width(self) -> int:
@@ -120,13 +126,13 @@ class CategoryColumn(Column):
 
     def read(self, written: pa.Array, rules: ReadRules, faults: Faults) -> pa.Array:
         """One spelling for each value, whichever type a reader gave it: 7, 7.0 and "007" are the same category."""
-        written = simplified(self.name, written)
+        written = _decimals_as_text(written) if pa.types.is_decimal(written.type) else simplified(self.name, written)
         if _needs_no_change(written, rules.stated_gaps):  # the usual case, and a quick one
             return written
         text = _values_as_text(self._read_strings(written, rules, faults))
         coded = text.dictionary_encode()
         as_written = coded.dictionary
-        canonical = _canonical(as_written)
+        canonical = _canonical(as_written, self.spelling == ZEROS_COUNT)
         return text if canonical.equals(as_written) else canonical.take(coded.indices)
 
     def count(self, values: pa.Array) -> ValueCounts:
@@ -147,21 +153,26 @@ class CategoryColumn(Column):
     def onnx_features(
         self, given: Value, encoder: CategoryEncoder, rate: RateEncoder | None, stated_gaps: tuple[str, ...]
     ) -> tuple[list[Value], Value | None]:
-        places = onnx_places(given, encoder.values, stated_gaps)
+        zeros_count = self.spelling == ZEROS_COUNT
+        places = onnx_places(given, encoder.values, stated_gaps, zeros_count)
         known = places.at_most(encoder.width - 1)  # with no feature of its own, a gap counts as a rare value
         features = [known.equals(np.arange(encoder.width)).astype(float)]
-        return features, given.graph.constant(self._rates_by_place(encoder, rate)).take(places, 0) if rate else None
+        if rate is None:
+            return features, None
+        rated = (*encoder.values, *encoder.further_values)
+        if encoder.further_values:
+            places = onnx_places(given, rated, stated_gaps, zeros_count)
+        return features, given.graph.constant(self._rates_by_place(rated, rate)).take(places, 0)
 
-    def _rates_by_place(self, encoder: CategoryEncoder, rate: RateEncoder) -> Array:
-        """By `onnx_places`. The model keeps only hashes of the values that have no feature of their own."""
-        keys = self.rate_keys(pa.array([*encoder.values, None], pa.string()))
+    def _rates_by_place(self, values: Sequence[str], rate: RateEncoder) -> Array:
+        """By `onnx_places`."""
+        keys = self.rate_keys(pa.array([*values, None], pa.string()))
         if not np.isin(rate.keys, keys).all():
             raise InputError(
-                f"the column {self.name!r} has over {len(encoder.values):,} common values, and the model knows the "
-                "rarer ones by their hashes, which ONNX cannot express. Serve it with kernmill.load, or train it with "
-                "--ignore-col."
+                f"this model of an earlier release knows the rarer values of the column {self.name!r} by their hashes, "
+                "which ONNX cannot express. Train it again, or serve it with kernmill.load."
             )
-        return np.insert(rate.apply(keys, None)[:, 0], len(encoder.values), 0)
+        return np.insert(rate.apply(keys, None)[:, 0], len(values), 0)
 
     def summary(self, sample: pa.Array) -> ColumnSummary:
         usual = ValueCounts.of(sample, most=len(sample)).commonest(1)[:_USUAL_VALUES]
@@ -209,28 +220,36 @@ def _values_as_text(column: pa.Array) -> pa.Array:
     return pc.coalesce(wholes.cast(pa.string()), column.cast(pa.string()))
 
 
-def _canonical(values: pa.Array) -> pa.Array:
+def _decimals_as_text(column: pa.Array) -> pa.Array:
+    """Whole ones keep all their digits, which a float would round. The others are spelled as floats are."""
+    exact = column.cast(pa.string())
+    is_whole = pc.match_substring_regex(exact, r"^-?\d+(\.0+)?$")
+    return pc.if_else(is_whole, exact, _values_as_text(exact.cast(pa.float64())))
+
+
+def _canonical(values: pa.Array, zeros_count: bool) -> pa.Array:
     values = pc.utf8_normalize(pc.utf8_slice_codeunits(values, 0, _LONGEST), "NFD")  # Arrow does not compose
-    values = pc.replace_substring_regex(values, r"^(?:\+|(-))?0*(\d+)(?:\.0+)?$", r"\1\2")
+    zeros = "" if zeros_count else "0*"
+    values = pc.replace_substring_regex(values, rf"^(?:\+|(-))?{zeros}(\d+)(?:\.0+)?$", r"\1\2")
     is_truth = pc.is_in(values, options=value_set(_TRUTHS))
     return pc.if_else(is_truth, pc.ascii_lower(values), values) if is_truth.true_count else values
 
 
-def _spellings(value: str) -> set[str]:
+def _spellings(value: str, zeros_count: bool) -> set[str]:
     """The usual ones of those that `read` takes for this category."""
     spellings = {value, unicodedata.normalize("NFC", value)}
     if value in ("true", "false"):
         spellings |= {value.title(), value.upper()}
     if value.removeprefix("-").isdecimal():
-        spellings |= {f"{value}.0", *(value.zfill(digits) for digits in range(2, 13))}
+        spellings |= {f"{value}.0", *(value.zfill(digits) for digits in range(2, 13) if not zeros_count)}
     return spellings
 
 
-def onnx_places(given: Value, categories: Sequence[str], stated_gaps: tuple[str, ...]) -> Value:
+def onnx_places(given: Value, categories: Sequence[str], stated_gaps: tuple[str, ...], zeros_count: bool) -> Value:
     """A common value's position; after those, one for any other value, and then one for a gap."""
     other = len(categories)
-    places = {spelling: place for place, value in enumerate(categories) for spelling in _spellings(value)}
-    places |= {value: place for place, value in enumerate(categories)}
+    places = {spelling: place for place, value in enumerate(categories) for spelling in _spellings(value, zeros_count)}
     places |= dict.fromkeys((*GAPS, *stated_gaps), other + 1)
+    places |= {value: place for place, value in enumerate(categories)}  # also those that are kept from being gaps
     table = {"keys_strings": list(places), "values_int64s": list(places.values())}
     return given.trimmed().then("LabelEncoder", domain="ai.onnx.ml", default_int64=other, **table)

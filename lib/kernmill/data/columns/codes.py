@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 OTHER_NAME, GAP_NAME = "(other)", "(missing)"
 _LISTED = 1000  # values in `categories`
 _WHOLE_NUMBER = r"(\+?0*\d{1,15}|-0*[1-9]\d{0,14})(\.0+)?"  # that float64 holds exactly
+_UNPADDED_NUMBER = r"(\+?0|[+-]?[1-9]\d{0,14})(\.0+)?"
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,12 @@ class CategoryCodes(ColumnSlots):
 
     def onnx(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:
         text = given.trimmed()
-        is_gap = _onnx_lookup(text, dict.fromkeys((*GAPS, *stated_gaps), 1)) > 0
-        plain = is_gap.choose("", _onnx_plain_numbers(text))
-        return _onnx_lookup(plain, self._codes_by_spelling()).astype(float)
+        codes = self._codes_by_spelling()
+        gaps = [gap for gap in (*GAPS, *stated_gaps) if not (gap and gap in codes)]  # a value may be kept from them
+        is_gap = _onnx_lookup(text, dict.fromkeys(gaps, 1)) > 0
+        zeros_count = pc.match_substring_regex(self._values, r"^-?0\d+$").true_count > 0
+        plain = _onnx_plain_numbers(text, _UNPADDED_NUMBER if zeros_count else _WHOLE_NUMBER)
+        return _onnx_lookup(is_gap.choose("", plain), codes).astype(float)
 
     def _codes_by_spelling(self) -> dict[str, int]:
         """The values as they are kept, and their other usual spellings."""
@@ -111,8 +115,8 @@ def _onnx_lookup(text: Value, table: dict[str, int]) -> Value:
     return text.then("LabelEncoder", domain="ai.onnx.ml", default_int64=0, **entries)
 
 
-def _onnx_plain_numbers(text: Value) -> Value:
+def _onnx_plain_numbers(text: Value, pattern: str) -> Value:
     """007 and 7.0 become 7. Listing such spellings would make the table of a million ids ten times as long."""
-    is_whole = text.then("RegexFullMatch", pattern=_WHOLE_NUMBER)
+    is_whole = text.then("RegexFullMatch", pattern=pattern)
     numbers = is_whole.choose(text, "0").astype(float).astype(np.int64)
     return is_whole.choose(numbers.astype(object), text)

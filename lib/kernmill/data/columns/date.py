@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
 from kernmill.data.columns.base import OnnxInput
-from kernmill.data.columns.date_formats import FORMATS, ISO, count_dates, days_of_moments, read_dates
+from kernmill.data.columns.date_formats import FORMATS, ISO, UTC, count_dates, days_of_moments, read_dates, zone_of
 from kernmill.data.columns.number import NumberColumn, NumberEncoder, onnx_numbers
 from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
 from kernmill.data.columns.values import is_moment, is_text, mask_of, simplified, without_gaps
@@ -86,17 +86,18 @@ class DateSlots(ColumnSlots):
         return np.column_stack([days, weekday, time_of_day, years - np.floor(years)])
 
     def onnx(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:
-        days = given.astype(float)
-        for gap_day in _gap_days(stated_gaps):
-            days = days.then("Floor").equals(float(gap_day)).choose(np.nan, days)
+        days = _onnx_days(given, stated_gaps)
         whole_days, years = days.then("Floor"), days / _YEAR
         weekday = (whole_days + 3.0) - 7.0 * ((whole_days + 3.0) / 7.0).then("Floor")
         time_of_day = ((days - whole_days) * _MILLISECONDS).then("Round") / _MILLISECONDS
         return given.graph.side_by_side([days, weekday, time_of_day, years - years.then("Floor")])
 
 
+@dataclass(frozen=True)
 class DateColumn(NumberColumn):
     """Its spelling is the date format. ISO's is always understood."""
+
+    zone: str | None = None  # one that training's times had, or NO_ZONE; None if that is unknown
 
     kind = "date"
     encoder_class = DateEncoder
@@ -139,6 +140,21 @@ class DateColumn(NumberColumn):
             readings[date_format] = read_dates(text, date_format)
         return readings
 
+    def doubt(self, written: pa.Array) -> str | None:
+        if self.zone is None or self.zone == UTC:
+            return None
+        return self.doubt_of_zone(zone_of(written))
+
+    def doubt_of_zone(self, zone: str | None) -> str | None:
+        """A time with a zone counts in UTC, and one without as it is written. So they agree only if the zone is UTC."""
+        if zone is None or self.zone is None or UTC in (zone, self.zone) or bool(zone) == bool(self.zone):
+            return None
+        here, there = (f"the zone {own}" if own else "no zone" for own in (zone, self.zone))
+        return (
+            f"the times in {self.name!r} have {here}, and training's had {there}. Times with a zone count in UTC, so "
+            "the hours of the day do not match. Write them as for training, or train again."
+        )
+
     def spelling_flag(self, spelling: str) -> str:
         return f"--date-format {spelling!r}"
 
@@ -160,7 +176,7 @@ class DateColumn(NumberColumn):
     def onnx_features(
         self, given: Value, encoder: NumberEncoder, rate: RateEncoder | None, stated_gaps: tuple[str, ...]
     ) -> tuple[list[Value], None]:
-        return encoder.onnx(*onnx_numbers(given, ())), None
+        return encoder.onnx(*onnx_numbers(_onnx_days(given, stated_gaps), ())), None
 
     def shown(self, values: Array) -> pa.Array:
         seconds = pa.array(np.round(values.astype(np.float64) * 86_400), from_pandas=True).cast(pa.int64())
@@ -168,6 +184,14 @@ class DateColumn(NumberColumn):
 
     def looks_like_id(self, sample: Array, rows: int) -> bool:
         return False
+
+
+def _onnx_days(given: Value, stated_gaps: tuple[str, ...]) -> Value:
+    """With NaN on the days that stand for a gap."""
+    days = given.astype(float)
+    for gap_day in _gap_days(stated_gaps):
+        days = days.then("Floor").equals(float(gap_day)).choose(np.nan, days)
+    return days
 
 
 @lru_cache(maxsize=64)

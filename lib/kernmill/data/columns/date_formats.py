@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.data.columns.values import floats_of, mask_of
+from kernmill.data.columns.values import floats_of, is_text, mask_of
 
 ISO = "%Y-%m-%d"
 # Each format, with a pattern that finds the values worth giving to it.
@@ -33,7 +34,9 @@ _TIME = (
     r" ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?"
 )
 _DAY_AND_TIME = rf"^(?P<day>.{{6,20}}?){_TIME}$"
-_ANY_DATE = rf"^(?:{'|'.join(dict.fromkeys(FORMATS.values()))}){_TIME}$"
+ANY_DATE = rf"^(?:{'|'.join(dict.fromkeys(FORMATS.values()))}){_TIME}$"
+TIME_OF_DAY = r"^(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)? ?(?:[AaPp][Mm])?$"
+NO_ZONE, UTC = "", "UTC"
 # What Arrow's own parser reads, to the same second as `_read` does.
 _STRICT_ISO = r"^(?:19|20)\d\d-\d\d-\d\d(?:[ T]\d\d:\d\d(?::[0-5]\d)?(?:Z|[+-]\d\d:\d\d)?)?$"
 _SECONDS_A_DAY = 86_400
@@ -43,6 +46,26 @@ def days_of_moments(column: pa.Array) -> Array:
     """Of Arrow's dates or timestamps. A timestamp with a zone counts in UTC."""
     microseconds = column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
     return _as_days(floats_of(microseconds) / 1e6)
+
+
+def zone_of(column: pa.Array) -> str | None:
+    """Of the first value: its zone or offset, or NO_ZONE. None if it has no time of day."""
+    if pa.types.is_timestamp(column.type):
+        zone = column.type.tz or NO_ZONE
+    elif is_text(column.type) and len(present := column.drop_null()):
+        found = re.search(r"\d:\d\d[\d:.]* ?(?:[AaPp][Mm])? ?(Z|UTC|[+-][\d:]+)?$", present[0].as_py().strip())
+        if found is None:
+            return None
+        zone = found[1] or NO_ZONE
+    else:
+        return None
+    return UTC if re.fullmatch(r"Z|(Etc/)?(UTC|GMT)|[+-][0:]+", zone) else zone
+
+
+def read_times_of_day(text: pa.Array) -> Array:
+    """Whole seconds since midnight, and NaN for whatever is no time."""
+    parts = pc.extract_regex(pc.binary_join_element_wise(" ", text, ""), f"^{_TIME}$")
+    return np.where(mask_of(pc.match_substring_regex(text, TIME_OF_DAY)), np.floor(_seconds_into_day(parts)), np.nan)
 
 
 def _as_days(seconds: Array) -> Array:
@@ -76,7 +99,7 @@ def _read_strict_iso(text: pa.Array) -> Array | None:
 def count_dates(text: pa.Array, more_formats: tuple[str, ...]) -> dict[str, int]:
     """How many values each format can read, for the formats that read any."""
     counts = {}
-    if len(likely := text.filter(pc.match_substring_regex(text, _ANY_DATE))):
+    if len(likely := text.filter(pc.match_substring_regex(text, ANY_DATE))):
         days = pc.value_counts(pc.struct_field(pc.extract_regex(likely, _DAY_AND_TIME), "day"))
         for date_format, shape in FORMATS.items():
             shaped = days.filter(pc.match_substring_regex(days.field("values"), f"^{shape}$"))

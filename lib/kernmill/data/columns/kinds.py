@@ -9,11 +9,13 @@ from kernmill.data.columns.category import CategoryColumn
 from kernmill.data.columns.date import DateColumn
 from kernmill.data.columns.number import NumberColumn
 from kernmill.data.columns.text import TextColumn
+from kernmill.data.columns.time_of_day import TimeColumn
 from kernmill.data.columns.vector import VectorColumn
 
 KINDS: dict[str, type[Column]] = {
     "number": NumberColumn,
     "date": DateColumn,
+    "time": TimeColumn,
     "category": CategoryColumn,
     "text": TextColumn,
     "vector": VectorColumn,

@@ -17,6 +17,7 @@ from kernmill.core.errors import quoted
 from kernmill.data.columns.base import Column, ColumnEncoder, OnnxInput
 from kernmill.data.columns.numerals import plain_numbers, read_numbers
 from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
+from kernmill.data.columns.units import without_unit
 from kernmill.data.columns.values import (
     floats_of,
     gap_numbers,
@@ -117,8 +118,11 @@ class NumberSlot(ColumnSlots):
         return is_gap.choose(np.nan, values)
 
 
+@dataclass(frozen=True)
 class NumberColumn(Column):
     """Its spelling is the decimal mark."""
+
+    unit: str | None = None  # the text around training's numbers, as in "# USD"
 
     kind = "number"
     encoder_class: ClassVar[type[ColumnEncoder]] = NumberEncoder
@@ -146,7 +150,8 @@ class NumberColumn(Column):
         elif is_moment(written.type):
             values, is_gap = np.full(len(written), np.nan), mask_of(without_gaps(written, rules.stated_gaps).is_null())
         else:
-            values, is_gap = _parse_text(written, rules.decimal or self.spelling, rules.stated_gaps)
+            bare = without_unit(written, self.unit)
+            values, is_gap = _parse_text(bare, rules.decimal or self.spelling, rules.stated_gaps)
         if rules.stated_gaps:
             is_gap = is_gap | np.isin(values, gap_numbers(rules.stated_gaps))
         return values, is_gap
@@ -173,7 +178,7 @@ class NumberColumn(Column):
         written = simplified(self.name, written)
         if rules.decimal or not is_text(written.type):
             return {}
-        text = without_gaps(written, rules.stated_gaps)
+        text = without_unit(without_gaps(written, rules.stated_gaps), self.unit)
         return {mark: read_numbers(text, mark) for mark in dict.fromkeys([self.spelling, ".", ","])}
 
     def spelling_flag(self, spelling: str) -> str:
@@ -261,7 +266,8 @@ def onnx_numbers(given: Value, stated_gaps: tuple[str, ...]) -> tuple[Value, Val
     values = given.astype(float)
     is_gap = values.then("IsNaN")
     for number in gap_numbers(stated_gaps):
-        is_gap = is_gap | values.equals(float(np.float32(number)))
+        for form in {number, float(np.float32(number))}:  # as a float64 or a float32 input holds it
+            is_gap = is_gap | values.equals(form)
     return values, is_gap
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,19 +59,18 @@ def _read_each(text: pa.Array, mark: str) -> Array:
 
 @dataclass(frozen=True)
 class MarkEvidence:
-    """How many values can only be read with a decimal point, only with a comma, or as 1,234 can with either."""
+    """How many values can only be read with a decimal point, only with a comma, or with either as 1,234 and 1.234."""
 
     point: int = 0
     comma: int = 0
     open_commas: int = 0
+    open_points: int = 0
 
     @staticmethod
     def of(text: pa.Array, with_point: Array, with_comma: Array) -> MarkEvidence:
         has_point, has_comma = ~np.isnan(with_point), ~np.isnan(with_comma)
-        is_open = has_point & has_comma & mask_of(pc.match_substring(text, ","))
-        return MarkEvidence(
-            int((has_point & ~has_comma).sum()), int((has_comma & ~has_point).sum()), int(is_open.sum())
-        )
+        are_open = (has_point & has_comma & mask_of(pc.match_substring(text, mark)) for mark in ",.")
+        return MarkEvidence(*(int(rows.sum()) for rows in (has_point & ~has_comma, has_comma & ~has_point, *are_open)))
 
     @staticmethod
     def of_plain(text: pa.Array) -> MarkEvidence:
@@ -79,10 +79,10 @@ class MarkEvidence:
         for part in (dotted[:50], dotted):
             if not mask_of(pc.match_substring_regex(part, _MAY_BE_GROUPED)).all():
                 return MarkEvidence(point=len(dotted))
-        return MarkEvidence()
+        return MarkEvidence(open_points=len(dotted))
 
     def merge(self, other: MarkEvidence) -> MarkEvidence:
-        return MarkEvidence(self.point + other.point, self.comma + other.comma, self.open_commas + other.open_commas)
+        return MarkEvidence(*map(operator.add, vars(self).values(), vars(other).values()))
 
     @property
     def mark(self) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from contextlib import suppress
 from functools import lru_cache
@@ -15,6 +16,7 @@ from kernmill.core.errors import InputError
 
 # As databases, R, pandas and spreadsheets write a missing value.
 GAPS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N")
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -71,9 +73,12 @@ def simplified(name: str, column: pa.Array) -> pa.Array:
     if is_plain_number(kind) or is_moment(kind):
         return column
     if pa.types.is_duration(kind):
-        return pc.divide(column.cast(pa.int64()), {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit])
+        return pc.divide(
+            column.cast(pa.int64()).cast(pa.float64(), safe=False),
+            {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit],
+        )
     if pa.types.is_decimal(kind):
-        return column.cast(pa.float64())
+        return column.cast(pa.string()).cast(pa.float64())  # Arrow's direct cast can miss the nearest float
     if is_text(_plain_type(kind)) or pa.types.is_null(kind) or pa.types.is_time(kind):
         return column.cast(pa.string())
     raise InputError(
@@ -86,11 +91,14 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
     return pa.string() if pa.types.is_string_view(kind) else kind
 
 
-def without_gaps(column: pa.Array, stated_gaps: tuple[str, ...]) -> pa.Array:
+def without_gaps(column: pa.Array, stated_gaps: tuple[str, ...], kept: tuple[str, ...] = ()) -> pa.Array:
     """A simplified column with a null for each gap, and its text trimmed."""
     if is_text(column.type):
         column = pc.utf8_trim_whitespace(column)
-        is_gap = pc.is_in(column, options=value_set((*GAPS, *stated_gaps)))
+        gaps = tuple(gap for gap in GAPS if gap not in kept) if kept else GAPS
+        is_gap = pc.is_in(column, options=value_set((*gaps, *stated_gaps)))
+        if days := "|".join(filter(_ISO_DAY.fullmatch, stated_gaps)):  # at any time of that day, in any zone
+            is_gap = pc.or_(is_gap, pc.match_substring_regex(column, rf"^({days})[ T]\d\d:"))
     elif is_moment(column.type):
         if not stated_gaps:
             return column

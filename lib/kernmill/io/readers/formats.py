@@ -14,6 +14,7 @@ from kernmill.io.readers.chunks import Chunk, IssueKind
 from kernmill.io.readers.dataset import Dataset, assemble
 from kernmill.io.readers.libsvm.parser import LibsvmParser
 from kernmill.io.readers.options import TRAINING, ColumnOptions, Expectation, ReadOptions
+from kernmill.io.readers.tables.columns import choose_columns
 from kernmill.io.readers.tables.dataset import read_table
 from kernmill.io.readers.tables.folders.listing import Listing, list_files
 from kernmill.io.readers.tables.table import Table
@@ -30,6 +31,7 @@ _TABLE_ONLY = (
     "delimiter",
     "encoding",
     "skip_rows",
+    "sheet",
     *(entry.name for entry in options_of(ColumnOptions)),
 )
 
@@ -38,6 +40,19 @@ def read_dataset(engine: Engine, path: str, options: ReadOptions, expected: Expe
     if options.format == "table":
         return read_table(engine.catalog_table(path), path, options, expected)
     return read_files(engine, list_files(engine.locate(path)), options, expected)
+
+
+def check_columns(engine: Engine, path: str, options: ReadOptions, expected: Expectation) -> None:
+    """Refuses a table that lacks a column, without converting its rows. Files that are yet to arrive pass."""
+    if options.format == "table":
+        choose_columns(engine.catalog_table(path), options, expected)
+        return
+    source = engine.locate(path)
+    if not (source.stat() or source.storage.glob(source.path)):
+        return
+    listing = _data_only(list_files(source), options)
+    if _common_format(listing, options) != "libsvm" and (table := open_table(engine, listing, options, expected)):
+        table.rows(choose_columns(table, options, expected))
 
 
 def read_without_model(engine: Engine, path: str, multilabel: bool | None, index_base: int | str) -> Dataset:
@@ -51,11 +66,11 @@ def read_without_model(engine: Engine, path: str, multilabel: bool | None, index
 
 
 def _format_of(path: str) -> str | None:
-    match = re.search(r"\.(parquet|csv|tsv|arff)(\.(gz|bz2|xz|zst))?$", path, re.IGNORECASE)
+    match = re.search(r"\.(parquet|csv|tsv|arff|jsonl|ndjson|xlsx|xlsm|xls)(\.(gz|bz2|xz|zst))?$", path, re.IGNORECASE)
     if match is None:
         return None
     extension = match[1].lower()
-    return "csv" if extension == "tsv" else extension
+    return "excel" if extension.startswith("xls") else {"tsv": "csv", "ndjson": "jsonl"}.get(extension, extension)
 
 
 def _common_format(listing: Listing, options: ReadOptions) -> str:
@@ -88,16 +103,24 @@ def open_table(engine: Engine, listing: Listing, options: ReadOptions, expected:
     # These import pyarrow, which libsvm input can do without.
     from kernmill.io.readers.tables.arff.table import arff_table
     from kernmill.io.readers.tables.csv.table import csv_table
+    from kernmill.io.readers.tables.excel import excel_table
     from kernmill.io.readers.tables.folders.partition_columns import with_partition_columns
+    from kernmill.io.readers.tables.json_lines import json_lines_table
 
     source, files = listing.source, listing.files
     for file in files:
         if file.size is None and source.storage.stat(file.path):
             raise InputError(f"{file.path} is a pipe, and a table is read more than once. Save it to a file first.")
     file_format, tasks = _common_format(listing, options), options.partitions or engine.task_count(files)
+    if options.sheet and file_format != "excel":
+        raise InputError(f"--sheet is for Excel workbooks, and {source} is read as {file_format}. See --format.")
     table: Table | None
     if file_format == "parquet":
         table = engine.parquet_table(source, files, tasks, listing.declared_schema)
+    elif file_format == "jsonl":
+        table = json_lines_table(engine, source, files, tasks)
+    elif file_format == "excel":
+        table = excel_table(engine, source, files, tasks, options)
     elif file_format == "arff":
         table = arff_table(engine, source, files, tasks, options, expected)
     else:

@@ -7,8 +7,8 @@ _SIGNATURES = {
     b"BZh9": "is bzip2-compressed. Give it the extension .bz2.",
     b"\xfd7zXZ": "is xz-compressed. Give it the extension .xz.",
     b"\x28\xb5\x2f\xfd": "is zstd-compressed. Give it the extension .zst.",
-    b"PK\x03\x04": "is a zip archive or an Excel workbook. Unpack it, or save it as CSV.",
-    b"\xd0\xcf\x11\xe0": "is an Excel workbook. Save it as CSV.",
+    b"PK\x03\x04": "is a zip archive or an Excel workbook. Unpack it, or use --format excel.",
+    b"\xd0\xcf\x11\xe0": "is an Excel workbook. Use --format excel.",
     b"PAR1": "is Parquet. Use --format parquet.",
 }
 _ARFF = re.compile(rb"(\xef\xbb\xbf)?(\s|%[^\r\n]*+)*+@relation\s", re.IGNORECASE)

@@ -12,7 +12,7 @@ from kernmill.targets.names import TASKS, implied_target, target_type_of
 if TYPE_CHECKING:
     from kernmill.targets.base import Target
 
-FORMAT = choice("libsvm", "parquet", "csv", "arff", "delta", "table")
+FORMAT = choice("libsvm", "parquet", "csv", "arff", "jsonl", "excel", "delta", "table")
 
 
 def _spellings(value: Any) -> tuple[str, ...]:
@@ -44,8 +44,15 @@ class ColumnOptions(Options):
     na_values: tuple[str, ...] = option(
         (), _SPELLINGS, "More spellings of a missing value, joined by commas or repeated."
     )
+    keep_values: tuple[str, ...] = option(
+        (), _SPELLINGS, "Spellings of a gap that are real categories or labels here, such as NA for North America."
+    )
     decimal: str | None = option(None, choice(".", ","), "The decimal mark. Unset: the one that the numbers show.")
     date_format: str | None = option(None, TEXT, "How dates are written, such as %d/%m/%Y. Unset: as the dates show.")
+
+    @property
+    def kept_values(self) -> tuple[str, ...]:
+        return tuple(value.strip() for values in self.keep_values for value in values.split(","))
 
     @property
     def stated_gaps(self) -> tuple[str, ...]:
@@ -67,7 +74,7 @@ class ReadOptions(ColumnOptions):
     max_bad_rows: int = option(0, whole(0), "Skip up to this many bad rows.")
     read: str = option("all", choice("all", "sampled"), "sampled: parse only the rows that the subsamples draw.")
     features_col: tuple[str, ...] | None = option(
-        None, NAMES, "The feature columns, of any kinds, vectors included. Unset: 'features', else all other columns."
+        None, NAMES, "The feature columns, of any kinds, vectors included. Unset: vectors named 'features', else all."
     )
     label_col: str | None = option(
         None, TEXT, "The label column, or one 0/1 column a label, joined by commas. Unset: the model's, or 'label'."
@@ -80,7 +87,8 @@ class ReadOptions(ColumnOptions):
         True, SWITCH, "A CSV file's first line names its columns. Otherwise they are _c0 (the label), _c1, ..."
     )
     encoding: str | None = option(None, TEXT, "The encoding of a CSV or ARFF file, such as cp1252. Unset: UTF-8.")
-    skip_rows: int | None = option(None, whole(0), "How many lines come before a CSV file's header.")
+    skip_rows: int | None = option(None, whole(0), "How many lines come before the header of a CSV file or a sheet.")
+    sheet: str | None = option(None, TEXT, "The name of the sheet of an Excel workbook. Unset: the first.")
     partitions: int | None = option(None, whole(1, 1_000_000), "How many parts the data is split into.")
 
 

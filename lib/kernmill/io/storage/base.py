@@ -24,6 +24,7 @@ Replacement = Literal["rename", "write", "neither"]
 DRAFT_PREFIX = ".kernmill-"
 # A local lock's file stays, and a Hadoop lock is held while its file is there. A folder may be copied between the two.
 LOCAL_LOCK, HADOOP_LOCK = f"{DRAFT_PREFIX}flock", f"{DRAFT_PREFIX}lock"
+ONE_WRITER = "Use one writer at a time, or one of two that meet may be lost."
 _REQUESTS_AT_ONCE = 16
 
 
@@ -119,6 +120,25 @@ class Storage(ABC):
     @abstractmethod
     def replace_if(self, path: str, content: bytes, expected: bytes | None) -> bool:
         """Replace a small file in one step, only if it still holds what is expected; None expects no file."""
+
+    def check_writable(self, folder: str) -> None:
+        """Raises what writing in the folder would. One that is not there yet is not made."""
+        nearest = Location(self, folder)
+        while nearest.stat() is None and nearest.parent != nearest:
+            nearest = nearest.parent
+        self._try_writing_in(nearest.path)
+
+    def _try_writing_in(self, folder: str) -> None:
+        probe = unused_name_beside(f"{folder.rstrip('/')}/probe")
+        try:
+            self.write(probe, b"1")
+        except OSError as error:
+            raise type(error)(f"nothing can be written in {folder} ({error.strerror or error})") from None
+        self.remove(probe)
+
+    def check_commits(self, folder: str) -> None:
+        """As `check_writable`, and it warns if `replace_if` cannot keep two writers apart."""
+        self.check_writable(folder)
 
     def copy_mode(self, source: str, target: str) -> None:  # noqa: B027
         """Give the target the source's permissions, where files have them."""

@@ -7,22 +7,36 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import IO, Any, BinaryIO
 
-from kernmill.core.errors import InputError
-from kernmill.io.storage.base import Entry, Location, RangeFile, Replacement, Storage
+from kernmill.core.errors import InputError, warn
+from kernmill.io.storage.base import (
+    DRAFT_PREFIX,
+    ONE_WRITER,
+    Entry,
+    Location,
+    RangeFile,
+    Replacement,
+    Storage,
+    unused_name_beside,
+)
 
-# The driver's values of these go to the tasks. Other settings, such as a token's file, are each machine's own.
-_SHARED_VARIABLES = {
-    "s3": ("AWS_ENDPOINT_URL", "AWS_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
-    "gs": ("GOOGLE_SERVICE_ACCOUNT_KEY",),
-    "ab": ("AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_SAS_KEY"),
+_VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "ab": "AZURE_"}
+# These name a machine's own files and identity, so a task keeps its own.
+_OF_THE_MACHINE = re.compile(r"(_FILE|_PATH|_CREDENTIALS|_SERVICE_ACCOUNT)$|_(ROLE|METADATA|MSI|IDENTITY|CONTAINER)_")
+_OF_THE_CLIENT = re.compile(r"allow_.*|.*timeout|http[12]_.*|pool_.*|proxy_.*|user_agent|randomize_addresses")
+_SECOND_NAMES = {  # obstore refuses one setting under two names
+    "aws_endpoint": "aws_endpoint_url",
+    "azure_endpoint": "azure_storage_endpoint",
+    "azure_storage_access_key": "azure_storage_account_key",
+    "azure_storage_sas_token": "azure_storage_sas_key",
 }
+_AZURE_ACCOUNT, _AZURE_ENDPOINT = "azure_storage_account_name", "azure_storage_endpoint"
 _RETRIES = {"max_retries": 5, "retry_timeout": timedelta(seconds=60)}
 _READ_AHEAD = 1 << 16
 
@@ -35,9 +49,22 @@ def locate_object(uri: str) -> Location:
     root = re.match(r"[^:]+://[^/]+", uri)
     if root is None:
         raise InputError(f"{uri} names no bucket. Write it as SCHEME://BUCKET/PATH.")
-    settings = {name.lower(): os.environ[name] for name in _SHARED_VARIABLES[uri[:2]] if name in os.environ}
-    storage = ObjectStorage(root[0], settings)
+    storage = ObjectStorage(root[0], settings_for(root[0]))
     return Location(storage, storage.canonical(uri))
+
+
+def settings_for(root: str) -> dict[str, str]:
+    """The driver's variables for this store, which travel with the tasks. What the URL names comes before them."""
+    settings = {
+        _SECOND_NAMES.get(name.lower(), name.lower()): value
+        for name, value in sorted(os.environ.items())
+        if name.startswith(_VARIABLE_PREFIXES[root[:2]]) and not _OF_THE_MACHINE.search(name) and "BUCKET" not in name
+    }
+    if account := re.match(r"abfss?://[^@]+@([^.]+)", root):
+        other, endpoint = settings.pop(_AZURE_ACCOUNT, account[1]), settings.get(_AZURE_ENDPOINT, "")
+        if other != account[1] and other in re.split(r"[/.]", endpoint):
+            raise InputError(f"{root} names the account {account[1]}, and AZURE_STORAGE_ENDPOINT {other}. Change one.")
+    return settings
 
 
 @contextmanager
@@ -68,12 +95,24 @@ class ObjectStorage(Storage):
 
     @cached_property
     def _store(self) -> Any:
+        from obstore.exceptions import UnknownConfigurationKeyError
         from obstore.store import from_url
 
-        options: Any = {"config": self.settings, "retry_config": _RETRIES}
-        endpoint = self.settings.get("aws_endpoint_url", "")
+        config, client = {}, {"allow_http": str(self.settings.get("aws_endpoint_url", "").startswith("http:")).lower()}
+        for name, value in self.settings.items():
+            if _OF_THE_CLIENT.fullmatch(bare_name := name.partition("_")[2]):
+                client[bare_name] = value
+            else:
+                config[name] = value
+        options: Any = {"config": config, "client_options": client, "retry_config": _RETRIES}
         with _as_os_errors(self.root):
-            return from_url(self.root, client_options={"allow_http": endpoint.startswith("http:")}, **options)
+            while True:
+                try:
+                    return from_url(self.root, **options)
+                except UnknownConfigurationKeyError as error:  # another program's variable, such as AWS_PAGER
+                    unknown = str(error).split("'")[1]
+                    holder = client if unknown in client else config
+                    del holder[next(name for name in holder if name.endswith(unknown))]
 
     def _key(self, path: str) -> str:
         return path.removeprefix(self.root).strip("/")
@@ -81,13 +120,21 @@ class ObjectStorage(Storage):
     def _file(self, found: Any) -> Entry:
         return Entry(f"{self.root}/{found['path']}", False, found["size"], found["last_modified"].timestamp())
 
+    def _head(self, path: str) -> Any:
+        with suppress(FileNotFoundError), _as_os_errors(path):
+            return self._store.head(self._key(path))
+        return None
+
+    def _object_at(self, path: str) -> Any:
+        """A policy for path/* refuses the path itself every time, and answers for what lies under it."""
+        for _attempt in range(2):
+            with suppress(PermissionError):
+                return self._head(path)
+        return self._head(f"{path}/{DRAFT_PREFIX}")
+
     def stat(self, path: str) -> Entry | None:
         key = self._key(path)
-        try:
-            with _as_os_errors(path):
-                found = self._store.head(key) if key else None
-        except FileNotFoundError:
-            found = None
+        found = self._object_at(path) if key else None
         if found and found["size"]:
             return self._file(found)
         with _as_os_errors(path):  # some servers answer for a folder as for an empty object
@@ -162,9 +209,30 @@ class ObjectStorage(Storage):
 
     def remove(self, path: str) -> None:
         key = self._key(path)
-        with _as_os_errors(path):
+        with suppress(FileNotFoundError), _as_os_errors(path):  # Azure and GCS refuse to delete a missing key
             inside = [found["path"] for page in self._store.list(key) for found in page]
             self._store.delete(inside or key)
+
+    def check_writable(self, folder: str) -> None:
+        """In the folder itself, since a policy may allow no more."""
+        self._try_writing_in(folder)
+
+    def check_commits(self, folder: str) -> None:
+        from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+        probe = unused_name_beside(f"{folder}/probe")
+        self.write(probe, b"1")
+        try:
+            for condition in ("create", {"e_tag": '"0"', "version": "1"}):
+                with _as_os_errors(folder), suppress(AlreadyExistsError, PreconditionError):
+                    self._store.put(self._key(probe), b"2", mode=condition)
+                    warn(f"the store of {folder} ignores the conditions of a put. {ONE_WRITER}")
+                    return
+        except OSError as error:
+            raise OSError(f"a model is stored by a conditional put, and a trial of one failed: {error}") from None
+        finally:
+            with suppress(OSError):
+                self.remove(probe)
 
     def replacement(self, path: str) -> Replacement:
         return "write"

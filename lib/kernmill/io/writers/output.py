@@ -21,6 +21,12 @@ _TITLE = "Predicting"
 
 
 def check_output(target: Location) -> None:
+    """Before the work, what would keep its results from being written."""
+    _refuse_other_files(target)
+    target.storage.check_writable(target.resolved().parent.path)
+
+
+def _refuse_other_files(target: Location) -> None:
     if not target.name.endswith((".parquet", ".jsonl", ".csv")):
         raise InputError(f"--output {target} must end in .parquet, .jsonl or .csv.")
     for entry in target.entries():
@@ -38,7 +44,7 @@ def print_predictions(waves: Waves, column: str) -> None:
 
 def write_predictions(target: Location, waves: Waves, in_parts: bool) -> None:
     """With `in_parts`, Parquet is a folder that the tasks write. Otherwise one file streams through the driver."""
-    check_output(target)
+    _refuse_other_files(target)
     if not target.name.endswith(".parquet"):
         _write_text(target, waves)
     elif in_parts:

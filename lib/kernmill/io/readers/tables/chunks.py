@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.errors import InputError
@@ -34,6 +35,7 @@ class TableConverter:
     model_width: int | None = None  # that a row's numbers must reach
     time: Column | None = None
     quantity: Column | None = None  # the label, if it is one
+    checks_sizes: bool = False  # whether a sparse vector must state the model's width
 
     @property
     def all_kinds(self) -> tuple[Column, ...]:
@@ -83,6 +85,9 @@ class TableConverter:
         if self.model_width is not None:
             is_short = (lengths >= 0) & (lengths < self.model_width)
             faults.add(is_short, lambda row: too_short(lengths[row], self.model_width))
+            if self.checks_sizes and pa.types.is_struct((first := batch[columns.features[0]]).type):
+                sizes = np.asarray(pc.struct_field(first, "size").fill_null(self.model_width))
+                faults.add(sizes != self.model_width, lambda row: too_short(sizes[row], self.model_width))
             if X.shape[1] > self.model_width:
                 issues[IssueKind.WIDER] = record_issue(_rows_beyond(X, self.model_width), lambda row: "")
         if columns.labels is None:

@@ -12,7 +12,7 @@ from kernmill.data.columns.kinds import column_of
 from kernmill.data.schema import Schema
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.labels import LabelReader
-from kernmill.io.readers.tables.table import Table, as_spelled, matches
+from kernmill.io.readers.tables.table import Table, as_spelled, folded, matches
 from kernmill.io.writers.tables import COLUMNS
 
 
@@ -44,8 +44,8 @@ class Columns:
 
     def problem(self, present: list[str]) -> str | None:
         """Why a file with these columns cannot be read."""
-        exact, folded = Counter(present), Counter(name.casefold() for name in present)
-        found = {name: exact[name] or folded[name.casefold()] for name in self.names}
+        exact, loose = Counter(present), Counter(map(folded, present))
+        found = {name: exact[name] or loose[folded(name)] for name in self.names}
         for name in sorted(found, key=found.__getitem__):  # a missing one says more than a repeated one
             if found[name] > 1:
                 return f"the column {name!r} occurs twice. Rename one."
@@ -61,7 +61,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _remedy(present: list[str], flag: str | None, is_csv: bool) -> str:
-    remedy = f"Name it with {flag or '--features-col'}."
+    remedy = f"Name it with {flag}." if flag else "Add it, or name the feature columns with --features-col."
     if not is_csv:
         return remedy
     for mark, spelled in (("\t", "tab"), (";", "';'"), ("|", "'|'"), (",", "','")):
@@ -82,7 +82,8 @@ def choose_columns(table: Table, options: ReadOptions, expected: Expectation) ->
     id_col = options.id_col or _trained_id(present, options, expected.schema)
     no_features = {*labels.columns, *ignored, *optional, *_spelled(present, options.weight_col, id_col)}
     others = [name for name in present if name not in no_features]
-    features = tuple(name for name in _feature_columns(options.features_col, trained, others) if name not in ignored)
+    implied = ["features"] if "features" in others and "features" in table.vector_columns else others
+    features = tuple(name for name in _feature_columns(options.features_col, trained, implied) if name not in ignored)
     is_labelled = label in present if expected.needs_labels is None else expected.needs_labels
     weight = _weight_column(present, options, expected)
     is_csv = table.dialect is not None
@@ -175,7 +176,7 @@ def _feature_columns(
         return stated
     if trained:
         return trained
-    return ("features",) if "features" in others else tuple(others)
+    return tuple(others)
 
 
 def _weight_column(present: list[str], options: ReadOptions, expected: Expectation) -> str | None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.data.columns.base import Column
@@ -22,7 +22,7 @@ from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.chunks import TableConverter
 from kernmill.io.readers.tables.columns import Columns, choose_columns, stated_kinds
 from kernmill.io.readers.tables.first_look import Findings, FirstLook, findings_of
-from kernmill.io.readers.tables.kinds import Spellings, infer_column
+from kernmill.io.readers.tables.kinds import Spellings, infer_column, warn_of_open_readings
 from kernmill.io.readers.tables.profile import Profile, Profiler
 from kernmill.io.readers.tables.rules import gap_remedy, model_rules
 from kernmill.io.readers.tables.split_columns import time_column
@@ -54,7 +54,9 @@ def _for_training(table: Table, columns: Columns, options: ReadOptions, expected
     guess = TableConverter(columns, kinds, weight, rules, time=time_column(table, columns, options))
     guess = replace(guess, quantity=_quantity(columns, "."))
     names = tuple(dict.fromkeys(column.name for column in guess.all_kinds))
-    profiler = Profiler(names, rules.stated_gaps, (options.date_format,) if options.date_format else ())
+    date_formats = (options.date_format,) if options.date_format else ()
+    categories = frozenset(name for name, column in stated.items() if column.kind == "category")
+    profiler = Profiler(names, rules.stated_gaps, date_formats, categories, options.kept_values)
     is_task_open = columns.labels is not None and columns.labels.target_type is None
     most_fractions = expected.most_fractions(options) if is_task_open else None
     chunks, findings = _first_pass(table, FirstLook(guess, profiler, most_fractions))
@@ -70,20 +72,25 @@ def _for_training(table: Table, columns: Columns, options: ReadOptions, expected
     profile = findings.profile
     if profile:
         kinds = _inferred_kinds(table, kinds, stated, profile, options)
+    kinds = tuple(replace(column, kept=options.kept_values) if column.is_string else column for column in kinds)
     try:
         spelled = Spellings(profile, replace(guess, kinds=kinds).all_kinds, options.decimal, options.date_format)
         settled = guess.with_all_kinds(spelled.settled())
     except InputError as error:
         raise InputError(f"{table.place}: {error}") from None
+    warn_of_open_readings(settled.all_kinds, profile, has_semicolons=(table.dialect or {}).get("delimiter") == ";")
     if not findings.is_as_expected or _readings(settled) != _readings(guess):
         chunks = _second_pass(table, settled)
     if len(settled.kinds) == 1 and settled.kinds[0].is_vector:  # the others were left out, so it stands alone
         return Converted(chunks, settled.columns, (), (), settled.quantity)
 
+    strings = {column.name for column in settled.kinds if column.is_string}
+
     def counts(name: str) -> tuple[int | None, int | None]:
         if (own := profile.get(name)) is None:
             return None, None
-        return own.gaps, None if own.numbers or own.lengths else min(own.distinct_others.count, own.others)
+        gaps = own.gaps - own.kept if name in strings else own.gaps
+        return gaps, None if own.numbers or own.lengths else min(own.distinct_others.count, own.others)
 
     return Converted(chunks, settled.columns, settled.kinds, _facts(table, settled, counts), settled.quantity)
 
@@ -94,7 +101,9 @@ def _for_model(table: Table, columns: Columns, options: ReadOptions, schema: Sch
     rules = model_rules(schema, options, options.max_bad_rows)
     time = time_column(table, columns, options)
     converter = TableConverter(columns, kinds, weight, rules, width if schema.takes_matrices else None, time)
-    converter = replace(converter, quantity=_quantity(columns, schema.label_decimal))
+    # A libsvm file is only as wide as its largest index, so there a size says nothing of how the rows were built.
+    checks_sizes = bool(schema.columns) and not table.is_from_libsvm
+    converter = replace(converter, quantity=_quantity(columns, schema.label_decimal), checks_sizes=checks_sizes)
     chunks, findings = _first_pass(table, FirstLook(converter))
     if findings.has_vectors:
         if not schema.takes_matrices:
@@ -104,6 +113,8 @@ def _for_model(table: Table, columns: Columns, options: ReadOptions, schema: Sch
     if not findings.is_as_expected and (other := _as_the_table_is_written(table, converter)) != converter:
         converter = other
         chunks, findings = _first_pass(table, FirstLook(converter))
+    for doubt in findings.doubts.values():
+        warn(f"{table.place}: {doubt}")
     features = set(columns.features)
     facts = _facts(table, converter, lambda name: (findings.gaps[name] if name in features else None, None))
     return Converted(chunks, columns, converter.kinds, facts, converter.quantity)
@@ -191,9 +202,9 @@ def _inferred_kinds(
     return tuple(kinds)
 
 
-def _readings(converter: TableConverter) -> list[tuple[str, str, str]]:
+def _readings(converter: TableConverter) -> list[tuple[object, ...]]:
     """A column that shows no mark is read by a point as it is by none."""
-    return [(column.name, column.kind, column.spelling or ".") for column in converter.all_kinds]
+    return [(column.name, column.kind, column.spelling or ".", column.kept) for column in converter.all_kinds]
 
 
 def _facts(

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, fields, replace
 from kernmill.core.errors import InputError
 from kernmill.data.columns.base import columns_of
 from kernmill.data.respelling import Evidence
+from kernmill.data.transform import doubts_of
 from kernmill.io.readers.chunks import Chunk
 from kernmill.io.readers.tables.chunks import TableConverter, is_of_vectors
 from kernmill.io.readers.tables.label_fractions import Fractions
@@ -25,6 +26,7 @@ class Findings:
     is_as_expected: bool = True
     has_vectors: bool = False
     fractions: Fractions = Fractions()  # among the labels, while they may be quantities
+    doubts: dict[str, str] = field(default_factory=dict)  # by column, of data for a model
 
     def merge(self, other: Findings) -> Findings:
         return Findings(
@@ -33,6 +35,7 @@ class Findings:
             self.is_as_expected and other.is_as_expected,
             self.has_vectors or other.has_vectors,
             self.fractions.merge(other.fractions),
+            other.doubts | self.doubts,
         )
 
 
@@ -94,4 +97,5 @@ class FirstLook:
         if chunk.block.skipped is not None:
             bad_rows, kinds = rows.batch.filter(chunk.block.skipped), converter.all_kinds
             is_disputed = Evidence.of(kinds, bad_rows, converter.rules).disputes(kinds)
-        return FirstChunk(**vars(chunk), findings=Findings(gaps=gaps, is_as_expected=not is_disputed))
+        findings = Findings(gaps=gaps, is_as_expected=not is_disputed, doubts=doubts_of(converter.kinds, rows.batch))
+        return FirstChunk(**vars(chunk), findings=findings)

@@ -66,7 +66,9 @@ def _table(frame: Any) -> Table:
         return LocalPartitions([Rows(PLACE, (number,), part) for number, part in enumerate(sized([batch]))])
 
     kinds = map(str, getattr(frame, "dtypes", ()))
-    categories = tuple(name for name, kind in zip(names, kinds, strict=False) if kind == "category")
+    categories = tuple(
+        name for name, kind in zip(names, kinds, strict=False) if kind.startswith(("category", "period", "interval"))
+    )
     return Table(PLACE, names, rows, category_columns=categories)
 
 
@@ -96,6 +98,11 @@ def _from_pandas(array: Any, as_text: Callable[[object], str]) -> pa.Array | pa.
     import pandas as pd
     import pyarrow as pa
 
+    dtype = array.dtype.categories.dtype if isinstance(array.dtype, pd.CategoricalDtype) else array.dtype
+    if isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype):  # spelled as pandas writes them to CSV
+        coded = pd.Categorical(array)
+        spellings = pa.array(list(map(str, coded.categories)), pa.string())
+        return spellings.take(pa.array(coded.codes, mask=coded.codes < 0))
     if hasattr(array, "__arrow_array__"):
         return array.__arrow_array__()
     if isinstance(array.dtype, pd.CategoricalDtype | pd.DatetimeTZDtype):

@@ -8,12 +8,16 @@ from functools import cached_property, reduce
 
 from kernmill.core.errors import InputError, quoted, warn
 from kernmill.data.columns.base import Column
+from kernmill.data.columns.category import ZEROS_COUNT
+from kernmill.data.columns.date import DateColumn
 from kernmill.data.columns.date_formats import ISO
 from kernmill.data.columns.kinds import column_of
+from kernmill.data.columns.number import NumberColumn
 from kernmill.data.columns.numerals import MarkEvidence
 from kernmill.data.columns.vector import VectorColumn
 from kernmill.data.columns.vector_cells import MOST_LENGTH
 from kernmill.io.readers.tables.profile import FEW_NUMBERS, ColumnProfile, Profile
+from kernmill.io.readers.tables.shapes import FEW_WORDS
 
 _ID_ROWS, _ID_SHARE = 20, 0.9  # at least so many values, of which so many are distinct
 
@@ -22,8 +26,22 @@ def infer_column(name: str, column: ColumnProfile, max_bad_rows: int) -> Column 
     """None for a column that is left out."""
     if column.lengths:
         return _vector_column(name, column)
+    if unit := _shared_unit(column):
+        warn(
+            f"the values in the column {name!r} are read as numbers of the form {unit!r}. "
+            f"If they are codes, pass --categorical-col {shlex.quote(name)}."
+        )
+        return NumberColumn(name, unit=unit)
     kind = infer_kind(name, column, max_bad_rows)
     return column_of(name, kind) if kind else None
+
+
+def _shared_unit(column: ColumnProfile) -> str | None:
+    """The one unit of most of its values. Beside plain numbers it may be a factor, as in 950 and 1.2k."""
+    if len(column.shapes.units) != 1 or column.numbers or column.distinct_others.count <= FEW_NUMBERS:
+        return None
+    [(unit, count)] = column.shapes.units.items()
+    return unit if 2 * count >= column.present else None
 
 
 def _vector_column(name: str, column: ColumnProfile) -> Column | None:
@@ -48,7 +66,11 @@ def infer_kind(name: str, column: ColumnProfile, max_bad_rows: int) -> str | Non
         warn(f"the column {name!r} has no values, so it is left out.")
         return None
     dates = max(column.dates.values(), default=0)
-    if 2 * column.numbers >= column.present and dates < column.present:
+    # Many different numbers or dates beside a few words make those words stand for gaps, however many rows have them.
+    has_few_words = len(column.shapes.words) < FEW_WORDS
+    has_many_numbers = has_few_words and len(column.distinct_numbers.hashes) > FEW_NUMBERS and not dates
+    has_many_dates = has_few_words and dates > 0 and column.distinct_others.count > FEW_NUMBERS + FEW_WORDS
+    if (2 * column.numbers >= column.present or has_many_numbers) and dates < column.present:
         if column.others <= max_bad_rows or not _others_belong(column):
             return "number"
         warn(
@@ -56,8 +78,29 @@ def infer_kind(name: str, column: ColumnProfile, max_bad_rows: int) -> str | Non
             f"so it is read as categories. If those stand for missing numbers, name them with --na-values."
         )
         return "category"
-    if 2 * dates >= column.present:
+    if 2 * dates >= column.present or has_many_dates:
         return "date"
+    if 2 * column.shapes.times >= column.present and (column.shapes.times == column.present or not has_few_words):
+        return "time"
+    _warn_of_unread_values(name, column)
+    return _kind_of_strings(name, column)
+
+
+def _warn_of_unread_values(name: str, column: ColumnProfile) -> None:
+    """Of many different values that look like moments or amounts, and will lose their order."""
+    if column.distinct_others.count <= FEW_NUMBERS:
+        return
+    values, shapes = f"the values in the column {name!r}, such as {quoted(column.example or '')},", column.shapes
+    if 2 * shapes.stamps >= column.present:
+        warn(f"{values} look like dates or times, and are not read as such. State their format with --date-format.")
+    elif 2 * (column.numbers + shapes.units.total()) >= column.present:
+        warn(
+            f"{values} look like numbers in several units, and are not read as numbers. Write them in one unit, or "
+            f"confirm that they are codes with --categorical-col {shlex.quote(name)}."
+        )
+
+
+def _kind_of_strings(name: str, column: ColumnProfile) -> str | None:
     distinct, mean_words = column.distinct_others.count, column.words / column.others
     if mean_words >= 3 and (distinct > 200 or distinct > column.others / 5):
         return "text"
@@ -91,13 +134,18 @@ class Spellings:
     date_format: str | None
 
     def settled(self) -> tuple[Column, ...]:
-        return tuple(replace(column, spelling=self._spelling(column)) for column in self.kinds)
+        return tuple(map(self._settled, self.kinds))
 
-    def _spelling(self, column: Column) -> str | None:
+    def _settled(self, column: Column) -> Column:
         own = self.profile.get(column.name, ColumnProfile())
-        if column.kind == "number":
-            return self._decimal_mark(column, own)
-        return self._date_format(column, own) if column.kind == "date" else None
+        if isinstance(column, DateColumn):
+            return replace(column, spelling=self._date_format(column, own), zone=own.zone)
+        if isinstance(column, NumberColumn) and column.is_plain:
+            marks = own.shapes.marks_with_units if column.unit else own.marks
+            return replace(column, spelling=self._decimal_mark(column, marks))
+        if column.kind == "category" and own.shapes.zeros_tell_codes_apart:
+            return replace(column, spelling=ZEROS_COUNT)
+        return column
 
     def _profiles_of(self, kind: str) -> list[ColumnProfile]:
         return [
@@ -108,9 +156,9 @@ class Spellings:
     def _mark_of_table(self) -> str | None:
         return reduce(MarkEvidence.merge, (own.marks for own in self._profiles_of("number")), MarkEvidence()).mark
 
-    def _decimal_mark(self, column: Column, own: ColumnProfile) -> str | None:
-        mark = self.decimal or own.marks.mark or self._mark_of_table
-        if mark is None and own.marks.open_commas:
+    def _decimal_mark(self, column: Column, marks: MarkEvidence) -> str | None:
+        mark = self.decimal or marks.mark or self._mark_of_table
+        if mark is None and marks.open_commas:
             raise InputError(
                 f"the commas in the column {column.name!r} may mark decimals or thousands. "
                 "State the decimal mark with --decimal , or --decimal ."
@@ -136,3 +184,21 @@ def _best_formats(column: ColumnProfile) -> list[str]:
     """Those that read the most values. ISO's needs no choosing."""
     counts = {date_format: count for date_format, count in column.dates.items() if date_format != ISO}
     return sorted(date_format for date_format, count in counts.items() if count == max(counts.values()))
+
+
+def warn_of_open_readings(kinds: tuple[Column, ...], profile: Profile, has_semicolons: bool) -> None:
+    """Where the settled reading is only the likeliest one."""
+    for column in kinds:
+        own, place = profile.get(column.name, ColumnProfile()), f"the column {column.name!r}"
+        if column.is_date and "%y" in (column.spelling or ""):
+            warn(f"{place} has years of two digits, which are taken for 1969 to 2068. For others, write all four.")
+        if column.kind != "number":
+            continue
+        if len(own.shapes.currencies) > 1:
+            signs = " and ".join(sorted(own.shapes.currencies))
+            warn(f"{place} has amounts in {signs}, which are read as one currency. Convert them, or split the column.")
+        if has_semicolons and column.spelling is None and own.marks.open_points:
+            warn(
+                f"the points in {place} are read as decimal points, and may mark thousands. "
+                "State the decimal mark with --decimal , or --decimal ."
+            )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from kernmill.io.readers.chunks import Issue, IssueKind
 from kernmill.io.readers.label_checks import SKIP_THEM, RecordIssue
 from kernmill.io.readers.options import Expectation, ReadOptions
 
-_MISSING = frozenset(("?", "NULL", "\\N", "#N/A"))
+_MISSING = frozenset(("?", "NULL", "\\N", "#N/A", "nan", "NaN"))
 _PERHAPS_MISSING = frozenset(("NA", "N/A", "n/a", "<NA>", "null"))  # NA is also North America, and Namibia
 _JOINED = re.compile(r"[^|;#]([|;#]+)[^|;#]")  # with text on both sides, since c# and #sale join nothing
 
@@ -31,6 +32,7 @@ class LabelDoubts:
     @staticmethod
     def of(options: ReadOptions, expected: Expectation, from_text: bool) -> LabelDoubts:
         known = frozenset(label for label in expected.labels if isinstance(label, str))
+        known |= frozenset(options.kept_values)
         stated = frozenset(options.stated_gaps).union(expected.schema.na_values if expected.schema else ())
         if from_text:
             return LabelDoubts(stated | (_MISSING - known), _PERHAPS_MISSING, known)
@@ -46,14 +48,15 @@ class LabelDoubts:
 
         def is_missing(name: Name) -> bool:
             number = as_number(name)  # so that -1 also stands for -1.0
-            return _spelled(name) in self.missing or (number is not None and str(number) in self.missing)
+            is_nan = isinstance(name, float) and math.isnan(name)
+            return is_nan or _spelled(name) in self.missing or (number is not None and str(number) in self.missing)
 
         rows, label_in = _find(labels, is_missing)
         faults.add(
             rows,
             lambda row: (
                 f"'{label_in(row)}' in the label column {column_name!r} stands for a missing label. "
-                f"Fill it in, or {SKIP_THEM}. If it is a real label, rename it."
+                f"Fill it in, or {SKIP_THEM}. If it is a real label, name it with --keep-values."
             ),
         )
         return rows

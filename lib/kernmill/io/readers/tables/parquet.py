@@ -15,15 +15,26 @@ import pyarrow.parquet as pq
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
+from kernmill.data.columns.values import holds_vectors
 from kernmill.io.readers.messages import START_BYTES, other_format
 from kernmill.io.readers.small_files import SMALL_BYTES, Members, in_runs, joined
-from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, as_spelled, check_column_count
+from kernmill.io.readers.tables.table import (
+    FROM_LIBSVM,
+    Rows,
+    Table,
+    Unreadable,
+    Wanted,
+    as_spelled,
+    check_column_count,
+)
 from kernmill.io.readers.tables.typed_rows import long_fields, plain_batch, typed_rows
 from kernmill.io.readers.text import AFTER_ALL_PIECES, why_unreadable
 from kernmill.io.storage.base import Entry, Storage
 from kernmill.io.storage.local import LocalStorage
 
 _SHARE_BYTES = 64 << 20  # of a file, for one task
+_MICROSECONDS = {"coerce_int96_timestamp_unit": "us"}  # as Spark writes them; nanoseconds overflow after 2262
+_SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 _WHOLE_ROWS = 8192  # of a small file that is read in one piece
 
 
@@ -37,9 +48,9 @@ def _opened(storage: Storage, path: str, is_small: bool = False) -> Iterator[pq.
         with storage.reader(path) as file:
             try:
                 if is_small:  # one read, and none of Arrow's threads
-                    yield pq.ParquetFile(pa.BufferReader(file.read()), pre_buffer=False)
+                    yield pq.ParquetFile(pa.BufferReader(file.read()), pre_buffer=False, **_MICROSECONDS)
                 else:  # by its path, Arrow reads a local file without Python's lock
-                    yield pq.ParquetFile(path if isinstance(storage, LocalStorage) else file)
+                    yield pq.ParquetFile(path if isinstance(storage, LocalStorage) else file, **_MICROSECONDS)
             except (pa.ArrowException, OSError) as error:
                 file.seek(0)
                 raise _Refused(_why_not_parquet(file.read(START_BYTES), error)) from None
@@ -56,17 +67,48 @@ def _why_not_parquet(start: bytes, error: Exception) -> str:
     return other_format(start, "parquet") or "it is not a Parquet file. If it is text, use --format csv or libsvm."
 
 
+def _schema_of(file: pq.ParquetFile) -> pa.Schema:
+    """Spark's INT96 timestamps are in UTC, and do not say so."""
+    schema = file.schema_arrow
+    if any(pa.types.is_timestamp(kind) and kind.tz is None for kind in schema.types):
+        in_utc = {column.path for column in file.schema if column.physical_type == "INT96"}
+        fields = [own.with_type(pa.timestamp("us", "UTC")) if own.name in in_utc else own for own in schema]
+        return pa.schema(fields, schema.metadata)
+    return schema
+
+
+def _in_zones(rows: Any, schema: pa.Schema) -> Any:
+    """A table or a batch, with the zones of `_schema_of`."""
+    for place, own in enumerate(rows.schema):
+        if pa.types.is_timestamp(own.type) and own.type != (kind := schema.field(own.name).type):
+            rows = rows.set_column(place, own.name, rows.column(place).cast(kind))
+    return rows
+
+
 def file_schema(storage: Storage, path: str) -> pa.Schema:
     try:
         with _opened(storage, path) as file:
-            schema = file.schema_arrow
+            schema = _schema_of(file)
     except _Refused as error:
         raise InputError(f"{path}: {error}") from None
     check_column_count(path, len(schema))
     return schema
 
 
-def index_columns(schema: pa.Schema) -> tuple[str, ...]:
+def described_table(place: str, schema: pa.Schema, rows: Callable[[Wanted], Any], respread: int | None) -> Table:
+    """With what the first file's footer says of the columns."""
+    return Table(
+        place,
+        schema.names,
+        rows,
+        respread=respread,
+        index_columns=_index_columns(schema),
+        vector_columns=tuple(own.name for own in schema if holds_vectors(own.type)),
+        is_from_libsvm=FROM_LIBSVM.encode() in (schema.metadata or {}).get(_SPARK_SCHEMA, b""),
+    )
+
+
+def _index_columns(schema: pa.Schema) -> tuple[str, ...]:
     """Those in which pandas keeps its index. A range is only described, and has no column."""
     stated = (schema.pandas_metadata or {}).get("index_columns", [])
     return tuple(name for name in schema.names if name in stated or name.startswith("__index_level_"))
@@ -154,12 +196,13 @@ class _Share:
     def items(self, select: Callable[[tuple[str, ...]], Selection]) -> Iterator[_Item]:
         try:
             with _opened(self.storage, self.path, self.is_small) as file:
-                selection = select(tuple(file.schema_arrow.names))
+                schema = _schema_of(file)
+                selection = select(tuple(schema.names))
                 if self.is_small and 0 < file.metadata.num_rows <= _WHOLE_ROWS:
-                    table = _without_dictionaries(file.read(selection.read, use_threads=False))
+                    table = _without_dictionaries(_in_zones(file.read(selection.read, use_threads=False), schema))
                     yield _WholeFiles([self.path], selection, [table], table.get_total_buffer_size())
                 else:
-                    batches = map(selection.applied, self._batches(file, selection.read))
+                    batches = (selection.applied(_in_zones(own, schema)) for own in self._batches(file, selection.read))
                     yield from typed_rows(self.path, self.number, batches)
         except (_Refused, InputError) as error:
             yield Unreadable(self.path, (self.number, AFTER_ALL_PIECES), str(error))
@@ -200,4 +243,4 @@ def parquet_table(
     first = file_schema(storage, files[0].path)
     schema = first if declared is None else declared
     respread = tasks if len(shares) < tasks else None
-    return Table(files[0].path, schema.names, rows, respread=respread, index_columns=index_columns(schema))
+    return described_table(files[0].path, schema, rows, respread)

@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import mix
-from kernmill.data.columns.date_formats import ISO, count_dates
+from kernmill.data.columns.date_formats import ISO, UTC, count_dates, zone_of
 from kernmill.data.columns.numerals import MarkEvidence, plain_numbers, read_numbers
-from kernmill.data.columns.values import gap_numbers, is_moment, is_text, simplified, without_gaps
+from kernmill.data.columns.values import gap_numbers, is_moment, is_text, simplified, value_set, without_gaps
 from kernmill.data.columns.vector_cells import MOST_LENGTH, VectorCells, holds_numeric_vectors
 from kernmill.data.columns.words import UNSPACED_SCRIPTS
 from kernmill.data.distinct import Distinct
 from kernmill.data.strings import text_hashes
+from kernmill.io.readers.tables.shapes import Shapes
 
 FEW_NUMBERS = 20
 _HASHED_LETTERS = 256
@@ -38,6 +39,9 @@ class ColumnProfile:
     example: str | None = None  # the first of the others
     lengths: Counter[int] = field(default_factory=Counter)  # of the others that are vectors, up to MOST_LENGTH + 1
     has_vector_type: bool = False  # even if all its vectors are null
+    shapes: Shapes = field(default_factory=Shapes)
+    zone: str | None = None  # of its times; see `zone_of`
+    kept: int = 0  # of the gaps: those that are values if the column is one of strings
 
     @property
     def present(self) -> int:
@@ -56,6 +60,9 @@ class ColumnProfile:
             other.example if self.example is None else self.example,
             self.lengths + other.lengths,
             self.has_vector_type or other.has_vector_type,
+            self.shapes.merge(other.shapes),
+            other.zone if self.zone in (None, UTC) and other.zone is not None else self.zone,
+            self.kept + other.kept,
         )
 
 
@@ -71,6 +78,8 @@ class Profiler:
     names: tuple[str, ...]
     stated_gaps: tuple[str, ...]
     date_formats: tuple[str, ...]  # to try besides the usual ones
+    categories: frozenset[str] = frozenset()  # the columns that are stated to be such
+    kept: tuple[str, ...] = ()
 
     def profile(self, batch: pa.RecordBatch) -> Profile:
         return {name: self._any_column(name, batch[name]) for name in self.names}
@@ -78,15 +87,15 @@ class Profiler:
     def _any_column(self, name: str, column: pa.Array) -> ColumnProfile:
         if holds_numeric_vectors(column.type):
             return _of_vectors(VectorCells.of(name, column))
-        return self._column(simplified(name, column))
+        return self._column(simplified(name, column), name in self.categories)
 
     @property
     def _has_own_format(self) -> bool:
         """Whether dates may look like numbers."""
         return any(date_format.replace("%", "").isalpha() for date_format in self.date_formats)
 
-    def _column(self, column: pa.Array) -> ColumnProfile:
-        if is_text(column.type) and not (self.stated_gaps or self._has_own_format or column.null_count):
+    def _column(self, column: pa.Array, is_category: bool) -> ColumnProfile:
+        if is_text(column.type) and not (is_category or self.stated_gaps or self._has_own_format or column.null_count):
             values = plain_numbers(column)
             if values is not None and np.isfinite(values).all():  # the usual case, and a quick one
                 return _of_numbers(values, MarkEvidence.of_plain(column))
@@ -94,9 +103,11 @@ class Profiler:
         if is_text(present.type) and (numbers := gap_numbers(self.stated_gaps)):
             is_gap = np.isin(read_numbers(present, "."), numbers) | np.isin(read_numbers(present, ","), numbers)
             present = present.filter(~is_gap)
-        return replace(self._present(present), gaps=len(column) - len(present))
+        gaps = len(column) - len(present)
+        kept = pc.is_in(column, options=value_set(self.kept)).true_count if self.kept and is_text(column.type) else 0
+        return replace(self._present(present, is_category), gaps=gaps, zone=zone_of(present), kept=kept)
 
-    def _present(self, column: pa.Array) -> ColumnProfile:
+    def _present(self, column: pa.Array, is_category: bool) -> ColumnProfile:
         if is_moment(column.type):
             return ColumnProfile(others=len(column), dates=Counter({ISO: len(column)}))
         if not is_text(column.type):
@@ -116,6 +127,7 @@ class Profiler:
             dates=Counter(count_dates(column, self.date_formats)),
             words=_word_count(others),
             example=others[0].as_py()[:60] if len(others) else None,
+            shapes=Shapes.of(column.filter(~np.isnan(values)), others, may_be_codes=is_category or len(others) > 0),
         )
 
 

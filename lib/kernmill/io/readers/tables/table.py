@@ -15,6 +15,7 @@ from kernmill.io.readers.small_files import Members
 if TYPE_CHECKING:
     import pyarrow as pa
 
+FROM_LIBSVM = "numFeatures"  # the metadata by which Spark's own libsvm reader marks its vectors too
 MAX_COLUMNS = 100_000
 MAX_FIELD_BYTES = 8 << 20
 LONG_FIELD = f"a field is longer than the limit of {MAX_FIELD_BYTES >> 20} MiB. Shorten it, or remove its column."
@@ -80,6 +81,8 @@ class Table:
     partition_columns: tuple[str, ...] = ()  # from folder names; likewise
     label_columns: tuple[str, ...] = ()  # those that the file itself declares to be labels
     category_columns: tuple[str, ...] = ()  # and to be categories
+    vector_columns: tuple[str, ...] = ()  # those of lists or ML vectors
+    is_from_libsvm: bool = False  # its sparse vectors were read from a libsvm file
     dialect: dict[str, str | int | bool] | None = None
 
 
@@ -91,11 +94,15 @@ def check_column_count(place: str, count: int) -> None:
         )
 
 
+def folded(name: str) -> str:
+    return name.strip().casefold()
+
+
 def matches(name: str, present: list[str]) -> list[str]:
-    """The columns that a name stands for: those spelled just so, or else those that differ only in case."""
+    """The columns that a name stands for: those spelled just so, or else those that differ only in case or blanks."""
     if name in present:
         return [name] * present.count(name)
-    return [other for other in present if other.casefold() == name.casefold()]
+    return [other for other in present if folded(other) == folded(name)]
 
 
 def as_spelled(names: list[str], present: list[str]) -> list[str]:

@@ -51,6 +51,7 @@ def arff_table(
         rows,
         respread=text.respread,
         label_columns=labels,
+        vector_columns=(_VECTOR,) if packed else (),
         category_columns=tuple(attributes[place].name for place in apart if attributes[place].is_category),
         dialect=_vector_dialect(path, [attributes[place] for place in packed], left_out, expected) if packed else None,
     )

@@ -18,6 +18,11 @@ from kernmill.io.readers.tables.csv.scanner import BLANK, COMPLETE, FILLED, MISQ
 from kernmill.io.readers.tables.stretches import Stretch, explained
 from kernmill.io.readers.tables.table import Rows, Unreadable
 
+_JOINED = (
+    "a field starts with a quote that a later line closes, and the lines between look like rows. "
+    'Quote such a field, and write each quote inside it twice ("").'
+)
+
 
 @dataclass(frozen=True)
 class CsvParser:
@@ -47,6 +52,7 @@ class CsvParser:
                 cause = f"column {place + 1} has a value but no name. Name it, or remove it."
                 causes |= dict.fromkeys(sound[~_equal(columns[place], "")].tolist(), cause)
 
+        causes |= explained(self._joined_rows(records, sound), lambda record: _JOINED)
         batch = pa.record_batch([columns[place] for place in self.places], self.names)
         if not np.array_equal(is_row, is_sound):  # an unsound record keeps its place, as a row of nulls
             place_in_batch = np.cumsum(is_sound) - 1
@@ -63,6 +69,15 @@ class CsvParser:
             malformed={int(row_of[record]): cause for record, cause in causes.items()},
             members=stretch.members,
         )
+
+    def _joined_rows(self, records: Records, sound: Array) -> Array:
+        """Records of several lines, each of which has just a row's tabs. Many programs write TSV with no quoting."""
+        spanning = sound[np.diff(records.lines)[sound] > 1]
+        if self.layout.separator != "\t" or len(self.layout.fields) == 1 or not len(spanning):
+            return spanning[:0]
+        tabs = np.flatnonzero(np.frombuffer(records.text, np.uint8) == ord("\t"))
+        counts = np.diff(np.searchsorted(tabs, records.starts))[spanning]
+        return spanning[counts == np.diff(records.lines)[spanning] * (len(self.layout.fields) - 1)]
 
     def _why_unsound(self, records: Records, record: int) -> str:
         shown = quoted(records.record(record))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from kernmill.core.errors import InputError
 from kernmill.io.readers.tables.folders.delta import DELTA_LOG, DeltaLog, read_delta_log
+from kernmill.io.readers.tables.folders.markers import committed_files
 from kernmill.io.readers.tables.folders.sink import SINK_LOG, committed_paths
 from kernmill.io.storage.base import Entry, Location, Storage
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _HUDI_LOG = ".hoodie"
 _LOGS = (DELTA_LOG, SINK_LOG, _HUDI_LOG)
+_Record = DeltaLog | list[str]  # what a log says: a sink's has only paths
 
 
 @dataclass(frozen=True)
@@ -36,20 +38,22 @@ class Listing:
 
 def list_files(source: Location) -> Listing:
     """A path that exists is taken literally, and a file that is named outright is read whatever lies around it."""
-    storage, named = source.storage, source.stat()
+    named = source.stat()
     if named and not named.is_folder:
         return Listing(source, [named])
-    tops = [named] if named else [entry for entry in storage.glob(source.path) if not _is_passed_over(entry)]
-    if not tops:
-        raise InputError(f"{source}: there is no such file or folder. Check the path.")
-    files, logs_inside = _walk(storage, tops)
-    around = _folders_around(storage, tops)
-    listing = Listing(source, sorted(files, key=lambda file: file.path))
-    for log in logs_inside:
-        listing = _by_log(listing, log, is_whole=True)
-    for log in (log for folder in around for log in _logs_of(folder)):
-        if log not in logs_inside:
-            listing = _by_log(listing, log, is_whole=False)
+    # A log is read before the files are listed, so that a commit in between names no file that the list lacks.
+    records: dict[str, _Record] = {}
+    while True:
+        tops = [named] if named else _matches(source)
+        files, logs_inside = _walk(source.storage, tops)
+        around = _folders_around(source, tops)
+        logs = logs_inside + [log for folder in around for log in _logs_of(folder) if log not in logs_inside]
+        if all(log.path in records for log in logs):
+            break
+        records |= {log.path: _read_log(log) for log in logs}
+    listing = Listing(source, sorted(committed_files(source.storage, files), key=lambda file: file.path))
+    for log in logs:
+        listing = _by_log(listing, log, records[log.path], is_whole=log in logs_inside)
     if listing.delta is None:  # a Delta table may keep Iceberg's metadata as well
         _refuse_iceberg(listing, around)
     return listing
@@ -62,6 +66,13 @@ def rewriting_format(folder: Location) -> str | None:
     if (folder / _HUDI_LOG).stat():
         return "Hudi"
     return "Iceberg" if _is_iceberg(folder) else None
+
+
+def _matches(pattern: Location) -> list[Entry]:
+    found = [entry for entry in pattern.storage.glob(pattern.path) if not _is_passed_over(entry)]
+    if not found:
+        raise InputError(f"{pattern}: there is no such file or folder. Check the path.")
+    return found
 
 
 def _is_passed_over(entry: Entry) -> bool:
@@ -101,15 +112,16 @@ def _walk(storage: Storage, tops: list[Entry]) -> tuple[list[Entry], list[Locati
     return files, logs
 
 
-def _folders_around(storage: Storage, tops: list[Entry]) -> list[Location]:
+def _folders_around(source: Location, tops: list[Entry]) -> list[Location]:
     """Where a table's own folder may be, if the user named only its partitions, or its files by a glob."""
 
     def may_be_part(folder: Location) -> bool:
-        return "=" in folder.name or folder.name == "data"  # Iceberg keeps its files in data/
+        is_matched = not f"{source}/".startswith(f"{folder}/")  # by a wildcard, as a table's hashed folders are
+        return is_matched or "=" in folder.name or folder.name == "data"  # Iceberg keeps its files in data/
 
     around: dict[str, Location] = {}
     for top in tops:
-        inner = Location(storage, top.path)
+        inner = Location(source.storage, top.path)
         is_part = not top.is_folder or may_be_part(inner)
         while is_part and not _is_root(inner):
             inner = around[inner.parent.path] = inner.parent
@@ -151,19 +163,22 @@ def _needs_catalog(folder: Location, kind: str) -> InputError:
     )
 
 
-def _by_log(listing: Listing, log: Location, is_whole: bool) -> Listing:
+def _read_log(log: Location) -> _Record:
+    if log.name == _HUDI_LOG:
+        raise _needs_catalog(log.parent, "a Hudi")
+    return read_delta_log(log) if log.name == DELTA_LOG else committed_paths(log)
+
+
+def _by_log(listing: Listing, log: Location, record: _Record, is_whole: bool) -> Listing:
     """Without the files that the log does not list. `is_whole` says that all of the log's folder was walked."""
     root = log.parent
-    if log.name == _HUDI_LOG:
-        raise _needs_catalog(root, "a Hudi")
     prefix = f"{root}/"
     found = {file.path.removeprefix(prefix) for file in listing.files if file.path.startswith(prefix)}
-    if log.name == DELTA_LOG:
-        delta = read_delta_log(log)
-        logged = [path.removeprefix(prefix) for path in delta.partition_values]
-        listing = replace(listing, delta=listing.delta.joined(delta) if listing.delta else delta)
+    if isinstance(record, DeltaLog):
+        logged = [path.removeprefix(prefix) for path in record.partition_values]
+        listing = replace(listing, delta=listing.delta.joined(record) if listing.delta else record)
     else:
-        logged = [_longest_ending(path, found) for path in committed_paths(log)]
+        logged = [_longest_ending(path, found) for path in record]
     for path in logged:
         is_asked_for = is_whole or f"{prefix}{path}".startswith(f"{listing.source}/")
         if is_asked_for and path not in found:
