@@ -148,7 +148,6 @@ def test_a_truncated_archive(read, tmp_path, compress):
         (CLEAN + b"2 2147483648:1", ["d:3", "limit"]),
         (CLEAN + b"2 -1:1", ["d:3", "index"]),
         (CLEAN + b"2\xc2\xa01:1", ["d:3", "index"]),
-        (CLEAN + b"2.5 1:1", ["d:3", "real-valued"]),
         (CLEAN + b"NaN 1:1", ["d:3", "real-valued"]),
         (CLEAN + b"caf\xe9 1:1", ["d:3", "UTF-8"]),
         (CLEAN + b"2:0.5 3:1", ["d:3", "--label-weights"]),
@@ -218,3 +217,8 @@ def test_a_model_trained_on_label_weights_does_not_guess_at_a_leading_pair(cli, 
     assert cli("predict", data, *model, "--label-weights").out.split() == ["1", "3"]
     bare = written(tmp_path / "bare", b"2:-1\n2:1\n")
     assert cli("predict", bare, *model, "--no-label-weights").out.split() == ["3", "1"]
+
+
+def test_a_fraction_is_no_class(cli, engine_flags, tmp_path):
+    (tmp_path / "d").write_bytes(CLEAN + b"2.5 1:1")
+    cli("inspect", tmp_path / "d", "--task", "single", *engine_flags, check=False).refused("d:3", "real-valued")

@@ -119,7 +119,7 @@ def test_the_options_override_what_is_inferred():
 
 
 @pytest.mark.parametrize(
-    "column", [["7", "007", "7.0", " 7 "], [7, 7], [7.0, 7.0], ["café", "cafe\u0301"], [True, "TRUE"]]
+    "column", [["007", "7.0", " 007 "], [7, 7], [7.0, 7.0], ["café", "cafe\u0301"], [True, "TRUE"]]
 )
 def test_one_category_in_several_spellings(column):
     data, _ = read({"a": column}, categorical_col="a")

@@ -204,4 +204,4 @@ def test_a_file_in_another_format_gets_advice_that_works(cli, tmp_path, given_as
         assert cli("inspect", tmp_path / kind, "--format", kind).report["rows"] == 2
     for start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         workbook = written(tmp_path / "book", start + bytes(range(256)))
-        cli("inspect", workbook, "--format", given_as, check=False).refused("Excel", "as CSV")
+        cli("inspect", workbook, "--format", given_as, check=False).refused("Excel", "--format excel")

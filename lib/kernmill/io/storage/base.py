@@ -134,7 +134,9 @@ class Storage(ABC):
             self.write(probe, b"1")
         except OSError as error:
             raise type(error)(f"nothing can be written in {folder} ({error.strerror or error})") from None
-        self.remove(probe)
+        finally:
+            with suppress(OSError):
+                self.remove(probe)
 
     def check_commits(self, folder: str) -> None:
         """As `check_writable`, and it warns if `replace_if` cannot keep two writers apart."""
