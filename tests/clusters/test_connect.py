@@ -48,8 +48,9 @@ assert main(["train", "t.csv", "--id-col", "id", "--model", "n", "--effort", "qu
 def test_a_client_without_pyspark(real_services, tmp_path):
     [port], log = services.free_ports(1), tmp_path / "server.log"
     payments(300, offset=-1).to_csv(tmp_path / "t.csv", index=False)
+    (tmp_path / "client.py").write_text(CLIENT)
     with services.running([sys.executable, "-c", SERVER, port], log, cwd=tmp_path, env=clean_environment()):
         services.wait_until(lambda: "listening" in log.read_text())
         python, url = services.programs() / "client/bin/python", f"sc://127.0.0.1:{port}"
-        result = run_process(python, "-c", CLIENT, url, cwd=tmp_path, PYTHONPATH=f"{ROOT}/lib")
+        result = run_process(python, "client.py", url, cwd=tmp_path, PYTHONPATH=f"{ROOT}/lib")
     assert result.returncode == 0, result.stderr[-6000:]
