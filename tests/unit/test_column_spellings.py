@@ -88,6 +88,7 @@ def test_codes_with_a_letter_are_no_numbers():
     ("values", "separator", "words"),
     [
         (["$10", "¥10"] * 5, ",", "$ and ¥"),
+        (["north", "south", "north", "Total"], ",", "t.csv:5: this looks like a total"),
         (["850", "1.250"] * 5, ";", "--decimal"),
         (["03/13/50", "03/14/51"] * 5, ",", "1969 to 2068"),
         ([f"{own} {'kg' if own % 2 else 'lb'}" for own in range(60)] * 2, ",", "several units"),

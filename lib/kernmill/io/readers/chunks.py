@@ -38,6 +38,7 @@ class IssueKind(Enum):
     OTHER_LIST = auto()  # any other row with labels, where rows may have several
     INDEX_ZERO = auto()
     BLANK = auto()  # a CSV line with no value in any field
+    TOTAL = auto()  # a row that may be the sum of the others
     WIDER = auto()  # than the model
 
 

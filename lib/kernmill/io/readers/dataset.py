@@ -183,6 +183,8 @@ def _warn_of_oddities(survey: Survey, expected: Expectation) -> None:
     if expected.needs_labels is False and (blank := survey.count(IssueKind.BLANK)):
         place = survey.first_place(IssueKind.BLANK)
         warn(f"{place}: lines with no value ({blank:,}) are no rows, and get no prediction.")
+    if survey.count(IssueKind.TOTAL):
+        warn(f"{survey.first_place(IssueKind.TOTAL)}: this looks like a total, and is read as a row. If so, remove it.")
     if wider := survey.count(IssueKind.WIDER):
         rows_have = "row has" if wider == 1 else "rows have"
         warn(

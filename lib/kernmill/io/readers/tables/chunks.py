@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ from kernmill.core.arrays import Array, offsets
 from kernmill.core.errors import InputError
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column
-from kernmill.data.columns.values import holds_vectors
+from kernmill.data.columns.values import holds_vectors, is_text
 from kernmill.data.columns.vectors import vectors
 from kernmill.data.faults import Faults
 from kernmill.data.labels import Labels
@@ -24,6 +25,8 @@ from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Issue, IssueKind
 from kernmill.io.readers.tables.columns import Columns
 from kernmill.io.readers.tables.split_columns import read_groups, read_times
 from kernmill.io.readers.tables.table import Rows, Unreadable
+
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|合计|合計):?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,8 @@ class TableConverter:
             labels, of_labels = columns.labels.read(batch, faults, record_issue)
             issues |= of_labels
         issues[IssueKind.BLANK] = Issue(len(rows.blank_lines), [(line, "") for line in rows.blank_lines[:1]])
+        if rows.lines is not None:
+            issues[IssueKind.TOTAL] = record_issue(_closing_total(batch, columns) & ~faults.bad, lambda row: "")
         issues[IssueKind.BAD_ROW] = record_issue(faults.bad, faults.describe)
 
         ids = None if columns.id is None else pa.concat_arrays([batch[columns.id]])  # a copy frees the batch
@@ -128,6 +133,15 @@ class TableConverter:
 
 def is_of_vectors(batch: pa.RecordBatch, features: tuple[str, ...]) -> bool:
     return len(features) == 1 and holds_vectors(batch[features[0]].type)
+
+
+def _closing_total(batch: pa.RecordBatch, columns: Columns) -> Array:
+    """A mask of the last row, if its id or its first feature calls it a total, and no other row's does."""
+    is_total = np.zeros(len(batch), bool)
+    for column in (batch[name] for name in (columns.id, columns.features[0]) if name):
+        if is_text(column.type) and _TOTAL.fullmatch(column[-1].as_py() or ""):
+            is_total[-1] |= pc.equal(column, column[-1]).true_count == 1
+    return is_total
 
 
 def _rows_beyond(X: Matrix, width: int) -> Array:
