@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +13,7 @@ from kernmill.data.columns.numerals import MarkEvidence, read_numbers
 from kernmill.data.columns.units import split_units
 
 FEW_WORDS = 10
-_MOST_UNITS, _MOST_CODES, _LONGEST_STAMP = 20, 5000, 40
+_MOST_UNITS, _MOST_CODES, _LONGEST = 20, 5000, 40
 _STAMP = r"\d:\d\d|\b(19|20)\d\d[-/. ]\d\d?\b|\b\d\d?[-/., ]+(19|20)\d\d\b"  # a time, or a year beside a number
 
 
@@ -29,21 +29,37 @@ class Shapes:
 
     @staticmethod
     def of(numbers: pa.Array, others: pa.Array, may_be_codes: bool) -> Shapes:
-        short = others.filter(pc.less_equal(pc.binary_length(others), _LONGEST_STAMP))
-        units, amounts = split_units(short)
-        counted = pc.value_counts(units).to_pylist()
-        spellings, undated = numbers.unique(), others.filter(pc.invert(pc.match_substring_regex(others, ANY_DATE)))
-        priced = spellings.filter(pc.match_substring_regex(spellings, r"\p{Sc}"))
-        signs = pc.struct_field(pc.extract_regex(priced, r"(?P<sign>\p{Sc})"), "sign")
-        return Shapes(
-            times=pc.match_substring_regex(short, TIME_OF_DAY).true_count,
-            stamps=pc.match_substring_regex(short, _STAMP).true_count,
-            units=_commonest(Counter({own["values"]: own["counts"] for own in counted})),
-            marks_with_units=MarkEvidence.of(amounts, read_numbers(amounts, "."), read_numbers(amounts, ",")),
-            currencies=frozenset(signs.unique().to_pylist()),
-            words=frozenset(pc.utf8_slice_codeunits(undated, 0, _LONGEST_STAMP).unique()[:FEW_WORDS].to_pylist()),
-            codes=_codes_among(spellings) if may_be_codes else frozenset(),
-        )
+        """Each distinct value is matched once, and most only against a digit: patterns cost more than reading."""
+        counted = pc.value_counts(pc.utf8_slice_codeunits(others, 0, _LONGEST + 1))
+        has_digit = pc.match_substring_regex(counted.field("values"), r"\d")
+        words = counted.field("values").filter(pc.invert(has_digit))[:FEW_WORDS]
+        shapes = Shapes(words=frozenset(words.to_pylist()))
+        if has_digit.true_count:
+            shapes = shapes.merge(Shapes._of_others_with_digits(counted.filter(has_digit)))
+        return shapes.merge(Shapes._of_numbers(numbers.unique(), may_be_codes)) if len(numbers) else shapes
+
+    @staticmethod
+    def _of_others_with_digits(counted: pa.StructArray) -> Shapes:
+        values, rows = counted.field("values"), counted.field("counts")
+        is_short = pc.less_equal(pc.utf8_length(values), _LONGEST)
+
+        def rows_like(pattern: str) -> int:
+            return int(pc.sum(rows.filter(pc.and_(is_short, pc.match_substring_regex(values, pattern)))).as_py() or 0)
+
+        undated = values.filter(pc.invert(pc.match_substring_regex(values, ANY_DATE)))
+        shapes = Shapes(rows_like(TIME_OF_DAY), rows_like(_STAMP), words=frozenset(undated[:FEW_WORDS].to_pylist()))
+        units, amounts = split_units(values)
+        if units.null_count == len(units):
+            return shapes
+        amounts = amounts.filter(units.is_valid())
+        marks = MarkEvidence.of(amounts, read_numbers(amounts, "."), read_numbers(amounts, ","))
+        return replace(shapes, units=_rows_by_unit(units, rows), marks_with_units=marks)
+
+    @staticmethod
+    def _of_numbers(spellings: pa.Array, may_be_codes: bool) -> Shapes:
+        signs = pc.struct_field(pc.extract_regex(spellings, r"(?P<sign>\p{Sc})"), "sign").drop_null()
+        codes = _codes_among(spellings) if may_be_codes else frozenset[str]()
+        return Shapes(currencies=frozenset(signs.unique().to_pylist()), codes=codes)
 
     def merge(self, other: Shapes) -> Shapes:
         return Shapes(
@@ -59,6 +75,12 @@ class Shapes:
     @property
     def zeros_tell_codes_apart(self) -> bool:
         return len({code.lstrip("0") for code in self.codes}) < len(self.codes)
+
+
+def _rows_by_unit(units: pa.Array, rows: pa.Array) -> Counter[str]:
+    totals = pa.table({"unit": units, "rows": rows}).drop_null().group_by("unit", use_threads=False)
+    commonest = totals.aggregate([("rows", "sum")]).sort_by([("rows_sum", "descending")])[:_MOST_UNITS]
+    return Counter(dict(zip(commonest["unit"].to_pylist(), commonest["rows_sum"].to_pylist(), strict=True)))
 
 
 def _commonest(units: Counter[str]) -> Counter[str]:
