@@ -105,7 +105,7 @@ def test_a_failed_prediction_leaves_the_old_output(cli, folder, name):
     cli("predict", "a", "--model", "m", "--output", name)
     old, listing = (folder / name).read_bytes(), os.listdir()
     with pytest.MonkeyPatch.context() as patch:
-        failing_at(patch, 1, OSError(errno.ENOSPC, "No space left on device"))
+        failing_at(patch, 3, OSError(errno.ENOSPC, "No space left on device"))  # the draft, after the trial write
         outcome = cli("predict", "b", "--model", "m", "--output", name, check=False)
     assert outcome.status == 1 and "No space" in outcome.err and "Traceback" not in outcome.err
     assert "Existing files are unchanged" in outcome.report["error"]
