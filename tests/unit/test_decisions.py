@@ -131,7 +131,8 @@ def test_losses_of_many_classes_and_of_sets_equal_scikit_learn(cli, tmp_path):
             assert found["micro_recall"] == pytest.approx(metrics.recall_score(truth, chosen))
         else:
             assert found["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(y, model.predict(X)))
-        assert found["brier"] == pytest.approx(metrics.brier_score_loss(truth, chances), rel=1e-4)
+        errors = chances - (truth if y is sets else np.eye(3)[truth])
+        assert found["brier"] == pytest.approx(np.square(errors).sum() / len(errors), rel=1e-4)
         assert found["log_loss"] == pytest.approx(metrics.log_loss(truth, chances), rel=1e-4)
 
 

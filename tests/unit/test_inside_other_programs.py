@@ -94,7 +94,7 @@ def test_heavy_weights_are_as_a_large_cost():
 
 @pytest.mark.parametrize("terms", [100, 850, 4000])
 def test_long_rows_that_repeat_a_training_row_keep_the_precision(terms):
-    X = sparse.random_array((200, 50_000), density=terms / 50_000, format="csr", rng=0)
+    X = sparse.random_array((200, 50_000), density=terms / 50_000, format="csr", random_state=0)
     X.data = np.ceil(X.data * 2)
     y, unit = np.arange(200) % 3, X / np.sqrt((X * X).sum(axis=1))[:, None]
     expected = np.exp(-64 * (2 - 2 * (unit @ unit.T).toarray())) @ np.eye(3)[y]

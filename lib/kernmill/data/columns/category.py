@@ -186,7 +186,9 @@ class CategoryColumn(Column):
         return [*(repr(unicodedata.normalize("NFC", value)[:40]) for value in usual), "other categories"]
 
     def shown(self, values: pa.Array) -> pa.Array:
-        return pc.utf8_normalize(values, "NFC")
+        coded = values.dictionary_encode()  # older versions of Arrow do not compose
+        composed = [unicodedata.normalize("NFC", value) for value in coded.dictionary.to_pylist()]
+        return pa.array(composed, pa.string()).take(coded.indices)
 
     def sort_keys(self, values: pa.Array) -> Array:
         return text_hashes(values)
