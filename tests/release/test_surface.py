@@ -152,8 +152,8 @@ def assert_takes_the_same_calls(function, released):
 
 
 @pytest.mark.parametrize(("path", "entry"), cases("python"))
-def test_every_python_name_takes_the_same_calls(request, path, entry):
-    if "kernmill.sklearn.SVC" in request.node.name and SVC().probability is False:
+def test_every_python_name_takes_the_same_calls(path, entry):
+    if path == "kernmill.sklearn.SVC" and SVC().probability is False:
         pytest.skip("its defaults are scikit-learn's own, and were recorded under a later version")
     module_name, _, name = path.rpartition(".")
     module = importlib.import_module(module_name)
