@@ -16,7 +16,6 @@ from kernmill.core.arrays import Array
 from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.link import soft_chances, soft_slopes
 from kernmill.targets.base import Target
-from kernmill.targets.label_scale import LabelScale
 from kernmill.targets.numbers import Numbers
 
 SOFTNESS = 0.15
@@ -71,7 +70,7 @@ def _fit_of_chances(batch: Batch, predicted: Array, target: Target, sharpness: f
     )
 
 
-def _fit_of_numbers(batch: Batch, predicted: Array, scale: LabelScale) -> _Fit:
+def _fit_of_numbers(batch: Batch, predicted: Array) -> _Fit:
     """Gaussian errors, whose variance is their own mean square: −½ · Σ w · log(that)."""
     errors = batch.truth - predicted
     variance = float(np.average(errors[:, 0] ** 2, weights=batch.weights)) + _LEAST_VARIANCE
@@ -90,7 +89,7 @@ def likelihood(
     diagonal = inverse.diagonal()[:, None]
     errors = inverse @ (truth - mean).astype(np.float32) / diagonal
     if isinstance(target, Numbers):
-        fit = _fit_of_numbers(batch, truth - errors, target.scale)
+        fit = _fit_of_numbers(batch, truth - errors)
     else:
         fit = _fit_of_chances(batch, truth - errors, target, sharpness, biases)
 

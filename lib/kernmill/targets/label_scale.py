@@ -33,7 +33,3 @@ class LabelScale:
     def undo(self, scaled: Array) -> Array:
         roots = scaled.astype(np.float64) * self.unit + self.centre
         return self.origin + (roots if self.power == 1 else np.maximum(roots, 0) ** (1 / self.power))
-
-    def slopes(self, scaled: Array) -> Array:
-        """The derivative of `undo`."""
-        return self.unit / self.power * np.maximum(scaled * self.unit + self.centre, 0) ** (1 / self.power - 1)

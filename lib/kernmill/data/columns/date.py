@@ -141,13 +141,11 @@ class DateColumn(NumberColumn):
         return readings
 
     def doubt(self, written: pa.Array) -> str | None:
-        if self.zone is None or self.zone == UTC:
-            return None
-        return self.doubt_of_zone(zone_of(written))
-
-    def doubt_of_zone(self, zone: str | None) -> str | None:
         """A time with a zone counts in UTC, and one without as it is written. So they agree only if the zone is UTC."""
-        if zone is None or self.zone is None or UTC in (zone, self.zone) or bool(zone) == bool(self.zone):
+        if self.zone in (None, UTC):
+            return None
+        zone = zone_of(written)
+        if zone in (None, UTC) or bool(zone) == bool(self.zone):
             return None
         here, there = (f"the zone {own}" if own else "no zone" for own in (zone, self.zone))
         return (

@@ -20,6 +20,10 @@ def _spellings(value: Any) -> tuple[str, ...]:
     return tuple(map(str, value if isinstance(value, list | tuple | set) else [value]))
 
 
+def _split(given: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(value.strip() for values in given for value in values.split(","))
+
+
 _SPELLINGS = replace(REPEATED, convert=_spellings)
 
 
@@ -52,11 +56,11 @@ class ColumnOptions(Options):
 
     @property
     def kept_values(self) -> tuple[str, ...]:
-        return tuple(value.strip() for values in self.keep_values for value in values.split(","))
+        return _split(self.keep_values)
 
     @property
     def stated_gaps(self) -> tuple[str, ...]:
-        return tuple(value.strip() for values in self.na_values for value in values.split(","))
+        return _split(self.na_values)
 
 
 @dataclass(frozen=True)
