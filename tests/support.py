@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from importlib.metadata import files
 from pathlib import Path
@@ -17,6 +18,8 @@ from kernmill.core.partitions import LocalPartitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import as_matrix, stack, widened
+from kernmill.svm import exact
+from kernmill.svm.blocks import BlockSolver
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
@@ -127,3 +130,26 @@ def run_with_only(folder, packages, code, *arguments):
     result = run_process(sys.executable, "-S", "-c", code, *arguments, cwd=folder, PYTHONPATH=str(only))
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def in_small_blocks(monkeypatch):
+    """The exact SVM treats a few thousand rows as large data. Returns counts of its rounds and its starts."""
+    calls, one_round, of_cells = Counter(), BlockSolver._round, exact.rule_of_cells
+    for name, size in {"exact._BATCH": 200, "exact._START": 100, "exact._CELLS_FROM_MISTAKES": 20}.items():
+        monkeypatch.setattr(f"kernmill.svm.{name}", size)
+    for name, size in {"blocks.IN_TASKS_FROM": 400, "blocks.BLOCK_ROWS": 150, "cell_start.CELL_ROWS": 400}.items():
+        monkeypatch.setattr(f"kernmill.svm.{name}", size)
+    monkeypatch.setattr("kernmill.svm.solver.WORKING_SET", 16)  # or the driver's own steps would solve it all
+
+    def counted_round(*arguments):
+        calls["rounds"] += 1
+        return one_round(*arguments)
+
+    def counted_start(*arguments):
+        rule = of_cells(*arguments)
+        calls["starts"] += rule is not None
+        return rule
+
+    monkeypatch.setattr(BlockSolver, "_round", counted_round)
+    monkeypatch.setattr(exact, "rule_of_cells", counted_start)
+    return calls

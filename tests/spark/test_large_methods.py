@@ -9,12 +9,13 @@ import pytest
 from pyspark import cloudpickle
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.evaluation import MulticlassClassificationEvaluator
+from sklearn.svm import SVC
 
 import kernmill
 from kernmill.data.synthetic import checkerboard, sphere
 from kernmill.gp.sizes import SIZES
 from kernmill.spark import KernelClassifier, KernelSVCModel
-from support import label_sets, write_libsvm
+from support import in_small_blocks, label_sets, write_libsvm
 
 
 def scores_of(cli, data, model, *flags):
@@ -94,3 +95,14 @@ def test_a_fit_leaves_no_cache(spark, method):
     options = {} if method == "sml" else {"C": 1}
     model = KernelClassifier(featuresCol=["a", "b"], method=method, gamma=1, **options).fit(frame)
     assert cached() <= before and model.labels == [-1, 1]
+
+
+def test_the_exact_svm_is_solved_in_tasks(cli, on_spark, tmp_path, monkeypatch):
+    calls, (X, y) = in_small_blocks(monkeypatch), sphere(2000, 3, noise=0.3)
+    monkeypatch.setattr("kernmill.svm.exact._WORTH_TASKS", 0)
+    monkeypatch.setattr("kernmill.svm.solver.WORKING_SET", 64)
+    data = write_libsvm(tmp_path / "data.svm", X, y)
+    report = cli("train", data, "--model", tmp_path / "m", "--C", 1, "--gamma", 4, *on_spark, "--partitions", 3).report
+    assert report["converged"] and calls["rounds"] and calls["starts"]
+    expected = SVC(C=1, gamma=4, tol=1e-5).fit(X, y).decision_function(X)
+    np.testing.assert_allclose(kernmill.load(tmp_path / "m").decision_function(X), expected, atol=0.01)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from kernmill.svm.small_pairs import SmallPairs
 from kernmill.svm.solver import WHOLE_GRAM_UP_TO, Dual, Effort, solve
 
 STEPS_PER_ROW = 2000
+SolveMembers = Callable[[Array, Dual, float, Effort], None]  # `solver.solve`, for the rows of one pair
 
 
 class Duals:
@@ -42,10 +44,13 @@ class Duals:
         if self._small_pairs:
             self._small_pairs.solve(unsolved, self.bounds, self.multipliers, self.sums, self.steps, tol, for_each_row)
         else:
-            parallel_each(lambda pair: self._solve_pair(pair, tol, for_each_row), unsolved.tolist())
+            self._solve_pairs(unsolved, tol, for_each_row)
         return bool((self.violations() < tol * 1.001).all())
 
-    def _solve_pair(self, pair: int, tol: float, for_each_row: Effort) -> None:
+    def _solve_pairs(self, pairs: Array, tol: float, for_each_row: Effort) -> None:
+        parallel_each(lambda pair: self._solve_pair(pair, tol, for_each_row, self._solve_here), pairs.tolist())
+
+    def _solve_pair(self, pair: int, tol: float, for_each_row: Effort, solve_members: SolveMembers) -> None:
         lower, upper = self.pairs.lower[pair], self.pairs.upper[pair]
         members = np.flatnonzero((self.classes == lower) | (self.classes == upper))
         is_upper = self.classes[members] == upper
@@ -53,9 +58,12 @@ class Duals:
         bounds = y * self.bounds[members]
         dual = Dual(y * self.multipliers[places], y * (1 - self.sums[places]), bounds.clip(max=0), bounds.clip(min=0))
         effort = replace(for_each_row, steps=for_each_row.steps * max(len(members), 1000))
-        solve(self.gram if len(members) == len(self.gram) else self.gram.take(members), dual, tol, effort)
+        solve_members(members, dual, tol, effort)
         self.multipliers[places], self.sums[places] = np.abs(dual.beta), 1 - y * dual.gradient
         self.steps[pair] += effort.taken
+
+    def _solve_here(self, members: Array, dual: Dual, tol: float, effort: Effort) -> None:
+        solve(self.gram if len(members) == len(self.gram) else self.gram.take(members), dual, tol, effort)
 
     def _bias_range(self) -> tuple[Array, Array]:
         """For each pair, the largest gradient that may rise and the smallest that may fall."""

@@ -1,6 +1,7 @@
 """`svm`: smart sampling's second pass, repeated until no row violates the optimality conditions.
 
-The driver holds the candidates, at most about three times `max_support_vectors` rows, and solves over them warm.
+The driver holds the candidates, at most about three times `max_support_vectors` rows. It solves over a few itself, and
+has many solved in tasks by `blocks`.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from kernmill.core.partitions import Partitions
 from kernmill.kernels.base import Kernel
 from kernmill.learner.parts import Json
 from kernmill.learner.sampling import TrainingSet
+from kernmill.svm.blocks import BlockSolver
+from kernmill.svm.cell_start import rule_of_cells
 from kernmill.svm.examples import Examples, content_keys, keys_of
 from kernmill.svm.fallback import best_within_budget
 from kernmill.svm.history import History, Measured
@@ -31,9 +34,11 @@ from kernmill.svm.twins import Twins
 
 _START = 2000
 _BATCH = 8000
+_CELLS_FROM_MISTAKES = 4 * _BATCH
 _TINY_CLASS = 50  # rows
 _LONGEST_CHAIN = 25  # passes; Spark keeps the lineage of each, and its stack is finite
 _WORTH_KEEPING = 2e9  # kernel values for each core; fewer are quicker to compute again than to cache
+_WORTH_TASKS, _ROWS_A_TASK = 5e8, 16_384  # kernel values; fewer take the driver less time than a job
 _ROUGH_TOL = 0.1  # while many violators are still to come, a finer solve would be thrown away
 _STAYS_UNDER = 1.1  # the margin under which a candidate that is no support vector is kept
 
@@ -69,12 +74,15 @@ def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: fl
 def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float) -> tuple[History, str | None]:
     """The passes, and what cut them short, if anything did."""
     blocks = unscored = data.blocks.map(PassBlock.of).cache()
-    pool = Pool(kernel, _first_candidates(data, blocks, kernel, params), params.cost)
+    in_tasks = BlockSolver(blocks, params.seed)
+    pool = Pool(kernel, _first_candidates(data, blocks, kernel, params), params.cost, in_tasks=in_tasks)
     fine = _takes_all_at_once(data, params)
     history: History | None = None
     while True:
         # 1. Solve over the candidates. With no time at all, the first solve would leave a constant.
-        solved, band = _solve(pool, params.tol, fine, deadline if history else max(deadline, time.monotonic() + 1))
+        solved, band = _solve(
+            blocks, pool, params.tol, fine, deadline if history else max(deadline, time.monotonic() + 1)
+        )
         rule, late = pool.rule(), time.monotonic() > deadline
         if history and (len(rule) > params.budget or (late and not solved)):
             return history, OUT_OF_TIME if late else _OVER_BUDGET
@@ -99,9 +107,11 @@ def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: 
         if obstacle := _obstacle(params, solved, deadline, history):
             return history, obstacle
 
-        # 5. Take in the violators.
+        # 5. Take in the violators, or at first the support vectors of cells.
         fine = len(findings.drawn) <= _START
-        if len(keys := np.sort(_newcomers(findings, this))):
+        if _wants_cells(measured, params, deadline) and (start := _pool_of_cells(data, unscored, pool, params)):
+            pool = start
+        elif len(keys := np.sort(_newcomers(findings, this))):
             fetched = fetch(scored, keys) if keeps_margins else fetch(blocks, keys, this.scored)
             pool = _next_pool(pool, this, *fetched, params.cost)
         if keeps_margins:
@@ -137,7 +147,32 @@ def _keys_of_likely_support(data: TrainingSet, kernel: Kernel, params: SvmParams
     return keys[np.union1d(order[: _START - 2], one_of_each)]
 
 
-def _solve(pool: Pool, tol: float, fine: bool, deadline: float) -> tuple[bool, float]:
+def _wants_cells(first: Measured, params: SvmParams, deadline: float) -> bool:
+    """Whether the first rule misclassifies more rows than several passes could take in, yet not hopelessly many.
+
+    Under a deadline the passes go on as they are, since each of them leaves a model.
+    """
+    is_far_from_done = _CELLS_FROM_MISTAKES < first.mistakes <= 4 * params.budget
+    return first.number == 1 and is_far_from_done and first.rule.kernel.is_radial and deadline == math.inf
+
+
+def _pool_of_cells(data: TrainingSet, blocks: Partitions[PassBlock], first: Pool, params: SvmParams) -> Pool | None:
+    rule = rule_of_cells(data, blocks.map(lambda block: block.examples), first.kernel, params)
+    if rule is None:
+        return None
+    pool = Pool(first.kernel, rule.support, params.cost, in_tasks=first.in_tasks)
+    pool.steps += first.steps
+    pool.multipliers[:], pool.sums[:] = rule.multipliers, _margins_in_tasks(blocks, rule, rule.support)
+    return pool
+
+
+def _margins_in_tasks(engine: Partitions[PassBlock], rule: Rule, rows: Examples) -> Array:
+    if len(rule) * len(rows) < _WORTH_TASKS:
+        return rule.margins(rows)
+    return np.concatenate(engine.spread(list(rows.pieces(_ROWS_A_TASK))).map(rule.margins).collect())
+
+
+def _solve(engine: Partitions[PassBlock], pool: Pool, tol: float, fine: bool, deadline: float) -> tuple[bool, float]:
     """Whether the pool was solved, and how near to 1 a float32 margin cannot be trusted (0: no matter).
 
     A fine solve ends with its certificate in float64: the rows near the margin are scored again, and the largest
@@ -153,7 +188,7 @@ def _solve(pool: Pool, tol: float, fine: bool, deadline: float) -> tuple[bool, f
         if not len(near):
             return True, band
         unbiased = replace(pool.rule(), bias=np.zeros(len(pool.pairs)), exact=True)
-        sums = unbiased.margins(pool.rows.take(near))
+        sums = _margins_in_tasks(engine, unbiased, pool.rows.take(near))
         drift, pool.sums[near] = np.abs(sums - pool.sums[near]).max(), sums
         if drift > band / 4 and band < math.inf:
             band = math.inf
@@ -231,7 +266,7 @@ def _next_pool(pool: Pool, this: Pass, new: Examples, margins: Array, C: float) 
     spare = np.flatnonzero((worst < _STAYS_UNDER) & ~pool.multipliers.any(axis=1))
     spare = spare[np.argsort(worst[spare], kind="stable")[: this.limit]]
     kept = np.union1d(np.flatnonzero(pool.multipliers.any(axis=1)), spare)
-    result = Pool(pool.kernel, Examples.concatenate([pool.rows.take(kept), new]), C)
+    result = Pool(pool.kernel, Examples.concatenate([pool.rows.take(kept), new]), C, in_tasks=pool.in_tasks)
     result.steps += pool.steps
     old, added = (np.searchsorted(result.rows.keys, own) for own in (pool.rows.keys[kept], new.keys))
     result.multipliers[old], result.sums[old] = pool.multipliers[kept], pool.sums[kept]

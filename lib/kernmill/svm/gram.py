@@ -51,10 +51,11 @@ class ComputedGram:
     def matrix(self) -> Array:
         return gram(self.kernel, self.rows)
 
-    def columns(self) -> Columns:
+    def columns(self, cache_bytes: int = CACHE_BYTES) -> Columns:
+        """With no cache, threads may share them."""
         if boxes.are_worthwhile(self.kernel, self.rows):
             return NearRows(self.rows)
-        return KernelRows(self.kernel, self.rows, CACHE_BYTES)
+        return KernelRows(self.kernel, self.rows, cache_bytes)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from kernmill.learner.options import ClassifierParams
 SVM_METHODS = ("svm", "kmdr", "ss-kmdr")
 
 
-SUPPORT_VECTOR_BUDGET = 50_000
+SUPPORT_VECTOR_BUDGET = 100_000
 _SAMPLING = "kmdr ss-kmdr"
 
 
@@ -25,7 +25,7 @@ class SvmParams(ClassifierParams):
         "svm",
     )
     max_support_vectors: int | None = option(
-        None, whole(2), "Most support vectors in the model. Unset: 50,000, beyond which cells may take over.", "svm"
+        None, whole(2), "Most support vectors in the model. Unset: 100,000, beyond which cells may take over.", "svm"
     )
     max_passes: int = option(30, whole(1), "Most passes over the data.", "svm")
     time_limit: float | None = option(None, POSITIVE, "Seconds after which the best model so far is returned.", "svm")

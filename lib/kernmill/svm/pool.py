@@ -6,19 +6,24 @@ import math
 
 import numpy as np
 
+from kernmill.core.arrays import Array
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu.layout import Layout
+from kernmill.svm import blocks
 from kernmill.svm.duals import Duals
 from kernmill.svm.examples import Examples
 from kernmill.svm.gram import ComputedGram
 from kernmill.svm.rule import Rule
+from kernmill.svm.solver import Dual, Effort
 
 
 class Pool(Duals):
     """A row's bound is C times its weight."""
 
-    def __init__(self, kernel: Kernel, rows: Examples, C: float, tol: float = 1e-3) -> None:
-        """A looser `tol` than the usual lets float32 serve a larger C."""
+    def __init__(
+        self, kernel: Kernel, rows: Examples, C: float, tol: float = 1e-3, in_tasks: blocks.BlockSolver | None = None
+    ) -> None:
+        """A looser `tol` than the usual lets float32 serve a larger C. Without `in_tasks`, all is solved here."""
         self.kernel, self.rows = kernel, rows
         # A few heavy rows seldom reach their bounds, since the other class must balance them.
         usual_bound = C * (1.0 if rows.weights is None else float(np.quantile(rows.weights, 0.9)))
@@ -26,6 +31,20 @@ class Pool(Duals):
         embedded = Layout(kernel, rows.X).embed_centres(rows.X, gain, slack=max(tol / 1e-3, 1))
         super().__init__(ComputedGram(kernel, embedded), rows.classes, rows.class_count, C * rows.row_weights)
         self.sums += rows.shifts
+        self._precision, self.in_tasks = embedded.head.dtype, in_tasks
+
+    def _solve_pairs(self, pairs: Array, tol: float, for_each_row: Effort) -> None:
+        """Large pairs take turns, since each has work for every core."""
+        sizes = np.bincount(self.classes, minlength=self.rows.class_count)
+        members = sizes[self.pairs.lower[pairs]] + sizes[self.pairs.upper[pairs]]
+        is_large = (members >= blocks.IN_TASKS_FROM) & (self.in_tasks is not None)
+        super()._solve_pairs(pairs[~is_large], tol, for_each_row)
+        for pair in pairs[is_large].tolist():
+            self._solve_pair(pair, tol, for_each_row, self._solve_in_tasks)
+
+    def _solve_in_tasks(self, members: Array, dual: Dual, tol: float, effort: Effort) -> None:
+        assert self.in_tasks is not None
+        self.in_tasks.solve(blocks.SharedRows(self.kernel, self.rows.X[members], self._precision), dual, tol, effort)
 
     def raise_cost(self, C: float) -> None:
         """Move on to a larger C. The multipliers stay feasible."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from kernmill.svm.gram import Gram
 from kernmill.svm.smo import smo
 
 WORKING_SET = 768
+SHRINKS_BELOW = 0.6  # of the rows
+SHRUNK_GAIN = 30  # by which the violation falls before the other rows are looked at again
 WHOLE_GRAM_UP_TO = 1280
 _STEPS_BETWEEN_CHECKS = 200_000
 
@@ -54,6 +57,22 @@ class Dual:
         rising, falling = self.scores()
         return float(rising.max() + falling.max())
 
+    def likely_to_move(self) -> Array:
+        """Shrinking: all the rows but those at a bound whose gradient lies beyond the violating range."""
+        rising, falling = self.scores()
+        top, bottom = rising.max(), -falling.max()
+        slack = (top - bottom) / 8
+        return np.flatnonzero((rising >= bottom - slack) | (-falling <= top + slack))
+
+    def adopt(self, rows: Array, part: Dual, times: Callable[[Array, Array], Array]) -> bool:
+        """Take over these rows' multipliers, and return whether any moved. `times` gives K[:, changed] @ steps."""
+        moved = np.flatnonzero(part.beta != self.beta[rows])
+        if len(moved):
+            changed = rows[moved]
+            self.gradient -= times(changed, part.beta[moved] - self.beta[changed])
+            self.beta[rows] = part.beta
+        return bool(len(moved))
+
 
 def solve_on_gram(matrix: Array, dual: Dual, tol: float, effort: Effort, max_steps: float = math.inf) -> None:
     scratch = np.empty((3, len(matrix)))
@@ -75,29 +94,29 @@ def solve(gram: Gram, dual: Dual, tol: float, effort: Effort) -> None:
     kernel_rows = gram.columns()
     working = np.empty(0, np.int64)
     while not effort.spent:
-        rising, falling = dual.scores()
-        top, bottom = rising.max(), -falling.max()
-        violation = float(top - bottom)
+        violation = dual.violation()
         if not violation >= tol:
             return
-        # Shrinking: a row at a bound whose gradient lies beyond the violating range is unlikely to move.
-        active = np.flatnonzero((rising >= bottom - violation / 8) | (-falling <= top + violation / 8))
-        if len(active) < 0.6 * len(gram) and not kernel_rows.are_mostly_kept:
+        active = dual.likely_to_move()
+        if len(active) < SHRINKS_BELOW * len(gram) and not kernel_rows.are_mostly_kept:
             working, part = active, dual.take(active)
             kernel_rows.forget()  # the smaller problem makes better use of the memory
-            solve(gram.take(active), part, max(tol, violation / 30), effort)
+            solve(gram.take(active), part, max(tol, violation / SHRUNK_GAIN), effort)
         else:
-            working = _working_set(dual, rising, falling, working)
-            part = dual.take(working)
-            target = max(0.9 * tol, violation / 10)
-            solve_on_gram(gram.take(working).matrix(), part, target, effort, 20 * WORKING_SET)
-            effort.steps -= WORKING_SET  # the update below is work too
-        moved = np.flatnonzero(part.beta != dual.beta[working])
-        if not len(moved):
+            working, part = solve_worst(gram, dual, working, tol, effort)
+        if not dual.adopt(working, part, kernel_rows.times):
             return
-        changed = working[moved]
-        dual.gradient -= kernel_rows.times(changed, part.beta[moved] - dual.beta[changed])
-        dual.beta[working] = part.beta
+
+
+def solve_worst(gram: Gram, dual: Dual, previous: Array, tol: float, effort: Effort) -> tuple[Array, Dual]:
+    """The next working set, and its improved part of the dual."""
+    rising, falling = dual.scores()
+    target = max(0.9 * tol, float(rising.max() + falling.max()) / 10)
+    working = _working_set(dual, rising, falling, previous)
+    part = dual.take(working)
+    solve_on_gram(gram.take(working).matrix(), part, target, effort, 20 * WORKING_SET)
+    effort.steps -= WORKING_SET  # the update of the gradient is work too
+    return working, part
 
 
 def _working_set(dual: Dual, rising: Array, falling: Array, previous: Array) -> Array:
