@@ -9,10 +9,13 @@ import pytest
 from libsvm.svmutil import svm_load_model, svm_predict
 from sklearn.datasets import make_blobs
 from sklearn.metrics import label_ranking_average_precision_score, log_loss, roc_auc_score
+from sklearn.tree import DecisionTreeRegressor
 
 import kernmill
 from kernmill.data.synthetic import checkerboard, waves
+from kernmill.gp.knots import locate
 from kernmill.gp.sizes import SIZES
+from kernmill.gp.tree_cuts import tree_cuts
 from kernmill.learner.task import CLASSES
 from kernmill.sklearn import KernelClassifier
 from kernmill.workflows.fit import fit_model
@@ -188,3 +191,22 @@ def test_the_libsvm_export_agrees_as_far_as_it_says(cli, tmp_path, flags):
     theirs = svm_predict([], scaled.tolist(), svm_load_model(str(tmp_path / "svm")), "-q")[0]
     stated = float(warning.split("agrees with the model on ")[1].split("%")[0]) / 100
     assert np.mean(theirs == kernmill.load(tmp_path / "m").predict(50 * X)) > max(stated - 0.05, 0.8)
+
+
+def test_the_trees_cuts_are_scikit_learns():
+    random = np.random.default_rng(0)
+    X = random.integers(0, 200, (3000, 6)).astype(np.float32)
+    truth = np.column_stack([X[:, 0] > 70, np.sin(X[:, 1] / 20) * X[:, 2] / 99]) + random.normal(size=(3000, 2))
+    tree = DecisionTreeRegressor(max_leaf_nodes=32, min_samples_leaf=5).fit(X, truth).tree_
+    expected = sorted((own, cut) for own, cut in zip(tree.feature, tree.threshold, strict=True) if own >= 0)
+    assert sorted(tree_cuts(X.T, truth)) == expected
+
+
+def test_knots_are_found_as_numpy_interpolates():
+    knots = [np.array([0.0, 1]), np.array([-3, 0.5, 0.6, 2, 9]), np.arange(8.0)]
+    values = np.vstack([np.random.default_rng(0).normal(2, 5, (200, 3)), [0, 0.5, 7], [1e300, -1e300, 3]])
+    below, shares = locate(values, np.array([0, 2, 7, 15]), np.concatenate(knots))
+    for place, (own, first) in enumerate(zip(knots, (0, 2, 7), strict=True)):
+        expected = np.interp(values[:, place], own, np.arange(len(own)))
+        np.testing.assert_allclose(below[:, place] - first + shares[:, place], expected, atol=1e-12)
+    assert (below < [1, 6, 14]).all()

@@ -162,7 +162,8 @@ def select_columns(X: Matrix, columns: Array) -> Matrix:
         inside = columns[columns < X.shape[1]]
         if len(inside) == len(columns) == X.shape[1]:
             return X
-        return np.pad(X[:, inside], ((0, 0), (0, len(columns) - len(inside))))
+        taken, missing = X[:, inside], len(columns) - len(inside)
+        return np.pad(taken, ((0, 0), (0, missing))) if missing else taken
     if _is_mostly_unused(X):
         places = positions_in(columns, X.indices)
     else:

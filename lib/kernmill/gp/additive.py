@@ -10,8 +10,11 @@ from scipy import sparse
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.data.matrix import Csr, Matrix, csr, to_dense
+from kernmill.gp.knots import locate
 from kernmill.learner.parts import Part
 from kernmill.learner.terms import Term
+
+_FEW_ROWS = 16  # for which making a sparse matrix would take longer than its product
 
 
 @dataclass(frozen=True)
@@ -37,20 +40,24 @@ class Hats:
         return self.knots[self.starts[place] : self.starts[place + 1]]
 
     def features(self, Z: Array) -> Csr:
-        """A number is shared between the two knots around it. A code beyond those that are kept has no feature."""
+        values, places = self.entries(Z)
+        return csr(values.ravel(), places.ravel(), np.arange(len(Z) + 1) * values.shape[1], self.size)
+
+    def entries(self, Z: Array) -> tuple[Array, Array]:
+        """Each row's values, and their features. A number is shared between the two knots around it.
+
+        A code beyond those that are kept has the value 0.
+        """
         numbers = self.numbers
-        values = np.empty((numbers + Z.shape[1], len(Z)), np.float32)
+        values = np.empty((len(Z), numbers + Z.shape[1]), np.float32)
         places = np.empty(values.shape, np.int32)
-        for place in range(numbers):
-            knots = self.knots_of(place)
-            position = np.interp(Z[:, place], knots, np.arange(len(knots)))
-            below = np.minimum(position.astype(np.int32), len(knots) - 2)
-            values[2 * place], values[2 * place + 1] = below + 1 - position, position - below
-            places[2 * place], places[2 * place + 1] = self.starts[place] + below, self.starts[place] + below + 1
-        codes, counts = Z[:, numbers:].T.astype(np.int32), np.diff(self.starts)[numbers:, None]
-        values[2 * numbers :] = codes < counts
-        places[2 * numbers :] = self.starts[numbers:-1, None] + np.minimum(codes, counts - 1)
-        return csr(values.T.ravel(), places.T.ravel(), np.arange(len(Z) + 1) * len(values), self.size)
+        below, shares = locate(Z[:, :numbers], self.starts, self.knots)
+        values[:, :numbers], places[:, :numbers] = 1 - shares, below
+        values[:, numbers : 2 * numbers], places[:, numbers : 2 * numbers] = shares, below + 1
+        codes, counts = Z[:, numbers:].astype(np.int32), np.diff(self.starts[numbers:])
+        values[:, 2 * numbers :] = codes < counts
+        places[:, 2 * numbers :] = self.starts[numbers:-1] + np.minimum(codes, counts - 1)
+        return values, places
 
     def penalty(self, alone: Array) -> Csr:
         """The inverse of the covariance a·(1 − δ) among each coordinate's features.
@@ -76,7 +83,10 @@ class Additive(Term):
     effects: Array  # features × outputs
 
     def values(self, Z: Matrix) -> Array:
-        return self.hats.features(to_dense(Z)) @ self.effects
+        if Z.shape[0] > _FEW_ROWS:
+            return self.hats.features(to_dense(Z)) @ self.effects
+        values, places = self.hats.entries(to_dense(Z))
+        return np.asarray((values[:, None] @ self.effects[places])[:, 0])
 
     def to_part(self) -> Part:
         arrays = {"starts": self.hats.starts, "knots": self.hats.knots, "effects": self.effects.ravel()}

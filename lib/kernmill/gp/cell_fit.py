@@ -20,6 +20,7 @@ from kernmill.gp.losses import Loss
 from kernmill.gp.rows import Rows
 from kernmill.learner.terms import Term
 
+_IDLE_SHARE = 0.01
 _CAPPED_AT = 4  # cell sizes, for a cell that cannot be split
 
 
@@ -83,12 +84,14 @@ class CellFitter:
         earlier_sums = np.sum([term.values(rows.X) for term in self.earlier], axis=0)
         places = positions_in(self.measured_keys, rows.keys)
 
+        idle_share = _IDLE_SHARE if self.loss.gives_logits else 0  # under least squares, a row that fits still counts
+
         def fit_cell(cell: tuple[Array, Array]) -> tuple[Array, Array, ExactFit]:
             inside, halo = cell
             drawn = np.argsort(lottery(rows.keys[inside], self.division.seed, "within cells"))
             inside = inside[drawn[: _CAPPED_AT * self.division.cell_size]]
             members, measured = np.append(inside, halo), np.flatnonzero(places[inside] >= 0)
-            fit = fit_exactly(self.kernel, rows.take(members), earlier_sums[members], self.loss, measured)
+            fit = fit_exactly(self.kernel, rows.take(members), earlier_sums[members], self.loss, measured, idle_share)
             return members, places[inside[measured]], fit
 
         members, measured, fits = zip(*parallel_map(fit_cell, cells), strict=True)

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from kernmill.core.arrays import Array
 from kernmill.data.matrix import Matrix, select_columns, to_dense
+from kernmill.gp.knots import locate
 from kernmill.learner.parts import Part
 
 _DIRECTION_KNOTS = 17
@@ -59,6 +60,10 @@ class Coordinates:
             : len(self.features)
         ]
 
+    @cached_property
+    def _rises(self) -> Array:
+        return np.diff(self.heights)
+
     def numbers_of(self, X: Matrix) -> Array:
         numbers = to_dense(select_columns(X, self.features)).astype(np.float64)
         return np.where(np.isnan(numbers), self.medians, numbers)
@@ -68,14 +73,13 @@ class Coordinates:
 
     def apply(self, X: Matrix) -> Array:
         numbers = self.numbers_of(X)
-        warped = np.empty(numbers.shape[::-1], np.float32)
-        for place, (knots, heights) in enumerate(self.warps):
-            warped[place] = np.interp(numbers[:, place], knots, heights)
+        below, shares = locate(numbers, self.knot_starts, self.knots)
+        warped = self.heights.take(below) + shares * self._rises.take(below)
         flags = np.isnan(to_dense(select_columns(X, self.flagged)))
         mixing = self.mixing.reshape(len(self.mixed), len(self.shifts))
         directions = expit(self.mixed_values(numbers) @ mixing + self.shifts)
         codes = to_dense(select_columns(X, self.categories))
-        return np.ascontiguousarray(np.hstack([warped.T, flags, directions, codes], dtype=np.float32))
+        return np.ascontiguousarray(np.hstack([warped, flags, directions, codes], dtype=np.float32))
 
     def number_knots(self) -> list[Array]:
         """For each coordinate in [0, 1], the places where an effect of its own may bend."""

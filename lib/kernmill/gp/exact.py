@@ -25,9 +25,13 @@ class ExactFit:
     left_out: Array  # for each measured row, K·α as it would be without that row
 
 
-def fit_exactly(kernel: LearnedKernel, rows: Rows, offsets: Array, loss: Loss, measured: Array) -> ExactFit:
+def fit_exactly(
+    kernel: LearnedKernel, rows: Rows, offsets: Array, loss: Loss, measured: Array, idle_share: float = 0.0
+) -> ExactFit:
+    """The surest rows keep an α of 0 for as long as they have only `idle_share` of all the residuals."""
     gram, truth, weights = kernel.values(rows.X, rows.X), rows.truth, rows.weights
     coefficients, sums = np.zeros((2, *truth.shape))
+    is_active = np.zeros(len(rows), bool)
 
     def objective(own_coefficients: Array, own_sums: Array) -> float:
         return float(weights @ loss.values(offsets + own_sums, truth) + np.vdot(own_coefficients, own_sums) / 2)
@@ -35,14 +39,18 @@ def fit_exactly(kernel: LearnedKernel, rows: Rows, offsets: Array, loss: Loss, m
     with threaded_blas(gram.size):
         for _ in range(loss.newton_steps):
             stop_if_abandoned()
-            # With W the curvatures and B = I + √W·K·√W, the step leads to α = √W·B⁻¹·(√W·sums + residuals / √W).
-            roots = np.sqrt(weights * loss.curvatures(offsets + sums))[:, None]
-            matrix = gram * roots.astype(np.float32)
-            matrix *= roots.T.astype(np.float32)
-            matrix[np.diag_indices(len(rows))] += 1
-            factor = lapack.Factor(matrix)
             residuals = weights[:, None] * loss.residuals(offsets + sums, truth)
-            new = roots * factor.solve(roots * sums + residuals / roots)
+            is_active |= _pulling(residuals, idle_share)
+            active = np.flatnonzero(is_active)
+
+            # With W the curvatures and B = I + √W·K·√W, the step leads to α = √W·B⁻¹·(√W·sums + residuals / √W).
+            roots = np.sqrt(weights * loss.curvatures(offsets + sums))[active, None]
+            matrix = gram.copy() if is_active.all() else gram.take(active, axis=0).take(active, axis=1)
+            matrix *= roots.astype(np.float32)
+            matrix *= roots.T.astype(np.float32)
+            matrix[np.diag_indices(len(active))] += 1
+            factor, new = lapack.Factor(matrix), np.zeros_like(coefficients)
+            new[active] = roots * factor.solve(roots * sums[active] + residuals[active] / roots)
             new_sums = (gram @ new.astype(np.float32)).astype(np.float64)
 
             before, halvings = objective(coefficients, sums), 0
@@ -53,5 +61,16 @@ def fit_exactly(kernel: LearnedKernel, rows: Rows, offsets: Array, loss: Loss, m
                 break
 
         # Without row i, its sum would be less by αᵢ·(1 / B⁻¹ᵢᵢ − 1) / Wᵢ.
-        influences = (1 / factor.inverse_diagonal(measured)[:, None] - 1) / roots[measured] ** 2
-    return ExactFit(coefficients, sums[measured] - coefficients[measured] * influences)
+        left_out, has_pulled = sums[measured], is_active[measured]
+        places = np.searchsorted(active, measured[has_pulled])
+        influences = (1 / factor.inverse_diagonal(places)[:, None] - 1) / roots[places] ** 2
+        left_out[has_pulled] -= coefficients[active[places]] * influences
+    return ExactFit(coefficients, left_out)
+
+
+def _pulling(residuals: Array, idle_share: float) -> Array:
+    """A mask of all the rows but those whose residuals are the smallest, and together under this share of the total."""
+    sizes = np.abs(residuals).sum(axis=1)
+    ascending = np.sort(sizes)
+    totals = ascending.cumsum()
+    return np.asarray(sizes >= ascending[np.searchsorted(totals, idle_share * totals[-1])])

@@ -6,10 +6,11 @@ import numpy as np
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.gp.coordinates import Coordinates, squashed
+from kernmill.gp.tree_cuts import tree_cuts
 
 _QUANTILES, _EVEN_STEPS = 24, 8  # knots of a number
 _ALL_VALUES_UP_TO = 128  # a number with so few has a knot at each, since one exact amount may matter
-_TREE_LEAVES, _TREE_ROWS, _TREE_OUTPUTS = 32, 10_000, 8
+_TREE_ROWS, _TREE_OUTPUTS = 10_000, 8
 _TREE_CATEGORIES = 30  # the tree leaves out a column with more
 
 
@@ -45,23 +46,20 @@ def first_coordinates(X: Array, truth: Array, is_category: Array, random: np.ran
 
 def _cuts(X: Array, truth: Array, is_category: Array, random: np.random.Generator) -> list[Array]:
     """For each feature, the values just above the cuts of one small tree. Quantiles alone would miss an exact limit."""
-    from sklearn.tree import DecisionTreeRegressor
-
     if truth.shape[1] > _TREE_OUTPUTS:
         truth = truth @ random.normal(size=(truth.shape[1], _TREE_OUTPUTS))
     widest = truth[:, truth.var(axis=0).argmax()]
-    ranks, levels = np.empty(X.shape, np.float32, order="F"), []  # the tree would round the values themselves
+    ranks, levels = np.empty(X.shape[::-1], np.float32), []
     for feature, column in enumerate(X.T):
         values, places, counts = np.unique(column, return_inverse=True, return_counts=True)
         levels.append(values)
         if not is_category[feature]:
-            ranks[:, feature] = places
+            ranks[feature] = places
         else:
-            ranks[:, feature] = (np.bincount(places, widest) / counts)[places] * (len(values) <= _TREE_CATEGORIES)
-    regressor = DecisionTreeRegressor(max_leaf_nodes=_TREE_LEAVES, min_samples_leaf=5, random_state=0)
-    tree = regressor.fit(ranks, truth.round(6)).tree_
+            ranks[feature] = (np.bincount(places, widest) / counts)[places] * (len(values) <= _TREE_CATEGORIES)
+    cuts = tree_cuts(ranks, np.asfortranarray(truth.round(6), np.float64))
     return [
-        values[np.floor(tree.threshold[(tree.feature == feature) & ~is_category[feature]]).astype(np.int64) + 1]
+        values[[int(rank) + 1 for own, rank in cuts if own == feature and not is_category[feature]]]
         for feature, values in enumerate(levels)
     ]
 

@@ -92,7 +92,7 @@ class Fitter:
             value_counts > 0,
             target,
             params.seed,
-            sizes.step_count(self._distinct_rows),
+            sizes.step_count(self._distinct_rows, width),
             sizes.batch_rows,
             budget.share(_LEARNING_SHARE),
         )
@@ -161,6 +161,7 @@ class Fitter:
         whole = fit_globally(
             None if is_everything else data,
             measured,
+            self._sample.take(np.arange(len(measured), len(self._sample))),
             centres,
             kernel,
             self._hats(),

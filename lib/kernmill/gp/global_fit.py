@@ -7,8 +7,11 @@ start and the curvature, and L-BFGS finishes in passes over all the rows.
 from __future__ import annotations
 
 import math
+import time
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
@@ -29,7 +32,8 @@ from kernmill.learner.terms import Constant, Term
 
 DENSE_HATS = 500  # whose curvature is held whole, beside the centres'
 TOL, MOST_PASSES = 1e-3, 40
-_ROWS_AT_ONCE = 16_384
+_FIRST_STEPS = 3
+_ROWS_AT_ONCE, _SPARE_AT_ONCE = 16_384, 4096
 
 
 @dataclass(frozen=True)
@@ -69,12 +73,10 @@ class _Pass:
 class _Curvature:
     """The Hessian: whole among the centres and the main hats, and for the other hats only within each coordinate."""
 
-    def __init__(self, sample: _Sample, curvatures: Array, hat_curvatures: Array) -> None:
-        """`curvatures` are the sample's. `hat_curvatures` are Σ curvature · hat over all the rows."""
-        self._sample, count = sample, sample.centre_count
+    def __init__(self, sample: _Sample, products: Array, hat_curvatures: Array) -> None:
+        """Over all the rows, `products` are Σ curvature · φφᵀ of the dense features, and the last Σ curvature · hat."""
+        self._sample, count, matrix = sample, sample.centre_count, products
         self._is_dense = np.append(np.ones(count, bool), sample.is_dense)
-        weighted = sample.dense * np.sqrt(curvatures[:, None]).astype(np.float32)
-        matrix = weighted.T @ weighted
         matrix[np.arange(count), np.arange(count)] += 1
         matrix[count:, count:] += sample.penalty[sample.is_dense][:, sample.is_dense].toarray()
         self._factor = lapack.Factor(matrix)
@@ -101,12 +103,27 @@ class _Sample:
     """Rows whose features are at hand."""
 
     def __init__(self, rows: Rows, work: _Pass, whitening: Array, alone: Array) -> None:
-        self.rows, self.centre_count, self._work = rows, len(work.centres), work
-        self.hats, self.penalty = work.hats.features(rows.X), work.hats.penalty(alone)
-        self.is_dense = _most_needed(work.hats, self.hats, alone)
-        self.dense = np.empty((len(rows), self.centre_count + self.is_dense.sum()), np.float32)
-        self.dense[:, : self.centre_count] = work.kernel.values(rows.X, work.centres) @ whitening.astype(np.float32)
-        self.dense[:, self.centre_count :] = self.hats[:, self.is_dense].toarray()
+        self.centre_count, self._work, self._whitening = len(work.centres), work, whitening.astype(np.float32)
+        self.penalty = work.hats.penalty(alone)
+        self.is_dense = _most_needed(work.hats, work.hats.features(rows.X), alone)
+        self._hold(rows)
+
+    def _hold(self, rows: Rows) -> None:
+        work, count = self._work, self.centre_count
+        self.rows, self.hats = rows, work.hats.features(rows.X)
+        self.dense = np.empty((len(rows), count + self.is_dense.sum()), np.float32)
+        self.dense[:, :count] = work.kernel.values(rows.X, work.centres) @ self._whitening
+        self.dense[:, count:] = self.hats[:, self.is_dense].toarray()
+
+    def of_other(self, rows: Rows) -> _Sample:
+        """The same features."""
+        other = copy(self)
+        other._hold(rows)
+        return other
+
+    def products(self, curvatures: Array) -> Array:
+        weighted = self.dense * np.sqrt(curvatures[:, None]).astype(np.float32)
+        return weighted.T @ weighted
 
     def sums(self, parameters: Array) -> Array:
         count = self.centre_count
@@ -141,6 +158,7 @@ def _most_needed(hats: Hats, features: Csr, alone: Array) -> Array:
 def fit_globally(
     data: Partitions[Rows] | None,
     sample_rows: Rows,
+    spare_rows: Rows,
     centres: Rows,
     kernel: LearnedKernel,
     hats: Hats,
@@ -148,7 +166,7 @@ def fit_globally(
     loss: Loss,
     deadline: float = math.inf,
 ) -> GlobalFit:
-    """`data` is None if the sample has all the rows."""
+    """`data` is None if the sample has all the rows. `spare_rows` are further ones, drawn alike."""
     work, count = _Pass(kernel.joint_part(), centres.X, hats, constant, loss), len(centres)
     with progress.step("Fitting all the rows"), threaded_blas():
         gram = work.kernel.values(centres.X, centres.X).astype(np.float64)
@@ -174,9 +192,13 @@ def fit_globally(
                 if hats.numbers
                 else data.map(lambda rows: rows.weights.sum()).total(np.add)
             )
-            curvatures = sample.curvatures(parameters) * weight / sample_rows.weights.sum()
-            curvature = _Curvature(sample, curvatures, masses * curvatures.sum() / weight)
-            parameters = minimise(of_all_rows, parameters, curvature.solve, TOL, MOST_PASSES, deadline).parameters
+            # Where the curvature follows the fit, the first few steps change it most.
+            for most_steps in (_FIRST_STEPS, MOST_PASSES) if loss.newton_steps > 1 else (MOST_PASSES,):
+                curvature = _curvature_of_all(sample, spare_rows, parameters, masses, weight)
+                solution = minimise(of_all_rows, parameters, curvature.solve, TOL, most_steps, deadline)
+                parameters = solution.parameters
+                if solution.converged or time.monotonic() > deadline:
+                    break
 
     # Without its row, a sum moves against the residual by h / (1 − h), where h is the row's leverage.
     sums, curvatures = sample.sums(parameters), sample.curvatures(parameters)
@@ -193,6 +215,21 @@ def fit_globally(
     return GlobalFit(terms, sums - pulls, pulls * (of_dense / variances.clip(min=1e-30))[:, None])
 
 
+def _curvature_of_all(sample: _Sample, spare: Rows, parameters: Array, masses: Array, weight: float) -> _Curvature:
+    """From the sample and the spare rows, which stand for rows of this `weight` whose hats sum to `masses`."""
+    factor = weight / (sample.rows.weights.sum() + spare.weights.sum())
+    spans = (
+        np.arange(first, min(first + _SPARE_AT_ONCE, len(spare))) for first in range(0, len(spare), _SPARE_AT_ONCE)
+    )
+    products, total = np.zeros((sample.dense.shape[1],) * 2, np.float32), 0.0
+    with threaded_blas():
+        for part in chain([sample], (sample.of_other(spare.take(span)) for span in spans)):
+            curvatures = part.curvatures(parameters) * factor
+            products += part.products(curvatures)
+            total += curvatures.sum()
+        return _Curvature(sample, products, masses * total / weight)
+
+
 def _fit_sample(sample: _Sample, parameters: Array, loss: Loss, is_final: bool) -> tuple[Array, _Curvature]:
     """The optimum on the sample alone, and the curvature that led there."""
 
@@ -201,7 +238,7 @@ def _fit_sample(sample: _Sample, parameters: Array, loss: Loss, is_final: bool) 
 
     for _ in range(min(loss.newton_steps, 2 if is_final else 1)):
         curvatures = sample.curvatures(parameters)
-        curvature = _Curvature(sample, curvatures, sample.hats.T @ curvatures)
+        curvature = _Curvature(sample, sample.products(curvatures), sample.hats.T @ curvatures)
         parameters = minimise(
             objective, parameters, curvature.solve, TOL / 10 if is_final else TOL, MOST_PASSES
         ).parameters

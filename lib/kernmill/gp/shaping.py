@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from kernmill.core.arrays import Array
 from kernmill.gp.coordinates import Coordinates
+from kernmill.gp.knots import locate
 
 MOST_DIRECTIONS = 16
 NATS_PER_WEIGHT = 80  # of the labels' information, for each number in a direction
@@ -34,13 +35,10 @@ class Shaping:
         heights = np.ones(self._is_knot.shape)
         heights[self._is_knot] = first.heights
         self._first_rises = np.diff(heights, axis=1).clip(min=0)
-        self._rise_of, self._fractions = np.empty(numbers.shape, np.int32), np.empty(numbers.shape, np.float32)
-        for place, (knots, _) in enumerate(first.warps):
-            position = np.interp(numbers[:, place], knots, np.arange(len(knots)))
-            below = position.astype(np.int32).clip(max=len(knots) - 2)
-            self._rise_of[:, place] = place * self._first_rises.shape[1] + below
-            self._fractions[:, place] = position - below
-
+        below, shares = locate(numbers, first.knot_starts, first.knots)
+        first_places = np.arange(len(knot_counts)) * self._first_rises.shape[1]
+        self._rise_of = (below - first.knot_starts[:-1] + first_places).astype(np.int32)
+        self._fractions = shares.astype(np.float32)
         self._flags, self._codes = np.isnan(X[:, first.flagged]), X[:, first.categories].astype(np.float32)
         values = first.mixed_values(numbers)
         self._mean = values.mean(axis=0)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_STEPS_PER_COLUMN = 80  # at most; a kernel of one or two columns has little to learn
+
 
 @dataclass(frozen=True)
 class Growing:
@@ -31,8 +33,8 @@ class Sizes:
     cell_factor: float  # on the default --cell-size
     stand_in_rows: int  # the most that a further fit takes
 
-    def step_count(self, rows: int) -> int:
-        return max(growth.at(rows) for growth in self.steps)
+    def step_count(self, rows: int, columns: int) -> int:
+        return min(max(growth.at(rows) for growth in self.steps), _STEPS_PER_COLUMN * columns)
 
     def centre_count(self, rows: int) -> int:
         return max(growth.at(rows) for growth in self.centres)

@@ -81,7 +81,12 @@ class CellIndex:
         return CellIndex(columns, arrays["index_centres"].reshape(-1, len(columns)), arrays["index_branches"])
 
     def cell_of(self, X: Matrix) -> Array:
-        return self.nearest(X, 1).cells[:, 0] if len(self) > 1 else np.zeros(X.shape[0], np.int64)
+        if len(self) == 1:
+            return np.zeros(X.shape[0], np.int64)
+        if X.shape[0] * len(self) <= _DISTANCES_PER_STEP and not self.searches_by_branch(1):
+            slopes, levels = self._planes
+            return np.asarray((select_columns(X, self.columns) @ slopes + levels).argmin(axis=1))
+        return self.nearest(X, 1).cells[:, 0]
 
     def nearest(self, X: Matrix, count: int) -> Nearest:
         """Each row's `count` nearest cells, or all there are. Through branches, a near one may be missed."""
@@ -118,6 +123,10 @@ class CellIndex:
         return self.centres.mean(axis=0)
 
     @cached_property
+    def _planes(self) -> tuple[Array, Array]:
+        return _planes(self.centres, self._origin)
+
+    @cached_property
     def _fewest_searched(self) -> int:
         return int(np.sort(np.diff(self.branch_starts))[:BRANCHES_SEARCHED].sum())
 
@@ -128,11 +137,16 @@ def _commonest_columns(sample: Matrix) -> Array:
     return np.sort(columns[commonest]) if len(columns) else np.zeros(1, np.int64)
 
 
-def _distances(rows: Matrix, centres: Array, origin: Array) -> Array:
+def _planes(centres: Array, origin: Array) -> tuple[Array, Array]:
     """‖x − c‖² − ‖x − o‖² = ‖c − o‖² − 2⟨x − o, c − o⟩. An origin among the centres keeps rounding small."""
     shifted = centres - origin
-    distances = rows @ (-2 * shifted.T)
-    distances += np.einsum("ij,ij->i", shifted, shifted + 2 * origin)
+    return -2 * shifted.T, np.einsum("ij,ij->i", shifted, shifted + 2 * origin)
+
+
+def _distances(rows: Matrix, centres: Array, origin: Array) -> Array:
+    slopes, levels = _planes(centres, origin)
+    distances = rows @ slopes
+    distances += levels
     return distances
 
 
