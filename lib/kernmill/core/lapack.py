@@ -50,6 +50,13 @@ def square_triangle(matrix: Array) -> None:
     _on_triangle("lauum", [b"L"], matrix)
 
 
+def solve_factored(lower: Array, right: Array) -> Array:
+    """(L·Lᵀ)⁻¹·right."""
+    size, result = len(lower), np.array(right, lower.dtype, order="F")
+    _call("potrs", b"L", size, result.shape[1], lower, size, result, size)
+    return result
+
+
 class Factor:
     """L with L·Lᵀ = A, in A's own memory. A is in C order, and positive definite but for rounding."""
 
@@ -65,9 +72,7 @@ class Factor:
 
     def solve(self, right: Array) -> Array:
         """A⁻¹·right."""
-        size, result = len(self._lower), np.array(right, self._lower.dtype, order="F")
-        _call("potrs", b"L", size, result.shape[1], self._lower, size, result, size)
-        return result
+        return solve_factored(self._lower, right)
 
     def squared_lengths(self, rows: Array) -> Array:
         """xᵀ·A⁻¹·x for each row x."""

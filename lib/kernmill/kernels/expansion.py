@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,7 +12,7 @@ from scipy import sparse
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.core.threads import parallel_each, stop_if_abandoned
+from kernmill.core.threads import parallel_each, parallel_map, stop_if_abandoned
 from kernmill.data.matrix import Csr, Matrix, is_sparse, select_columns, to_csr, to_dense, used_columns, widened
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import boxes, tile_loops
@@ -28,6 +28,7 @@ _WIDE_TAIL_FROM = 4096  # sparse columns
 _WIDTH_STEP = 64  # tiles are a multiple of this wide
 _TOTALS_PER_TILE = 1 << 22  # outputs × queries
 _SQUARE_HEADROOM = 1e9  # how far a query's squared length must stay below the largest float
+Tiles = Iterator[tuple[int, Array]]  # each with its first centre
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,18 @@ class KernelExpansion:
         if not np.isfinite(result.values).all():
             raise InputError("a kernel sum overflowed. Check for huge feature values, or use --scale standard.")
         return result
+
+    def sums_at_gammas(self, Z: Matrix, leave_out: Array, gammas: Sequence[float]) -> list[Sums]:
+        """Ranked sums of a radial kernel, whose own gamma is the largest. It holds all the centres × a tile's width."""
+        scorer = self._shared_scorer()
+        assert isinstance(scorer, _SparseWeights) and isinstance(self.kernel, Kernel)
+        powers = [gamma / self.kernel.gamma for gamma in gammas]
+        spans = [slice(start, start + scorer.width) for start in range(0, Z.shape[0], scorer.width)]
+        by_span = parallel_map(lambda rows: scorer.score_at_powers(Z, rows, leave_out[rows], powers), spans)
+        return [
+            Sums(np.concatenate([own.values for own in parts]), np.concatenate([own.shift for own in parts]))
+            for parts in zip(*by_span, strict=True)
+        ]
 
     def _shared_scorer(self) -> _Scorer:
         with self._lock:
@@ -220,7 +233,7 @@ class _Tiled:
             raise InputError("a row's values are too large to score. Check the data for a wrong unit or a sentinel.")
         return embedded
 
-    def _tiles(self, queries: Queries, leave_out: Array | None, exponents: bool) -> Iterator[tuple[int, Array]]:
+    def _tiles(self, queries: Queries, leave_out: Array | None, exponents: bool) -> Tiles:
         """Each tile's first centre, and its kernel values or a radial kernel's `exponents`. They share one buffer."""
         buffer = aligned((self._height + CENTRES) * len(queries), self._dtype)
         for first in range(0, len(self._centres), self._height):
@@ -292,28 +305,48 @@ class _SparseWeights(_Tiled):
 
     def score(self, Z: Matrix, rows: slice, leave_out: Array | None) -> Sums:
         embedded = self._embed(Z, rows)
+        queries = embedded.queries()
         if self._ranked and self._kernel.is_radial and self._may_underflow(embedded):
-            return self._shifted_sums(embedded.queries(), leave_out)
-        return self._plain_sums(embedded.queries(), leave_out)
+            return self._shifted_sums(self._tiles(queries, leave_out, exponents=True), len(queries))
+        exponents = self._kernel.has_fused_loop and not self._centres.has_fused_values(self._kernel, queries)
+        return self._plain_sums(self._tiles(queries, leave_out, exponents), len(queries), exponents)
 
-    def _may_underflow(self, queries: Embedded) -> bool:
+    def score_at_powers(self, Z: Matrix, rows: slice, leave_out: Array, powers: Sequence[float]) -> list[Sums]:
+        """For a radial kernel, the ranked sums of k^power. The distances are computed once, and held."""
+        embedded = self._embed(Z, rows)
+        held = [(first, tile.copy()) for first, tile in self._tiles(embedded.queries(), None, exponents=True)]
+
+        def tiles(power: float) -> Tiles:
+            for first, tile in held:
+                stop_if_abandoned()
+                scaled = tile * float(power)
+                _blank(scaled, first, leave_out, 2 * _LOWEST)
+                yield first, scaled
+
+        def sums(power: float) -> Sums:
+            if self._may_underflow(embedded, power):
+                return self._shifted_sums(tiles(power), len(embedded))
+            return self._plain_sums(tiles(power), len(embedded), exponents=True)
+
+        return list(map(sums, powers))
+
+    def _may_underflow(self, queries: Embedded, power: float = 1) -> bool:
         """The argument is −½‖x − z‖² for scaled rows, and ‖x − z‖ ≤ ‖x‖ + ‖z‖."""
         largest_distance = self._radius + np.sqrt(queries.squares.max())
         lowest = self._kernel.exponents(np.array([[-(largest_distance**2) / 2]]))
-        return bool(lowest[0, 0] < tile_loops.FLOAT32_FLOOR)
+        return bool(power * lowest[0, 0] < tile_loops.FLOAT32_FLOOR)
 
     def _add_tile(self, tile: Array, first: int, shift: Array, row: Array, totals: Array) -> None:
         tile_loops.add_to_outputs(tile, shift, row, self._indptr[first:], self._indices, self._weights, totals)
 
-    def _plain_sums(self, queries: Queries, leave_out: Array | None) -> Sums:
+    def _plain_sums(self, tiles: Tiles, width: int, exponents: bool) -> Sums:
         """Partial sums are in the tiles' precision, and move into float64 before their rounding adds up."""
-        exponents = self._kernel.has_fused_loop and not self._centres.has_fused_values(self._kernel, queries)
-        shift = np.zeros(len(queries) if exponents else 0, self._dtype)  # with none, a tile holds finished values
-        row = aligned(len(queries), self._dtype)
-        totals = np.zeros((self._outputs, len(queries)))
+        shift = np.zeros(width if exponents else 0, self._dtype)  # with none, a tile holds finished values
+        row = aligned(width, self._dtype)
+        totals = np.zeros((self._outputs, width))
         partial = aligned_zeros(totals.shape, self._dtype)
         centres_per_move = 1024 * (1 + self._outputs // 256)  # a multiple of every tile height
-        for first, tile in self._tiles(queries, leave_out, exponents):
+        for first, tile in tiles:
             if first and first % centres_per_move == 0:
                 totals += partial
                 partial[:] = 0
@@ -321,12 +354,12 @@ class _SparseWeights(_Tiled):
         totals += partial
         return _unshifted(totals.T)
 
-    def _shifted_sums(self, queries: Queries, leave_out: Array | None) -> Sums:
+    def _shifted_sums(self, tiles: Tiles, width: int) -> Sums:
         """Σ_j w_j · 2^(t_j − shift) in float64, where the shift is each query's largest exponent t."""
-        shift = np.full(len(queries), _LOWEST)
-        row, peak = aligned(len(queries), np.float64), np.empty(len(queries), self._dtype)
-        totals = aligned_zeros((self._outputs, len(queries)), np.float64)
-        for first, tile in self._tiles(queries, leave_out, exponents=True):
+        shift = np.full(width, _LOWEST)
+        row, peak = aligned(width, np.float64), np.empty(width, self._dtype)
+        totals = aligned_zeros((self._outputs, width), np.float64)
+        for first, tile in tiles:
             tile_loops.raise_shift(tile, shift, peak, totals)
             self._add_tile(tile, first, shift, row, totals)
         return Sums(totals.T, shift)

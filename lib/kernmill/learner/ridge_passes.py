@@ -7,16 +7,18 @@ as the preconditioner. One pass gives one step of every model and output. Arrays
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
 from kernmill.data.columns.scores import MODELS
-from kernmill.data.matrix import Matrix, csr, is_sparse, used_columns, with_values
+from kernmill.data.matrix import Matrix, csr, is_sparse, stack, used_columns, with_values
 
 MOST_PASSES = 30
+_PRIOR_ROWS = 2  # with an ordinary label, that every word is taken to have besides its own
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class _Sums:
 
     def merge(self, other: _Sums) -> _Sums:
         values = self.whole()
-        values[other.used] += other.values
+        values[other.used] = values.take(other.used, axis=0) + other.values
         return _Sums(self.width, np.arange(self.width), values)
 
 
@@ -60,13 +62,25 @@ class RidgeRows:
         used, places = used_columns(X)
         return RidgeRows(numbers, width, used, csr(X.data, places, X.indptr, len(used)), Y, weights, folds)
 
+    @staticmethod
+    def joined(parts: Sequence[RidgeRows]) -> RidgeRows:
+        """As a problem of their own, which has only the features that they use."""
+        X = stack([part._with_all_features() for part in parts])
+        numbers, Y, weights, folds = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("numbers", "Y", "weights", "folds")
+        )
+        rows = RidgeRows.of(numbers, X.astype(np.float64), Y, weights, folds)
+        return replace(rows, width=len(rows.used), used=np.arange(len(rows.used)))
+
     def __len__(self) -> int:
         return len(self.numbers)
 
+    def _with_all_features(self) -> Matrix:
+        X = self.X
+        return csr(X.data, self.used[X.indices], X.indptr, self.width) if is_sparse(X) else X
+
     def take(self, rows: Array) -> RidgeRows:
-        X = self.X[rows]
-        if is_sparse(X):
-            X = csr(X.data, self.used[X.indices], X.indptr, self.width)
+        X = self._with_all_features()[rows]
         return RidgeRows.of(self.numbers[rows], X, self.Y[rows], self.weights[rows], self.folds[rows])
 
     @property
@@ -77,7 +91,8 @@ class RidgeRows:
     def times(self, W: Array) -> Array:
         """XW, as rows × models × outputs."""
         flat = W.reshape(self.width, MODELS * W.shape[2])
-        return np.asarray(self.X @ flat[self.used]).reshape(len(self), MODELS, -1)
+        used = flat if len(self.used) == self.width else flat.take(self.used, axis=0)
+        return np.asarray(self.X @ used).reshape(len(self), MODELS, -1)
 
     def summed(self, by_row: Array, is_squared: bool = False) -> _Sums:
         """Xᵀ · by_row, with X's entries squared if so asked."""
@@ -125,10 +140,12 @@ class Ridge:
     blocks: Partitions[RidgeRows]
     rows: int
     entries: int
+    weight: Array  # ΣD
     means: Array  # μ
     mean_outputs: Array  # ȳ
     diagonal: Array  # of XᵀDX − ΣD μμᵀ
     right_side: Array
+    stiffness: Array | float = 1.0  # each weight's factor on λ
 
     @staticmethod
     def of(blocks: Partitions[RidgeRows]) -> Ridge | None:
@@ -139,20 +156,42 @@ class Ridge:
         means, mean_outputs = _ratio(sums.x.whole(), sums.weight), _ratio(sums.y, sums.weight)
         diagonal = np.maximum(sums.xx.whole() - sums.weight * means**2, 0)
         right_side = sums.xy.whole() - means * sums.y
-        return Ridge(blocks, sums.rows, sums.entries, means, mean_outputs, diagonal, right_side)
+        return Ridge(blocks, sums.rows, sums.entries, sums.weight, means, mean_outputs, diagonal, right_side)
+
+    def favouring_telling_features(self) -> Ridge:
+        """For counts of words: a weight's penalty falls with r, by how much the rows with its word differ from ȳ.
+
+        It is λ · 2 / (1 + r / mean r), after Wang and Manning (2012). Each model takes r from its own rows.
+        """
+        totals = self.means * self.weight
+        prior = _PRIOR_ROWS * totals[:, 0].sum() / max(self.entries, 1)
+        telling = _ratio(np.abs(self.right_side), totals + prior)
+        usual = _ratio(_dot(telling, self.diagonal), self.diagonal.sum(axis=0))
+        return replace(self, stiffness=2 / (1 + _ratio(telling, usual)))
 
     def intercepts(self, W: Array) -> Array:
         """Every model gets the ȳ of all the rows. The other folds' ȳ is low where a fold's is high, and would tell."""
         return np.asarray(self.mean_outputs[0] - _dot(self.means, W))
 
-    def solve(self, penalty: float, tolerance: float) -> Array:
-        """W, once every residual has shrunk to `tolerance` of its first size, or after MOST_PASSES."""
+    def solutions(self, penalties: Iterable[float], tolerance: float) -> Iterator[Array]:
+        """W for each penalty, once every residual is down to `tolerance` of the right side, or after MOST_PASSES.
+
+        Each starts from the one before, whose residual it only has to shift by the change in λW.
+        """
+        W, residual, earlier_penalty = np.zeros_like(self.right_side), self.right_side.copy(), 0.0
+        for penalty in penalties:
+            residual += (earlier_penalty - penalty) * self.stiffness * W
+            self._improve(W, residual, penalty * self.stiffness, tolerance)
+            earlier_penalty = penalty
+            yield W.copy()
+
+    def _improve(self, W: Array, residual: Array, penalty: Array | float, tolerance: float) -> None:
         inverse_diagonal = 1 / (self.diagonal + penalty)
-        W, residual = np.zeros_like(self.right_side), self.right_side.copy()
+        goal = tolerance**2 * _dot(self.right_side, inverse_diagonal * self.right_side)
         direction = inverse_diagonal * residual
-        size = first_size = _dot(residual, direction)
+        size = _dot(residual, direction)
         for _ in range(MOST_PASSES):
-            if (size <= tolerance**2 * first_size).all():
+            if (size <= goal).all():
                 break
             product = self._product(direction, penalty)
             step = _ratio(size, _dot(direction, product))
@@ -161,7 +200,6 @@ class Ridge:
             preconditioned = inverse_diagonal * residual
             earlier_size, size = size, _dot(residual, preconditioned)
             direction = preconditioned + _ratio(size, earlier_size) * direction
-        return W
 
     def out_of_fold_error(self, W: Array) -> float:
         """Σ weight · (y − score)², with each row scored by the model that left it out."""
@@ -173,7 +211,7 @@ class Ridge:
 
         return self.blocks.map(error).total(float.__add__)
 
-    def _product(self, P: Array, penalty: float) -> Array:
+    def _product(self, P: Array, penalty: Array | float) -> Array:
         """(XᵀDX − ΣD μμᵀ + λ) P, which is XᵀD (XP − μ·P) + λP."""
         centre = _dot(self.means, P)
 

@@ -32,24 +32,28 @@ def output_mixing(outputs: int, seed: int) -> Array:
     return np.asarray(np.linalg.qr(generator(seed, "outputs").normal(size=(outputs, MOST_SCORES)))[0])
 
 
-def fit_scores(blocks: Partitions[RidgeRows], features: int, outputs: int, seed: int) -> Scores:
+def fit_scores(
+    blocks: Partitions[RidgeRows], features: int, outputs: int, seed: int, are_words: bool = False
+) -> Scores:
     ridge = Ridge.of(blocks)
     if ridge is None:  # the column has only gaps
         return Scores(np.zeros(MODELS * features * outputs, np.float32), np.zeros(MODELS * outputs), seed)
     is_dense = ridge.entries == ridge.rows * features
     tolerance = _DENSE_TOLERANCE if is_dense else _SPARSE_TOLERANCE
-    penalty = _best_penalty(ridge, outputs, _TRIAL_SLACK * tolerance, seed)
-    W = ridge.solve(penalty, tolerance).astype(np.float32)
+    sample = _sample(ridge, outputs, seed) or ridge
+    if are_words:
+        ridge, sample = ridge.favouring_telling_features(), sample.favouring_telling_features()
+    penalty = _best_penalty(ridge, sample, _TRIAL_SLACK * tolerance)
+    W = next(ridge.solutions([penalty], tolerance)).astype(np.float32)
     return Scores(W.transpose(1, 0, 2).ravel(), ridge.intercepts(W).ravel(), seed)
 
 
-def _best_penalty(ridge: Ridge, outputs: int, tolerance: float, seed: int) -> float:
+def _best_penalty(ridge: Ridge, sample: Ridge, tolerance: float) -> float:
     """The largest whose out-of-fold error on a sample is about the least. They are tried until the error rises."""
     unit = float(ridge.diagonal[:, 0].sum()) / ridge.rows or 1.0
-    sample = _sample(ridge, outputs, seed) or ridge
     errors: list[float] = []
-    for penalty in _PENALTIES:
-        errors.append(sample.out_of_fold_error(sample.solve(penalty * unit, tolerance)))
+    for W in sample.solutions([penalty * unit for penalty in _PENALTIES], tolerance):
+        errors.append(sample.out_of_fold_error(W))
         if errors[-1] > _TIE * min(errors):
             break
     best = next(penalty for penalty, error in zip(_PENALTIES, errors, strict=False) if error <= _TIE * min(errors))
@@ -63,4 +67,5 @@ def _sample(ridge: Ridge, outputs: int, seed: int) -> Ridge | None:
     def draw(rows: RidgeRows) -> RidgeRows:
         return rows.take(np.flatnonzero(uniform(rows.numbers, seed, "penalty") < share))
 
-    return Ridge.of(LocalPartitions(ridge.blocks.map(draw).filter(len).collect()))
+    parts = ridge.blocks.map(draw).filter(len).collect()
+    return Ridge.of(LocalPartitions([RidgeRows.joined(parts)])) if parts else None

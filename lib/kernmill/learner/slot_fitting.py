@@ -86,4 +86,4 @@ class _TrainingColumn:
         rows = (
             self.table.blocks.flat_map(pieces).filter(len).map(ridge_rows).cache(f"Scoring the column {column.name!r}")
         )
-        return fit_scores(rows, features, mixing.shape[1], seed)
+        return fit_scores(rows, features, mixing.shape[1], seed, column.has_words)

@@ -21,13 +21,21 @@ from kernmill.learner.problem import checked_target
 from kernmill.learner.sampling import sample_rows
 from kernmill.learner.task import Task
 from kernmill.sml import ridge
+from kernmill.sml.calibration import calibration_rows
 from kernmill.sml.model import SmlModel
 from kernmill.sml.model_block import ModelBlock
 from kernmill.sml.options import SmlParams
 from kernmill.sml.probing import Probe
 from kernmill.sml.rule import MANY_LABELS, Ridge, SmlRule
 from kernmill.sml.sketch import centroid_sketch, uniform_sketch
-from kernmill.sml.tuning import choose_gamma, gamma_trial, learn_calibration, learn_threshold
+from kernmill.sml.tuning import (
+    choose_gamma,
+    gamma_trial,
+    held_out_trial,
+    learn_calibration,
+    learn_threshold,
+    query_count,
+)
 from kernmill.targets.base import Target
 
 _TUNING_ROWS, _TUNING_BYTES = 2500, 32 << 20  # what the driver gathers to tune sml-ridge on
@@ -67,11 +75,12 @@ def fit_sml(data: Partitions[Block], params: SmlParams, task: Task) -> SmlModel:
         ridge_gamma, penalty = ridge.choose_ridge(rows, _tuning_sample(tuned_on, count, summary, task, params.seed))
     terms = Ridge(ridge_gamma, penalty, np.zeros(4))
     blocks = ridge.in_random_blocks(kept, kept_summary, params.seed)
-    solved, rule = ridge.fit_blocks(
-        blocks, with_label_totals(rule, kept_summary), terms, kept_summary.rows, params.seed
-    )
-    if task.splitter.has_copies or not task.splitter.is_random:
-        rule = ridge.recalibrated(kept, kept_summary.rows, rule, task.splitter, params.seed)
+    rule, count = replace(with_label_totals(rule, kept_summary), ridge=terms), kept_summary.rows
+    wanted = query_count(count, calibration_rows(rule), rule.outputs)
+    if trial := held_out_trial(kept, count, wanted, task.splitter, params.seed):
+        solved, rule = ridge.fit_blocks_apart(blocks, rule, count, trial, params.seed)
+    else:
+        solved, rule = ridge.fit_blocks(blocks, rule, count, params.seed)
     resolved |= {"probability": True, "ridge_gamma": ridge_gamma, "ridge_penalty": penalty}
     return build_model(rule, solved, summary.rows, resolved)
 

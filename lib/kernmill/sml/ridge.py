@@ -29,13 +29,12 @@ from kernmill.kernels.cpu.layout import Layout
 from kernmill.kernels.cpu.tiles import gram
 from kernmill.kernels.expansion import KernelExpansion, Sums
 from kernmill.kernels.rbf import Rbf
-from kernmill.learner.splitter import Splitter
 from kernmill.metrics.ranking import average_precision
 from kernmill.sml.calibration import calibration_rows, fit_calibration
 from kernmill.sml.large_model import queries_per_batch, summed
 from kernmill.sml.model_block import ModelBlock
 from kernmill.sml.rule import MANY_LABELS, Ridge, SmlRule
-from kernmill.sml.tuning import left_out_trial, query_count
+from kernmill.sml.tuning import GammaTrial, query_count
 
 BLOCK_ROWS = 4000
 START_PENALTY = 0.3
@@ -70,30 +69,42 @@ class _Solution:
         return ModelBlock(self.part.block, _weighted(self.part.block, self.part.coefficients))
 
 
-def _solve(block: Block, gamma: float, penalty: float) -> _Solution:
+def _factored(block: Block, gamma: float, penalty: float) -> tuple[Array, Array]:
+    """L with L·Lᵀ = K + λI, and each row's λ."""
     stop_if_abandoned()
-    kernel, weights = Rbf(gamma, unit_rows=True), block.row_weights
-    penalties = max(penalty, _SMALLEST_PENALTY) / weights
+    kernel, precision = Rbf(gamma, unit_rows=True), np.float32 if gamma <= _FLOAT32_GAMMA_UP_TO else np.float64
+    penalties = max(penalty, _SMALLEST_PENALTY) / block.row_weights
+    matrix = gram(kernel, Layout(kernel, block.X).embed(block.X, precision)).astype(np.float64, copy=False)
+    matrix[np.diag_indices(len(block))] += penalties
+    if not lapack.cholesky(matrix.T):
+        raise InputError("a ridge block cannot be solved, because some row weights are huge. Scale them to near 1.")
+    stop_if_abandoned()
+    return matrix.T, penalties
+
+
+def _solve(block: Block, gamma: float, penalty: float) -> _Solution:
     with threaded_blas():
-        precision = np.float32 if gamma <= _FLOAT32_GAMMA_UP_TO else np.float64
-        matrix = gram(kernel, Layout(kernel, block.X).embed(block.X, precision)).astype(np.float64, copy=False)
-        matrix[np.diag_indices(len(block))] += penalties
-        root = matrix.T  # in the end, G = rootᵀ·root
-        if not lapack.cholesky(root):
-            raise InputError("a ridge block cannot be solved, because some row weights are huge. Scale them to near 1.")
-        stop_if_abandoned()
-        lapack.invert_triangle(root)
+        root, penalties = _factored(block, gamma, penalty)
+        lapack.invert_triangle(root)  # now G = rootᵀ·root
         diagonal = np.einsum("ij,ij->j", root, root)
         stop_if_abandoned()
         return _Solution(ModelBlock(block, _coefficients(block, root)), diagonal, penalties)
 
 
+def _has_few_labels(block: Block) -> bool:
+    return len(block.labels.names) <= len(block) / 8
+
+
+def _centred_truth(block: Block) -> Array:
+    truth = block.labels.matrix().toarray()
+    return np.asarray(truth - np.average(truth, axis=0, weights=block.row_weights))
+
+
 def _coefficients(block: Block, root: Array) -> Array:
     """α = G·(Y − prior). With many labels Y stays sparse: α = M·Y, where M = G·(I − 1·wᵀ / Σw)."""
     labels, weights = block.labels, block.row_weights
-    if len(labels.names) <= len(block) / 8:
-        truth = labels.matrix().toarray()
-        return np.asarray(root.T @ (root @ (truth - np.average(truth, axis=0, weights=weights))))
+    if _has_few_labels(block):
+        return np.asarray(root.T @ (root @ _centred_truth(block)))
     lapack.square_triangle(root)
     upper = root.T
     for first in range(0, len(block), _BAND):  # in place, and a band at a time
@@ -108,7 +119,13 @@ def _weighted(block: Block, per_row: Array) -> Array:
 
 
 def solved(block: Block, ridge: Ridge, model_rows: int) -> ModelBlock:
-    return _solve(block, ridge.gamma, ridge.penalty * len(block) / model_rows).weighted()
+    """With no row left out, so that few labels need no inverse."""
+    penalty = ridge.penalty * len(block) / model_rows
+    if not _has_few_labels(block):
+        return _solve(block, ridge.gamma, penalty).weighted()
+    with threaded_blas():
+        alpha = lapack.solve_factored(_factored(block, ridge.gamma, penalty)[0], _centred_truth(block))
+    return ModelBlock(block, _weighted(block, alpha))
 
 
 def block_rows(labels: int) -> int:
@@ -199,10 +216,11 @@ class _Probes:
 
 
 def fit_blocks(
-    blocks: Partitions[Block], rule: SmlRule, ridge: Ridge, rows: int, seed: int
+    blocks: Partitions[Block], rule: SmlRule, rows: int, seed: int
 ) -> tuple[Partitions[ModelBlock], SmlRule]:
     """Solve each block as a task, then calibrate on leave-one-out scores of a sample of the rows."""
-    vocabulary = rule.vocabulary
+    vocabulary, ridge = rule.vocabulary, rule.ridge
+    assert ridge is not None
     wanted = query_count(rows, calibration_rows(rule), rule.outputs)
 
     def solve(block: Block) -> tuple[ModelBlock, _Probes]:
@@ -215,17 +233,17 @@ def fit_blocks(
     results = blocks.map(solve).cache("Solving ridge blocks")
     parts = results.map(itemgetter(0))
     probes = _Probes.concatenate(results.map(itemgetter(1)).collect())
-    calibration = _calibrate(parts, replace(rule, ridge=ridge), probes)
+    calibration = _calibrate(parts, rule, probes)
     return parts, replace(rule, ridge=replace(ridge, calibration=calibration))
 
 
-def recalibrated(rows: Partitions[Block], count: int, rule: SmlRule, splitter: Splitter, seed: int) -> SmlRule:
-    """On the scores of a further fit, since a row that is left out alone still has its copies, group or time."""
-    assert rule.ridge is not None
+def fit_blocks_apart(
+    blocks: Partitions[Block], rule: SmlRule, rows: int, trial: GammaTrial, seed: int
+) -> tuple[Partitions[ModelBlock], SmlRule]:
+    """Calibrated on a further fit, since a row that is left out alone still has its copies, group or time."""
     terms = rule.ridge
-    trial = left_out_trial(rows, count, query_count(count, calibration_rows(rule), rule.outputs), splitter, seed)
-    if trial.rows is rows:
-        return rule
+    assert terms is not None
+    fitted = blocks.map(lambda block: solved(block, terms, rows)).cache("Solving ridge blocks")
     summary = trial.rows.map(Summary.of).total(Summary.merge)
     fitted_rows = summary.rows
     parts = in_random_blocks(trial.rows, summary, seed).map(lambda block: solved(block, terms, fitted_rows)).cache()
@@ -233,7 +251,7 @@ def recalibrated(rows: Partitions[Block], count: int, rule: SmlRule, splitter: S
         rule, label_weights=by_label(rule.vocabulary, summary.weights), total_weight=summary.total_weight
     )
     probes = _Probes(trial.queries, np.zeros((len(trial.queries), len(rule.vocabulary)), np.float32))
-    return replace(rule, ridge=replace(terms, calibration=_calibrate(parts, stand_in, probes)))
+    return fitted, replace(rule, ridge=replace(terms, calibration=_calibrate(parts, stand_in, probes)))
 
 
 def _calibrate(parts: Partitions[ModelBlock], rule: SmlRule, probes: _Probes) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
+from kernmill.data.matrix import matrix_bytes
 from kernmill.data.scaling import ColumnStats
 from kernmill.data.summary import training_rows
 from kernmill.kernels.base import Kernel
@@ -40,6 +41,7 @@ _THRESHOLD_QUERIES = 5000
 _MOST_BATCHES = 12
 _GRID = 2 ** (np.arange(-2, 17) / 2)  # 0.5 to 256
 _STEPS = (2 ** (np.array([-1, *range(1, 9)]) / 2)).tolist()
+_DEAR_ROW_BYTES = 400  # distances of such rows are computed once for all gammas; a block has few of them
 _FEWEST_TO_SPLIT = 100
 
 
@@ -56,8 +58,10 @@ def _left_out(
 
         def sums_of(block: Block, batch: Block = batch) -> list[Sums]:
             weights, own = rule.indicators(block), positions_in(block.rows, batch.rows)
-            kernels = map(rule.kernel_at, gammas)
-            return [KernelExpansion(kernel, block.X, weights, ranked=True).sums(batch.X, own) for kernel in kernels]
+            expansions = [KernelExpansion(rule.kernel_at(gamma), block.X, weights, ranked=True) for gamma in gammas]
+            if rule.kernel.is_radial and len(gammas) > 1 and matrix_bytes(block.X) >= _DEAR_ROW_BYTES * len(block):
+                return expansions[np.argmax(gammas)].sums_at_gammas(batch.X, own, gammas)
+            return [expansion.sums(batch.X, own) for expansion in expansions]
 
         yield batch, summed(data, sums_of, title if batch.rows[0] == queries.rows[0] else None)
 
@@ -89,6 +93,11 @@ def gamma_trial(
 
 
 def left_out_trial(rows: Partitions[Block], count: int, size: int, splitter: Splitter, seed: int) -> GammaTrial:
+    apart = held_out_trial(rows, count, size, splitter, seed)
+    return apart or GammaTrial(rows, sample_rows(rows, count, size, seed, "gamma"))
+
+
+def held_out_trial(rows: Partitions[Block], count: int, size: int, splitter: Splitter, seed: int) -> GammaTrial | None:
     """Where a row's copies, group or time would still speak for it, a fifth of the rows is left out together."""
     if (splitter.has_copies or not splitter.is_random) and count >= _FEWEST_TO_SPLIT:
         split = partial(sides, start=1 - HELD_SHARE, stop=1, by_time=splitter.kind == "time")
@@ -96,7 +105,7 @@ def left_out_trial(rows: Partitions[Block], count: int, size: int, splitter: Spl
         held = rows.map(lambda block: block.take(split(block)[1])).filter(len)
         if (held_count := held.map(len).fold(operator.add)) and rest.map(len).fold(operator.add):
             return GammaTrial(rest, sample_rows(held, held_count, size, seed, "gamma"))
-    return GammaTrial(rows, sample_rows(rows, count, size, seed, "gamma"))
+    return None
 
 
 def choose_gamma(trial: GammaTrial, rule: SmlRule, params: SmlParams) -> float:
