@@ -11,6 +11,7 @@ from kernmill.core.hashing import mix
 
 KEPT_HASHES = 4096
 _HASHES_PER_TABLE = 1 << 21
+_NONE = np.uint64(2**64 - 1)
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,7 @@ class Distinct:
 
     @staticmethod
     def of_numbers(values: Array, most: int = KEPT_HASHES) -> Distinct:
-        present = values[~np.isnan(values)].astype(np.float64) + 0.0  # + 0.0 turns −0 into 0
-        return Distinct.of(mix(present.view(np.uint64)), most)
+        return DistinctByColumn.of_numbers(values[None], most).column(0)
 
     def merge(self, other: Distinct) -> Distinct:
         return Distinct.of(np.concatenate([self.hashes, other.hashes]), min(self.most, other.most))
@@ -43,3 +43,36 @@ class Distinct:
             return len(self.hashes)
         # Of n uniform hashes, the k-th smallest lies near k / n of their range.
         return max(self.most, round((self.most - 1) * 2.0**64 / float(self.hashes[-1])))
+
+
+@dataclass(frozen=True)
+class DistinctByColumn:
+    """A `Distinct` for each of many columns, as one matrix. A column with few values is filled up with _NONE."""
+
+    hashes: Array
+    most: int
+
+    @staticmethod
+    def empty(columns: int, most: int) -> DistinctByColumn:
+        return DistinctByColumn(np.full((columns, most), _NONE), most)
+
+    @staticmethod
+    def of_numbers(values: Array, most: int) -> DistinctByColumn:
+        """From columns × rows, with NaN for a gap."""
+        hashes = mix(np.add(values, 0.0, dtype=np.float64, order="C").view(np.uint64))  # + 0.0 turns −0 into 0
+        hashes[np.isnan(values)] = _NONE
+        return DistinctByColumn._smallest(hashes, most)
+
+    @staticmethod
+    def _smallest(hashes: Array, most: int) -> DistinctByColumn:
+        hashes.sort(axis=1)
+        hashes[:, 1:][hashes[:, 1:] == hashes[:, :-1]] = _NONE
+        hashes.sort(axis=1)
+        return DistinctByColumn(hashes[:, :most].copy(), most)
+
+    def merge(self, other: DistinctByColumn) -> DistinctByColumn:
+        return DistinctByColumn._smallest(np.hstack([self.hashes, other.hashes]), self.most)
+
+    def column(self, place: int) -> Distinct:
+        hashes = self.hashes[place]
+        return Distinct(hashes[hashes != _NONE], self.most)

@@ -9,11 +9,13 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
+from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
 from kernmill.core.threads import parallel_map
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.number import NumberColumn
+from kernmill.data.columns.runs import runs_of
 from kernmill.data.encoding.surprises import Surprises
 from kernmill.data.faults import Faults
 from kernmill.data.labels import Labels
@@ -26,14 +28,27 @@ def read_columns(
     kinds: Sequence[Column], batch: pa.RecordBatch, rules: ReadRules, faults: Faults
 ) -> tuple[Matrix, tuple[pa.Array, ...]]:
     """A block's X and its strings. Every surface reads its feature columns here, in training too."""
+    written = [batch[column.name] for column in kinds]
+    plain = _plain_columns(kinds, written, rules)
     numbers, strings = [np.empty((0, len(batch)))], []
-    for column in kinds:
-        values = column.read(batch[column.name], rules, faults)
-        if column.is_string:
-            strings.append(values)
+    for place, column in enumerate(kinds):
+        if place in plain:
+            numbers.append(plain[place])
+        elif column.is_string:
+            strings.append(column.read(written[place], rules, faults))
         else:
-            numbers.append(values.T.reshape(column.slots, len(batch)))
+            numbers.append(column.read(written[place], rules, faults).T.reshape(column.slots, len(batch)))
     return compact(np.ascontiguousarray(np.concatenate(numbers).T)), tuple(strings)
+
+
+def _plain_columns(kinds: Sequence[Column], written: Sequence[pa.Array], rules: ReadRules) -> dict[int, Array]:
+    """By place, the 1 × rows values of the columns that have nothing to report and nothing to respell."""
+    with_points = {place: written[place] for place, column in enumerate(kinds) if column.takes_plain_numbers(rules)}
+    plain: dict[int, Array] = {}
+    for run in runs_of(with_points, rules.stated_gaps):
+        is_done = run.is_plain & ~np.isnan(run.values).any(axis=1) if rules.gap_remedy else run.is_plain
+        plain.update(zip(run.places[is_done].tolist(), run.values[is_done, None], strict=True))
+    return plain
 
 
 def doubts_of(kinds: Sequence[Column], batch: pa.RecordBatch) -> dict[str, str]:

@@ -37,14 +37,6 @@ class Fitted:
         return encoded_with_warnings(blocks, self.schema, may_have_gaps)
 
 
-def with_encoding(data: Dataset, blocks: Partitions[Block]) -> Schema:
-    """The data's schema, with an encoding for distances that is fitted on `blocks`."""
-    from kernmill.data.encoding.fitting import checked_summary, fit_encoding, with_encoder
-
-    summary = checked_summary(blocks, data.schema, data.rows, seed=0)
-    return with_encoder(data.schema, summary, fit_encoding(summary, data.schema.kinds, False, None))
-
-
 def fit_rows(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Task) -> Fitted:
     """`blocks` are the data's rows, or a part of them."""
     return _fit(blocks, data.schema, data.rows, stated, replace(task, is_table=data.schema.columns is not None))

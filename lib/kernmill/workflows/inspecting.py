@@ -9,11 +9,11 @@ import numpy as np
 from kernmill.core.hashing import mix
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.columns.base import columns_of
-from kernmill.data.distinct import Distinct
+from kernmill.data.columns.base import columns_of, first_slots
+from kernmill.data.distinct import Distinct, DistinctByColumn
 from kernmill.data.encoding.applying import encoded
 from kernmill.data.labels import Label, Vocabulary
-from kernmill.data.matrix import is_sparse, nonzeros
+from kernmill.data.matrix import is_sparse, nonzeros, to_dense
 from kernmill.data.moments import Moments
 from kernmill.data.schema import ColumnFacts, Schema
 from kernmill.data.summary import Summary, by_label
@@ -22,10 +22,11 @@ from kernmill.io.readers.options import Expectation
 from kernmill.store.folder import StoredModel
 from kernmill.store.manifests import is_model
 from kernmill.targets.base import Target
-from kernmill.workflows.fit import with_encoding
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, read_source
+
+_Counted = tuple[DistinctByColumn, list[Distinct]]  # of the numbers and dates, and of the other columns
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def describe_data(runtime: Runtime, source: Source) -> DataDescription:
     data = read_source(runtime, source, Expectation(needs_labels=None))
     blocks, schema, columns = data.blocks.map(Block.usable).filter(len), data.schema, data.columns
     if schema.kinds:
-        columns, schema = _with_distinct_values(data, blocks), with_encoding(data, blocks)
+        columns, schema = _with_distinct_values(data, blocks), _with_encoding(data, blocks)
     totals = encoded(blocks, schema).map(_Totals.of).total(_Totals.merge)
     counts = totals.summary.counts
     vocabulary = Vocabulary.of(counts)
@@ -87,18 +88,33 @@ def describe_data(runtime: Runtime, source: Source) -> DataDescription:
     )
 
 
+def _with_encoding(data: Dataset, blocks: Partitions[Block]) -> Schema:
+    """The data's schema, with an encoding for distances that is fitted on `blocks`."""
+    from kernmill.data.encoding.fitting import checked_summary, fit_encoding
+
+    summary = checked_summary(blocks, data.schema, data.rows, seed=0)
+    encoder = fit_encoding(summary, data.schema.kinds, False, None)
+    return replace(data.schema, encoding=encoder, features=encoder.width)
+
+
 def _with_distinct_values(data: Dataset, blocks: Partitions[Block]) -> tuple[ColumnFacts, ...]:
     kinds = data.schema.kinds
     most = Distinct.budget_for(len(kinds))
 
-    def count(block: Block) -> list[Distinct]:
-        return [
-            Distinct.of(mix(column.content_hashes(values)[~column.gaps(values)]), most)
-            if column.is_string or column.is_vector
-            else Distinct.of_numbers(values, most)
-            for column, values in zip(kinds, columns_of(block, kinds), strict=True)
-        ]
+    others = [place for place, column in enumerate(kinds) if column.is_string or column.is_vector]
+    numbers = sorted(set(range(len(kinds))).difference(others))
+    slots = np.array(first_slots(kinds))[numbers]
 
-    counted = blocks.map(count).total(lambda left, right: list(map(Distinct.merge, left, right)), "Counting values")
-    distinct = {column.name: min(own.count, data.rows) for column, own in zip(kinds, counted, strict=True)}
+    def count(block: Block) -> _Counted:
+        columns = columns_of(block, kinds) if others else []
+        hashes = (kinds[place].content_hashes(columns[place])[~kinds[place].gaps(columns[place])] for place in others)
+        of_numbers = DistinctByColumn.of_numbers(to_dense(block.X)[:, slots].T, most)
+        return of_numbers, [Distinct.of(mix(own), most) for own in hashes]
+
+    def merge(left: _Counted, right: _Counted) -> _Counted:
+        return left[0].merge(right[0]), list(map(Distinct.merge, left[1], right[1]))
+
+    of_numbers, of_others = blocks.map(count).total(merge, "Counting values")
+    counted = zip(numbers + others, [*map(of_numbers.column, range(len(numbers))), *of_others], strict=True)
+    distinct = {kinds[place].name: min(own.count, data.rows) for place, own in counted}
     return tuple(replace(column, distinct=distinct.get(column.name, column.distinct)) for column in data.columns)

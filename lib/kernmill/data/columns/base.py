@@ -114,6 +114,10 @@ class Column(ABC):
     def read(self, written: pa.Array, rules: ReadRules, faults: Faults) -> Values:
         """Each value depends on its own row alone. A row that cannot be read goes to `faults`."""
 
+    def takes_plain_numbers(self, rules: ReadRules) -> bool:
+        """Whether `read` gives 1.5 for "1.5", so that it may be read in a run with other columns."""
+        return False
+
     def readings(self, written: pa.Array, rules: ReadRules) -> dict[str | None, Array]:
         """The values under its own spelling and under each other one, with NaN where a spelling reads none."""
         return {}
@@ -136,9 +140,6 @@ class Column(ABC):
             return mask_of(values.is_null())
         is_gap = np.isnan(values)
         return np.asarray(is_gap if is_gap.ndim == 1 else is_gap.any(axis=1))
-
-    def count_gaps(self, values: Values) -> int:
-        return int(values.null_count if self.is_string else np.count_nonzero(self.gaps(values)))
 
     def content_hashes(self, values: Values) -> Array:
         """64 bits of each value that is no gap."""
@@ -240,3 +241,10 @@ def columns_of(block: Block, kinds: Sequence[Column]) -> list[Values]:
         else:
             columns.append(X[:, start] if column.slots == 1 else X[:, start : start + column.slots])
     return columns
+
+
+def gap_counts(block: Block, kinds: Sequence[Column]) -> Array:
+    """For each column of a block that is not yet encoded. A vector's gap shows in all its slots."""
+    of_slots = np.isnan(to_dense(block.X)).sum(axis=0).tolist()
+    pairs = zip(kinds, first_slots(kinds), strict=True)
+    return np.array([block.strings[start].null_count if own.is_string else of_slots[start] for own, start in pairs])

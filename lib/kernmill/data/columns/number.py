@@ -15,7 +15,7 @@ import pyarrow as pa
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
 from kernmill.data.columns.base import Column, ColumnEncoder, OnnxInput
-from kernmill.data.columns.numerals import plain_numbers, read_numbers
+from kernmill.data.columns.numerals import read_numbers
 from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
 from kernmill.data.columns.units import without_unit
 from kernmill.data.columns.values import (
@@ -39,14 +39,15 @@ if TYPE_CHECKING:
 
 _KNOTS = 256
 _VIEW_WEIGHT = 0.7  # of each of the two views of a number, so that together they have a variance of about 1
-_BINS = 10
+_USUAL_SHARES = np.array([0, *(np.arange(10) + 0.5) / 10, 1])
 _ID_NAMES = ("id", "row", "index", "unnamed: 0", "__index_level_0__")
 _FEWEST_IDS = 20
 
 
 def median_of(sample: Array) -> float:
-    present = sample[~np.isnan(sample)]
-    return float(np.median(present.astype(np.float64))) if len(present) else 0.0
+    """`np.median` takes ten times as long on a short column, which a wide table would feel."""
+    present = np.sort(sample[~np.isnan(sample)])
+    return (float(present[(len(present) - 1) // 2]) + float(present[len(present) // 2])) / 2 if len(present) else 0.0
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,9 @@ class NumberColumn(Column):
         # A value that makes its row bad becomes 0.
         return np.where(is_gap, 0 if rules.gap_remedy else np.nan, np.where(is_stray, 0, values))
 
+    def takes_plain_numbers(self, rules: ReadRules) -> bool:
+        return self.is_plain and not self.unit and (rules.decimal or self.spelling) != ","
+
     def _parse(self, written: pa.Array, rules: ReadRules) -> tuple[Array, Array]:
         """The values, with NaN where there is none, and a mask of the gaps."""
         if is_plain_number(written.type):
@@ -214,9 +218,9 @@ class NumberColumn(Column):
 
     def summary(self, sample: Array) -> ColumnSummary:
         """The middle of each tenth of the values, and the two ends."""
-        present = sample[~np.isnan(sample)].astype(np.float64)
-        shares = [0, *(np.arange(_BINS) + 0.5) / _BINS, 1]
-        usual = np.unique(np.quantile(present, shares, method="nearest")).tolist() if len(present) else [0.0]
+        present = np.sort(sample[~np.isnan(sample)])
+        places = np.round(_USUAL_SHARES * (len(present) - 1)).astype(np.int64)
+        usual = sorted(set(present[places].tolist())) if len(present) else [0.0]
         return ColumnSummary(self.name, tuple(usual), tuple(self.bin_counts(sample, usual).tolist()))
 
     def bins_of(self, values: Array, usual: Sequence[Any]) -> Array:
@@ -250,9 +254,6 @@ class NumberColumn(Column):
 
 
 def _parse_text(text: pa.Array, mark: str | None, stated_gaps: tuple[str, ...]) -> tuple[Array, Array]:
-    values = None if mark == "," else plain_numbers(text)
-    if values is not None and not unusable(values).any():  # the usual case, and a quick one
-        return values, np.zeros(len(values), bool)
     present = without_gaps(text, stated_gaps)
     return read_numbers(present, mark), mask_of(present.is_null())
 

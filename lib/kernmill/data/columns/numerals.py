@@ -14,7 +14,6 @@ from kernmill.data.columns.values import floats_of, mask_of
 
 _CURRENCY = r"^([+(-]?) ?\p{Sc} ?| ?\p{Sc}$"
 _BLANKS = "[ '\u2019\u00a0\u202f]"  # that group digits, as the other mark does
-_MAY_BE_GROUPED = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 
 
 def plain_numbers(text: pa.Array) -> Array | None:
@@ -71,15 +70,6 @@ class MarkEvidence:
         has_point, has_comma = ~np.isnan(with_point), ~np.isnan(with_comma)
         are_open = (has_point & has_comma & mask_of(pc.match_substring(text, mark)) for mark in ",.")
         return MarkEvidence(*(int(rows.sum()) for rows in (has_point & ~has_comma, has_comma & ~has_point, *are_open)))
-
-    @staticmethod
-    def of_plain(text: pa.Array) -> MarkEvidence:
-        """Of numbers that have no comma. The first few usually settle it, and then all are counted with them."""
-        dotted = text.filter(pc.match_substring(text, "."))
-        for part in (dotted[:50], dotted):
-            if not mask_of(pc.match_substring_regex(part, _MAY_BE_GROUPED)).all():
-                return MarkEvidence(point=len(dotted))
-        return MarkEvidence(open_points=len(dotted))
 
     def merge(self, other: MarkEvidence) -> MarkEvidence:
         return MarkEvidence(*map(operator.add, vars(self).values(), vars(other).values()))

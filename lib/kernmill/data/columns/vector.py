@@ -141,7 +141,7 @@ class VectorColumn(Column):
 
     def summary(self, sample: Array) -> ColumnSummary:
         """Its one usual value is the mean."""
-        gaps = self.count_gaps(sample)
+        gaps = int(self.gaps(sample).sum())
         return ColumnSummary(self.name, tuple(mean_of(as_rows(sample)).tolist()), (len(sample) - gaps, 0, gaps))
 
     def shown(self, values: Array) -> pa.Array:

@@ -13,7 +13,7 @@ from kernmill.core.errors import InputError
 from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.columns.base import Column, Counts, columns_of
+from kernmill.data.columns.base import Column, Counts, columns_of, gap_counts
 from kernmill.data.columns.number import median_of
 from kernmill.data.encoding.drift import summaries_of
 from kernmill.data.encoding.features import FeatureEncoder
@@ -39,15 +39,14 @@ class TableSummary:
 
     @staticmethod
     def of(block: Block, kinds: Sequence[Column], share: float, seed: int) -> TableSummary:
-        gaps, counts, kept = [], {}, []
+        counts, kept = {}, []
         for place, (column, values) in enumerate(zip(kinds, columns_of(block, kinds), strict=True)):
-            gaps.append(column.count_gaps(values))
             if (own := column.count(values)) is not None:
                 counts[place] = own
             if column.is_string:
                 kept.append(pa.nulls(len(block), pa.string()) if column.has_words else values)
         drawn = replace(block, ids=None, strings=tuple(kept)).take(uniform(block.rows, seed, "encoding") < share)
-        return TableSummary(len(block), np.array(gaps), counts, [drawn])
+        return TableSummary(len(block), gap_counts(block, kinds), counts, [drawn])
 
     def merge(self, other: TableSummary) -> TableSummary:
         return TableSummary(

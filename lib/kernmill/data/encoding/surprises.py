@@ -10,7 +10,7 @@ import numpy as np
 
 from kernmill.core.errors import warn
 from kernmill.data.blocks import Block
-from kernmill.data.columns.base import columns_of
+from kernmill.data.columns.base import columns_of, gap_counts
 from kernmill.data.schema import Schema
 
 HOW_TO_REFUSE_GAPS = " To refuse such rows, use --missing refuse."
@@ -30,9 +30,10 @@ class Surprises:
     def of(block: Block, schema: Schema) -> Surprises:
         block, last_dates = block.usable(), schema.last_dates or {}
         found, columns = Surprises(rows=len(block)), columns_of(block, schema.kinds)
+        gaps = gap_counts(block, schema.kinds).tolist()
         for place, (column, values) in enumerate(zip(schema.kinds, columns, strict=True)):
-            if gaps := column.count_gaps(values):
-                found.gaps[column.name] = gaps
+            if gaps[place]:
+                found.gaps[column.name] = gaps[place]
             if schema.encoding and (unseen := schema.encoding.unseen(place, values)):
                 found.unseen[column.name], found.examples[column.name] = unseen
             if column.name in last_dates:

@@ -69,7 +69,7 @@ def _for_training(table: Table, columns: Columns, options: ReadOptions, expected
     if findings.has_vectors:
         return Converted(chunks, columns, (), (), guess.quantity)
 
-    profile = findings.profile
+    profile = findings.profile.by_name
     if profile:
         kinds = _inferred_kinds(table, kinds, stated, profile, options)
     kinds = tuple(replace(column, kept=options.kept_values) if column.is_string else column for column in kinds)
@@ -128,7 +128,7 @@ def _quantity(columns: Columns, mark: str | None) -> Column | None:
 
 
 def _has_quantities(table: Table, findings: Findings, options: ReadOptions, most_fractions: int) -> bool:
-    marks = reduce(MarkEvidence.merge, (own.marks for own in findings.profile.values()), MarkEvidence())
+    marks = reduce(MarkEvidence.merge, (own.marks for own in findings.profile.by_name.values()), MarkEvidence())
     fractions = findings.fractions.under(options.decimal or marks.mark)
     if fractions > most_fractions:
         warn_of_rare_fractions(fractions, findings.fractions.rows, table.place)

@@ -9,19 +9,19 @@ from collections import Counter
 from dataclasses import dataclass, field, fields, replace
 
 from kernmill.core.errors import InputError
-from kernmill.data.columns.base import columns_of
+from kernmill.data.columns.base import gap_counts
 from kernmill.data.respelling import Evidence
 from kernmill.data.transform import doubts_of
 from kernmill.io.readers.chunks import Chunk
 from kernmill.io.readers.tables.chunks import TableConverter, is_of_vectors
 from kernmill.io.readers.tables.label_fractions import Fractions
-from kernmill.io.readers.tables.profile import Profile, Profiler, merge_profiles
+from kernmill.io.readers.tables.profile import Profiler, TableProfile
 from kernmill.io.readers.tables.table import Rows, Unreadable
 
 
 @dataclass(frozen=True)
 class Findings:
-    profile: Profile = field(default_factory=dict)  # of training data
+    profile: TableProfile = field(default_factory=TableProfile)  # of training data
     gaps: Counter[str] = field(default_factory=Counter)  # by column, of data for a model
     is_as_expected: bool = True
     has_vectors: bool = False
@@ -30,7 +30,7 @@ class Findings:
 
     def merge(self, other: Findings) -> Findings:
         return Findings(
-            merge_profiles(self.profile, other.profile),
+            self.profile.merge(other.profile),
             self.gaps + other.gaps,
             self.is_as_expected and other.is_as_expected,
             self.has_vectors or other.has_vectors,
@@ -71,11 +71,11 @@ class FirstLook:
 
     def _profiled(self, rows: Rows, profiler: Profiler, has_vectors: bool) -> Chunk:
         try:
-            profile = {} if has_vectors else profiler.profile(rows.batch)
+            profile = TableProfile() if has_vectors else profiler.profile(rows.batch)
         except InputError as error:
             raise InputError(f"{rows.file}: {error}") from None
         findings = Findings(profile, has_vectors=has_vectors, fractions=self._fractions(rows))
-        has_others = any(column.others or column.has_vector_type for column in profile.values())
+        has_others = any(column.others or column.has_vector_type for column in profile.others.values())
         if has_others or findings.fractions.with_point > (self.most_fractions or 0):
             return FirstChunk(rows.file, rows.order, findings=replace(findings, is_as_expected=False))
         return FirstChunk(**vars(self.converter.chunk(rows)), findings=findings)
@@ -91,8 +91,8 @@ class FirstLook:
         chunk = converter.chunk(rows)
         if chunk.block is None:
             return chunk
-        columns = zip(converter.kinds, columns_of(chunk.block, converter.kinds), strict=True)
-        gaps = Counter({column.name: column.count_gaps(values) for column, values in columns})
+        counts = zip(converter.kinds, gap_counts(chunk.block, converter.kinds).tolist(), strict=True)
+        gaps = Counter({column.name: count for column, count in counts})
         is_disputed = False
         if chunk.block.skipped is not None:
             bad_rows, kinds = rows.batch.filter(chunk.block.skipped), converter.all_kinds

@@ -137,7 +137,7 @@ class Spellings:
         return tuple(map(self._settled, self.kinds))
 
     def _settled(self, column: Column) -> Column:
-        own = self.profile.get(column.name, ColumnProfile())
+        own = self.profile.get(column.name) or ColumnProfile()
         if isinstance(column, DateColumn):
             return replace(column, spelling=self._date_format(column, own), zone=own.zone)
         if isinstance(column, NumberColumn) and column.is_plain:
@@ -189,7 +189,7 @@ def _best_formats(column: ColumnProfile) -> list[str]:
 def warn_of_open_readings(kinds: tuple[Column, ...], profile: Profile, has_semicolons: bool) -> None:
     """Where the settled reading is only the likeliest one."""
     for column in kinds:
-        own, place = profile.get(column.name, ColumnProfile()), f"the column {column.name!r}"
+        own, place = profile.get(column.name) or ColumnProfile(), f"the column {column.name!r}"
         if column.is_date and "%y" in (column.spelling or ""):
             warn(f"{place} has years of two digits, which are taken for 1969 to 2068. For others, write all four.")
         if column.kind != "number":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +13,13 @@ import pyarrow.compute as pc
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import mix
 from kernmill.data.columns.date_formats import ISO, UTC, count_dates, zone_of
-from kernmill.data.columns.numerals import MarkEvidence, plain_numbers, read_numbers
+from kernmill.data.columns.numerals import MarkEvidence, read_numbers
 from kernmill.data.columns.values import gap_numbers, is_moment, is_text, simplified, value_set, without_gaps
 from kernmill.data.columns.vector_cells import MOST_LENGTH, VectorCells, holds_numeric_vectors
 from kernmill.data.columns.words import UNSPACED_SCRIPTS
 from kernmill.data.distinct import Distinct
 from kernmill.data.strings import text_hashes
+from kernmill.io.readers.tables.plain_counts import PlainCounts
 from kernmill.io.readers.tables.shapes import Shapes
 
 FEW_NUMBERS = 20
@@ -69,7 +71,35 @@ class ColumnProfile:
 Profile = dict[str, ColumnProfile]
 
 
-def merge_profiles(left: Profile, right: Profile) -> Profile:
+@dataclass(frozen=True)
+class TableProfile:
+    """In each batch, a column counts either among the plain ones or among the others."""
+
+    names: tuple[str, ...] = ()
+    plain: PlainCounts | None = None
+    others: Profile = field(default_factory=dict)
+
+    def merge(self, other: TableProfile) -> TableProfile:
+        plain = self.plain.merge(other.plain) if self.plain and other.plain else self.plain or other.plain
+        return TableProfile(self.names or other.names, plain, _merged(self.others, other.others))
+
+    @cached_property
+    def by_name(self) -> Profile:
+        if (plain := self.plain) is None:
+            return self.others
+        profiles = {
+            self.names[place]: ColumnProfile(
+                gaps=int(plain.gaps[place]),
+                numbers=int(plain.numbers[place]),
+                distinct_numbers=plain.distinct.column(place),
+                marks=MarkEvidence(point=int(plain.points[place]), open_points=int(plain.open_points[place])),
+            )
+            for place in np.flatnonzero(plain.has_rows).tolist()
+        }
+        return _merged(profiles, self.others)
+
+
+def _merged(left: Profile, right: Profile) -> Profile:
     return left | {name: left[name].merge(own) if name in left else own for name, own in right.items()}
 
 
@@ -81,30 +111,39 @@ class Profiler:
     categories: frozenset[str] = frozenset()  # the columns that are stated to be such
     kept: tuple[str, ...] = ()
 
-    def profile(self, batch: pa.RecordBatch) -> Profile:
-        return {name: self._any_column(name, batch[name]) for name in self.names}
+    def profile(self, batch: pa.RecordBatch) -> TableProfile:
+        columns = [batch[name] for name in self.names]
+        may_be_plain = {place: own for place, own in enumerate(columns) if self._may_be_plain(self.names[place], own)}
+        plain = PlainCounts.of(may_be_plain, len(columns), self.stated_gaps, FEW_NUMBERS + 1)
+        places = np.flatnonzero(~plain.has_rows).tolist()
+        others = {self.names[place]: self._any_column(self.names[place], columns[place]) for place in places}
+        return TableProfile(self.names, plain, others)
+
+    def _may_be_plain(self, name: str, column: pa.Array) -> bool:
+        if name in self.categories or self._has_own_format:
+            return False
+        return not (self.kept and is_text(column.type) and self._count_kept(column))
+
+    def _count_kept(self, text: pa.Array) -> int:
+        return int(pc.is_in(text, options=value_set(self.kept)).true_count)
 
     def _any_column(self, name: str, column: pa.Array) -> ColumnProfile:
         if holds_numeric_vectors(column.type):
             return _of_vectors(VectorCells.of(name, column))
         return self._column(simplified(name, column), name in self.categories)
 
-    @property
+    @cached_property
     def _has_own_format(self) -> bool:
         """Whether dates may look like numbers."""
         return any(date_format.replace("%", "").isalpha() for date_format in self.date_formats)
 
     def _column(self, column: pa.Array, is_category: bool) -> ColumnProfile:
-        if is_text(column.type) and not (is_category or self.stated_gaps or self._has_own_format or column.null_count):
-            values = plain_numbers(column)
-            if values is not None and np.isfinite(values).all():  # the usual case, and a quick one
-                return _of_numbers(values, MarkEvidence.of_plain(column))
         present = without_gaps(column, self.stated_gaps).drop_null()
         if is_text(present.type) and (numbers := gap_numbers(self.stated_gaps)):
             is_gap = np.isin(read_numbers(present, "."), numbers) | np.isin(read_numbers(present, ","), numbers)
             present = present.filter(~is_gap)
         gaps = len(column) - len(present)
-        kept = pc.is_in(column, options=value_set(self.kept)).true_count if self.kept and is_text(column.type) else 0
+        kept = self._count_kept(column) if self.kept and is_text(column.type) else 0
         return replace(self._present(present, is_category), gaps=gaps, zone=zone_of(present), kept=kept)
 
     def _present(self, column: pa.Array, is_category: bool) -> ColumnProfile:

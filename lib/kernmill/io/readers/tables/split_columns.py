@@ -18,7 +18,7 @@ from kernmill.data.strings import text_hashes
 from kernmill.io.readers.options import ReadOptions
 from kernmill.io.readers.tables.columns import Columns
 from kernmill.io.readers.tables.kinds import Spellings
-from kernmill.io.readers.tables.profile import ColumnProfile, Profile, Profiler, merge_profiles
+from kernmill.io.readers.tables.profile import ColumnProfile, Profiler, TableProfile
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable
 
 
@@ -29,12 +29,13 @@ def time_column(table: Table, columns: Columns, options: ReadOptions) -> Column 
         return None
     profiler = Profiler((name,), options.stated_gaps, (options.date_format,) if options.date_format else ())
 
-    def profile_of(rows: Rows | Unreadable) -> Iterator[Profile]:
+    def profile_of(rows: Rows | Unreadable) -> Iterator[TableProfile]:
         if isinstance(rows, Rows) and len(rows.batch):
             with suppress(InputError):  # a column of the wrong type, which its chunk reports with the file
                 yield profiler.profile(rows.batch)
 
-    profile = table.rows(columns).flat_map(profile_of).fold(merge_profiles, "Reading the times") or {}
+    merged = table.rows(columns).flat_map(profile_of).fold(TableProfile.merge, "Reading the times")
+    profile = merged.by_name if merged else {}
     try:
         column = column_of(name, _kind_of_times(name, profile.get(name, ColumnProfile())))
         return Spellings(profile, (column,), options.decimal, options.date_format).settled()[0]

@@ -72,9 +72,15 @@ class _Head:
     text: str
     skipped: int
     announced: str | None  # the separator of a sep= line
+    _records: dict[str, list[_Record]] = field(default_factory=dict)  # by separator
 
     def records(self, separator: str) -> list[_Record]:
         """Those that are not blank. A fault among them is left to the tasks, which report the first of any kind."""
+        if separator not in self._records:
+            self._records[separator] = self._parsed(separator)
+        return self._records[separator]
+
+    def _parsed(self, separator: str) -> list[_Record]:
         scanned = scanner.scan(self.text.encode(), separator)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_BYTES))
         records: list[_Record] = []
