@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 
 import kernmill
 import kernmill.sklearn
-from every_type import ZONE, check_every_surface
+from every_type import ZONE, check_every_surface, check_text_and_ml_vectors
 from kernmill.cli import main
 from kernmill.spark import (
     KernelClassifier,
@@ -133,6 +133,7 @@ def run(folder, is_thorough):
             everything_else(spark, folder)
         spark.conf.set("spark.sql.session.timeZone", ZONE)
         check_every_surface(spark, folder, "logistic")
+        check_text_and_ml_vectors(spark, folder, "logistic")
         refuse_caching(spark)
         shuffled_rows_keep_their_scores(spark)
         for method in ("sml", "cells", "svm") if is_thorough else ["sml"]:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import kernmill
-from every_type import ZONE, check_every_surface
+from every_type import ZONE, check_every_surface, check_text_and_ml_vectors
 from kernmill.spark import KernelClassifier, KernelClassifierModel
 
 
@@ -21,6 +21,7 @@ def new_york(spark):
 @pytest.mark.parametrize("method", ["logistic", "gp"])
 def test_every_type_of_column(new_york, tmp_path, method):
     check_every_surface(new_york, tmp_path, method)
+    check_text_and_ml_vectors(new_york, tmp_path, method)
 
 
 def test_times_without_the_sessions_zone_are_warned_of(new_york, cli, tmp_path):

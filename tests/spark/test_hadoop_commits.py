@@ -89,3 +89,17 @@ def test_dynamic_allocation_splits_by_size(spark, monkeypatch):
     fixed = engine.task_count(files)
     monkeypatch.setattr(type(spark.conf), "get", lambda *_: "true")
     assert (fixed, engine.task_count(files)) == (2, 12)
+
+
+def test_another_object_store_is_warned_of_since_its_lock_may_not_hold(spark, model, monkeypatch):
+    storage = SparkEngine(spark).locate(model).storage
+    storage.check_commits(model)
+    files = storage._files
+
+    class Bucket:
+        def __getattr__(self, name):
+            return (lambda: spark._jvm.java.net.URI("gs://bucket")) if name == "getUri" else getattr(files, name)
+
+    monkeypatch.setattr(storage, "_files", Bucket())
+    with pytest.warns(UserWarning, match="may not keep two writers"):
+        storage.check_commits(model)
