@@ -27,14 +27,19 @@ PAGE = DOCS / "reliability.md"
 
 def executor(cluster, folder):
     """The undisturbed runs are in-process, so the engines are compared as well."""
-    data, Z, rows = sphere_file(folder / "sphere.svm", 60_000), sphere(2000, 10, seed=7)[0], []
-    for method, after, own in (("svm", "Pass 1", ()), ("kmdr", "Training subsamples", ("--sample-size", 10_000))):
+    Z, rows = sphere(2000, 10, seed=7)[0], []
+    for title, method, size, after, own in (
+        ("A pass of `svm`", "svm", 60_000, "Pass 1", ()),
+        ("The solve of `svm` in tasks", "svm", 500_000, "Solving in blocks", ()),
+        ("`kmdr` training", "kmdr", 60_000, "Training subsamples", ("--sample-size", 10_000)),
+    ):
+        data = sphere_file(folder / "sphere.svm", size)
         train = ("train", data, "--method", method, "--C", 1, "--gamma", 1, *own, "--model")
         in_process(folder, *train, folder / "calm")
         cluster.run_with_an_executor_killed(after, *train, folder / "hit")
         calm, hit = (kernmill.load(folder / name).decision_function(Z) for name in ("calm", "hit"))
         np.testing.assert_allclose(hit, calm, atol=3e-3)
-        rows.append([f"`{method}` training", f"{np.abs(hit - calm).max():.1e}"])
+        rows.append([title, f"{np.abs(hit - calm).max():.1e}"])
     train, test = (label_set_file(folder / f"{seed}.svm", 60_000, 30, seed) for seed in (0, 1))
     in_process(folder, "train", train, "--method", "sml", "--gamma", 8, "--model", folder / "sml")
     predict = ("predict", test, "--model", folder / "sml", "--broadcast-limit", 0, "--output")

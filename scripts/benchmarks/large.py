@@ -1,5 +1,7 @@
 """Large real data beside gradient boosting, and what `--probe` saves. Everything here runs on one thread."""
 
+import json
+from contextlib import ExitStack
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -7,11 +9,13 @@ import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
 from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.metrics import label_ranking_average_precision_score
 from sklearn.preprocessing import MinMaxScaler, MultiLabelBinarizer
 from threadpoolctl import threadpool_limits
 
+from cluster import Cluster
 from common import DOCS, load_split, table, timed
 from kernmill.data.synthetic import waves
 from kernmill.sklearn import KernelClassifier, KernelSVC, SMLClassifier
@@ -97,8 +101,10 @@ def covtype(data, scratch):
         }
         binary = raced(two, X, y == 2, Z, truth == 2)
         unit = MinMaxScaler().fit(X)
-        given = {"Kernmill, `--C 32 --gamma 32` on [0, 1]": KernelClassifier(C=32, gamma=32, threads=1)}
+        exact = KernelSVC(C=32, gamma=32, max_support_vectors=len(y), threads=1)
+        given = {"Kernmill, the exact SVM (C and γ of 32, on [0, 1])": exact}
         binary |= raced(given, unit.transform(X), y == 2, unit.transform(Z), truth == 2)
+        assert exact.details_["converged"]
         seven = {"Kernmill, no options": KernelClassifier(threads=1), "Random forest, 50 trees": forest()}
         all_classes = raced(seven, X, y, Z, truth)
     draw(binary)
@@ -106,19 +112,30 @@ def covtype(data, scratch):
     return table(["covtype", "Program", "Accuracy", "Fit", "Ratio", "Predict"], lines)
 
 
-def exact_covtype(data, scratch, limit=600):
-    """On all the cores, unlike the rest."""
+def exact_covtype(data, scratch):
+    """On a standalone cluster, with each executor held to one core."""
     if not data:
         return NEEDS_DATA
     X, y, Z, truth = load_covtype(data)
-    unit = MinMaxScaler().fit(X)
-    model = KernelSVC(C=32, gamma=32, max_support_vectors=len(y), time_limit=limit)
-    seconds, details = timed(lambda: model.fit(unit.transform(X), y == 2).details_)
-    print(details, flush=True)
-    row = [f"{seconds:.0f} s", "yes" if details["converged"] else f"no, stopped at {limit} s", details["passes"]]
-    row += [f"{details['support_vectors']:,}", f"{details['duality_gap']:.1e}"]
-    accuracy = f"{100 * model.score(unit.transform(Z), truth == 2):.2f}"
-    return table(["Fit", "Converged", "Passes", "Support vectors", "Duality gap", "Accuracy"], [[*row, accuracy]])
+    unit, lines, seconds = MinMaxScaler().fit(X), [], []
+    for name, rows, labels in (("train", X, y), ("test", Z, truth)):
+        dump_svmlight_file(unit.transform(rows), labels == 2, str(scratch / f"{name}.svm"), zero_based=False)
+    job = ("train", scratch / "train.svm", "--test", scratch / "test.svm", "--model", scratch / "m")
+    job += ("--C", 32, "--gamma", 32, "--max-support-vectors", len(y), "--report", scratch / "r.json")
+    with ExitStack() as stack:
+        cluster = Cluster(scratch, stack)
+        cluster.pin_workers()
+        for executors in (1, 2):
+            driver, worker = cluster.run(*job, executors=executors)
+            report = json.loads((scratch / "r.json").read_text())
+            assert report["converged"]
+            seconds.append(report["seconds"]["fit"])
+            speed = f"{seconds[-1]:.0f} s" + f", **{seconds[0] / seconds[-1]:.2f}×** as fast" * (executors > 1)
+            certificate = report["passes"], f"{report['support_vectors']:,}", f"{report['duality_gap']:.1e}"
+            accuracy = f"{100 * report['metrics']['accuracy']:.2f}"
+            lines.append([executors, speed, *certificate, accuracy, f"{driver} MiB", f"{worker} MiB"])
+    header = ["Executors", "Fit", "Passes", "Support vectors", "Duality gap", "Accuracy"]
+    return table([*header, "Driver's Python", "Largest worker"], lines)
 
 
 def noisy(data, scratch):

@@ -46,6 +46,8 @@ SECTIONS = {
     "labels": shapes.labels,
     "files": shapes.files,
     "one-row": shapes.one_row,
+    "wide": shapes.wide,
+    "first-run": shapes.first_run,
     "streaming": shapes.streaming,
     "stopping": shapes.stopping,
     "reading": jobs.reading,

@@ -3,20 +3,24 @@
 import signal
 import subprocess
 import sys
+from contextlib import chdir
 
 import numpy as np
 import pandas as pd
+from lightgbm import LGBMClassifier
 from scipy import sparse
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 import kernmill
-from common import best_time, table, timed
+from boosting import prepared
+from common import ROOT, best_time, table, timed
 from generated import many_labels_file, sphere_file, text_file
 from growth import job
 from jobs import python
 from kernmill.data.synthetic import sphere
 from kernmill.sklearn import KernelClassifier, KernelSVC, read_libsvm
+from suite import tables_in
 
 LINEAR_SVC_JOB = """
 import pickle, sys
@@ -119,14 +123,39 @@ def files(data, scratch, count=20_000):
     return table([f"{count:,} files of two rows", "Whole command", "Peer", "Ratio"], rows)
 
 
-def _model_of_raw_columns(numbers, y, scratch):
-    """A logistic model of the numbers, eight categories and a date as text; and one of its rows."""
-    random, rows = np.random.default_rng(0), len(numbers)
-    categories = {f"c{count}": [f"v{code}" for code in random.integers(0, count, rows)] for count in range(3, 43, 5)}
-    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 365, rows), "D")
-    frame = numbers.assign(**categories, day=days.strftime("%Y-%m-%d"))
-    KernelClassifier(method="logistic", C=1, gamma=0.05).fit(frame, y).save(scratch / "raw")
-    return kernmill.load(scratch / "raw"), frame[:1]
+def _raw_row_lines(data, scratch, microseconds):
+    own = tables_in(data)["flights-later"]
+    (X, y), Z = own.read("train"), own.read("test")[0]
+    KernelClassifier(time_col=own.time_col).fit(X, y).save(scratch / "raw")
+    numbers, later = prepared(X, Z)
+    theirs = microseconds(LGBMClassifier(n_jobs=1, verbose=-1).fit(numbers, y), later[:1])
+    model, cases = kernmill.load(scratch / "raw"), {"a DataFrame": Z[:1], "a dict": Z[:1].to_dict("records")[0]}
+    return [
+        compared(f"flights-later, {name}", microseconds(model, row), "LightGBM on a DataFrame", theirs, "µs")
+        for name, row in cases.items()
+    ]
+
+
+def wide(data, scratch):
+    random, path = np.random.default_rng(0), scratch / "wide.csv"
+    lines = []
+    for rows, columns in ((6000, 1000), (1500, 4000), (375, 16_000)):
+        frame = pd.DataFrame(random.normal(size=(rows, columns)).round(4)).add_prefix("c")
+        frame.assign(label=random.integers(0, 2, rows)).to_csv(path, index=False)
+        ours = command_seconds("-m", "kernmill", "inspect", path)
+        theirs = command_seconds("-c", "import pandas, sys; pandas.read_csv(sys.argv[1])", path)
+        lines.append(compared(f"{rows:,} × {columns:,}", ours, "`pandas.read_csv`", theirs))
+    return table(["Rows × columns", "`kernmill inspect`", "Peer", "Ratio"], lines)
+
+
+def first_run(data, scratch):
+    with chdir(scratch):
+        python(ROOT / "scripts/example_data.py")
+        job = ("-m", "kernmill", "train", "examples/customers.csv", "--label-col", "churned", "--id-col", "customer")
+        job += ("--model", "first", "--test", "examples/customers-later.csv")
+        first, second = (python(*job, NUMBA_CACHE_DIR=str(scratch / "first-cache"))[0] for _ in range(2))
+    line = compared("`kernmill train`", first, "The second", second)
+    return table(["The README's table", "The first run", "Peer", "Ratio"], [line])
 
 
 def one_row(data, scratch, calls=500):
@@ -140,12 +169,10 @@ def one_row(data, scratch, calls=500):
         return 1e6 * best_time(lambda: [own.predict(rows) for _ in range(calls)])[0] / calls
 
     theirs = microseconds(peer, row)
-    cases = {"An array": row, "A DataFrame": frame_row}
+    cases = {"An SVM, an array": row, "An SVM, a DataFrame": frame_row}
     rows = [compared(name, microseconds(model, own), "SVC on an array", theirs, "µs") for name, own in cases.items()]
-    raw, raw_row = _model_of_raw_columns(frame, y, scratch)
-    raw_cases = {"A DataFrame of 19 raw columns": raw_row, "A dict of 19 raw columns": raw_row.to_dict("records")[0]}
-    rows += [compared(name, microseconds(raw, own), "SVC on an array", theirs, "µs") for name, own in raw_cases.items()]
-    return table([f"One row, {len(peer.support_):,} support vectors", "`kernmill.load`", "Peer", "Ratio"], rows)
+    rows += _raw_row_lines(data, scratch, microseconds) if data else []
+    return table(["One row", "`kernmill.load`", "Peer", "Ratio"], rows)
 
 
 def streaming(data, scratch):

@@ -2,6 +2,7 @@
 
 import gzip
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +14,15 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import label_ranking_average_precision_score
+from sklearn.metrics import label_ranking_average_precision_score, roc_auc_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer, OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_limits
 
-from common import data_file, table, timed
+from common import best_time, data_file, table, timed
 from growth import job, seconds_of
+from kernmill.sklearn import KernelClassifier
 from large import NEEDS_DATA
 
 TAGGED_TEXT = ("--no-header", "--label-col", "_c1", "--id-col", "_c2")
@@ -72,14 +74,28 @@ def trained(scratch, train, test, *flags):
     return job(scratch, "train", train, "--test", test, "--model", scratch / "m", "--threads", 1, *flags)
 
 
+def word_features():
+    return TfidfVectorizer(token_pattern=r"\w+|[^\w\s]", sublinear_tf=True)
+
+
+def reviews_line(data):
+    train, test = (pd.read_csv(Path(data, "reviews", f"{part}.csv.gz")) for part in ("train", "test"))
+    ours, peer = KernelClassifier(threads=1), make_pipeline(word_features(), LogisticRegression(C=3, max_iter=500))
+    cells, seconds = [], []
+    for model, columns in ((ours, ["reviewText"]), (peer, "reviewText")):
+        seconds.append(best_time(partial(model.fit, train[columns], train["Positive"]), seconds=12)[0])
+        auc = roc_auc_score(test["Positive"], model.predict_proba(test[columns])[:, 1])
+        cells.append(f"{auc:.4f} in {seconds[-1]:.1f} s")
+    return ["reviews, AUC", *cells, f"**{seconds[0] / seconds[1]:.1f}×**"]
+
+
 def tagged_text_peer(train, test):
     (texts, y), (new_texts, truth) = (
         (frame[0], frame[1].str.split(","))
         for frame in (pd.read_csv(path, sep="\t", header=None) for path in (train, test))
     )
     tags = MultiLabelBinarizer().fit(y)
-    words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]", sublinear_tf=True)
-    peer = make_pipeline(words, OneVsRestClassifier(LogisticRegression(C=3, max_iter=500)))
+    peer = make_pipeline(word_features(), OneVsRestClassifier(LogisticRegression(C=3, max_iter=500)))
     seconds = timed(lambda: peer.fit(texts, tags.transform(y)))[0]
     return label_ranking_average_precision_score(tags.transform(truth), peer.decision_function(new_texts)), seconds
 
@@ -91,9 +107,11 @@ def tagged_text(data, scratch):
     with threadpool_limits(1):
         report = trained(scratch, train, test, *TAGGED_TEXT)
         theirs, seconds = tagged_text_peer(train, test)
+        reviews = reviews_line(data)
     ours, fit = report["metrics"]["average_precision"], report["seconds"]["fit"]
-    line = ["GoEmotions", f"{ours:.3f} in {fit:.0f} s", f"{theirs:.3f} in {seconds:.0f} s", f"**{fit / seconds:.1f}×**"]
-    return table(["Average precision", "Kernmill, no options", "Logistic regression", "Ratio of times"], [line])
+    cells = f"{ours:.3f} in {fit:.0f} s", f"{theirs:.3f} in {seconds:.1f} s", f"**{fit / seconds:.1f}×**"
+    lines = [reviews, ["GoEmotions, average precision", *cells]]
+    return table(["Text", "Kernmill, no options", "Logistic regression", "Ratio of times"], lines)
 
 
 def choices(data, scratch):

@@ -50,11 +50,19 @@ def test_sml_reference_rows(trained, engine_flags, name, options, expected, limi
         assert metrics[metric] == pytest.approx(value, abs=0.01 if metric == "coverage" else 0.001), metric
 
 
+@pytest.mark.parametrize("in_blocks", [False, True])
 @pytest.mark.parametrize(
     ("name", "options", "accuracy", "objective"),
     [("ijcnn1", "--C 10 --gamma 0.3", 98.20, 28815.687), ("a9a", "--C 1 --gamma 0.05", 85.09, 10725.851)],
 )
-def test_the_objective_of_libsvm(trained, engine_flags, name, options, accuracy, objective):
+def test_the_objective_of_libsvm(trained, engine_flags, monkeypatch, name, options, accuracy, objective, in_blocks):
+    if in_blocks:  # as larger sets are solved
+        for setting, size in {
+            "blocks.IN_TASKS_FROM": 2500,
+            "blocks.BLOCK_ROWS": 800,
+            "exact._CELLS_FROM_MISTAKES": 0,
+        }.items():
+            monkeypatch.setattr(f"kernmill.svm.{setting}", size)
     report = trained(name, options, *engine_flags)
     assert report["converged"] and report["passes"] <= 8
     assert report["dual_objective"] == pytest.approx(objective, rel=1e-5)

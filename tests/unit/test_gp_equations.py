@@ -138,6 +138,7 @@ def test_with_all_rows_as_centres_the_global_fit_is_the_dense_solve(monkeypatch,
     rows, Z = problem(classes), coordinates(50, 2)
     constant, hats = np.full(rows.truth.shape[1], 0.3), Hats.of([KNOTS] * 3, [6, 6])
     data = LocalPartitions([rows.take(own) for own in np.array_split(np.arange(len(rows)), 3)]) if sample_rows else None
-    fit = fit_globally(data, rows.take(np.arange(sample_rows or len(rows))), rows, KERNEL, hats, constant, loss)
+    sample, spare = map(rows.take, np.split(np.arange(len(rows)), [sample_rows or len(rows)]))
+    fit = fit_globally(data, sample, spare, rows, KERNEL, hats, constant, loss)
     expected = constant + formula(KERNEL, Z, rows.X) @ dense_solve(formula(KERNEL, rows.X, rows.X), rows, constant)
     np.testing.assert_allclose(sum(term.values(Z) for term in fit.terms.values()), expected, atol=5e-3)

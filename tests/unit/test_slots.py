@@ -194,9 +194,19 @@ def test_scores_are_those_of_a_weighted_ridge_on_the_other_folds(monkeypatch, co
     Y = np.eye(classes)[labels][:, classes == 2 :]
     penalty = 2 * weights @ np.square(X - np.average(X, 0, weights)).sum(axis=1) / np.count_nonzero(weights)
 
+    def stretched(y, rows):
+        """A word's penalty is λ · 2 / (1 + r / mean r), which is the same as stretching its feature."""
+        if column is not TEXT:
+            return X
+        own, w = X[rows], weights[rows]
+        prior = 2 * (weights @ X).sum() / np.count_nonzero(X[weights > 0])
+        r = np.abs((w * (y[rows] - np.average(y[rows], weights=w))) @ own) / (w @ own + prior)
+        return X * np.sqrt((1 + r / np.average(r, weights=w @ np.square(own - np.average(own, 0, w)))) / 2)
+
     def reference(rows):
         """It is shifted to the mean label of all the rows."""
-        scores = Ridge(penalty).fit(X[rows], Y[rows], weights[rows]).predict(X).reshape(Y.shape)
+        problems = [(stretched(y, rows), y) for y in Y.T]
+        scores = np.transpose([Ridge(penalty).fit(Z[rows], y[rows], weights[rows]).predict(Z) for Z, y in problems])
         return scores - np.average(Y[rows], 0, weights[rows]) + np.average(Y, 0, weights)
 
     np.testing.assert_allclose(slots_of(encoder, {column: values})[:, -Y.shape[1] :], reference(weights > 0), atol=1e-3)

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu.layout import Layout
@@ -40,7 +41,8 @@ class Pool(Duals):
         is_large = (members >= blocks.IN_TASKS_FROM) & (self.in_tasks is not None)
         super()._solve_pairs(pairs[~is_large], tol, for_each_row)
         for pair in pairs[is_large].tolist():
-            self._solve_pair(pair, tol, for_each_row, self._solve_in_tasks)
+            with progress.step("Solving in blocks"):
+                self._solve_pair(pair, tol, for_each_row, self._solve_in_tasks)
 
     def _solve_in_tasks(self, members: Array, dual: Dual, tol: float, effort: Effort) -> None:
         assert self.in_tasks is not None

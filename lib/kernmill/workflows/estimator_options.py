@@ -13,7 +13,6 @@ from kernmill.io.readers.options import ColumnOptions
 from kernmill.learner.model import Model
 from kernmill.methods import LEARNER_OPTIONS, METHODS
 from kernmill.sml.options import SML_METHODS
-from kernmill.svm.options import SUPPORT_VECTOR_BUDGET
 from kernmill.targets.decision import Decision
 from kernmill.targets.names import MEANINGLESS_OPTIONS, NAMED_TASKS, target_type_of
 
@@ -86,7 +85,7 @@ class EstimatorOptions:
 # A model of the command's own choice must open as a KernelSVC, so that takes every method but SML's.
 SVC_OPTIONS = EstimatorOptions(
     tuple(method for method in METHODS if method not in SML_METHODS),
-    {"method": "svm", "max_support_vectors": SUPPORT_VECTOR_BUDGET},
+    {"method": "svm", "max_support_vectors": 50_000},  # a released default, which its signature shows
     tasks=("single",),
 )
 SML_OPTIONS = EstimatorOptions(SML_METHODS, {"method": "sml-ridge"})
