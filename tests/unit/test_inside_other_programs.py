@@ -139,7 +139,10 @@ def test_a_label_with_a_line_break_is_printed_on_one_line(cli, tmp_path):
 def test_each_processor_has_cache_files_of_its_own(tmp_path):
     (tmp_path / "own.py").write_text("from kernmill.core.jit import jit\n@jit\ndef one():\n    return 1\none()\n")
     for processor in ({}, {"NUMBA_CPU_NAME": "generic"}):
-        assert run_process(sys.executable, "-c", "import own", cwd=tmp_path, **processor).returncode == 0
+        assert (
+            run_process(sys.executable, "-c", "import own", cwd=tmp_path, NUMBA_CACHE_DIR="", **processor).returncode
+            == 0
+        )
     assert len(list(tmp_path.glob("__pycache__/*.nbi"))) == 2
 
 

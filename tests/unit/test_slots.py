@@ -196,7 +196,7 @@ def test_scores_are_those_of_a_weighted_ridge_on_the_other_folds(monkeypatch, co
 
     def stretched(y, rows):
         """A word's penalty is λ · 2 / (1 + r / mean r), which is the same as stretching its feature."""
-        if column is not TEXT:
+        if column is not TEXT or not y[rows].any():
             return X
         own, w = X[rows], weights[rows]
         prior = 2 * (weights @ X).sum() / np.count_nonzero(X[weights > 0])

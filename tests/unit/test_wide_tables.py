@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from kernmill.data.columns.number import NumberColumn
 from kernmill.data.faults import Faults
+from kernmill.data.matrix import content_hashes
 from kernmill.data.schema import ReadRules
 from kernmill.data.transform import read_columns
 
@@ -65,3 +66,7 @@ def test_a_wide_table_is_described_as_pandas_describes_it(cli, tmp_path, suffix)
     assert described["kind"].tolist() == ["number"] * 1500 + ["category"] * 2
     assert described["missing"].tolist() == features.isna().sum().tolist()
     assert described["distinct"].tolist() == features.nunique().tolist()
+
+
+def test_the_bits_of_a_gap_do_not_show_in_a_rows_hash():
+    assert len(set(content_hashes(np.array([[np.nan, 1], [-np.nan, 1], [1, np.nan]])))) == 2

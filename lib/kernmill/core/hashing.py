@@ -35,7 +35,8 @@ def _hash_rows(values: Array, columns: Array, indptr: Array, hashes: Array) -> N
         for entry in range(indptr[row], indptr[row + 1]):
             if values[entry] != 0:
                 column = columns[entry] if len(columns) else entry - indptr[row]
-                total += _mix_one(np.float64(values[entry]).view(np.uint64) ^ _mix_one(np.uint64(column)))
+                value = np.nan if np.isnan(values[entry]) else values[entry]  # a NaN can have any bits
+                total += _mix_one(np.float64(value).view(np.uint64) ^ _mix_one(np.uint64(column)))
         hashes[row] = total
 
 

@@ -50,13 +50,6 @@ def square_triangle(matrix: Array) -> None:
     _on_triangle("lauum", [b"L"], matrix)
 
 
-def solve_factored(lower: Array, right: Array) -> Array:
-    """(L·Lᵀ)⁻¹·right."""
-    size, result = len(lower), np.array(right, lower.dtype, order="F")
-    _call("potrs", b"L", size, result.shape[1], lower, size, result, size)
-    return result
-
-
 class Factor:
     """L with L·Lᵀ = A, in A's own memory. A is in C order, and positive definite but for rounding."""
 
@@ -70,9 +63,18 @@ class Factor:
             self._lower[:] = upper + upper.T + np.diag(diagonal * (1 + jitter))
             jitter *= 10
 
+    @classmethod
+    def of_lower(cls, lower: Array) -> "Factor":
+        """From the result of `cholesky`."""
+        factor = cls.__new__(cls)
+        factor._lower = lower
+        return factor
+
     def solve(self, right: Array) -> Array:
         """A⁻¹·right."""
-        return solve_factored(self._lower, right)
+        size, result = len(self._lower), np.array(right, self._lower.dtype, order="F")
+        _call("potrs", b"L", size, result.shape[1], self._lower, size, result, size)
+        return result
 
     def squared_lengths(self, rows: Array) -> Array:
         """xᵀ·A⁻¹·x for each row x."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.svm._base import BaseLibSVM
 
 from kernmill.core import progress
@@ -78,9 +79,9 @@ class DropIn(BaseLibSVM):
     def _keep_solution(self, X: Any, solution: Solution, support: Array, coefficients: Array, bias: Array) -> None:
         self.support_ = support.astype(np.int32)
         self.support_vectors_ = X[support] if self._own_kernel else np.empty((0, 0))
-        self.dual_coef_ = (
-            _with_zeros_stored(coefficients.T, X) if self._sparse else np.ascontiguousarray(coefficients.T)
-        )
+        if sparse.issparse(self.support_vectors_):
+            self.support_vectors_ = _sparse_class()(self.support_vectors_)
+        self.dual_coef_ = _with_zeros_stored(coefficients.T) if self._sparse else np.ascontiguousarray(coefficients.T)
         self.intercept_ = bias
         self.fit_status_ = int(not solution.is_optimal)
         self._num_iter = solution.steps.clip(max=np.iinfo(np.int32).max).astype(np.int32)
@@ -114,9 +115,13 @@ class _Printer(progress.Listener):
             print(text)
 
 
-def _with_zeros_stored(values: Array, like: Any) -> Any:
+def _sparse_class() -> Any:
+    """As scikit-learn's own attributes have, whatever X is. Its older versions cannot slice a sparse array."""
+    return sparse.csr_array if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix
+
+
+def _with_zeros_stored(values: Array) -> Any:
     """LIBSVM reads a sparse `dual_coef_` as if it were dense."""
     rows, width = values.shape
     indices, indptr = np.tile(np.arange(width, dtype=np.int32), rows), np.arange(rows + 1, dtype=np.int32) * width
-    kind = sparse.csr_array if isinstance(like, sparse.sparray) else sparse.csr_matrix
-    return kind((values.ravel(), indices, indptr), shape=values.shape)
+    return _sparse_class()((values.ravel(), indices, indptr), shape=values.shape)

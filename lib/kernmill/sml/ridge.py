@@ -69,23 +69,24 @@ class _Solution:
         return ModelBlock(self.part.block, _weighted(self.part.block, self.part.coefficients))
 
 
-def _factored(block: Block, gamma: float, penalty: float) -> tuple[Array, Array]:
-    """L with L·Lᵀ = K + λI, and each row's λ."""
+def _solve(block: Block, gamma: float, penalty: float, left_out: Array | None = None) -> _Solution:
+    """`left_out` masks the rows that may be left out, if not all. With few labels, only those then need G."""
     stop_if_abandoned()
-    kernel, precision = Rbf(gamma, unit_rows=True), np.float32 if gamma <= _FLOAT32_GAMMA_UP_TO else np.float64
-    penalties = max(penalty, _SMALLEST_PENALTY) / block.row_weights
-    matrix = gram(kernel, Layout(kernel, block.X).embed(block.X, precision)).astype(np.float64, copy=False)
-    matrix[np.diag_indices(len(block))] += penalties
-    if not lapack.cholesky(matrix.T):
-        raise InputError("a ridge block cannot be solved, because some row weights are huge. Scale them to near 1.")
-    stop_if_abandoned()
-    return matrix.T, penalties
-
-
-def _solve(block: Block, gamma: float, penalty: float) -> _Solution:
+    kernel, weights = Rbf(gamma, unit_rows=True), block.row_weights
+    penalties = max(penalty, _SMALLEST_PENALTY) / weights
     with threaded_blas():
-        root, penalties = _factored(block, gamma, penalty)
-        lapack.invert_triangle(root)  # now G = rootᵀ·root
+        precision = np.float32 if gamma <= _FLOAT32_GAMMA_UP_TO else np.float64
+        matrix = gram(kernel, Layout(kernel, block.X).embed(block.X, precision)).astype(np.float64, copy=False)
+        matrix[np.diag_indices(len(block))] += penalties
+        root = matrix.T  # in the end, G = rootᵀ·root
+        if not lapack.cholesky(root):
+            raise InputError("a ridge block cannot be solved, because some row weights are huge. Scale them to near 1.")
+        stop_if_abandoned()
+        if left_out is not None and _has_few_labels(block):
+            factor, diagonal = lapack.Factor.of_lower(root), np.full(len(block), np.nan)
+            diagonal[left_out] = factor.inverse_diagonal(np.flatnonzero(left_out))
+            return _Solution(ModelBlock(block, factor.solve(_centred_truth(block))), diagonal, penalties)
+        lapack.invert_triangle(root)
         diagonal = np.einsum("ij,ij->j", root, root)
         stop_if_abandoned()
         return _Solution(ModelBlock(block, _coefficients(block, root)), diagonal, penalties)
@@ -119,13 +120,7 @@ def _weighted(block: Block, per_row: Array) -> Array:
 
 
 def solved(block: Block, ridge: Ridge, model_rows: int) -> ModelBlock:
-    """With no row left out, so that few labels need no inverse."""
-    penalty = ridge.penalty * len(block) / model_rows
-    if not _has_few_labels(block):
-        return _solve(block, ridge.gamma, penalty).weighted()
-    with threaded_blas():
-        alpha = lapack.solve_factored(_factored(block, ridge.gamma, penalty)[0], _centred_truth(block))
-    return ModelBlock(block, _weighted(block, alpha))
+    return _solve(block, ridge.gamma, ridge.penalty * len(block) / model_rows, np.zeros(len(block), bool)).weighted()
 
 
 def block_rows(labels: int) -> int:
@@ -224,8 +219,8 @@ def fit_blocks(
     wanted = query_count(rows, calibration_rows(rule), rule.outputs)
 
     def solve(block: Block) -> tuple[ModelBlock, _Probes]:
-        solution = _solve(block, ridge.gamma, ridge.penalty * len(block) / rows)
         sampled = uniform(block.rows, seed, "calibration") < wanted / rows
+        solution = _solve(block, ridge.gamma, ridge.penalty * len(block) / rows, sampled)
         corrections = np.zeros((sampled.sum(), len(vocabulary)), np.float32)
         corrections[:, vocabulary.places(block.labels.names)] = _weighted(block, solution.left_out(sampled))
         return solution.weighted(), _Probes(block.take(sampled), corrections)

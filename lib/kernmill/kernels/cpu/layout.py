@@ -30,6 +30,7 @@ _EXTRA_COMMON_COLUMNS = 512  # of those that could be rare: each takes a dense c
 _WORTH_PANELS = 12  # lanes saved
 _ALL_DENSE_UP_TO = 48
 _LOOKUP_TABLE_UP_TO = 1 << 21
+_LOOKUP_PER_VALUE = 8  # entries of a larger table, for each of the centres' values
 _EMBED_ROWS = 2048
 _MOST_SPARSE_ROUNDINGS = 14_000  # they then move a kernel value by about 1e-4
 _NO_INDICES = np.empty(0, np.int32)
@@ -112,7 +113,7 @@ class Layout:
         # Sparse rows may be too wide for a table. Their columns are then found by binary search.
         self._slot_of_column: Array | None = None
         last_column = self._columns.max(initial=-1)
-        if last_column < _LOOKUP_TABLE_UP_TO or not is_sparse(centres):
+        if last_column < max(_LOOKUP_TABLE_UP_TO, _LOOKUP_PER_VALUE * use.counts.sum()) or not is_sparse(centres):
             self._slot_of_column = np.full(last_column + 1, NO_SLOT, np.int32)
             self._slot_of_column[self._columns] = self._slots
 
