@@ -256,3 +256,18 @@ def test_another_radial_kernel_is_never_taken_for_rbf(kernel, outputs, ranked, s
     sums = KernelExpansion(kernel, X, weights, ranked=ranked, exact=True)(Z)
     np.testing.assert_allclose(sums, np.exp(-cdist(Z, X)) @ weights, rtol=1e-6)
     np.testing.assert_allclose(gram(kernel, Layout(kernel, X).embed(X, np.float64)), np.exp(-cdist(X, X)), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["rbf", "laplace"])
+def test_sums_at_several_gammas_share_their_distances(name):
+    random, gammas = np.random.default_rng(0), [0.01, 300.0, 1.0]
+    X, weights = random.normal(size=(700, 5)), sparse.csr_array(1.0 * (random.random((700, 3)) < 0.3))
+    own = np.where(np.arange(600) % 2, np.arange(600), -1)
+    found = KernelExpansion(kernel_class(name)(300.0), X, weights, ranked=True).sums_at_gammas(X[:600], own, gammas)
+    distances = cdist(X[:600], X, "sqeuclidean" if name == "rbf" else "euclidean")
+    distances[own[own >= 0], own[own >= 0]] = np.inf
+    for gamma, sums in zip(gammas, found, strict=True):
+        expected = logsumexp(-gamma * distances, axis=1, b=weights.sum(axis=1))
+        is_labelled = weights.sum(axis=1)[distances.argmin(axis=1)] > 0  # else the others may underflow beside it
+        logs = np.log(sums.values.sum(axis=1)[is_labelled]) + np.log(2) * sums.shift[is_labelled]
+        np.testing.assert_allclose(logs, expected[is_labelled], atol=1e-3)
