@@ -130,7 +130,7 @@ class _Relay(BaseHTTPRequestHandler):
             proxy.requests.append((self.command, self.path))
         passed = {name.lower(): value for name, value in self.headers.items() if name.lower() != "expect"}
         if status := proxy.policy(self.command, self.path, passed):
-            headers, content = [], b""
+            headers, content = [("ETag", '"0"')] * (status == 200), b""
         elif not fails or proxy.after_effect:
             status, headers, content = request(proxy.target, self.command, self.path, body, passed)
         if fails:

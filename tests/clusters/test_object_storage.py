@@ -122,7 +122,7 @@ def test_the_stores_own_settings_travel_with_the_tasks(bucket, proxy, monkeypatc
         sent = pickle.dumps(locate(f"{bucket}/file"))
     monkeypatch.delenv("AWS_REGION")
     seen = []
-    monkeypatch.setattr(proxy, "policy", lambda _, path, headers: seen.append(headers | {"path": path}))
+    monkeypatch.setattr(proxy, "policy", lambda _, path, headers: seen.append(headers | {"path": path}) or 200)
     file = pickle.loads(sent)
     file.storage.write(file.path, b"1")
     [headers] = seen
@@ -149,8 +149,12 @@ def test_an_endpoint_of_another_azure_account_is_refused(monkeypatch):
 
 def test_conditional_puts_are_tried_before_the_fit(cli, bucket, proxy, monkeypatch):
     def ignoring(method, path, headers):
-        headers.pop("if-none-match", None)
-        headers.pop("if-match", None)
+        """Every trial after the first seems to succeed. Taking its condition away would break its signature."""
+        if method == "PUT" and "probe" in path:
+            trials.append(path)
+            return 200 if len(trials) > 1 else None
+
+    trials = []
 
     data = write_libsvm("d", *label_sets(60))
     assert "conditions" not in cli("train", data, "--model", f"{bucket}/m", *SML).err

@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from onnx import helper
 from sklearn.decomposition import PCA
@@ -20,6 +21,7 @@ from kernmill.core.partitions import LocalPartitions
 from kernmill.data.blocks import Block
 from kernmill.data.columns.kinds import column_of
 from kernmill.data.columns.scores import folds_by_key
+from kernmill.data.columns.words import word_counts
 from kernmill.data.encoding import commonest
 from kernmill.data.encoding.fitting import summarise
 from kernmill.data.encoding.slot_names import Slot
@@ -323,3 +325,16 @@ def test_onnx_gives_the_slots_of_vectors(length):
 def test_onnx_is_refused_for_text():
     with pytest.raises(InputError, match="text column 't'"):
         fitted({TEXT: texts(20)[0]}).onnx_inputs()
+
+
+def test_the_last_word_does_not_depend_on_the_memory_after_it(monkeypatch):
+    split = pc.utf8_split_whitespace
+
+    def before_stray_bytes(text):
+        _, bounds, content = text.buffers()
+        content = pa.py_buffer(content.to_pybytes()[: pc.sum(pc.binary_length(text)).as_py()] + b"\xff\xff")
+        assert not text[-1].as_py().endswith(" ")  # which is what sends older versions of Arrow there
+        return split(pa.Array.from_buffers(text.type, len(text), [None, bounds, content]))
+
+    monkeypatch.setattr(pc, "utf8_split_whitespace", before_stray_bytes)
+    assert word_counts(pa.array(["Good!", "bad!"]))[0].to_pylist() == ["good", "!", "bad"]

@@ -21,7 +21,8 @@ _PIECE_LENGTHS = (3, 4, 5)
 def word_counts(column: pa.Array) -> tuple[pa.Array, Csr]:
     """The distinct words and marks, and the rows × words matrix that has a 1 for each in turn."""
     text = pc.utf8_lower(pc.utf8_normalize(column.fill_null(""), "NFKD"))
-    lists = pc.utf8_split_whitespace(pc.replace_substring_regex(text, _STANDS_ALONE, r" \1 "))
+    spaced = pc.replace_substring_regex(text, _STANDS_ALONE, r" \1 ")
+    lists = pc.utf8_split_whitespace(pc.utf8_rtrim_whitespace(spaced))  # Arrow 18 reads past a last blank
     tokens = lists.flatten()
     is_word = np.asarray(pc.not_equal(tokens, ""))
     words = tokens.filter(is_word).dictionary_encode()
