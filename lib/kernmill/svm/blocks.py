@@ -29,9 +29,9 @@ from kernmill.svm.gram import Columns, ComputedGram
 from kernmill.svm.solver import SHRINKS_BELOW, SHRUNK_GAIN, Dual, Effort, solve, solve_worst
 
 IN_TASKS_FROM = 30_000  # rows of a pair of classes; fewer take the driver less time than a few jobs
-BLOCK_ROWS = 6000
+BLOCK_ROWS = 3500
 MOST_BLOCKS = 32  # the driver holds a gradient for each; beyond that, the blocks grow
-_WORKING_SETS = 4  # after a round
+_WORKING_SETS = 12  # after a round
 _SINGLE_PRECISION_SLACK = 10
 
 
@@ -68,6 +68,9 @@ class SharedRows:
         return self._gram_and_columns()[1].times(changed, steps)
 
 
+Seat = tuple[int, SharedRows]  # a task's number, and the rows
+
+
 @dataclass(frozen=True)
 class _Step:
     """One block's."""
@@ -82,14 +85,20 @@ class _Step:
 class _Round:
     """What every task shares. A task's clock is not the driver's, so it gets seconds and no deadline."""
 
-    rows: SharedRows
+    blocks: list[Array]
+    seats: int
     dual: Dual
     target: float
     steps: int
     seconds: float
 
-    def step(self, members: Array) -> Iterator[_Step]:
-        part, kernel, X = self.dual.take(members), self.rows.kernel, self.rows.X[members]
+    def run(self, seat: Seat) -> Iterator[_Step]:
+        number, rows = seat
+        for members in self.blocks[number :: self.seats]:
+            yield from self._step(rows, members)
+
+    def _step(self, rows: SharedRows, members: Array) -> Iterator[_Step]:
+        part, kernel, X = self.dual.take(members), rows.kernel, rows.X[members]
         if not part.violation() >= self.target:
             return
         # Centred on the block, float32 mostly suffices. K·Δ has the full precision, so later rounds undo the rounding.
@@ -99,7 +108,7 @@ class _Round:
         moved = np.flatnonzero(part.beta != self.dual.beta[members])
         if len(moved):
             changed, beta = members[moved], part.beta[moved]
-            yield _Step(changed, beta, self.rows.times(changed, beta - self.dual.beta[changed]), effort)
+            yield _Step(changed, beta, rows.times(changed, beta - self.dual.beta[changed]), effort)
 
 
 class BlockSolver:
@@ -113,30 +122,25 @@ class BlockSolver:
         if len(rows) <= 2 * BLOCK_ROWS:
             solve(rows.gram, dual, tol, effort)
             return
+        # The rows are shipped once, so that each worker keeps what it has prepared of them from round to round.
+        seats = self._engine.spread(range(_block_count(rows))).map(lambda number: (number, rows))
         while not effort.spent and (violation := dual.violation()) >= tol:
             active = dual.likely_to_move()
             if len(active) < SHRINKS_BELOW * len(rows):
                 part = dual.take(active)
                 self.solve(rows.take(active), part, max(tol, violation / SHRUNK_GAIN), effort)
-                has_moved = dual.adopt(active, part, partial(self._times, rows))
+                has_moved = dual.adopt(active, part, partial(_times_in_tasks, seats, rows))
             else:
-                has_moved = self._round(rows, dual, max(tol / 2, violation / 10), effort)
+                has_moved = self._round(seats, rows, dual, max(tol / 2, violation / 10), effort)
                 has_moved |= _improve_worst(rows, dual, tol, effort)
             if not has_moved:
                 return
 
-    def _times(self, rows: SharedRows, changed: Array, steps: Array) -> Array:
-        """K[:, changed] @ steps, in tasks."""
-        shares = np.array_split(np.arange(len(changed)), min(math.ceil(2 * len(changed) / BLOCK_ROWS), MOST_BLOCKS))
-        if len(shares) == 1:
-            return rows.times(changed, steps)
-        return self._engine.spread(shares).map(lambda own: rows.times(changed[own], steps[own])).total(np.add)
-
-    def _round(self, rows: SharedRows, dual: Dual, target: float, effort: Effort) -> bool:
+    def _round(self, seats: Partitions[Seat], rows: SharedRows, dual: Dual, target: float, effort: Effort) -> bool:
         """Returns whether any row moved."""
-        blocks = self._blocks(rows.X)
-        work = _Round(rows, dual, target, effort.steps // len(blocks), effort.deadline - time.monotonic())
-        steps = self._engine.spread(blocks).flat_map(work.step).collect()
+        blocks, seconds = self._blocks(rows), effort.deadline - time.monotonic()
+        work = _Round(blocks, _block_count(rows), dual, target, effort.steps // len(blocks), seconds)
+        steps = seats.flat_map(work.run).collect()
         effort.steps -= len(rows) + sum(work.steps - step.effort.steps for step in steps)
         effort.taken += sum(step.effort.taken for step in steps)
         lengths = _step_lengths(steps, dual)
@@ -146,13 +150,31 @@ class BlockSolver:
             dual.gradient -= length * step.product
         return bool(lengths.any())
 
-    def _blocks(self, X: Matrix) -> list[Array]:
+    def _blocks(self, rows: SharedRows) -> list[Array]:
         """The largest first, so that the cores end together."""
         self._rounds += 1
-        random, count = generator(self._seed, "blocks", self._rounds), min(X.shape[0] / BLOCK_ROWS, MOST_BLOCKS)
-        sample = np.sort(random.choice(X.shape[0], min(int(count * SAMPLE_ROWS_PER_CELL), X.shape[0]), replace=False))
+        random, count, X = generator(self._seed, "blocks", self._rounds), _block_count(rows), rows.X
+        sample = np.sort(random.choice(len(rows), min(count * SAMPLE_ROWS_PER_CELL, len(rows)), replace=False))
         index = CellIndex.build(X[sample], count, int(random.integers(1 << 31)))
         return sorted((members for _, members in positions_by_value(index.cell_of(X))), key=len, reverse=True)
+
+
+def _block_count(rows: SharedRows) -> int:
+    """The division may give a few more or fewer."""
+    return min(math.ceil(len(rows) / BLOCK_ROWS), MOST_BLOCKS)
+
+
+def _times_in_tasks(seats: Partitions[Seat], rows: SharedRows, changed: Array, steps: Array) -> Array:
+    """K[:, changed] @ steps."""
+    if len(changed) <= BLOCK_ROWS // 2:
+        return rows.times(changed, steps)
+    shares = np.array_split(np.arange(len(changed)), _block_count(rows))
+
+    def of_share(seat: Seat) -> Array:
+        number, shared = seat
+        return shared.times(changed[shares[number]], steps[shares[number]])
+
+    return seats.map(of_share).total(np.add)
 
 
 def _step_lengths(steps: list[_Step], dual: Dual) -> Array:
