@@ -73,7 +73,8 @@ class Factor:
     def solve(self, right: Array) -> Array:
         """A⁻¹·right."""
         size, result = len(self._lower), np.array(right, self._lower.dtype, order="F")
-        _call("potrs", b"L", size, result.shape[1], self._lower, size, result, size)
+        for transposed in (b"N", b"T"):  # for one column, several times faster than potrs
+            _call("trtrs", b"L", transposed, b"N", size, result.shape[1], self._lower, size, result, size)
         return result
 
     def squared_lengths(self, rows: Array) -> Array:

@@ -11,12 +11,16 @@ import numpy as np
 
 from kernmill.core import lapack
 from kernmill.core.arrays import Array
+from kernmill.core.jit import vectorised
 from kernmill.core.threads import stop_if_abandoned, threaded_blas
 from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.losses import Loss
 from kernmill.gp.rows import Rows
 
 NEWTON_TOL = 0.02  # of the objective, gained by the last step
+_FARTHEST_AIM = 4  # logits; a row that is sure and wrong has hardly any curvature, and would aim far beyond
+_STEP_LENGTHS = (0, 1 / 64, 1 / 16, 1 / 4, 0.5, 0.7, 1, 1.4, 2, 3)
+_FULL_STEP = 0.7
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,8 @@ def fit_exactly(
     kernel: LearnedKernel, rows: Rows, offsets: Array, loss: Loss, measured: Array, idle_share: float = 0.0
 ) -> ExactFit:
     """The surest rows keep an α of 0 for as long as they have only `idle_share` of all the residuals."""
-    gram, truth, weights = kernel.values(rows.X, rows.X), rows.truth, rows.weights
+    gram, truth, weights = np.ascontiguousarray(kernel.values(rows.X, rows.X)), rows.truth, rows.weights
     coefficients, sums = np.zeros((2, *truth.shape))
-    is_active = np.zeros(len(rows), bool)
 
     def objective(own_coefficients: Array, own_sums: Array) -> float:
         return float(weights @ loss.values(offsets + own_sums, truth) + np.vdot(own_coefficients, own_sums) / 2)
@@ -40,24 +43,24 @@ def fit_exactly(
         for _ in range(loss.newton_steps):
             stop_if_abandoned()
             residuals = weights[:, None] * loss.residuals(offsets + sums, truth)
-            is_active |= _pulling(residuals, idle_share)
+            is_active = _pulling(residuals, idle_share)
             active = np.flatnonzero(is_active)
 
             # With W the curvatures and B = I + √W·K·√W, the step leads to α = √W·B⁻¹·(√W·sums + residuals / √W).
-            roots = np.sqrt(weights * loss.curvatures(offsets + sums))[active, None]
-            matrix = gram.copy() if is_active.all() else gram.take(active, axis=0).take(active, axis=1)
-            matrix *= roots.astype(np.float32)
-            matrix *= roots.T.astype(np.float32)
-            matrix[np.diag_indices(len(active))] += 1
-            factor, new = lapack.Factor(matrix), np.zeros_like(coefficients)
-            new[active] = roots * factor.solve(roots * sums[active] + residuals[active] / roots)
-            new_sums = (gram @ new.astype(np.float32)).astype(np.float64)
+            curvatures = weights * loss.curvatures(offsets + sums)
+            if loss.gives_logits:
+                curvatures = np.maximum(curvatures, np.abs(residuals[:, 0]) / _FARTHEST_AIM)
+            roots = np.sqrt(curvatures)[active, None]
+            factor, aim = _factor(gram, active, roots[:, 0]), np.zeros_like(coefficients)
+            aim[active] = roots * factor.solve(roots * sums[active] + residuals[active] / roots)
+            step, change = aim - coefficients, gram @ aim.astype(np.float32) - sums
 
-            before, halvings = objective(coefficients, sums), 0
-            while (after := objective(new, new_sums)) > before and halvings < 20:
-                new, new_sums, halvings = (new + coefficients) / 2, (new_sums + sums) / 2, halvings + 1
-            coefficients, sums = new, new_sums
-            if before - after < NEWTON_TOL * after and not halvings:
+            # Where the labels are sure, Newton's steps fall short, and a longer one saves several factorisations.
+            lengths = _STEP_LENGTHS if loss.gives_logits else (0, 1)
+            tried = {length: objective(coefficients + length * step, sums + length * change) for length in lengths}
+            best = min(lengths[1:], key=tried.__getitem__)
+            coefficients, sums = coefficients + best * step, sums + best * change
+            if tried[0] - tried[best] < NEWTON_TOL * tried[best] and best >= _FULL_STEP:
                 break
 
         # Without row i, its sum would be less by αᵢ·(1 / B⁻¹ᵢᵢ − 1) / Wᵢ.
@@ -66,6 +69,22 @@ def fit_exactly(
         influences = (1 / factor.inverse_diagonal(places)[:, None] - 1) / roots[places] ** 2
         left_out[has_pulled] -= coefficients[active[places]] * influences
     return ExactFit(coefficients, left_out)
+
+
+def _factor(gram: Array, active: Array, roots: Array) -> lapack.Factor:
+    """Of I + √W·K·√W, among the active rows."""
+    matrix = np.empty((len(active), len(active)), np.float32)
+    _fill_scaled(gram, active.astype(np.uint32), roots.astype(np.float32), matrix)
+    return lapack.Factor(matrix)
+
+
+@vectorised
+def _fill_scaled(gram: Array, active: Array, roots: Array, matrix: Array) -> None:
+    for row in range(len(active)):
+        values, root = gram[active[row]], roots[row]
+        for column in range(len(active)):
+            matrix[row, column] = values[active[column]] * root * roots[column]
+        matrix[row, row] += 1
 
 
 def _pulling(residuals: Array, idle_share: float) -> Array:

@@ -15,6 +15,7 @@ from itertools import chain
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import strmm
 from scipy.sparse.linalg import splu
 
 from kernmill.core import lapack, progress
@@ -32,7 +33,7 @@ from kernmill.learner.terms import Constant, Term
 
 DENSE_HATS = 500  # whose curvature is held whole, beside the centres'
 TOL, MOST_PASSES = 1e-3, 40
-_FIRST_STEPS = 3
+_LEAST_CURVATURE = 0.5  # of the mean
 _ROWS_AT_ONCE, _SPARE_AT_ONCE = 16_384, 4096
 
 
@@ -103,7 +104,11 @@ class _Sample:
     """Rows whose features are at hand."""
 
     def __init__(self, rows: Rows, work: _Pass, whitening: Array, alone: Array) -> None:
-        self.centre_count, self._work, self._whitening = len(work.centres), work, whitening.astype(np.float32)
+        self.centre_count, self._work, self._whitening = (
+            len(work.centres),
+            work,
+            whitening.astype(np.float32, order="F"),
+        )
         self.penalty = work.hats.penalty(alone)
         self.is_dense = _most_needed(work.hats, work.hats.features(rows.X), alone)
         self._hold(rows)
@@ -112,7 +117,8 @@ class _Sample:
         work, count = self._work, self.centre_count
         self.rows, self.hats = rows, work.hats.features(rows.X)
         self.dense = np.empty((len(rows), count + self.is_dense.sum()), np.float32)
-        self.dense[:, :count] = work.kernel.values(rows.X, work.centres) @ self._whitening
+        values = work.kernel.values(rows.X, work.centres)
+        self.dense[:, :count] = strmm(1, self._whitening, values.T, trans_a=True, overwrite_b=True).T
         self.dense[:, count:] = self.hats[:, self.is_dense].toarray()
 
     def of_other(self, rows: Rows) -> _Sample:
@@ -138,8 +144,8 @@ class _Sample:
         )
         return LossSums(float(rows.weights @ loss.values(sums, rows.truth)), -gradient)
 
-    def curvatures(self, parameters: Array) -> Array:
-        return self.rows.weights * self._work.loss.curvatures(self.sums(parameters))
+    def curvatures(self, parameters: Array, least: float = 0.0) -> Array:
+        return self.rows.weights * self._work.loss.curvatures(self.sums(parameters)).clip(min=least)
 
     def penalised(self, sums: LossSums, parameters: Array) -> LossSums:
         pull = np.vstack([parameters[: self.centre_count], self.penalty @ parameters[self.centre_count :]])
@@ -192,13 +198,15 @@ def fit_globally(
                 if hats.numbers
                 else data.map(lambda rows: rows.weights.sum()).total(np.add)
             )
-            # Where the curvature follows the fit, the first few steps change it most.
-            for most_steps in (_FIRST_STEPS, MOST_PASSES) if loss.newton_steps > 1 else (MOST_PASSES,):
-                curvature = _curvature_of_all(sample, spare_rows, parameters, masses, weight)
-                solution = minimise(of_all_rows, parameters, curvature.solve, TOL, most_steps, deadline)
-                parameters = solution.parameters
-                if solution.converged or time.monotonic() > deadline:
-                    break
+            curvature_at = partial(_curvature_of_all, sample, spare_rows, masses, weight)
+            # A row that looks sure to the sample's fit may not stay so. Its own curvature would allow wild steps.
+            least, started = _LEAST_CURVATURE * loss.curvatures(sample.sums(parameters)).mean(), time.monotonic()
+            curvature = curvature_at(parameters, least)
+            if loss.gives_logits:  # the curvature is taken again, where the fit ends
+                deadline -= time.monotonic() - started
+            parameters = minimise(of_all_rows, parameters, curvature.solve, TOL, MOST_PASSES, deadline).parameters
+            if loss.gives_logits:
+                curvature = curvature_at(parameters, 0)
 
     # Without its row, a sum moves against the residual by h / (1 − h), where h is the row's leverage.
     sums, curvatures = sample.sums(parameters), sample.curvatures(parameters)
@@ -215,8 +223,13 @@ def fit_globally(
     return GlobalFit(terms, sums - pulls, pulls * (of_dense / variances.clip(min=1e-30))[:, None])
 
 
-def _curvature_of_all(sample: _Sample, spare: Rows, parameters: Array, masses: Array, weight: float) -> _Curvature:
-    """From the sample and the spare rows, which stand for rows of this `weight` whose hats sum to `masses`."""
+def _curvature_of_all(
+    sample: _Sample, spare: Rows, masses: Array, weight: float, parameters: Array, least: float
+) -> _Curvature:
+    """From the sample and the spare rows, which stand for rows of this `weight` whose hats sum to `masses`.
+
+    No row's loss counts as curved by less than `least`.
+    """
     factor = weight / (sample.rows.weights.sum() + spare.weights.sum())
     spans = (
         np.arange(first, min(first + _SPARE_AT_ONCE, len(spare))) for first in range(0, len(spare), _SPARE_AT_ONCE)
@@ -224,7 +237,7 @@ def _curvature_of_all(sample: _Sample, spare: Rows, parameters: Array, masses: A
     products, total = np.zeros((sample.dense.shape[1],) * 2, np.float32), 0.0
     with threaded_blas():
         for part in chain([sample], (sample.of_other(spare.take(span)) for span in spans)):
-            curvatures = part.curvatures(parameters) * factor
+            curvatures = part.curvatures(parameters, least) * factor
             products += part.products(curvatures)
             total += curvatures.sum()
         return _Curvature(sample, products, masses * total / weight)
