@@ -1,6 +1,7 @@
 """Runs the sections of docs/performance.md: all of them, or those named."""
 
 import argparse
+import compileall
 import tempfile
 import warnings
 from pathlib import Path
@@ -16,7 +17,7 @@ import shapes
 import speed
 import suite
 import tables
-from common import DOCS, processor, publish, software
+from common import DOCS, ROOT, processor, publish, software
 
 SECTIONS = {
     "covtype": large.covtype,
@@ -66,6 +67,7 @@ def main():
     parser.add_argument("--data", help="the folder of public data sets; without it, only generated data is used")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    compileall.compile_dir(ROOT / "lib", quiet=1)  # as installing does, and did for the peers
     publish(
         DOCS / "performance.md", "machine", software("scikit-learn-intelex", "libsvm-official", "lightgbm", "pyspark")
     )

@@ -144,7 +144,7 @@ def matrix_bytes(X: Matrix) -> int:
 
 def _is_mostly_unused(X: Csr) -> bool:
     """Whether a table of all its columns would cost more than searching."""
-    return X.shape[1] > 8 * X.nnz + 4096
+    return X.shape[1] > 16 * X.nnz + 4096
 
 
 def used_columns(X: Csr) -> tuple[Array, Array]:
