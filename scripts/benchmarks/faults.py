@@ -25,6 +25,11 @@ from kernmill.data.synthetic import sphere
 PAGE = DOCS / "reliability.md"
 
 
+def check_same_optimum(calm, hit):
+    assert calm["converged"] and hit["converged"] and hit["duality_gap"] < 1e-4, (calm, hit)
+    np.testing.assert_allclose(hit["dual_objective"], calm["dual_objective"], rtol=1e-6)
+
+
 def executor(cluster, folder):
     """The undisturbed runs are in-process, so the engines are compared as well."""
     Z, rows = sphere(2000, 10, seed=7)[0], []
@@ -35,8 +40,10 @@ def executor(cluster, folder):
     ):
         data = sphere_file(folder / "sphere.svm", size)
         train = ("train", data, "--method", method, "--C", 1, "--gamma", 1, *own, "--model")
-        in_process(folder, *train, folder / "calm")
-        cluster.run_with_an_executor_killed(after, *train, folder / "hit")
+        in_process(folder, *train, folder / "calm", "--report", folder / "calm.json")
+        cluster.run_with_an_executor_killed(after, *train, folder / "hit", "--report", folder / "hit.json")
+        if method == "svm":
+            check_same_optimum(*(json.loads((folder / f"{name}.json").read_text()) for name in ("calm", "hit")))
         calm, hit = (kernmill.load(folder / name).decision_function(Z) for name in ("calm", "hit"))
         np.testing.assert_allclose(hit, calm, atol=3e-3)
         rows.append([title, f"{np.abs(hit - calm).max():.1e}"])

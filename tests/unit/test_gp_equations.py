@@ -130,6 +130,18 @@ def test_the_exact_fit_is_the_dense_solve(classes, loss):
         np.testing.assert_allclose(fit.left_out[row], without, atol=0.15 if classes == 2 else 1e-3)
 
 
+def test_the_exact_fit_reaches_the_optimum_from_offsets_that_are_sure_and_often_wrong():
+    X, kernel, loss = np.unique(coordinates(400), axis=0), KERNEL.joint_part().times(500), Logistic()
+    rows = rows_of(X, (X[:, 0] > X[:, 1]).astype(int), Classes.of(Vocabulary((0, 1))))
+    offsets, gram = np.where(X[:, :1] > 0.5, 8.0, -8.0), formula(kernel, X, X)
+
+    def objective(alpha):
+        return loss.values(offsets + gram @ alpha, rows.truth).sum() + np.vdot(alpha, gram @ alpha) / 2
+
+    found = fit_exactly(kernel, rows, offsets, loss, np.arange(0)).coefficients
+    assert objective(found) == pytest.approx(objective(dense_solve(gram, rows, offsets[:, 0])), rel=0.02)
+
+
 @pytest.mark.parametrize(("classes", "loss"), [(2, Logistic()), (3, Squares())])
 @pytest.mark.parametrize("sample_rows", [None, 60])
 def test_with_all_rows_as_centres_the_global_fit_is_the_dense_solve(monkeypatch, classes, loss, sample_rows):
