@@ -1,5 +1,6 @@
 """Racing writers lose no row, wherever the model is."""
 
+import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -59,6 +60,16 @@ def test_eight_updates(place):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(add, files, models * 4))
     assert rows_in(engine, models[1]) == sum(range(30, 39))
+
+
+def test_a_longer_manifest_is_read_whole_through_another_mount(two_mounts, tmp_path):
+    engine, (writing, reading) = Engine(), (f"{mount}/m" for mount in two_mounts)
+    data = Source(str(write_libsvm(tmp_path / "d", *label_sets(30))))
+    train(Runtime(engine), data, writing, {"method": "sml", "gamma": 4})
+    for batches in range(2, 7):
+        os.stat(f"{reading}/manifest.json")  # the mount keeps this size for a second
+        update(Runtime(engine), data, writing)
+        assert rows_in(engine, reading) == 30 * batches
 
 
 def test_two_first_batches(place, monkeypatch):

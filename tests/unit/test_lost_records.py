@@ -37,6 +37,16 @@ def test_a_lost_manifest_stops_every_writer_until_a_rollback(cli, damage):
     assert "live_metrics" in cli(*COMMANDS["publish"], "--model", "m").report
 
 
+def test_a_manifest_that_a_mount_cuts_short_once_is_not_damaged(monkeypatch):
+    live, read, cuts = scores("m"), LocalStorage.read, [100]
+
+    def cut_once(storage, path):
+        return read(storage, path)[: cuts.pop() if cuts and path.endswith("manifest.json") else None]
+
+    monkeypatch.setattr(LocalStorage, "read", cut_once)
+    assert scores("m") == live and not cuts
+
+
 def test_data_with_no_manifest_is_damaged_and_not_empty(cli):
     cli("train", "a", "--model", "own", *SML)
     os.remove("own/manifest.json")

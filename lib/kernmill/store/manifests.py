@@ -83,11 +83,14 @@ class State:
     def of(folder: Location) -> State:
         path, problem = (folder / MANIFEST).path, None
         content = folder.storage.read_if_there(path)
-        try:
-            if content is not None:
+        while content is not None and problem is None:
+            try:
                 return State(content, _parsed(folder, MANIFEST, content))
-        except InputError as error:
-            problem = str(error)
+            except InputError as error:
+                # Damage reads the same twice. A mount may cut one reading at the cached size of the manifest before.
+                previous, content = content, folder.storage.read_if_there(path)
+                if content == previous:
+                    problem = str(error)
         if folder.storage.replacement(path) == "neither" and (spare := folder.storage.read_if_there(spare_of(path))):
             with suppress(InputError):
                 return State(content, _parsed(folder, MANIFEST, spare))
