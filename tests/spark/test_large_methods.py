@@ -100,6 +100,7 @@ def test_a_fit_leaves_no_cache(spark, method):
 def test_the_exact_svm_is_solved_in_tasks(cli, on_spark, tmp_path, monkeypatch):
     calls, (X, y) = in_small_blocks(monkeypatch), sphere(2000, 3, noise=0.3)
     monkeypatch.setattr("kernmill.svm.exact._WORTH_TASKS", 0)
+    monkeypatch.setattr("kernmill.svm.blocks._TASKS_A_CORE", 1)  # so that every task has several blocks
     monkeypatch.setattr("kernmill.svm.solver.WORKING_SET", 64)
     data = write_libsvm(tmp_path / "data.svm", X, y)
     report = cli("train", data, "--model", tmp_path / "m", "--C", 1, "--gamma", 4, *on_spark, "--partitions", 3).report

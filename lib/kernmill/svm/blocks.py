@@ -1,6 +1,6 @@
 """A large two-class dual, solved in tasks by parallel block minimisation (Hsieh, Si & Dhillon 2016).
 
-In a round the rows are divided into blocks of neighbours. Each task solves one block as if the others stood still,
+In a round the rows are divided into blocks of neighbours. A task solves a block as if the others stood still,
 and gives its step Δ with the change K·Δ in every row's gradient. The driver joins the steps by a line search.
 A step keeps its own block's Σβ, so every round draws new borders. See `smo` for the notation.
 """
@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ from kernmill.svm.solver import SHRINKS_BELOW, SHRUNK_GAIN, Dual, Effort, solve,
 IN_TASKS_FROM = 30_000  # rows of a pair of classes; fewer take the driver less time than a few jobs
 BLOCK_ROWS = 3500
 MOST_BLOCKS = 32  # the driver holds a gradient for each; beyond that, the blocks grow
+_TASKS_A_CORE = 3  # enough for the cores to end together; on Spark a task costs about as much as a block
 _WORKING_SETS = 12  # after a round
 _SINGLE_PRECISION_SLACK = 10
 
@@ -68,7 +69,7 @@ class SharedRows:
         return self._gram_and_columns()[1].times(changed, steps)
 
 
-Seat = tuple[int, SharedRows]  # a task's number, and the rows
+Seat = tuple[int, SharedRows]  # a share of the work by its number, and the rows; a task takes one or several
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,9 @@ class BlockSolver:
             solve(rows.gram, dual, tol, effort)
             return
         # The rows are shipped once, so that each worker keeps what it has prepared of them from round to round.
-        seats = self._engine.spread(range(_block_count(rows))).map(lambda number: (number, rows))
+        count = _block_count(rows)
+        numbers = self._engine.spread(range(count), min(count, _TASKS_A_CORE * self._engine.cores))
+        seats = numbers.map(lambda number: (number, rows))
         while not effort.spent and (violation := dual.violation()) >= tol:
             active = dual.likely_to_move()
             if len(active) < SHRINKS_BELOW * len(rows):
@@ -174,7 +177,7 @@ def _times_in_tasks(seats: Partitions[Seat], rows: SharedRows, changed: Array, s
         number, shared = seat
         return shared.times(changed[shares[number]], steps[shares[number]])
 
-    return seats.map(of_share).total(np.add)
+    return reduce(np.add, seats.map(of_share).collect())  # in one order, however the seats share their tasks
 
 
 def _step_lengths(steps: list[_Step], dual: Dual) -> Array:
