@@ -29,6 +29,7 @@ SECTIONS = {
     "later-numbers": quantities.later_rows,
     "svr": quantities.svr,
     "later-rows": later.later_rows,
+    "later-seeds": later.seeds,
     "seconds": later.seconds,
     "sure-labels": learned.sure_labels,
     "learned-kernel": learned.kernel_loop,
