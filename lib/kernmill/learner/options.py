@@ -93,7 +93,7 @@ class LearnerParams(Options):
     effort: str | float = option(
         "normal",
         _EFFORT,
-        "How much the whole fit may spend. A word gives the same model on any machine; seconds do not.",
+        "How much the whole fit may spend. With seconds, unlike a word, the model depends on the machine's speed.",
         "auto gp svm kmdr ss-kmdr cells logistic",
     )
     validation: str = option(
