@@ -4,10 +4,10 @@ import warnings
 
 import numpy as np
 from lightgbm import LGBMClassifier, LGBMRegressor
-from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
+from sklearn.metrics import log_loss, roc_auc_score
 from threadpoolctl import threadpool_limits
 
-from boosting import prepared
+from boosting import error_of, prepared
 from common import table, timed
 from kernmill.data.synthetic import waves
 from kernmill.sklearn import KernelClassifier, KernelRegressor
@@ -42,12 +42,9 @@ def later_rows(data, scratch):
     return table([title, "Validation AUC", "Test AUC", "Log loss", "Mean probability", "Fit"], lines)
 
 
-def rmse_of(model, Z, truth):
-    return root_mean_squared_error(truth, model.predict(Z))
-
-
-def auc_error_of(model, Z, truth):
-    return 1 - roc_auc_score(truth == model.classes_[1], model.predict_proba(Z)[:, 1])
+def error_on(model, Z, truth):
+    classes = getattr(model, "classes_", None)
+    return error_of(model.predict(Z) if classes is None else model.predict_proba(Z), truth, classes)
 
 
 def seeds(data, scratch):
@@ -55,17 +52,17 @@ def seeds(data, scratch):
     if not data:
         return NEEDS_DATA
     cases = [
-        ("flights-later", "1 − AUC", KernelClassifier, LGBMClassifier, auc_error_of),
-        ("bikes-later", "RMSE", KernelRegressor, LGBMRegressor, rmse_of),
+        ("flights-later", "1 − AUC", KernelClassifier, LGBMClassifier),
+        ("bikes-later", "RMSE", KernelRegressor, LGBMRegressor),
     ]
     lines = []
-    for name, metric, estimator, peer, error_of in cases:
+    for name, metric, estimator, peer in cases:
         own = tables_in(data)[name]
         (X, y), (Z, truth) = own.read("train"), own.read("test")
         models = (estimator(time_col=own.time_col, random_state=seed).fit(X, y) for seed in SEEDS)
-        errors = np.array([error_of(model, Z, truth) for model in models])
+        errors = np.array([error_on(model, Z, truth) for model in models])
         rows, later = prepared(X, Z)
-        peer_error = error_of(peer(verbose=-1).fit(rows, y), later, truth)
+        peer_error = error_on(peer(verbose=-1).fit(rows, y), later, truth)
         figures = f"**{errors.mean():.3g}**", f"{errors.min():.3g} to {errors.max():.3g}", f"{peer_error:.3g}"
         lines.append([f"{name}, {metric}", *figures, f"{np.sum(errors < peer_error)} of {len(SEEDS)}"])
     return table(["Test error with `--time-col`", "Mean", "Range", "LightGBM, defaults", "Seeds that beat it"], lines)
