@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from release.usage import DATA, RAW_DATA, RELEASES, folder_of
+from release.usage import ALL_DATA, RELEASES, folder_of
 
 
 @pytest.fixture(params=RELEASES)
@@ -13,7 +13,7 @@ def release(request):
 @pytest.fixture
 def workplace(tmp_path, monkeypatch):
     """The current folder, with a copy of the releases' data."""
-    for data in (DATA, RAW_DATA):
+    for data in ALL_DATA:
         shutil.copytree(data, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path

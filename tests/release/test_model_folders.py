@@ -13,6 +13,7 @@ from release.usage import (
     assert_holds,
     assert_same_answers,
     field_paths,
+    first_predictions,
     folder_of,
     recorded,
     scored,
@@ -20,6 +21,7 @@ from release.usage import (
 
 VERSIONS = ["before-2026-03-01", "2026-03-01", "2026-03-02"]
 TABLES = [(release, name) for release in RELEASES[1:] for name in recorded(release, "tables")]  # the first has none
+FOLDERS = [(release, name) for release in RELEASES[2:] for name in recorded(release, "folders")]
 
 
 @pytest.fixture
@@ -50,6 +52,13 @@ def nightly(cli, workplace):
 def test_a_model_of_a_raw_table_reads_and_scores_its_file_as_recorded(release, name, cli, workplace):
     expected, model = recorded(release, "tables")[name], folder_of(release) / "tables" / name
     assert_holds(scored(lambda *line: cli(*line).report, model, expected["data"]), expected["scored"])
+
+
+@pytest.mark.parametrize(("release", "name"), FOLDERS)
+def test_a_model_of_each_kind_scores_every_kind_of_column_as_recorded(release, name, cli, workplace):
+    model = folder_of(release) / "folders" / name
+    found = first_predictions(lambda *line: cli(*line).report, model, "every-kind.parquet")
+    assert_holds(found, recorded(release, "folders")[name])
 
 
 def test_a_pipeline_folder_rolls_back_through_its_versions(cli, published):

@@ -18,6 +18,7 @@ from release.usage import (
     examples,
     explanation,
     folder_of,
+    number_answers,
     plain,
     recorded,
 )
@@ -25,6 +26,13 @@ from release.usage import (
 pytestmark = pytest.mark.filterwarnings("ignore:missing values were filled in", "ignore:unseen categories")
 
 PICKLES = {f"{release}/{name}": entry for release in RELEASES for name, entry in recorded(release, "pickles").items()}
+
+
+NUMBER_PICKLES = {
+    f"{release}/{name}": entry
+    for release in RELEASES[2:]
+    for name, entry in recorded(release, "number-pickles").items()
+}
 
 
 def those_with(key):
@@ -36,7 +44,7 @@ STORABLE = [name for name in those_with("params_") if not name.endswith("functio
 
 
 def unpickled(name):
-    if Version(sklearn.__version__) < Version(PICKLES[name].get("scikit-learn", "0")):
+    if Version(sklearn.__version__) < Version((PICKLES | NUMBER_PICKLES)[name].get("scikit-learn", "0")):
         pytest.skip("a pickle of SVC holds scikit-learn's own state, which an older scikit-learn cannot read")
     release, file = name.split("/")
     return joblib.load(folder_of(release) / f"pickles/{file}.joblib")
@@ -53,6 +61,14 @@ def test_a_pickle_predicts_as_recorded_and_can_be_pickled_again(name):
     assert_as_recorded(model, name)
     assert_as_recorded(pickle.loads(before_predicting), name)
     assert_as_recorded(pickle.loads(pickle.dumps(model)), name)
+
+
+@pytest.mark.parametrize("name", NUMBER_PICKLES)
+def test_a_pickle_of_numbers_or_of_one_class_predicts_as_recorded_and_can_be_pickled_again(name):
+    model, expected = unpickled(name), NUMBER_PICKLES[name]
+    assert type(model).__name__ == expected["class"]
+    for opened in (model, pickle.loads(pickle.dumps(model))):
+        assert_holds(number_answers(opened, expected["data"]), expected["answers"])
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

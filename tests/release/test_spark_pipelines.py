@@ -22,7 +22,7 @@ def assert_transforms_as_recorded(model, frame, saved, tolerance=2e-4):
     columns = transformed(model, frame)
     for name, expected in saved["columns"].items():
         assert columns[name]["type"] == expected["type"]
-        if expected["type"] == "vector":
+        if expected["type"] in ("vector", "double"):
             np.testing.assert_allclose(columns[name]["values"], expected["values"], rtol=1e-3, atol=tolerance)
         else:
             assert columns[name]["values"] == expected["values"]
@@ -33,7 +33,8 @@ def test_a_saved_pipeline_model_transforms_as_recorded_and_can_be_saved_again(sa
     classes = [getattr(kernmill.spark, f"{params['class']}Model") for params in saved["params"]]
     assert [type(stage) for stage in model.stages] == classes
     for stage, expected in zip(model.stages, saved["stages"], strict=True):
-        assert stage.labels == expected["labels"]
+        if "labels" in expected:
+            assert stage.labels == expected["labels"]
         assert set(expected["details"]) <= set(stage.details)
         assert set(expected["resolved_params"]) <= set(stage.resolved_params)
     assert_transforms_as_recorded(model, frame, saved)

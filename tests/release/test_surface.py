@@ -107,7 +107,7 @@ def test_a_pipelines_sections_take_their_keys(section, keys, refusal, workplace)
     def lacks_only_its_data(key, value):
         sections = {"score": {"data": "table.csv", "output": "scores.jsonl"}}
         sections[section] = sections.get(section, {}) | {key: "other.jsonl" if key == "output" else value}
-        text = toml({"data": "absent.csv", "model": "model", "id-col": "id"})
+        text = toml({"data": "absent.csv", "model": "model", "id-col": "id", "time-col": "a", "group-col": "b"})
         text += "".join(f"[{name}]\n{toml(table)}" for name, table in sections.items())
         (workplace / "keys.toml").write_text(text)
         return "absent.csv" in refusal("pipeline", "--config", "keys.toml")

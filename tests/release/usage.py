@@ -16,10 +16,13 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.preprocessing import MultiLabelBinarizer
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
-RELEASES = ["df763cf", "3d7f280"]  # the oldest first. Each uses the data of those before it, and may add its own.
+RELEASES = ["df763cf", "3d7f280", "fcd85fd"]  # the oldest first. Each uses the data of those before it too.
 DATA = FIXTURES / "release-df763cf/data"
 RAW_DATA = FIXTURES / "release-3d7f280/data"
+EVERY_KIND_DATA = FIXTURES / "release-fcd85fd/data"
+ALL_DATA = (DATA, RAW_DATA, EVERY_KIND_DATA)
 RAW_FEATURES = ["amount", "age", "plan", "shop", "joined", "active", "note"]
+EVERY_KIND = [*RAW_FEATURES, "x", "y", "born", "opens", "seen", "mass", "embedding"]
 FEATURES = ["a", "b", "c", "d"]
 PROBE_ROWS = 12
 
@@ -107,6 +110,24 @@ def answers(model, data):
     return result
 
 
+def number_examples(name):
+    """X and a y of numbers. `raw` has every kind of column, and the others are matrices."""
+    table = pd.read_parquet(EVERY_KIND_DATA / "every-kind.parquet")
+    if name == "raw":
+        return table[EVERY_KIND], table["value"].to_numpy()
+    if name == "skewed":
+        return table[["x", "y"]].to_numpy(), table["cost"].to_numpy()
+    X = table[["x", "y"]].to_numpy()[:150]
+    return csr_matrix(X) if name == "sparse" else X, table["value"].to_numpy()[:150]
+
+
+def number_answers(model, data):
+    """What a model of numbers, or of one class, says of the first rows."""
+    X, is_one_class = number_examples(data)[0][:PROBE_ROWS], hasattr(model, "score_samples")
+    others = ["decision_function", "score_samples"] if is_one_class else ["predict_interval"]
+    return {name: getattr(model, name)(X).tolist() for name in ["predict", *others] if hasattr(model, name)}
+
+
 def assert_same_answers(found, expected):
     for name in ("classes_", "n_features_in_", "predict"):
         assert found[name] == expected[name], name
@@ -142,12 +163,16 @@ def explanation(model, data):
     return {"importance": dict(frame.attrs["importance"]), "rows": rows}
 
 
-def scored(run, model, data):
-    """The commands' first predictions and their metrics. No flag says how to read the data: the model knows."""
+def first_predictions(run, model, data):
+    """No flag says how to read the data: the model knows."""
     run("predict", data, "--model", model, "--output", "scored.jsonl")
-    lines = Path("scored.jsonl").read_text(encoding="utf-8").splitlines()
+    return [json.loads(line) for line in Path("scored.jsonl").read_text(encoding="utf-8").splitlines()[:PROBE_ROWS]]
+
+
+def scored(run, model, data):
+    """The commands' first predictions and their metrics."""
     metrics = run("evaluate", data, "--model", model)["metrics"]
-    return {"predictions": [json.loads(line) for line in lines[:PROBE_ROWS]], "accuracy": metrics["accuracy"]}
+    return {"predictions": first_predictions(run, model, data), "accuracy": metrics["accuracy"]}
 
 
 def raw_spark_frame(spark):
