@@ -91,6 +91,11 @@ class Outcome:
     err: str
     report: dict
 
+    def assumed(self, *words):
+        """One assumption has all these words, in the report and on the console."""
+        (line,) = (own for own in self.report["assumptions"] if all(word in own for word in words))
+        assert line in self.err
+
     def refused(self, *words):
         """One message with these words, and no trace."""
         assert self.status == 2, self.err

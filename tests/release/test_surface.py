@@ -106,7 +106,8 @@ def test_every_flag_is_a_key_of_a_configuration_file(command, flags, refusal, wo
 def test_a_pipelines_sections_take_their_keys(section, keys, refusal, workplace):
     def lacks_only_its_data(key, value):
         sections = {"score": {"data": "table.csv", "output": "scores.jsonl"}}
-        sections[section] = sections.get(section, {}) | {key: "other.jsonl" if key == "output" else value}
+        of_score = {"output": "other.jsonl", "require": ["drift"]} if section == "score" else {}
+        sections[section] = sections.get(section, {}) | {key: of_score.get(key, value)}
         text = toml({"data": "absent.csv", "model": "model", "id-col": "id", "time-col": "a", "group-col": "b"})
         text += "".join(f"[{name}]\n{toml(table)}" for name, table in sections.items())
         (workplace / "keys.toml").write_text(text)

@@ -19,7 +19,7 @@ from kernmill.cli.engines import under_spark_submit
 from kernmill.cli.report import Report
 from kernmill.cli.report_files import ReportFiles
 from kernmill.cli.run import Run
-from kernmill.core.errors import InputError, KernmillWarning, UnsureCommit
+from kernmill.core.errors import InputError, KernmillAssumption, KernmillWarning, UnsureCommit
 from kernmill.core.progress_display import showing_progress
 from kernmill.workflows.gates import Rejected
 
@@ -107,7 +107,9 @@ def _reporting_warnings(report: Report) -> Iterator[None]:
             file: TextIO | None = None,
             line: str | None = None,
         ) -> None:
-            if category is KernmillWarning:
+            if category is KernmillAssumption:
+                report.assume(str(message))
+            elif category is KernmillWarning:
                 report.warn(str(message))
             else:
                 show_others(message, category, filename, lineno, file, line)
@@ -115,7 +117,11 @@ def _reporting_warnings(report: Report) -> Iterator[None]:
         warnings.simplefilter("always", KernmillWarning)
         warnings.filterwarnings("ignore", module="pyspark")
         warnings.showwarning = show
-        yield
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # nobody reads the log any more
+                report.print_assumptions()
 
 
 @contextmanager

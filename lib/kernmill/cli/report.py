@@ -50,6 +50,7 @@ class Report(Observer):
         self._started = time.monotonic()
         self.evaluation: Evaluation | None = None  # only the HTML report shows the whole of it
         self.curves: list[Curve] = []
+        self._printed_assumptions = 0
         self._fields: Json = {
             "status": "ok",
             "error": None,
@@ -58,6 +59,7 @@ class Report(Observer):
             "features": None,
             "labels": None,
             "warnings": [],
+            "assumptions": [],
             "params": {},
             "metrics": {},
             "version": __version__,
@@ -72,6 +74,17 @@ class Report(Observer):
         if message not in self._fields["warnings"]:
             self._fields["warnings"].append(message)
             print(f"warning: {message}", file=sys.stderr, flush=True)
+
+    def assume(self, message: str) -> None:
+        if message not in self._fields["assumptions"]:
+            self._fields["assumptions"].append(message)
+
+    def print_assumptions(self) -> None:
+        """Together, after the results."""
+        if new := self._fields["assumptions"][self._printed_assumptions :]:
+            self._printed_assumptions += len(new)
+            sys.stdout.flush()
+            print("Assumed:", *(f"  - {message}" for message in new), sep="\n", file=sys.stderr, flush=True)
 
     def stop_clock(self) -> None:
         self._fields["seconds"]["total"] = time.monotonic() - self._started
@@ -98,7 +111,7 @@ class Report(Observer):
         self.add(rows=rows, bad_rows=bad_rows)
 
     def model_in_use(self, model: Model, features: int) -> None:
-        self.add(**model.details)
+        self.add(**{name: value for name, value in model.details.items() if name != "assumptions"})
         self.add(target_label=model.target_label, threshold=model.threshold)
         self.add(
             threshold_on=None if model.threshold is None else "probability" if model.has_probabilities else "score"
@@ -151,6 +164,7 @@ class Report(Observer):
 
     def stream_advanced(self, batches: int, rows: int) -> None:
         self.add(rows=rows, batches=batches)
+        self.print_assumptions()
 
     def receipt_fields(self) -> Json:
         return {name: value for name, value in self.as_json().items() if name not in ("seconds", "date")}

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _rewording: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=str)
+_records: ContextVar[tuple[list[str], ...]] = ContextVar("records", default=())
 
 
 class InputError(ValueError):
@@ -17,11 +18,47 @@ class UnsureCommit(OSError):
 
 
 class KernmillWarning(UserWarning):
-    """The result stands, but the user should know something about it."""
+    """The result is right, but the user should know something about it."""
+
+
+class KernmillAssumption(KernmillWarning):
+    """The input left a choice, and the evidence left one sensible reading of it."""
 
 
 def warn(message: str) -> None:
+    """Never for a result that is known to be wrong: mend that with `assume`, or raise InputError."""
     warnings.warn(_rewording.get()(message), KernmillWarning, stacklevel=2)
+
+
+def assume(message: str) -> None:
+    """`message` is one line, with the reading that was taken and the option that overrides it."""
+    message = _rewording.get()(message)
+    for record in _records.get():
+        if message not in record:
+            record.append(message)
+    warnings.warn(message, KernmillAssumption, stacklevel=2)
+
+
+@contextmanager
+def recording_assumptions() -> Iterator[list[str]]:
+    """Those of the enclosed work, each once."""
+    record: list[str] = []
+    token = _records.set((*_records.get(), record))
+    try:
+        yield record
+    finally:
+        _records.reset(token)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """The enclosed work's warnings and assumptions are neither shown nor recorded."""
+    token = _records.set(())
+    try:
+        with warnings.catch_warnings(action="ignore", category=KernmillWarning):
+            yield
+    finally:
+        _records.reset(token)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ import numpy as np
 
 from kernmill.core import progress
 from kernmill.core.arrays import Array
-from kernmill.core.errors import KernmillWarning
+from kernmill.core.errors import without_warnings
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.predictions import Predictions, Scored
@@ -135,7 +134,7 @@ class HeldOut:
 @contextmanager
 def quietly() -> Iterator[None]:
     """For a fit that only stands in for the model, whose own fit gives the progress and the warnings."""
-    with progress.listening(progress.Listener()), warnings.catch_warnings(action="ignore", category=KernmillWarning):
+    with progress.listening(progress.Listener()), without_warnings():
         yield
 
 

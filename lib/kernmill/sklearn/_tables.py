@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,7 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError, KernmillWarning
+from kernmill.core.errors import InputError, without_warnings
 from kernmill.data.labels import Labels
 from kernmill.io.readers.options import ColumnOptions
 from kernmill.io.readers.tables.frames import is_frame, read_frame
@@ -55,7 +54,7 @@ class TableEstimator(Estimator):
         if not hasattr(self, "_importances"):
             if not hasattr(self, "_some_rows"):
                 raise AttributeError('a stored model has no feature_importances_. See explain(X).attrs["importance"].')
-            with warnings.catch_warnings(action="ignore", category=KernmillWarning):  # the fit has seen these rows
+            with without_warnings():  # the fit has seen these rows
                 by_name = self.explain(self._some_rows, top_k=1).attrs["importance"]
             names = map(str, getattr(self, "feature_names_in_", range(self.n_features_in_)))
             sizes = np.array([by_name.get(name, 0.0) for name in names])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kernmill.core import progress
-from kernmill.core.errors import InputError, KernmillWarning
+from kernmill.core.errors import InputError, without_warnings
 from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
@@ -146,7 +145,7 @@ def explain(
 
 def importance_of_sample(runtime: Runtime, model: Model, schema: Schema, blocks: Partitions[Block], rows: int) -> None:
     """A small one, for a report's chart."""
-    with warnings.catch_warnings(action="ignore", category=KernmillWarning):  # they are about single rows' effects
+    with without_warnings():  # they are about single rows' effects
         explanation = Explanation.of(model, schema, blocks, rows)
     explanation = explanation.of_sample(rows, _FOR_REPORT.rows(explanation.inputs))
     list(explanation.tables(runtime, None))
