@@ -44,7 +44,7 @@ fi
 if [ ! -f client/complete ]; then  # a Spark Connect client with no pyspark, as docs/clusters.md installs it
   python -m venv client
   client/bin/pip install --quiet --constraint "$ROOT/conf/constraints.txt" \
-    pyspark-client jinja2 joblib matplotlib numba pandas pyarrow rich scikit-learn
+    pyspark-client duckdb jinja2 joblib matplotlib numba pandas pyarrow rich scikit-learn
   touch client/complete
 fi
 cd "$ROOT"

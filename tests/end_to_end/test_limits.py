@@ -1,8 +1,11 @@
 """Each command runs under a cap on its memory, far below what a careless reader would take."""
 
 import gzip
+import json
 import sys
+from zipfile import ZIP_DEFLATED, ZipFile
 
+import openpyxl
 import pytest
 
 from support import run_process
@@ -49,4 +52,51 @@ def test_indices_near_the_limit_cost_nothing(tmp_path, options):
     )
     command = ("train", tmp_path / "d", "--model", tmp_path / "m", "--test", tmp_path / "d", "--require", "accuracy>=1")
     result = capped(*command, *options.split())
+    assert result.returncode == 0, result.stderr
+
+
+def assert_refused_briefly(result, *words):
+    assert result.returncode == 2 and len(result.stderr) < 1000, result.stderr[:2000]
+    assert all(word in result.stderr for word in words), result.stderr
+
+
+@pytest.mark.parametrize("sharing", ["string", "merged cell"])
+def test_a_workbook_whose_rows_share_one_long_string(tmp_path, sharing):
+    openpyxl.Workbook().save(tmp_path / "empty.xlsx")
+    space = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
+    strings = "".join(f"<si><t>{text}</t></si>" for text in ("label", "note", "word " * 6500))
+    rows = '<row><c t="s"><v>0</v></c><c t="s"><v>1</v></c></row>'
+    rows += '<row><c><v>1</v></c><c t="s"><v>2</v></c></row>' * (200_000 if sharing == "string" else 1)
+    merges = "" if sharing == "string" else '<mergeCells><mergeCell ref="B2:B200000"/></mergeCells>'
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    with ZipFile(tmp_path / "empty.xlsx") as empty, ZipFile(tmp_path / "t.xlsx", "w", ZIP_DEFLATED) as book:
+        parts = {name: empty.read(name).decode() for name in empty.namelist()}
+        parts["xl/sharedStrings.xml"] = f"<sst {space}>{strings}</sst>"
+        parts["xl/worksheets/sheet1.xml"] = (
+            f'<worksheet {space}><dimension ref="A1"/><sheetData>{rows}</sheetData>{merges}</worksheet>'
+        )
+        parts["[Content_Types].xml"] = parts["[Content_Types].xml"].replace(
+            "</Types>", f'<Override PartName="/xl/sharedStrings.xml" ContentType="{kind}"/></Types>'
+        )
+        for name, content in parts.items():
+            book.writestr(name, content)
+    assert_refused_briefly(capped("inspect", tmp_path / "t.xlsx"), "t.xlsx", "limit of 256 MiB of text")
+
+
+def json_lines(path, count, further):
+    path.write_text(
+        "".join(json.dumps({"x": row % 97, "label": row % 2} | further(row)) + "\n" for row in range(count))
+    )
+    return path
+
+
+@pytest.mark.parametrize(("count", "limit"), [(80_000, "100 cells for each value"), (120_000, "100,000 columns")])
+def test_json_lines_with_a_new_key_in_each(tmp_path, count, limit):
+    data = json_lines(tmp_path / "t.jsonl", count, lambda row: {f"sku{row}": 1})
+    assert_refused_briefly(capped("inspect", data), "t.jsonl", "sku", limit)
+
+
+def test_an_ignored_key_costs_nothing(tmp_path):
+    data = json_lines(tmp_path / "t.jsonl", 20_000, lambda row: {"extra": {f"sku{row}": 1}})
+    result = capped("inspect", data, "--ignore-col", "extra")
     assert result.returncode == 0, result.stderr

@@ -88,11 +88,11 @@ class ReadOptions(ColumnOptions):
     id_col: str | None = option(None, TEXT, "A column that is no feature and is carried into predictions.")
     delimiter: str | None = option(None, TEXT, "The CSV separator, or tab. Unset: the one that the file shows.")
     header: bool = option(
-        True, SWITCH, "A CSV file's first line names its columns. Otherwise they are _c0 (the label), _c1, ..."
+        True, SWITCH, "A CSV file or a sheet names its columns. Otherwise they are _c0 (the label), _c1, ..."
     )
-    encoding: str | None = option(None, TEXT, "The encoding of a CSV or ARFF file, such as cp1252. Unset: UTF-8.")
+    encoding: str | None = option(None, TEXT, "The encoding of a table in text, such as cp1252. Unset: UTF-8.")
     skip_rows: int | None = option(None, whole(0), "How many lines come before the header of a CSV file or a sheet.")
-    sheet: str | None = option(None, TEXT, "The name of the sheet of an Excel workbook. Unset: the first.")
+    sheet: str | None = option(None, TEXT, "The name of the sheet of an Excel workbook. Unset: the first visible table.")
     partitions: int | None = option(None, whole(1, 1_000_000), "How many parts the data is split into.")
 
 

@@ -1,70 +1,88 @@
-"""JSON Lines: one object a line, parsed by Arrow. A key that a line lacks is a gap."""
+"""JSON Lines: one object a line. A key that a line lacks is a gap."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
-from pyarrow import json
+import pyarrow.compute as pc
 
-from kernmill.core.errors import quoted
+from kernmill.core.errors import InputError, quoted
+from kernmill.data.columns.values import lengths_of, mask_of
 from kernmill.io.engine import Engine
-from kernmill.io.readers.tables.decoding import plain_lines
+from kernmill.io.readers.libsvm.scanner import MAX_LINE_BYTES
+from kernmill.io.readers.messages import LONG_LINE, START_BYTES, other_format
+from kernmill.io.readers.options import Expectation, ReadOptions
+from kernmill.io.readers.tables.cells import Cells
+from kernmill.io.readers.tables.decoding import Charset, Undecodable, plain_lines
+from kernmill.io.readers.tables.json_values import members_of
 from kernmill.io.readers.tables.parsed import parsed_table
-from kernmill.io.readers.tables.table import Rows, Table, Unreadable
-from kernmill.io.readers.tables.typed_rows import long_fields
+from kernmill.io.readers.tables.stretches import explained
+from kernmill.io.readers.tables.table import Table, Unreadable
 from kernmill.io.readers.text import Piece, TextSource
 from kernmill.io.storage.base import Entry, Location
 
 
-def json_lines_table(engine: Engine, source: Location, files: list[Entry], tasks: int) -> Table:
-    runs, is_well_spread = engine.text_pieces(source, files, tasks)
-    return parsed_table(files[0].path, runs.flat_map(_rows_of_run), None if is_well_spread else tasks, may_lack=True)
+def json_lines_table(
+    engine: Engine, source: Location, files: list[Entry], tasks: int, options: ReadOptions, expected: Expectation
+) -> Table | None:
+    """None if the files have only blank lines."""
+    encoding = Charset.named(options.encoding)
+    text = engine.table_text(source, files, tasks, encoding.wide)
+    parsed = text.sources.flat_map(partial(_cells_of_source, encoding)).cache("Parsing the files")
+    table = parsed_table(files[0].path, parsed, options, expected)
+    if table.names:
+        return replace(table, respread=text.respread)
+    if fault := parsed.flat_map(_first_fault).fold(lambda *both: min(both, key=lambda own: (own.file, own.order))):
+        knows_line = fault.line is not None and not any(fault.order)
+        raise InputError(f"{fault.file}{f':{(fault.line or 0) + 1}' if knows_line else ''}: {fault.message}")
+    return None
 
 
-def _rows_of_run(run: list[TextSource]) -> Iterator[Rows | Unreadable]:
-    for piece in (piece for source in run for piece in source.pieces()):
-        if piece.failure:
-            yield Unreadable(piece.file, piece.order, piece.failure)
-        elif (text := plain_lines(piece.text)).strip():
-            yield _rows_of(piece, text)
+def _first_fault(cells: Cells | Unreadable) -> list[Unreadable]:
+    """Of a piece without any key."""
+    if isinstance(cells, Unreadable):
+        return [cells]
+    cause = cells.malformed.get(0, "the object has no keys. Give it the row's values.")
+    return [Unreadable(cells.file, cells.order, cause, line) for line in cells.lines[:1].tolist()]
 
 
-def _rows_of(piece: Piece, text: bytes) -> Rows | Unreadable:
+def _cells_of_source(encoding: Charset, source: TextSource) -> Iterator[Cells | Unreadable]:
+    return (_cells_of(piece, encoding) for piece in source.pieces())
+
+
+def _cells_of(piece: Piece, encoding: Charset) -> Cells | Unreadable:
+    if cause := piece.failure or (not any(piece.order) and other_format(piece.text[:START_BYTES], "jsonl")):
+        return Unreadable(piece.file, piece.order, cause)
     try:
-        table = _parsed(text, None)
-        # Arrow takes text for timestamps if all of a piece's values are such. Training decides that, from all rows.
-        if dated := [(own.name, pa.string()) for own in table.schema if pa.types.is_timestamp(own.type)]:
-            table = _parsed(text, pa.schema(dated)).select(table.schema.names)
-    except pa.ArrowInvalid as error:
-        return Unreadable(piece.file, piece.order, _why_refused(piece, text, str(error)))
-    [batch] = table.combine_chunks().to_batches()
-    return Rows(piece.file, piece.order, batch, malformed=long_fields(batch))
-
-
-def _parsed(text: bytes, stated: pa.Schema | None) -> pa.Table:
-    in_one_block = json.ReadOptions(use_threads=False, block_size=len(text) + 1)
-    table = json.read_json(pa.BufferReader(text), in_one_block, json.ParseOptions(explicit_schema=stated))
-    table.validate(full=True)
-    return table
-
-
-def _why_refused(piece: Piece, text: bytes, error: str) -> str:
-    """Only a file's first piece knows its line numbers, so the line's text is shown too."""
-    lines = text.splitlines()
-
-    def fails_by(last: int) -> bool:
-        try:
-            _parsed(b"\n".join([b"{}", *lines[: last + 1]]), None)
-        except pa.ArrowInvalid:
-            return True
-        return False
-
-    first = bisect_left(range(len(lines) - 1), True, key=fails_by)
-    place = f"line {first + 1}" if piece.order == (0, 0) else "the line"
-    cause = error.removeprefix("JSON parse error: ").partition(" in row ")[0]
-    return (
-        f"{place}, {quoted(lines[first])}, cannot be read ({cause}). "
-        "Write one object a line in UTF-8, with one type of value for each key."
+        content = encoding.as_utf8(plain_lines(piece.text))
+    except Undecodable as error:
+        return Unreadable(piece.file, piece.order, str(error), error.line)
+    every_line = pc.split_pattern(pa.array([content], pa.string()), "\n").flatten()[:-1]
+    for line in pc.indices_nonzero(pc.greater(pc.binary_length(every_line), MAX_LINE_BYTES))[:1].to_pylist():
+        return Unreadable(piece.file, piece.order, LONG_LINE, line)
+    every_line = pc.ascii_trim_whitespace(every_line)
+    is_blank = mask_of(pc.equal(every_line, ""))
+    objects = every_line.filter(~is_blank)
+    keys, text, types = members_of(objects)
+    bad_rows = np.flatnonzero(mask_of(keys.is_null()) | ~mask_of(pc.starts_with(objects, "{")))
+    coded = keys.flatten().dictionary_encode()
+    return Cells(
+        piece.file,
+        piece.order,
+        coded.dictionary.to_pylist(),
+        np.repeat(np.arange(len(objects), dtype=np.int32), lengths_of(keys)),
+        np.asarray(coded.indices),
+        types,
+        text,
+        np.flatnonzero(~is_blank),
+        len(every_line),
+        tuple(np.flatnonzero(is_blank).tolist()),
+        explained(
+            bad_rows,
+            lambda row: f"{quoted(objects[row].as_py())} is no JSON object. Write one whole object on each line.",
+        ),
     )

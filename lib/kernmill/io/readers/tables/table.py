@@ -25,7 +25,7 @@ LONG_FIELD = f"a field is longer than the limit of {MAX_FIELD_BYTES >> 20} MiB. 
 class Rows:
     """One batch, with the wanted columns under the wanted names. `order` sorts a file's batches.
 
-    For text files, `lines` has each row's line within the batch, and `malformed` explains rows that stand empty.
+    For text and sheets, `lines` has each row's line within the batch, and `malformed` explains the bad rows.
     """
 
     file: str
@@ -38,14 +38,24 @@ class Rows:
     members: Members | None = None  # if it is several files, of which `file` is the first
 
     def pieces(self, most_rows: int) -> Iterator[Rows]:
-        """A batch of a text file, or of several small files, stays whole."""
-        if self.lines is not None or self.members is not None or not len(self.batch):
+        """A batch of several small files stays whole."""
+        if self.members is not None or not len(self.batch):
             yield self
             return
         for start in range(0, len(self.batch), most_rows):
-            malformed = {row - start: why for row, why in self.malformed.items() if start <= row < start + most_rows}
-            batch = self.batch.slice(start, most_rows)
-            yield replace(self, order=(*self.order, start), batch=batch, line_count=0, malformed=malformed)
+            yield self.part(start, self.batch.slice(start, most_rows))
+
+    def part(self, start: int, batch: pa.RecordBatch) -> Rows:
+        """`batch` in the place of as many rows from `start`, with the lines from there up to the next row."""
+        stop = start + len(batch)
+        malformed = {row - start: why for row, why in self.malformed.items() if start <= row < stop}
+        part = replace(self, order=(*self.order, start), batch=batch, line_count=0, malformed=malformed)
+        if self.lines is None:
+            return part
+        first = int(self.lines[start]) if start else 0
+        end = int(self.lines[stop]) if stop < len(self.lines) else self.line_count
+        blank_lines = tuple(line - first for line in self.blank_lines if first <= line < end)
+        return replace(part, lines=self.lines[start:stop] - first, line_count=end - first, blank_lines=blank_lines)
 
 
 @dataclass(frozen=True)
@@ -75,7 +85,7 @@ class Table:
     place: str
     names: list[str]
     rows: Callable[[Wanted], Partitions[Rows | Unreadable]]
-    is_text: bool = False  # every column arrives as text, as it was written
+    is_text: bool = False  # numbers arrive as text, as they were written
     respread: int | None = None  # a number of tasks, if the batches need a shuffle
     index_columns: tuple[str, ...] = ()  # pandas' index, which is a feature only if the user names it
     partition_columns: tuple[str, ...] = ()  # from folder names; likewise

@@ -13,8 +13,8 @@ from pyarrow import csv
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
-from kernmill.io.readers.tables.csv.layout import Layout
 from kernmill.io.readers.tables.csv.scanner import BLANK, COMPLETE, FILLED, MISQUOTED, Records, scan
+from kernmill.io.readers.tables.header import Layout
 from kernmill.io.readers.tables.stretches import Stretch, explained
 from kernmill.io.readers.tables.table import Rows, Unreadable
 

@@ -8,10 +8,11 @@ from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.io.engine import Engine
 from kernmill.io.readers.options import Expectation, ReadOptions
-from kernmill.io.readers.tables.csv.layout import Layout, LayoutReader
+from kernmill.io.readers.tables.csv.layout import LayoutReader
 from kernmill.io.readers.tables.csv.rows import CsvParser
 from kernmill.io.readers.tables.cuts import Framing
 from kernmill.io.readers.tables.decoding import Charset
+from kernmill.io.readers.tables.header import Layout
 from kernmill.io.readers.tables.stretches import Stretch, Stretches
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, as_spelled
 from kernmill.io.storage.base import Entry, Location

@@ -77,7 +77,8 @@ def _matches(pattern: Location) -> list[Entry]:
 
 def _is_passed_over(entry: Entry) -> bool:
     is_partition = entry.is_folder and entry.name.startswith("_") and "=" in entry.name
-    return entry.is_hidden and not is_partition
+    is_lock = entry.name.startswith("~$")  # Excel keeps one beside a workbook that is open
+    return is_lock or (entry.is_hidden and not is_partition)
 
 
 def _walk(storage: Storage, tops: list[Entry]) -> tuple[list[Entry], list[Location]]:
