@@ -92,7 +92,7 @@ class ReadOptions(ColumnOptions):
     )
     encoding: str | None = option(None, TEXT, "The encoding of a table in text, such as cp1252. Unset: UTF-8.")
     skip_rows: int | None = option(None, whole(0), "How many lines come before the header of a CSV file or a sheet.")
-    sheet: str | None = option(None, TEXT, "The name of the sheet of an Excel workbook. Unset: the first visible table.")
+    sheet: str | None = option(None, TEXT, "The name of an Excel workbook's sheet. Unset: the first visible table.")
     partitions: int | None = option(None, whole(1, 1_000_000), "How many parts the data is split into.")
 
 
