@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -25,18 +24,8 @@ from kernmill.io.storage.base import (
     Storage,
     unused_name_beside,
 )
+from kernmill.io.storage.settings import CLIENT_OPTIONS, settings_for
 
-_VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "ab": "AZURE_"}
-# These name a machine's own files and identity, so a task keeps its own.
-_OF_THE_MACHINE = re.compile(r"(_FILE|_PATH|_CREDENTIALS|_SERVICE_ACCOUNT)$|_(ROLE|METADATA|MSI|IDENTITY|CONTAINER)_")
-_OF_THE_CLIENT = re.compile(r"allow_.*|.*timeout|http[12]_.*|pool_.*|proxy_.*|user_agent|randomize_addresses")
-_SECOND_NAMES = {  # obstore refuses one setting under two names
-    "aws_endpoint": "aws_endpoint_url",
-    "azure_endpoint": "azure_storage_endpoint",
-    "azure_storage_access_key": "azure_storage_account_key",
-    "azure_storage_sas_token": "azure_storage_sas_key",
-}
-_AZURE_ACCOUNT, _AZURE_ENDPOINT = "azure_storage_account_name", "azure_storage_endpoint"
 _RETRIES = {"max_retries": 5, "retry_timeout": timedelta(seconds=60)}
 _READ_AHEAD = 1 << 16
 
@@ -51,20 +40,6 @@ def locate_object(uri: str) -> Location:
         raise InputError(f"{uri} names no bucket. Write it as SCHEME://BUCKET/PATH.")
     storage = ObjectStorage(root[0], settings_for(root[0]))
     return Location(storage, storage.canonical(uri))
-
-
-def settings_for(root: str) -> dict[str, str]:
-    """The driver's variables for this store, which travel with the tasks. What the URL names comes before them."""
-    settings = {
-        _SECOND_NAMES.get(name.lower(), name.lower()): value
-        for name, value in sorted(os.environ.items())
-        if name.startswith(_VARIABLE_PREFIXES[root[:2]]) and not _OF_THE_MACHINE.search(name) and "BUCKET" not in name
-    }
-    if account := re.match(r"abfss?://[^@]+@([^.]+)", root):
-        other, endpoint = settings.pop(_AZURE_ACCOUNT, account[1]), settings.get(_AZURE_ENDPOINT, "")
-        if other != account[1] and other in re.split(r"[/.]", endpoint):
-            raise InputError(f"{root} names the account {account[1]}, and AZURE_STORAGE_ENDPOINT {other}. Change one.")
-    return settings
 
 
 @contextmanager
@@ -95,24 +70,18 @@ class ObjectStorage(Storage):
 
     @cached_property
     def _store(self) -> Any:
-        from obstore.exceptions import UnknownConfigurationKeyError
         from obstore.store import from_url
 
-        config, client = {}, {"allow_http": str(self.settings.get("aws_endpoint_url", "").startswith("http:")).lower()}
+        is_plain = any("endpoint" in name and value.startswith("http:") for name, value in self.settings.items())
+        config, client = {}, {"allow_http": str(is_plain).lower()}
         for name, value in self.settings.items():
-            if _OF_THE_CLIENT.fullmatch(bare_name := name.partition("_")[2]):
+            if (bare_name := name.partition("_")[2]) in CLIENT_OPTIONS:
                 client[bare_name] = value
             else:
                 config[name] = value
         options: Any = {"config": config, "client_options": client, "retry_config": _RETRIES}
         with _as_os_errors(self.root):
-            while True:
-                try:
-                    return from_url(self.root, **options)
-                except UnknownConfigurationKeyError as error:  # another program's variable, such as AWS_PAGER
-                    unknown = str(error).split("'")[1]
-                    holder = client if unknown in client else config
-                    del holder[next(name for name in holder if name.endswith(unknown))]
+            return from_url(self.root, **options)
 
     def _key(self, path: str) -> str:
         return path.removeprefix(self.root).strip("/")
