@@ -15,6 +15,7 @@ from kernmill.spark._java_errors import Py4JError
 
 FAN_IN = 8  # partial results that one merge, or the driver, takes at once
 STREAM_BYTES = 24 << 20
+_MORE_MEMORY = "Give Spark more memory or fewer cores, or raise --partitions."
 
 # Finalisers only queue their work: they may run in the middle of another call to the JVM.
 _releases: deque[Callable[[], object]] = deque()
@@ -35,7 +36,7 @@ def release_unused() -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Spark raises, with a long trace, on a damaged archive or table, and when a task's storage keeps failing."""
+    """Spark raises, with a long trace, on a damaged archive or table, and when a task keeps failing."""
     try:
         yield
     except (Py4JError, PySparkException) as error:
@@ -47,10 +48,21 @@ def plain_errors() -> Iterator[None]:
                 f"Spark cannot read the input ({found[0]}). A file may be truncated or damaged, or have other columns "
                 "than the first. Copy it again, or leave it out."
             ) from None
+        if re.search(r"^\S*MemoryError\b|java\.lang\.OutOfMemoryError", text, re.MULTILINE):
+            raise ChildProcessError(f"a task ran out of memory. {_MORE_MEMORY}") from None
+        if found := re.search(r"Python worker exited unexpectedly|ExecutorLostFailure", text):
+            lost = "Python worker" if "Python" in found[0] else "executor"
+            raise ChildProcessError(
+                f"a task lost its {lost} at every attempt, most likely for lack of memory. {_MORE_MEMORY}"
+            ) from None
         if found := re.search(r"^(OSError|PermissionError|FileNotFoundError): (.*)", text, re.MULTILINE):
             raise OSError(f"a task failed: {found[2]}") from None
         if found := re.search(r"(hadoop\.[\w.]+Exception|java\.io\.IOException|\[TASK_WRITE_FAILED\]).*", text):
             raise OSError(f"a task failed: {found[0]}") from None
+        if found := re.search(r"most recent failure: Lost task .*?\): (java\.(net|io)\..*)", text):
+            raise ChildProcessError(
+                f"a task lost its connection at every attempt ({found[1]}). {_MORE_MEMORY}"
+            ) from None
         raise
 
 

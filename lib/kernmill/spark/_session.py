@@ -22,6 +22,7 @@ from kernmill.core.errors import InputError
 from kernmill.spark._frames import is_connect
 
 _checked: weakref.WeakSet[SparkSession] = weakref.WeakSet()
+_TASK_ATTEMPTS = 4  # as on a cluster
 _SHIPPING = (
     "Install Kernmill and its dependencies in the executors' Python and name it in PYSPARK_PYTHON, or ship the "
     "package with --py-files (scripts/package.sh builds the zip); docs/clusters.md has the commands."
@@ -36,11 +37,14 @@ def spark_session(master: str | None, submitted: bool, catalog: bool = False) ->
         return
     builder = SparkSession.builder.config("spark.ui.showConsoleProgress", "false")
     if master:
-        builder = builder.master(master)
+        builder = builder.master(_retrying(master))
     if not submitted:
         if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
             raise InputError("Spark needs Java 17 or later. Install it (openjdk-17-jre-headless), or set JAVA_HOME.")
-        builder = builder.appName("kernmill").config("spark.log.level", "ERROR")
+        os.environ.setdefault("MASTER", _retrying("local[*]"))  # Spark's last resort, after its configuration
+        # In local mode the tasks' log is our console, where each failed attempt would print a long trace.
+        is_local = not master or master.startswith("local")
+        builder = builder.appName("kernmill").config("spark.log.level", "OFF" if is_local else "ERROR")
         if master and not master.startswith(("local", "spark://", "yarn", "k8s://")):
             raise InputError(f"--master {master} is no Spark master. Use local[N], spark://..., yarn or k8s://...")
         if master and master.startswith("local"):
@@ -61,6 +65,12 @@ def spark_session(master: str | None, submitted: bool, catalog: bool = False) ->
         yield session
     finally:
         session.stop()
+
+
+def _retrying(master: str) -> str:
+    """Local mode gives a task one attempt, unless the master's name says otherwise."""
+    found = re.fullmatch(r"local(?:\[(\d+|\*)\])?", master)
+    return f"local[{found[1] or 1},{_TASK_ATTEMPTS}]" if found else master
 
 
 def _started(builder: SparkSession.Builder) -> SparkSession:
@@ -100,10 +110,10 @@ def connect_session(url: str) -> Iterator[SparkSession]:
     if url.startswith("local"):  # a server of our own, for trying things out
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        settings = {"connect.grpc.binding.address": "127.0.0.1", "ui.enabled": "false", "log.level": "ERROR"}
+        settings = {"connect.grpc.binding.address": "127.0.0.1", "ui.enabled": "false", "log.level": "OFF"}
         settings["ui.showConsoleProgress"] = "false"
         builder = builder.config(map={f"spark.{name}": value for name, value in settings.items()})
-    session = _started(builder.remote(url))
+    session = _started(builder.remote(_retrying(url)))
     try:
         yield session
     finally:
