@@ -162,13 +162,30 @@ def test_a_delta_log_holds_for_a_glob_a_partition_and_a_parent(deltalake, tmp_pa
         read(tmp_path / "t")
 
 
-@pytest.mark.parametrize(
-    ("setting", "name"),
-    [({"delta.enableDeletionVectors": "true"}, "deletion vectors"), ({"delta.columnMapping.mode": "name"}, "mapping")],
-)
-def test_delta_features_that_change_the_rows_are_refused(cli, deltalake, tmp_path, setting, name):
+def test_delta_column_mapping_is_refused(cli, deltalake, tmp_path):
+    setting = {"delta.columnMapping.mode": "name"}
     deltalake.write_deltalake(tmp_path, pa.table({"x": [1], "label": [1]}), configuration=setting)
-    cli("inspect", tmp_path, check=False).refused(name, "--format table")
+    cli("inspect", tmp_path, check=False).refused("mapping", "--format table")
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_deletion_vectors_count_only_while_a_live_file_has_one(read_at, deltalake, tmp_path, has_checkpoint):
+    setting = {"delta.enableDeletionVectors": "true"}
+    deltalake.write_deltalake(tmp_path, pa.table({"x": [1, 2, 3]}), configuration=setting)
+    assert read_at(tmp_path).rows == [[1], [2], [3]]
+    actions = map(json.loads, (tmp_path / f"_delta_log/{0:020}.json").read_text().splitlines())
+    (added,) = (action["add"] for action in actions if "add" in action)
+    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "offset": 1, "sizeInBytes": 34, "cardinality": 1}
+    deletion = [{"remove": {"path": added["path"], "dataChange": True}}, {"add": added | {"deletionVector": vector}}]
+    (tmp_path / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, deletion)))
+    # Switching them off leaves those that were written.
+    deltalake.DeltaTable(tmp_path).alter.set_table_properties({"delta.enableDeletionVectors": "false"})
+    if has_checkpoint:
+        deltalake.DeltaTable(tmp_path).create_checkpoint()
+    with pytest.raises(InputError, match=r"deletion vectors.*--format table"):
+        read_at(tmp_path)
+    deltalake.write_deltalake(tmp_path, pa.table({"x": [4]}), mode="overwrite")
+    assert read_at(tmp_path).rows == [[4]]
 
 
 def test_delta_needs_its_extra_and_its_log(cli, tmp_path, monkeypatch):

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 DELTA_LOG = "_delta_log"
 _USE_CATALOG = "Give its name in Spark's catalog, with --format table."
-# Under these features of the protocol, the live files still hold just the table's rows. Column mapping is judged by
-# its mode, since the feature may be declared and unused.
-_HARMLESS_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "typeWidening", "columnMapping"}
+# Under these features of the protocol, the live files still hold just the table's rows.
+_HARMLESS_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "typeWidening"}
+_JUDGED_BY_USE = {"columnMapping", "deletionVectors"}  # they are often declared and unused
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class DeltaLog:
 
 
 def read_delta_log(log: Location) -> DeltaLog:
+    import pyarrow as pa
+
     root = log.parent.path
     try:
         from deltalake import DeltaTable
@@ -50,31 +52,35 @@ def read_delta_log(log: Location) -> DeltaLog:
     try:
         with _local_table(log) as folder:
             table = DeltaTable(folder)
-            _refuse_features(root, table)
-            return _live_files(root, table)
+            actions = pa.table(table.get_add_actions(flatten=True))
+            _refuse_features(root, table, actions)
+            return _live_files(root, table, actions)
     except (DeltaError, json.JSONDecodeError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{log} cannot be read ({cause}). It may be incomplete, or too new. {_USE_CATALOG}") from None
 
 
-def _refuse_features(root: str, table: DeltaTable) -> None:
-    features = set(table.protocol().reader_features or ()) - _HARMLESS_FEATURES
+def _refuse_features(root: str, table: DeltaTable, actions: pa.Table) -> None:
+    features = set(table.protocol().reader_features or ())
     if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         unreadable = "column mapping"
-    elif "deletionVectors" in features:
+    elif (
+        "deletionVectors" in features
+        and len(actions)
+        and actions["deletion_vector.storageType"].null_count < len(actions)
+    ):
         unreadable = "deletion vectors"
     else:
-        unreadable = ", ".join(sorted(features))
+        unreadable = ", ".join(sorted(features - _HARMLESS_FEATURES - _JUDGED_BY_USE))
     if unreadable:
         raise InputError(f"{root} is a Delta table with {unreadable}, which its files do not show. {_USE_CATALOG}")
 
 
-def _live_files(root: str, table: DeltaTable) -> DeltaLog:
+def _live_files(root: str, table: DeltaTable, actions: pa.Table) -> DeltaLog:
     import pyarrow as pa
 
     keys = table.metadata().partition_columns
     schema = pa.schema([field for field in pa.schema(table.schema().to_arrow()) if field.name not in keys])
-    actions = pa.table(table.get_add_actions(flatten=True))
     if not len(actions):
         return DeltaLog(root, schema, {})
     values = {key: actions[f"partition.{key}"].cast(pa.string()).to_pylist() for key in keys}
