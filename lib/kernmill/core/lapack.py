@@ -16,16 +16,29 @@ def _routine(name: str, arguments: int) -> Callable[..., None]:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)
 
 
+def integer_of(ilaver: Callable[..., None]) -> type[ctypes.c_int32 | ctypes.c_int64]:
+    """A LAPACK's integer, by how many bytes it fills with a number of its version. SciPy may be built with either."""
+    numbers = [ctypes.create_string_buffer(b"\xff" * 8, 8) for _ in range(3)]
+    ilaver(*numbers)
+    return ctypes.c_int32 if numbers[0].raw.endswith(b"\xff" * 4) else ctypes.c_int64
+
+
+@cache
+def _integer() -> type[ctypes.c_int32 | ctypes.c_int64]:
+    return integer_of(_routine("ilaver", 3))
+
+
 def _call(name: str, *arguments: bytes | int | Array) -> int:
     """A routine by its name without the letter of its precision, which the arrays decide. Returns its status."""
     (precision,) = {own.dtype.char for own in arguments if isinstance(own, np.ndarray)}
-    status, pointers = ctypes.c_int(), list[object]()
+    integer = _integer()
+    status, pointers = integer(), list[object]()
     for own in arguments:
         if isinstance(own, np.ndarray):
             assert own.flags.f_contiguous
             pointers.append(own.ctypes.data)
         else:
-            pointers.append(own if isinstance(own, bytes) else ctypes.byref(ctypes.c_int(own)))
+            pointers.append(own if isinstance(own, bytes) else ctypes.byref(integer(own)))
     _routine({"f": "s", "d": "d"}[precision] + name, len(pointers) + 1)(*pointers, ctypes.byref(status))
     return status.value
 

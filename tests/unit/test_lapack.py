@@ -1,0 +1,22 @@
+import ctypes
+
+import numpy as np
+import pytest
+
+from kernmill.core import lapack
+
+
+@pytest.mark.parametrize("integer", [ctypes.c_int32, ctypes.c_int64])
+def test_the_width_of_the_integers_is_measured(integer):
+    @ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
+    def ilaver(*addresses):
+        for address, number in zip(addresses, (3, 12, 0), strict=True):
+            integer.from_address(address).value = number
+
+    assert lapack.integer_of(ilaver) is integer
+
+
+def test_a_system_is_solved_with_scipys_own_integers():
+    rows = np.random.default_rng(0).normal(size=(20, 6))
+    matrix, right = rows.T @ rows, rows[:6, :2]
+    np.testing.assert_allclose(lapack.Factor(matrix.copy()).solve(right), np.linalg.solve(matrix, right))
