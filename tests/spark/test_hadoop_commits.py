@@ -74,12 +74,13 @@ def test_the_rows_of_a_local_table_are_numbered_in_order(spark):
     assert [block.rows.tolist() for block in blocks] == [[0, 1], [2, 3]]
 
 
-def test_input_that_has_changed_is_an_error(spark, tmp_path):
+@pytest.mark.parametrize("changed", ["1 1:1.00000\n", "0 1:2\n1 1:1\n"], ids=["fewer rows", "another order"])
+def test_input_that_has_changed_is_an_error(spark, tmp_path, changed):
     (tmp_path / "d").write_text("1 1:1\n0 1:2\n")
     blocks = read_dataset(SparkEngine(spark), str(tmp_path / "d"), ReadOptions(partitions=1)).blocks
     for cached in spark.sparkContext._jsc.getPersistentRDDs().values():
         cached.unpersist(True)
-    (tmp_path / "d").write_text("1 1:1.00000\n")
+    (tmp_path / "d").write_text(changed)
     with pytest.raises(InputError, match="other rows than before"):
         blocks.collect()
 

@@ -14,10 +14,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import (
     ArrayType,
+    StringType,
     UserDefinedType,
 )
 
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError
 from kernmill.data.columns.vectors import vectors
 from kernmill.data.faults import Faults
 from kernmill.data.matrix import Matrix
@@ -62,6 +63,8 @@ def _refuse(faults: Faults) -> None:
 class _Vectors(FeatureSource):
     def struct(self, frame: DataFrame) -> Column:
         (name,) = self.names
+        if isinstance(frame.schema[name].dataType, StringType):
+            return F.struct(column(frame, name).alias("text"))
         if not isinstance(frame.schema[name].dataType, ArrayType):
             return column(frame, name)
         return F.struct(
@@ -71,15 +74,15 @@ class _Vectors(FeatureSource):
         )
 
     def matrices(self, batch: pd.DataFrame) -> Iterator[Matrix]:
-        parts = [pa.array(batch[part], kind, from_pandas=True) for part, kind in _VECTOR_PARTS.items()]
+        if is_text := "text" in batch:
+            cells = pa.array(batch["text"].astype(object), pa.string(), from_pandas=True)
+        else:
+            parts = [pa.array(batch[part], kind, from_pandas=True) for part, kind in _VECTOR_PARTS.items()]
+            cells = pa.StructArray.from_arrays(parts, list(_VECTOR_PARTS))
         faults, width = Faults(np.zeros(len(batch), bool)), self.schema.features
-        X, lengths = vectors(self.names[0], pa.StructArray.from_arrays(parts, list(_VECTOR_PARTS)), faults)
-        faults.add((lengths >= 0) & (lengths < width), lambda row: too_short(lengths[row], width))
-        if self.schema.columns:  # a table's width is stated, unlike a libsvm file's
-            faults.add(lengths > width, lambda row: too_short(lengths[row], width))
-        elif lengths.max() > width:
-            warn(f"rows have {lengths.max()} features and the model {width}; the rest count in distances.")
-        if self.checks_sparse_sizes:
+        X, lengths = vectors(self.names[0], cells, faults)
+        faults.add((lengths >= 0) & (lengths != width), lambda row: too_short(lengths[row], width))
+        if self.checks_sparse_sizes and not is_text:
             sizes = np.asarray(parts[0].fill_null(width))
             faults.add(sizes != width, lambda row: too_short(sizes[row], width))
         _refuse(faults)
@@ -95,12 +98,6 @@ class _RawColumns(FeatureSource):
     def struct(self, frame: DataFrame) -> Column:
         return F.struct(*(own.sent(frame).alias(f"_{place}") for place, own in enumerate(self.carriers)))
 
-    def warn_of_doubts(self) -> None:
-        """From the columns' types, since a task's warnings stay in its log."""
-        for kind, carrier in zip(self._transform.schema.kinds, self.carriers, strict=True):
-            if carrier.own_type is not None and (doubt := kind.doubt(pa.nulls(0, carrier.own_type))):
-                warn(f"the DataFrame: {doubt}")
-
     @cached_property
     def _transform(self) -> Transform:
         schema = replace(self.schema, kinds=kinds_named(self.schema, self.names))
@@ -113,8 +110,10 @@ class _RawColumns(FeatureSource):
         return self._transform.encode([block])
 
 
-def _holds_vectors(frame: DataFrame, name: str) -> bool:
-    return name in frame.columns and isinstance(frame.schema[name].dataType, ArrayType | UserDefinedType)
+def _holds_vectors(frame: DataFrame, name: str, schema: Schema) -> bool:
+    """For a model of several plain features, a single column of text can only be of written lists."""
+    kind = frame.schema[name].dataType if name in frame.columns else None
+    return isinstance(kind, ArrayType | UserDefinedType) or (isinstance(kind, StringType) and schema.features > 1)
 
 
 def _vectors_in(frame: DataFrame, name: str, schema: Schema, options: ColumnOptions) -> FeatureSource:
@@ -127,7 +126,7 @@ def feature_source(frame: DataFrame, stated: str | list[str], schema: Schema, op
     """`stated` is the model's featuresCol."""
     trained, count = schema.columns or (), len(schema.kinds) or schema.features
     if isinstance(stated, str):
-        if _holds_vectors(frame, stated) and schema.takes_matrices:
+        if _holds_vectors(frame, stated, schema) and schema.takes_matrices:
             return _vectors_in(frame, stated, schema, options)
         if len(trained) != count or (schema.takes_matrices and not set(trained) <= set(frame.columns)):
             raise InputError(f"the DataFrame needs a vector or array column {stated!r}. See featuresCol.")
@@ -138,11 +137,9 @@ def feature_source(frame: DataFrame, stated: str | list[str], schema: Schema, op
         names = stated
     if missing := [name for name in names if not matches(name, frame.columns)]:
         raise InputError(f"the DataFrame lacks the feature columns {missing}. See featuresCol.")
-    if len(names) == 1 and _holds_vectors(frame, names[0]) and schema.takes_matrices:
+    if len(names) == 1 and _holds_vectors(frame, names[0], schema) and schema.takes_matrices:
         return _vectors_in(frame, names[0], schema, options)
     if len(names) != count:
         raise InputError(f"featuresCol lists {len(names)} columns, and the model has {count}: {list(trained)}.")
     names = as_spelled(names, frame.columns)
-    source = _RawColumns(tuple(names), schema, options, carriers=tuple(Carrier.of(frame, name) for name in names))
-    source.warn_of_doubts()
-    return source
+    return _RawColumns(tuple(names), schema, options, carriers=tuple(Carrier.of(frame, name) for name in names))

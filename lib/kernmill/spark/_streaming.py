@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import queue
+import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError
 from kernmill.io.engine import Engine
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.formats import read_files
 from kernmill.io.readers.options import Expectation, ReadOptions
-from kernmill.io.readers.tables.folders.listing import Listing, list_files, rewriting_format
+from kernmill.io.readers.tables.folders.listing import Listing, list_files
 from kernmill.io.storage.base import Location
 from kernmill.io.storage.local import LocalStorage
 from kernmill.io.storage.objects import ObjectStorage
 from kernmill.spark._engine import SparkEngine
 from kernmill.spark._hadoop import literal
 from kernmill.spark._java_errors import Py4JError
+from kernmill.workflows.watched_folder import WatchedFolder
 
 _FILE_SCHEMA = "path string, modificationTime timestamp, length long, content binary"
 
@@ -45,14 +47,6 @@ def _uri(location: Location) -> str:
 
 def _new_files(engine: SparkEngine, folder: Location, per_batch: int | None) -> DataFrame:
     """Spark only tracks which files are new. They are then read like any other input, with the same checks."""
-    found = folder.stat()
-    if found is None or not found.is_folder:
-        raise InputError(f"{folder} is not a folder. A stream watches one for new files.")
-    if name := rewriting_format(folder):
-        warn(
-            f"{folder} is a table in the {name} format, whose log a stream does not read: deleted rows count, and "
-            "rewritten rows count again. Unless rows are only ever appended, watch a folder of plain files."
-        )
     # Spark would otherwise pass over a file that arrives with a date more than a week before the newest.
     options = {"recursiveFileLookup": "true", "maxFileAge": "36500d"}
     if per_batch:
@@ -81,27 +75,40 @@ def batches(
         if not verdicts.get():
             raise InterruptedError("the batch was not finished, and will come again after a restart")
 
-    def reader(paths: list[str]) -> Callable[[Expectation], Dataset]:
+    def reader(number: int, paths: list[str]) -> Callable[[Expectation], Dataset]:
         def read(expected: Expectation) -> Dataset:
             files = [file for path in paths for file in list_files(engine.locate(path)).files]
+            watched.note_reading(number, files)
             return read_files(engine, Listing(folder, files), options, expected)
 
         return read
 
-    folder = engine.locate(source)
+    folder, state = engine.locate(source), _uri(checkpoint)
+    watched = WatchedFolder(folder, checkpoint)
+    watched.check()
+    checked = time.monotonic()
     writer = _new_files(engine, folder, per_batch).writeStream.foreachBatch(hand_over)
     if interval:
         writer = writer.trigger(processingTime=f"{int(interval * 1000)} milliseconds")
     else:
         writer = writer.trigger(availableNow=True)
-    query = writer.option("checkpointLocation", _uri(checkpoint)).start()
+    query = writer.option("checkpointLocation", state).start()
     try:
         while query.isActive:
-            with suppress(queue.Empty):
-                number, paths = arrivals.get(timeout=0.1)
-                yield Batch(str(query.id), number, reader(paths))
+            try:
+                arrived = arrivals.get(timeout=0.1)
+            except queue.Empty:
+                arrived = None
+            if interval and (arrived or time.monotonic() > checked + interval):
+                watched.check()
+                checked = time.monotonic()
+            if arrived:
+                number, paths = arrived
+                yield Batch(str(query.id), number, reader(number, paths))
+                watched.last_finished = number
                 verdicts.put(True)
         query.awaitTermination()  # raises what stopped it
+        watched.check()
     finally:
         with suppress(Py4JError, OSError):
             if query.isActive:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError, assume
 from kernmill.data.schema import Schema
 from kernmill.io.readers.options import Expectation
 from kernmill.io.storage.base import Location
@@ -88,10 +88,18 @@ def _attempt(
         return Updated(model, rows_added=0)
 
     schema = _widened(data.with_added_label_columns(stored.schema), data.schema.features)
+    if schema.weight_col and data.schema.columns is None and not data.schema.label_weights:
+        raise InputError(
+            f"the model weighs rows by the column {schema.weight_col!r}, and the new libsvm rows have no weights. "
+            "Give a table with that column, or write label:weight and add --label-weights."
+        )
     with runtime.observer.timed("fit"):
         model = update_sml(model, data.blocks, window, data.declared_names)
-    if model.decision.threshold is not None and has_growing_scores(model):
-        warn("this model's scores grow with its rows, but its threshold stays. Check it, or train with --probability.")
+    if model.decision.threshold and has_growing_scores(model):
+        assume(
+            f"the threshold {model.decision.threshold:g} applies to sums over the old and the new rows, as if they "
+            "were trained at once. --threshold states another at prediction."
+        )
     streams = dict(stored.manifest.get("streams", {}))
     if position is not None:
         streams[position.stream_id] = position.batch_number
