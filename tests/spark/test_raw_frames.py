@@ -61,7 +61,9 @@ def test_the_estimator(spark, expected, tmp_path):
     finally:
         spark.conf.unset("spark.sql.session.timeZone")
     fitted.stages[0].save(str(tmp_path / "m"))
-    np.testing.assert_allclose(kernmill.load(tmp_path / "m").decision_function(NEW), expected, atol=2e-4)
+    clocks = NEW["joined"].dt.tz_localize("UTC").dt.tz_convert("America/Denver").dt.tz_localize(None)
+    in_denver = NEW.assign(joined=clocks)
+    np.testing.assert_allclose(kernmill.load(tmp_path / "m").decision_function(in_denver), expected, atol=2e-4)
 
 
 def test_a_model_that_stays_in_its_partitions(spark, tmp_path):

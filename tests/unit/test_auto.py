@@ -98,10 +98,6 @@ def test_an_svm_over_its_budget_gives_way_to_cells_unless_the_budget_was_stated(
     assert (report["params"]["method"], report["converged"], report["returned"]) == ("cells", False, "cells")
     assert (report["params"]["C"], report["params"]["gamma"], report["params"]["scale"]) == (10, 3000, "none")
     assert "not the exact SVM" in report["warnings"][0] and report["metrics"]["accuracy"] > 0.9
-    Z = checkerboard(2000, 24, seed=2)[0]
-    labels, export = exported_labels(cli, board[-1], Z)
-    stated = float(export["warnings"][0].split("agrees with the cells on ")[1].split("%")[0]) / 100
-    assert np.mean(labels == kernmill.load(board[-1]).predict(Z)) == pytest.approx(stated, abs=0.04) and stated > 0.9
     report = cli("train", *board, "--C", 10, "--gamma", 3000, "--max-support-vectors", 2000).report
     assert report["params"]["method"] == "svm" and report["support_vectors"] <= 2000
 

@@ -1,4 +1,4 @@
-"""Columns that a reader could take for something else. Each is read rightly, or with a warning that says how."""
+"""Columns that a reader could take for something else. Each is read rightly, or refused with a remedy."""
 
 import json
 import pickle
@@ -18,6 +18,7 @@ from kernmill.io.engine import Engine
 from kernmill.io.readers.formats import read_dataset
 from kernmill.io.readers.options import ReadOptions
 from kernmill.sklearn import KernelClassifier, KernelSVC
+from support import write_libsvm
 
 AMOUNTS = np.round(np.random.default_rng(0).uniform(1, 900, 60), 2)
 SVM = ("--method", "svm", "--C", 10, "--gamma", 1)
@@ -85,18 +86,71 @@ def test_codes_with_a_letter_are_no_numbers():
 
 
 @pytest.mark.parametrize(
-    ("values", "separator", "words"),
+    ("values", "separator", "words", "remedy"),
     [
-        (["$10", "¥10"] * 5, ",", "$ and ¥"),
-        (["north", "south", "north", "Total"], ",", "t.csv:5: this looks like a total"),
-        (["850", "1.250"] * 5, ";", "--decimal"),
-        (["03/13/50", "03/14/51"] * 5, ",", "1969 to 2068"),
-        ([f"{own} {'kg' if own % 2 else 'lb'}" for own in range(60)] * 2, ",", "several units"),
-        ([f"Mon Mar 4 10:{own:02}:00 CET 2024" for own in range(60)], ",", "--date-format"),
+        (["$10", "¥10", "$20"] * 4, ",", ["t.csv:3", "'¥10'", "'$10'"], "--categorical-col=x"),
+        (["850", "1.250"] * 5, ";", ["t.csv", "'x'"], "--decimal=,"),
+        (
+            [f"{own} {'lb' if own % 3 else 'kg'}" for own in range(60)],
+            ",",
+            ["t.csv:2", "'0 kg'", "'1 lb'"],
+            "--categorical-col=x",
+        ),
+        (
+            [f"{own / 7:.2f}k" if own % 3 else str(800 + own) for own in range(90)],
+            ",",
+            ["t.csv:3", "'0.14k'", "'800'"],
+            "--categorical-col=x",
+        ),
+        (
+            [str(800 + own) if own % 3 else f"{own / 7:.2f}k" for own in range(90)],
+            ",",
+            ["t.csv:2", "'0.00k'", "'801'"],
+            "--categorical-col=x",
+        ),
+        (
+            [f"Mon Mar 4 10:{own:02}:00 2024" for own in range(60)],
+            ",",
+            ["t.csv:2", "10:00:00"],
+            "--date-format=%a %b %d %H:%M:%S %Y",
+        ),
+        ([f"20240304_10{own:02}00" for own in range(60)], ",", ["t.csv:2", "_100000"], "--date-format=%Y%m%d_%H%M%S"),
+        ([f"call me at 10:{own:02}" for own in range(60)], ",", ["t.csv:2"], "--text-col=x"),
     ],
 )
-def test_an_open_reading_is_named(values, separator, words):
-    assert words in read(table(values, sep=separator))[2]
+def test_an_open_reading_stops_and_its_remedy_works(cli, values, separator, words, remedy):
+    path = table(values, sep=separator)
+    cli("inspect", path, check=False).refused(*words, remedy.split("=")[0])
+    assert cli("inspect", path, remedy).report["rows"] == len(values)
+
+
+def test_a_later_amount_in_another_currency_is_refused(cli):
+    cli("train", table([f"${own}" for own in AMOUNTS], AMOUNTS > 450), "--model", "m", "--scale", "standard", *SVM)
+    assert kernmill.load("m").predict([{"x": "$800"}, {"x": 20}]).tolist() == [True, False]
+    with pytest.raises(ValueError, match=r"row 1: '¥800'.* in \$"):
+        kernmill.load("m").predict({"x": "¥800"})
+
+
+def test_empty_columns_get_one_message(cli):
+    pd.DataFrame({"x": range(20), "label": [0, 1] * 10} | dict.fromkeys("abcdefghij")).to_csv("t.csv", index=False)
+    outcome = cli("inspect", "t.csv")
+    outcome.assumed("no values", "'a', 'b'", "and 2 more")
+    assert outcome.err.count("no values") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags"),
+    [
+        ("t.csv", "x,label\n1,0.5\n2,1e40\n3,1.5\n", ()),
+        ("t.csv", "x,label\n1,0\n1e40,1\n3,1\n", ()),
+        ("t.svm", "0.5 1:1\n1.5 1:3\n1e40 1:2\n", ("--task", "regression")),
+    ],
+)
+def test_a_number_beyond_the_limit_is_told_so(cli, tmp_path, name, content, flags):
+    (tmp_path / name).write_text(content)
+    outcome = cli("inspect", name, *flags, check=False)
+    outcome.refused(f"{name}:3", "1e40", "±3.4e38")
+    assert "finite" not in outcome.err
 
 
 def test_three_decimals_in_a_file_of_commas_are_ordinary():
@@ -154,18 +208,6 @@ def test_times_of_day_are_the_same_in_csv_and_parquet(cli):
     assert cli("evaluate", "t.parquet", "--model", "m").report["metrics"]["accuracy"] > 0.9
 
 
-@pytest.mark.parametrize(("trained", "scored"), [("", "+09:00"), ("+09:00", ""), ("", "Z"), ("-05:00", "+09:00")])
-def test_times_with_and_without_a_zone(cli, trained, scored):
-    moments = [f"2024-03-04 {hour:02}:00:00" for hour in range(24)]
-    cli("train", table([own + trained for own in moments]), "--model", "m", *SVM)
-    said = cli("predict", table([own + scored for own in moments]), "--model", "m").err
-    differ = {trained, scored} == {"", "+09:00"}
-    assert ("the zone +09:00" in said and "no zone" in said) == differ
-    if differ:
-        with pytest.warns(UserWarning, match="no zone"):
-            kernmill.load("m").predict({"x": moments[0] + scored})
-
-
 def test_a_day_that_stands_for_a_gap_does_so_in_any_zone():
     path = table(["2024-03-04T00:00:00+09:00", "9999-12-31T00:00:00+09:00"] * 5)
     assert np.isnan(read(path, na_values=("9999-12-31",))[1]).tolist() == [False, True] * 5
@@ -185,15 +227,23 @@ def test_decimals_as_categories_are_spelled_as_text_and_floats_are():
 
 
 def test_numbers_too_fine_for_float32(cli):
-    numbers = 100_000_000 + np.arange(40)
-    labels = np.arange(40) % 8 < 4
-    pd.DataFrame({"x": numbers, "plan": ["a", "b"] * 20, "label": labels}).to_parquet("t.parquet")
+    numbers, labels = 100_000_000 + np.arange(40) % 16, np.arange(40) % 8 < 4
+    others = {"plan": np.array(["a", "b"] * 20, object), "size": np.full(40, 0.1, np.float32)}
+    pd.DataFrame({"x": numbers, "label": labels} | others).to_parquet("t.parquet")
     cli("train", "t.parquet", "--model", "m", "--method", "svm", "--C", 1000, "--gamma", 100)
-    plans = np.array(["a", "b"] * 20, object)
-    coarse, said = onnx_predictions(cli, {"x": numbers.astype(np.float32), "plan": plans})
-    assert "'x'" in said and "--precision float64" in said and coarse[0].tolist() != labels.tolist()
-    fine, said = onnx_predictions(cli, {"x": numbers.astype(float), "plan": plans}, "--precision", "float64")
-    assert fine[0].tolist() == labels.tolist() and "warning" not in said
+    fine, said = onnx_predictions(cli, {"x": numbers.astype(float)} | others)
+    assert fine[0].tolist() == labels.tolist() and "'x'" in said and "float64" in said and "'size'" not in said
+    coarse, said = onnx_predictions(cli, {"x": numbers.astype(np.float32)} | others, "--precision", "float32")
+    assert coarse[0].tolist() != labels.tolist() and "float64" not in said
+
+
+@pytest.mark.parametrize("method", [(*SVM, "--scale", "standard"), ("--method", "gp")])
+@pytest.mark.parametrize("form", ["csv", "libsvm"])
+def test_a_matrix_too_fine_for_float32(cli, method, form):
+    X, labels = 1e8 + np.arange(120)[:, None] / 50, 1 * (np.arange(120) > 60)
+    cli("train", table(X[:, 0], labels) if form == "csv" else write_libsvm("t.svm", X, labels), "--model", "m", *method)
+    outputs, said = onnx_predictions(cli, {"X": X[::7, 0]})
+    assert outputs[0].tolist() == labels[::7].tolist() and "X is float64" in said
 
 
 def test_a_category_of_over_a_thousand_values_is_exported(cli):
@@ -261,7 +311,7 @@ def test_keys_that_come_late_and_lines_that_are_wrong(cli, tmp_path):
     (tmp_path / "t.jsonl").write_text("\n".join(lines))
     assert np.nansum(read("t.jsonl", partitions=4)[1]) == sum(range(51, 60))
     (tmp_path / "t.jsonl").write_text("\n".join([lines[0], "", '{"x": oops}', *lines]))
-    cli("inspect", "t.jsonl", check=False).refused("t.jsonl", "line 3", "oops")
+    cli("inspect", "t.jsonl", check=False).refused("t.jsonl:3", "oops")
 
 
 def test_sheets(cli):

@@ -42,9 +42,12 @@ def test_what_the_format_cannot_hold_is_refused(cli, tmp_path):
     X, sets = label_sets(40)
     for y, options, word in [
         (sets, "--method sml", "SVMs only"),
+        ([0, 1] * 20, "--C 1 --method cells", "--method svm"),
+        ([0, 1] * 20, "--method gp", "--method svm"),
         ([0, 1] * 20, "--C 1 --scale sqrt-idf", "not linear"),
     ]:
-        cli("train", write_libsvm(tmp_path / "d", X, y), "--model", tmp_path / "m", "--gamma", 1, *options.split())
+        gamma = () if "gp" in options else ("--gamma", 1)
+        cli("train", write_libsvm(tmp_path / "d", X, y), "--model", tmp_path / "m", *gamma, *options.split())
         cli("export", "--model", tmp_path / "m", "--to", "libsvm", "--output", tmp_path / "x", check=False).refused(
             word
         )
@@ -60,3 +63,6 @@ def test_text_labels_are_numbered_and_a_file_maps_them_back(cli, tmp_path):
     theirs = libsvm_labels(tmp_path / "m.txt", [dict(enumerate(row, 1)) for row in X.tolist()])
     assert [names[f"{own:.0f}"] for own in theirs] == cli("predict", data, "--model", tmp_path / "m").out.split()
     assert "m.txt.labels.json" in exported.err
+    cli("train", write_libsvm(data, X, y), "--model", tmp_path / "m", "--C", 1, "--gamma", 0.1)
+    cli("export", "--model", tmp_path / "m", "--to", "libsvm", "--output", tmp_path / "m.txt")
+    assert not (tmp_path / "m.txt.labels.json").exists()

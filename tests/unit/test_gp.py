@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from libsvm.svmutil import svm_load_model, svm_predict
 from sklearn.datasets import make_blobs
 from sklearn.metrics import label_ranking_average_precision_score, log_loss, roc_auc_score
 from sklearn.tree import DecisionTreeRegressor
@@ -177,20 +176,6 @@ def test_thresholds_reasons_neighbours_and_drift(cli, tmp_path, flags):
     assert all(row["neighbours"][0]["id"].startswith("p0-") for row in read_jsonl(tmp_path / "why.jsonl"))
     moved = saved(payments(500, 2).assign(b=9.0), tmp_path / "c.csv")
     assert "drifted from the training data: 'b'" in cli("predict", moved, *model, "--output", tmp_path / "o.csv").err
-
-
-@pytest.mark.parametrize("flags", ["", "--centres 40 --cell-size 200", "--threshold 0.9"])
-def test_the_libsvm_export_agrees_as_far_as_it_says(cli, tmp_path, flags):
-    X, y = checkerboard(2000, 3)
-    y = np.where(np.arange(2000) % 10 == 0, 1 - y, y)
-    data, model = write_libsvm(tmp_path / "d", 50 * X, y), ("--model", tmp_path / "m")
-    cli("train", data, *model, "--method", "gp", *flags.split())
-    warning = cli("export", *model, "--to", "libsvm", "--output", tmp_path / "svm").report["warnings"][0]
-    _, low, high = np.loadtxt(tmp_path / "svm.range", skiprows=2).T
-    scaled = 2 * (50 * X - low) / (high - low) - 1
-    theirs = svm_predict([], scaled.tolist(), svm_load_model(str(tmp_path / "svm")), "-q")[0]
-    stated = float(warning.split("agrees with the model on ")[1].split("%")[0]) / 100
-    assert np.mean(theirs == kernmill.load(tmp_path / "m").predict(50 * X)) > max(stated - 0.05, 0.8)
 
 
 def test_the_trees_cuts_are_scikit_learns():

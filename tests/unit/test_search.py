@@ -7,7 +7,6 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from libsvm import svmutil
 from scipy import sparse
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
@@ -81,14 +80,6 @@ def test_released_programs_work_on_a_plain_table_for_which_gp_is_chosen(cli, fil
     assert [(own.name, own.type) for own in session.get_inputs()] == [("X", "tensor(float)")]
     assert (session.run(None, {"X": Z})[0] == labels).all()
 
-    (warning,) = cli("export", "--model", model, "--to", "libsvm", "--output", tmp_path / "m.txt").report["warnings"][
-        :1
-    ]
-    _, low, high = np.loadtxt(tmp_path / "m.txt.range", skiprows=2).T
-    rows = (-1 + 2 * (Z - low) / (high - low)).tolist()
-    theirs = svmutil.svm_predict([], rows, svmutil.svm_load_model(str(tmp_path / "m.txt")), "-q")[0]
-    assert "agrees with the model" in warning and np.mean(theirs == labels) > 0.95
-
 
 def test_label_sets_get_gp_only_where_auto_is_stated(cli, tmp_path):
     rows, sets = label_sets(200)
@@ -137,10 +128,8 @@ def test_a_scarce_class_gets_the_mean_of_gp_and_logistic_on_every_surface(is_pla
     given = {"X": frame.to_numpy()} if is_plain else {name: frame[[name]].to_numpy() for name in frame}
     (chances,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["probability"], given)
     np.testing.assert_allclose(chances, model.predict_proba(frame)[:, 1], atol=1e-4)
-    if is_plain:
-        with pytest.warns(KernmillWarning) as caught:
-            export_libsvm(Runtime(), str(tmp_path / "m"), str(tmp_path / "m.svm"))
-        assert "agrees with the model on" in str(caught[0].message)
+    with pytest.raises(InputError, match="--method svm" if is_plain else "encodes"):
+        export_libsvm(Runtime(), str(tmp_path / "m"), str(tmp_path / "m.svm"))
 
 
 @pytest.mark.long

@@ -58,7 +58,7 @@ def scored(request, cli, tmp_path):
         ).report
         if report["status"] == "failed":
             raise InputError(report["error"])
-        return pd.read_parquet(output)["score"].to_numpy(), report["warnings"]
+        return pd.read_parquet(output)["score"].to_numpy(), report["assumptions"]
 
     def in_python(model, rows):
         loaded = KernelClassifier.load(model) if request.param == "sklearn" else kernmill.load(model)

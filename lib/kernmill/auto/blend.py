@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -27,9 +27,6 @@ from kernmill.learner.parts import Contents, Part
 from kernmill.logistic.fit import LogisticCandidate
 from kernmill.logistic.model import LogisticModel
 from kernmill.targets.base import Target
-
-if TYPE_CHECKING:
-    from kernmill.svm.model import SvmModel
 
 LEAST_CHANCE = 1e-12
 _PREFIX = "logistic_"  # of its parts' names
@@ -81,9 +78,6 @@ class BlendModel(Model):
     def stored_rows(self) -> StoredRows:
         return self.gp.stored_rows()
 
-    def probabilities_at(self, score: float) -> Array:
-        return self.gp.probabilities_at(score)
-
     def to_parts(self) -> dict[str, Part]:
         of_logistic = {_PREFIX + name: part for name, part in self.logistic.to_parts().items()}
         return self.gp.to_parts() | of_logistic | {"members": Part("members", {"start": self.start})}
@@ -98,11 +92,6 @@ class BlendModel(Model):
             LogisticModel.from_parts(replace(contents, parts=of_logistic)),
             parts["members"].settings["start"],
         )
-
-    def as_svm(self) -> SvmModel:
-        from kernmill.gp.export import imitating_svm
-
-        return imitating_svm(self.gp.with_decision(self.decision), self._completion)
 
 
 def _completed(logistic: LogisticModel, start: int, class_weights: Array, X: Matrix, of_gp: Predictions) -> Predictions:

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernmill.cells.region import Region
 from kernmill.cells.routed_scoring import score_in_place
-from kernmill.core.arrays import Array, positions_by_value
+from kernmill.core.arrays import positions_by_value
 from kernmill.core.partitions import Partitions
 from kernmill.core.threads import parallel_each
 from kernmill.data.blocks import Block
@@ -31,7 +31,6 @@ from kernmill.learner.parts import (
     scaling_from_part,
 )
 from kernmill.svm.calibration import Calibration, described
-from kernmill.svm.model import SvmModel
 from kernmill.svm.pairs import pairs_of
 from kernmill.svm.voting import predictions_from
 from kernmill.targets.classes import Classes
@@ -104,10 +103,6 @@ class CellsModel(Model):
 
         yield score_in_place(data, self.regions, len(index), locate, predict, self.batch_rows)
 
-    def probabilities_at(self, score: float) -> Array:
-        assert self.calibration is not None
-        return self.calibration.at(score)
-
     def to_parts(self) -> dict[str, Part]:
         settings = {"kernel": kernel_as_json(self.kernel), "bytes": self.nbytes} | described(self.calibration)
         shards = self.regions.map(Region.to_shard)
@@ -129,9 +124,3 @@ class CellsModel(Model):
             contents.params,
             contents.details,
         )
-
-    def as_svm(self) -> SvmModel:
-        from kernmill.cells.export import one_rule
-
-        rule = one_rule(self.regions, self.kernel, self.params["C"], self.nbytes)
-        return SvmModel(self.vocabulary, self.scaling, rule, self.calibration, self.params, {})

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import warn
+from kernmill.core.errors import assume
 from kernmill.data.columns.base import Column
 from kernmill.data.schema import ReadRules
 
@@ -121,15 +121,15 @@ def _groups(kinds: Sequence[Column]) -> list[Places]:
 
 
 def respelled(kinds: Sequence[Column], evidence: Evidence, place: str) -> tuple[Column, ...]:
-    """The kinds as the input writes them, with a warning of each change. The evidence must be of all its rows."""
+    """The kinds as the input writes them, with an assumption for each change. The evidence must be of all its rows."""
     changed: dict[int, Column] = {}
     for places in _groups(kinds):
         first, tally = kinds[places[0]], evidence.tallies.get(places)
         if tally and places[0] not in changed and (spelling := tally.plain_spelling(first.spelling)):
             changed |= {own: replace(kinds[own], spelling=spelling) for own in places}
             names = ", ".join(repr(kinds[own].name) for own in places[:_SHOWN]) + (", ..." if places[_SHOWN:] else "")
-            warn(
+            assume(
                 f"{place}: the values in {names} are not written as in training, and are all read as with "
-                f"{first.spelling_flag(spelling)}. State that, since a few rows alone may not show it."
+                f"{first.spelling_flag(spelling)}. State that option, or another, since a few rows may not show it."
             )
     return tuple(changed.get(own, column) for own, column in enumerate(kinds))

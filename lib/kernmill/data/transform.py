@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError
 from kernmill.core.threads import parallel_map
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column
@@ -51,11 +51,6 @@ def _plain_columns(kinds: Sequence[Column], written: Sequence[pa.Array], rules: 
     return plain
 
 
-def doubts_of(kinds: Sequence[Column], batch: pa.RecordBatch) -> dict[str, str]:
-    """By column."""
-    return {column.name: doubt for column in kinds if column.is_date and (doubt := column.doubt(batch[column.name]))}
-
-
 def kinds_named(schema: Schema, names: Sequence[str]) -> tuple[Column, ...]:
     """The model's columns, in order, under an input's names. A model that stores no kinds takes numbers."""
     if len(schema.kinds) != len(names):
@@ -72,7 +67,7 @@ class Transform:
     rules: ReadRules
 
     def read(self, batches: Sequence[pa.RecordBatch], place: str) -> list[Block]:
-        """A whole input, not yet encoded. If it is plainly in another spelling, it is read so, with a warning."""
+        """A whole input, not yet encoded. If it is plainly in another spelling, it is read so, as an assumption."""
         kinds = self.schema.kinds
         results = self._read_each(kinds, batches)
         if any(faults.bad.any() for _, faults in results):
@@ -83,8 +78,6 @@ class Transform:
             if faults.bad.any():
                 row = int(faults.bad.argmax())
                 raise InputError(f"{place} row {block.rows[row] + 1}: {faults.describe(row)}")
-        for doubt in (doubts_of(kinds, batches[0]) if batches else {}).values():
-            warn(f"{place}: {doubt}")
         return [block for block, _ in results]
 
     def read_part(self, batch: pa.RecordBatch) -> Block:
@@ -102,7 +95,7 @@ class Transform:
 
     def warn_of_surprises(self, blocks: Sequence[Block]) -> None:
         if blocks and self.schema.encoding:
-            reduce(Surprises.merge, (Surprises.of(block, self.schema) for block in blocks)).warn()
+            reduce(Surprises.merge, (Surprises.of(block, self.schema) for block in blocks)).tell(self.schema)
 
     def _encode(self, block: Block) -> list[Matrix]:
         encoding = self.schema.encoding

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from kernmill.data.matrix import Csr, to_csr
 from kernmill.data.schema import Schema
 from kernmill.kernels.base import Kernel
 from kernmill.learner.model import Model
+from kernmill.logistic.model import LogisticModel
 from kernmill.svm.model import SvmModel
 from kernmill.svr.model import SvrModel
 
@@ -24,12 +25,6 @@ _RANGES_UP_TO = 1 << 20
 
 def _line(name: str, values: Iterable[Any]) -> str:
     return " ".join([name, *map(repr, values)])
-
-
-@runtime_checkable
-class _Convertible(Protocol):
-    def as_svm(self) -> SvmModel:
-        """An SVM that predicts the same labels, or that warns of how far it does."""
 
 
 def own_numbers(vocabulary: Vocabulary) -> list[int] | None:
@@ -48,10 +43,13 @@ def mapping_text(vocabulary: Vocabulary) -> str | None:
 def exportable(model: Model) -> SvmModel | SvrModel:
     if isinstance(model, SvrModel):
         return model
-    if not isinstance(model, _Convertible):
-        raise InputError(f"LIBSVM's format holds SVMs only, and this model is {model.params['method']}. Use --to onnx.")
-    svm, threshold = model.as_svm(), model.decision.threshold
-    if threshold is None or svm.details.get("imitates_labels"):  # those were decided by the threshold
+    if not isinstance(model, SvmModel | LogisticModel):
+        raise InputError(
+            f"LIBSVM's format holds single SVMs only, and this model is {model.params['method']}. "
+            "Use --to onnx, or train with --method svm."
+        )
+    svm, threshold = model if isinstance(model, SvmModel) else model.as_svm(), model.decision.threshold
+    if threshold is None:
         return svm
     # LIBSVM decides at 0, so the threshold goes into the bias.
     if svm.calibration is None:

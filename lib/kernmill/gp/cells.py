@@ -84,19 +84,6 @@ class CellSums(Term):
         parallel_each(score, list(positions_by_value(self.index.cell_of(points))))
         return result
 
-    def values_in_tasks(self, Z: Array) -> Array:
-        """`values` of a few thousand rows, with the regions left where they are."""
-        kernel, points, result = self.kernel, self.space.points(Z), np.empty((len(Z), self.outputs))
-        region_of = self.index.cell_of(points)
-
-        def score(region: Region) -> tuple[Array, Array]:
-            own = np.flatnonzero(region_of == region.number)
-            return own, region.values(kernel, Z[own], points[own])
-
-        for own, values in self.regions.map(score).collect():
-            result[own] = values
-        return result
-
     def gathered(self) -> CellSums:
         """With its regions in this process, so that it can be pickled."""
         return replace(self, regions=LocalPartitions(list(self._by_number.values())))

@@ -91,13 +91,6 @@ class Coordinates:
         result += [np.array([0.0, 1.0])] * len(self.flagged)
         return result + [np.linspace(0, 1, _DIRECTION_KNOTS)] * len(self.shifts)
 
-    def features_of(self, coordinates: Array, width: int) -> Array:
-        """Rows of plain numbers that have these coordinates."""
-        X = np.zeros((len(coordinates), width))
-        for place, (knots, heights) in enumerate(self.warps):
-            X[:, self.features[place]] = np.interp(coordinates[:, place], heights, knots)
-        return X
-
     def to_part(self) -> Part:
         return Part("coordinates", arrays={entry.name: getattr(self, entry.name) for entry in fields(self)})
 

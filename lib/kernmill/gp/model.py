@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self, cast
+from typing import Self, cast
 
 from kernmill.cells.routed_scoring import score_in_place
 from kernmill.core.arrays import Array
@@ -25,9 +25,6 @@ from kernmill.learner.terms import SumModel, Term
 from kernmill.targets.base import Target
 from kernmill.targets.decision import Interval
 from kernmill.targets.numbers import Numbers
-
-if TYPE_CHECKING:
-    from kernmill.svm.model import SvmModel
 
 
 @dataclass
@@ -107,9 +104,6 @@ class GpModel(GpSums):
     def link(self, sums: Array) -> Predictions:
         return self.calibration.predictions(sums, self.target, self.class_weights)
 
-    def probabilities_at(self, score: float) -> Array:
-        return self.target.probabilities_at(score, self.class_weights)
-
     def to_parts(self) -> dict[str, Part]:
         link = self.calibration.to_part(self.class_weights)
         return {"coordinates": self.coordinates.to_part(), **self.term_parts(), "link": link}
@@ -127,11 +121,6 @@ class GpModel(GpSums):
             Link.from_part(link),
             link.arrays["class_weights"],
         )
-
-    def as_svm(self) -> SvmModel:
-        from kernmill.gp.export import imitating_svm
-
-        return imitating_svm(self)
 
 
 @dataclass

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Self
 
-from kernmill.core.arrays import Array
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import Matrix
@@ -57,10 +56,6 @@ class SvmModel(Model):
         shard = Shard(support.keys, support.X, classes, coefficients=self.rule.multipliers, origins=support.origins)
         return LocalPartitions([shard])
 
-    def probabilities_at(self, score: float) -> Array:
-        assert self.calibration is not None
-        return self.calibration.at(score)
-
     def to_parts(self) -> dict[str, Part]:
         rule = self.rule
         settings = {"kernel": kernel_as_json(rule.kernel), "weight_vectors": rule.holds_vectors}
@@ -84,6 +79,3 @@ class SvmModel(Model):
 
     def _predict(self, X: Matrix) -> Predictions:
         return predictions_from(self.rule.pairs, self.rule.decisions(self.scaling.apply(X)), self.calibration)
-
-    def as_svm(self) -> SvmModel:
-        return self

@@ -5,12 +5,14 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from kernmill.core import progress
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError, assume, warn
 from kernmill.export.libsvm import exportable, mapping_text, model_text, range_text
 from kernmill.io.storage.base import Location
 from kernmill.io.storage.safe_writes import replace_file
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
+
+_SHOWN = 8
 
 
 def libsvm_files(output: str) -> list[str]:
@@ -43,7 +45,8 @@ def _write_beside(file: Location, text: str | None, how_to_use: str, why_none: s
         replace_file(file, text.encode())
         warn(how_to_use)
     elif file.stat():
-        warn(f"{file} does not belong to this model, which {why_none}.")
+        file.remove()  # a program that finds it would apply it
+        progress.note(f"Removed {file} of an earlier export, since this model {why_none}.")
 
 
 def export_onnx(runtime: Runtime, model_path: str, output: str, precision: str | None = None) -> None:
@@ -54,9 +57,11 @@ def export_onnx(runtime: Runtime, model_path: str, output: str, precision: str |
 
     runtime.refuse_overwriting(inputs=[model_path], outputs=[output])
     stored = open_model(runtime, model_path)
-    content = onnx_bytes(stored.model, stored.schema, precision or "float32")
-    if precision is None and (names := too_fine_for_float32(stored.schema)):
-        warn(f"float32 inputs are too coarse for {', '.join(map(repr, names))}. Export with --precision float64.")
+    content = onnx_bytes(stored.model, stored.schema, precision)
+    if precision is None and (names := too_fine_for_float32(stored.model, stored.schema)):
+        listed = ", ".join(map(repr, names[:_SHOWN])) + (", ..." if names[_SHOWN:] else "")
+        inputs = "the input X is" if stored.schema.takes_matrices else "their inputs are"
+        assume(f"float32 is too coarse for the values in {listed}, so {inputs} float64. --precision overrides that.")
     replace_file(runtime.locate(output), content)
     inputs = "the matrix X" if stored.schema.takes_matrices else "one input for each column"
     progress.note(f"Wrote {output}: {len(content) / 2**20:.1f} MiB. It takes {inputs}.")

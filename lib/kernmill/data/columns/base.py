@@ -81,6 +81,10 @@ class ColumnEncoder(ABC):
         """The values that have a feature of their own, if the column has such."""
         return None
 
+    def matched(self, values: Values) -> Values:
+        """The values, with a known category in place of each unseen one that nearly matches it."""
+        return values
+
     def unseen(self, values: Values) -> Unseen | None:
         return None
 
@@ -121,10 +125,6 @@ class Column(ABC):
     def readings(self, written: pa.Array, rules: ReadRules) -> dict[str | None, Array]:
         """The values under its own spelling and under each other one, with NaN where a spelling reads none."""
         return {}
-
-    def doubt(self, written: pa.Array) -> str | None:
-        """A warning, if these values can be read but may not mean what training's did."""
-        return None
 
     def spelling_flag(self, spelling: str) -> str:
         """How a user states this spelling."""

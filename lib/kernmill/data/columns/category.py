@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from kernmill.core.arrays import Array, positions_in
 from kernmill.core.errors import InputError
 from kernmill.data.columns.base import Column, ColumnEncoder, OneHot, OnnxInput, Unseen
 from kernmill.data.columns.codes import CategoryCodes
+from kernmill.data.columns.near_matches import NearMatches, loose_hashes, usual_variants
 from kernmill.data.columns.slots import TrainingColumn
 from kernmill.data.columns.values import GAPS, is_text, mask_of, simplified, value_set
 from kernmill.data.faults import Faults
@@ -73,7 +74,8 @@ class CategoryEncoder(ColumnEncoder):
     seen: Array  # the hashes of all the training values, or only of `values` if there were too many
     knows_all_values: bool
     flags_gaps: bool
-    further_values: tuple[str, ...] = ()  # with no feature, but rows enough for a rate; only ONNX needs their text
+    further_values: tuple[str, ...] = ()  # with no feature, but rows enough for a rate
+    seen_loosely: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # see `NearMatches.hashes`
 
     @staticmethod
     def fit(counts: ValueCounts, sample: pa.Array, rows: int, has_gaps: bool) -> CategoryEncoder:
@@ -87,7 +89,8 @@ class CategoryEncoder(ColumnEncoder):
         if len(values) == MOST_FEATURES or counts.table is None:
             common = ValueCounts.of(sample, most=len(sample)).commonest(_FEWEST_ROWS, most=len(sample))
             further = tuple(sorted(set(common).difference(values)))
-        return CategoryEncoder(values, np.sort(text_hashes(seen)), counts.table is not None, has_gaps, further)
+        hashes, loose = np.sort(text_hashes(seen)), NearMatches.of(seen).hashes
+        return CategoryEncoder(values, hashes, counts.table is not None, has_gaps, further, loose)
 
     @property
     def width(self) -> int:
@@ -108,9 +111,24 @@ class CategoryEncoder(ColumnEncoder):
             places = np.where(mask_of(values.is_null()), shared + 1, places)
         return OneHot(places, self.width)
 
+    @cached_property
+    def _near_matches(self) -> NearMatches:
+        """The rarer values all have the same features, so it would change nothing to match one of them."""
+        return NearMatches.of(pa.array((*self.values, *self.further_values), pa.string()))
+
+    def _is_unknown(self, values: pa.Array) -> Array:
+        is_unknown = positions_in(self.seen, text_hashes(values)) < 0
+        return is_unknown & mask_of(values.is_valid()) if values.null_count else is_unknown
+
+    def matched(self, values: pa.Array) -> pa.Array:
+        is_unknown = self._is_unknown(values)
+        return self._near_matches.applied(values, is_unknown) if is_unknown.any() else values
+
     def unseen(self, values: pa.Array) -> Unseen | None:
-        present = values.drop_null() if values.null_count else values
-        (rows,) = (positions_in(self.seen, text_hashes(present)) < 0).nonzero()
+        present = self.matched(values)
+        (rows,) = self._is_unknown(present).nonzero()
+        if len(rows):
+            rows = rows[positions_in(self.seen_loosely, loose_hashes(present.take(rows))) < 0]
         if not len(rows):
             return None
         rarity = "" if self.knows_all_values else ", rare ones included"
@@ -154,14 +172,15 @@ class CategoryColumn(Column):
         self, given: Value, encoder: CategoryEncoder, rate: RateEncoder | None, stated_gaps: tuple[str, ...]
     ) -> tuple[list[Value], Value | None]:
         zeros_count = self.spelling == ZEROS_COUNT
-        places = onnx_places(given, encoder.values, stated_gaps, zeros_count)
+        rated = (*encoder.values, *encoder.further_values)
+        variants = usual_variants(rated, encoder.matched)
+        places = onnx_places(given, encoder.values, variants, stated_gaps, zeros_count)
         known = places.at_most(encoder.width - 1)  # with no feature of its own, a gap counts as a rare value
         features = [known.equals(np.arange(encoder.width)).astype(float)]
         if rate is None:
             return features, None
-        rated = (*encoder.values, *encoder.further_values)
         if encoder.further_values:
-            places = onnx_places(given, rated, stated_gaps, zeros_count)
+            places = onnx_places(given, rated, variants, stated_gaps, zeros_count)
         return features, given.graph.constant(self._rates_by_place(rated, rate)).take(places, 0)
 
     def _rates_by_place(self, values: Sequence[str], rate: RateEncoder) -> Array:
@@ -247,10 +266,13 @@ def _spellings(value: str, zeros_count: bool) -> set[str]:
     return spellings
 
 
-def onnx_places(given: Value, categories: Sequence[str], stated_gaps: tuple[str, ...], zeros_count: bool) -> Value:
+def onnx_places(
+    given: Value, categories: Sequence[str], variants: dict[str, str], stated_gaps: tuple[str, ...], zeros_count: bool
+) -> Value:
     """A common value's position; after those, one for any other value, and then one for a gap."""
     other = len(categories)
     places = {spelling: place for place, value in enumerate(categories) for spelling in _spellings(value, zeros_count)}
+    places = {variant: places[match] for variant, match in variants.items() if match in places} | places
     places |= dict.fromkeys((*GAPS, *stated_gaps), other + 1)
     places |= {value: place for place, value in enumerate(categories)}  # also those that are kept from being gaps
     table = {"keys_strings": list(places), "values_int64s": list(places.values())}

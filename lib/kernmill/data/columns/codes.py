@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array, offsets, positions_in
 from kernmill.data.columns.base import Unseen
+from kernmill.data.columns.near_matches import MOST_EXPORTED, NearMatches, usual_variants
 from kernmill.data.columns.slots import ColumnSlots
 from kernmill.data.columns.values import GAPS, mask_of
 from kernmill.data.encoding.slot_names import Slot
@@ -56,7 +57,25 @@ class CategoryCodes(ColumnSlots):
         order = np.argsort(hashes)
         return hashes[order], np.append(order + 1, 0).astype(np.int32)
 
+    @cached_property
+    def _near_matches(self) -> NearMatches:
+        return NearMatches.of(self._values)
+
     def _codes(self, values: pa.Array) -> Array:
+        codes = self._exact_codes(values)
+        matched = self._matched(values, codes)
+        return codes if matched is values else self._exact_codes(matched)
+
+    def matched(self, values: pa.Array) -> pa.Array:
+        return self._matched(values, self._exact_codes(values))
+
+    def _matched(self, values: pa.Array, codes: Array) -> pa.Array:
+        if codes.all():
+            return values
+        is_unknown = (codes == 0) & mask_of(values.is_valid())
+        return self._near_matches.applied(values, is_unknown) if is_unknown.any() else values
+
+    def _exact_codes(self, values: pa.Array) -> Array:
         """A null has the hash of the empty value."""
         hashes, codes = self._index
         return np.asarray(codes[positions_in(hashes, text_hashes(values))])
@@ -88,6 +107,8 @@ class CategoryCodes(ColumnSlots):
         codes = self._codes_by_spelling()
         gaps = [gap for gap in (*GAPS, *stated_gaps) if not (gap and gap in codes)]  # a value may be kept from them
         is_gap = _onnx_lookup(text, dict.fromkeys(gaps, 1)) > 0
+        variants = usual_variants(self._values[:MOST_EXPORTED].to_pylist(), self.matched)
+        codes = {variant: codes[match] for variant, match in variants.items()} | codes
         zeros_count = pc.match_substring_regex(self._values, r"^-?0\d+$").true_count > 0
         plain = _onnx_plain_numbers(text, _UNPADDED_NUMBER if zeros_count else _WHOLE_NUMBER)
         return _onnx_lookup(is_gap.choose("", plain), codes).astype(float)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,10 +17,12 @@ import pyarrow.compute as pc
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
 from kernmill.data.columns.base import OnnxInput
-from kernmill.data.columns.date_formats import FORMATS, ISO, UTC, count_dates, days_of_moments, read_dates, zone_of
+from kernmill.data.columns.centuries import USUAL_FIRST_YEAR
+from kernmill.data.columns.date_formats import FORMATS, ISO, count_dates, days_of_moments, read_dates
 from kernmill.data.columns.number import NumberColumn, NumberEncoder, onnx_numbers
 from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
 from kernmill.data.columns.values import is_moment, is_text, mask_of, simplified, without_gaps
+from kernmill.data.columns.zones import NO_ZONE, SEVERAL
 from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.schema import ReadRules
 
@@ -97,7 +100,8 @@ class DateSlots(ColumnSlots):
 class DateColumn(NumberColumn):
     """Its spelling is the date format. ISO's is always understood."""
 
-    zone: str | None = None  # one that training's times had, or NO_ZONE; None if that is unknown
+    zone: str | None = None  # the one that training's times had, NO_ZONE or SEVERAL; None if that is unknown
+    first_year: int = USUAL_FIRST_YEAR  # of the hundred that years of two digits stand for
 
     kind = "date"
     encoder_class = DateEncoder
@@ -108,14 +112,15 @@ class DateColumn(NumberColumn):
 
     def _parse(self, written: pa.Array, rules: ReadRules) -> tuple[Array, Array]:
         present = without_gaps(written, rules.stated_gaps)
-        if is_moment(present.type):
-            days = days_of_moments(present)
-        else:
-            days = read_dates(present.cast(pa.string()), *self._formats(rules))
-        is_gap = mask_of(present.is_null())
-        if rules.stated_gaps:
-            is_gap = is_gap | np.isin(np.floor(days), _gap_days(rules.stated_gaps))
+        days, is_gap = self._days(present, rules, self.zone), mask_of(present.is_null())
+        if gap_days := _gap_days(rules.stated_gaps):  # as they are written, whatever the zone
+            is_gap = is_gap | np.isin(np.floor(self._days(present, rules, NO_ZONE)), gap_days)
         return days, is_gap
+
+    def _days(self, present: pa.Array, rules: ReadRules, zone: str | None) -> Array:
+        if is_moment(present.type):
+            return days_of_moments(present, zone)
+        return read_dates(present.cast(pa.string()), *self._formats(rules), zone=zone, first_year=self.first_year)
 
     def _formats(self, rules: ReadRules) -> tuple[str | None, ...]:
         """A stated format may be meant for another column, so the stored one stays unless the two can be confused."""
@@ -125,9 +130,16 @@ class DateColumn(NumberColumn):
         return stated, self.spelling
 
     def _describe_stray(self, value: str, rules: ReadRules) -> str:
+        place = f"{quoted(value)} in the column {self.name!r}"
+        if self.zone == SEVERAL and not np.isnan(self._days(pa.array([value]), rules, NO_ZONE)[0]):
+            return (
+                f"{place} has no zone, and training's times have several, so it could be in any of them. "
+                "Write its offset, as in 08:30+01:00, or train on times without zones."
+            )
+        as_words = f" If it holds words, pass --text-col {shlex.quote(self.name)}." if rules.is_training else ""
         return (
-            f"{quoted(value)} in the column {self.name!r} is no date like {rules.date_format or self.spelling or ISO}. "
-            f"Correct it, or state --date-format.{self._other_remedies(value, rules)}"
+            f"{place} is no date like {rules.date_format or self.spelling or ISO}. "
+            f"Correct it, or state --date-format.{self._other_remedies(value, rules)}{as_words}"
         )
 
     def readings(self, written: pa.Array, rules: ReadRules) -> dict[str | None, Array]:
@@ -136,22 +148,9 @@ class DateColumn(NumberColumn):
             return {}
         text = without_gaps(written, rules.stated_gaps)
         readings: dict[str | None, Array] = dict.fromkeys(FORMATS, read_dates(text))
-        for date_format in {self.spelling, *count_dates(text.drop_null(), ())}:
+        for date_format in {self.spelling, *count_dates(text.drop_null(), ())[0]}:
             readings[date_format] = read_dates(text, date_format)
         return readings
-
-    def doubt(self, written: pa.Array) -> str | None:
-        """A time with a zone counts in UTC, and one without as it is written. So they agree only if the zone is UTC."""
-        if self.zone in (None, UTC):
-            return None
-        zone = zone_of(written)
-        if zone in (None, UTC) or bool(zone) == bool(self.zone):
-            return None
-        here, there = (f"the zone {own}" if own else "no zone" for own in (zone, self.zone))
-        return (
-            f"the times in {self.name!r} have {here}, and training's had {there}. Times with a zone count in UTC, so "
-            "the hours of the day do not match. Write them as for training, or train again."
-        )
 
     def spelling_flag(self, spelling: str) -> str:
         return f"--date-format {spelling!r}"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import re
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -11,7 +12,9 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.data.columns.values import floats_of, is_text, mask_of
+from kernmill.data.columns.centuries import USUAL_FIRST_YEAR, in_century, years_of
+from kernmill.data.columns.values import floats_of, mask_of
+from kernmill.data.columns.zones import NO_ZONE, clock_to_utc, utc_to_clock, written_offsets
 
 ISO = "%Y-%m-%d"
 # Each format, with a pattern that finds the values worth giving to it.
@@ -31,35 +34,23 @@ FORMATS = {
 }
 _TIME = (
     r"(?:(?:,? |T)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?"
-    r" ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?"
+    r" ?(?P<half>[AaPp][Mm])? ?(?P<zone>Z|UTC|(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?"
 )
 _DAY_AND_TIME = rf"^(?P<day>.{{6,20}}?){_TIME}$"
-ANY_DATE = rf"^(?:{'|'.join(dict.fromkeys(FORMATS.values()))}){_TIME}$"
+_COMPACT = r"^(\d{4})-?(\d\d)-?(\d\d)T(\d\d)(\d\d)"  # ISO's basic form, as in 20250301T080647Z
+ANY_DATE = rf"^(?:{'|'.join(dict.fromkeys(FORMATS.values()))}){_TIME}$|{_COMPACT}"
 TIME_OF_DAY = r"^(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)? ?(?:[AaPp][Mm])?$"
-NO_ZONE, UTC = "", "UTC"
 # What Arrow's own parser reads, to the same second as `_read` does.
 _STRICT_ISO = r"^(?:19|20)\d\d-\d\d-\d\d(?:[ T]\d\d:\d\d(?::[0-5]\d)?(?:Z|[+-]\d\d:\d\d)?)?$"
 _SECONDS_A_DAY = 86_400
 
 
-def days_of_moments(column: pa.Array) -> Array:
-    """Of Arrow's dates or timestamps. A timestamp with a zone counts in UTC."""
-    microseconds = column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-    return _as_days(floats_of(microseconds) / 1e6)
-
-
-def zone_of(column: pa.Array) -> str | None:
-    """Of the first value: its zone or offset, or NO_ZONE. None if it has no time of day."""
-    if pa.types.is_timestamp(column.type):
-        zone = column.type.tz or NO_ZONE
-    elif is_text(column.type) and len(present := column.drop_null()):
-        found = re.search(r"\d:\d\d[\d:.]* ?(?:[AaPp][Mm])? ?(Z|UTC|[+-][\d:]+)?$", present[0].as_py().strip())
-        if found is None:
-            return None
-        zone = found[1] or NO_ZONE
-    else:
-        return None
-    return UTC if re.fullmatch(r"Z|(Etc/)?(UTC|GMT)|[+-][0:]+", zone) else zone
+def days_of_moments(column: pa.Array, zone: str | None = None) -> Array:
+    """Of Arrow's dates or timestamps. `zone` is as for `read_dates`."""
+    seconds = np.floor(floats_of(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6)
+    if not (own_zone := pa.types.is_timestamp(column.type) and column.type.tz):
+        return _as_days(clock_to_utc(seconds, zone))
+    return _as_days(utc_to_clock(seconds, own_zone) if zone == NO_ZONE else seconds)
 
 
 def read_times_of_day(text: pa.Array) -> Array:
@@ -73,49 +64,77 @@ def _as_days(seconds: Array) -> Array:
     return np.floor(seconds) / _SECONDS_A_DAY
 
 
-def read_dates(text: pa.Array, *date_formats: str | None) -> Array:
-    """By the first format that reads each value. ISO's always comes first. NaN stands for whatever none reads."""
-    if (days := _read_strict_iso(text)) is not None:
-        return days
-    days = _read(text, ISO)
+def read_dates(
+    text: pa.Array, *date_formats: str | None, zone: str | None = None, first_year: int = USUAL_FIRST_YEAR
+) -> Array:
+    """By the first format that reads each value. ISO's always comes first. NaN stands for whatever none reads.
+
+    Times count in UTC, and one with no zone is in `zone`. But under NO_ZONE, every time is taken as its clock shows it.
+    """
+    if (seconds := _read_strict_iso(text, zone)) is not None:
+        return _as_days(seconds)
+    seconds = _read(_with_separators(text), ISO, zone, first_year)
     for date_format in date_formats:
         if date_format and date_format != ISO:
-            days = np.where(np.isnan(days), _read(text, date_format), days)
-    return days
+            seconds = np.where(np.isnan(seconds), _read(text, date_format, zone, first_year), seconds)
+    return _as_days(seconds)
 
 
-def _read_strict_iso(text: pa.Array) -> Array | None:
+def _read_strict_iso(text: pa.Array, zone: str | None) -> Array | None:
     """The usual case, and a quick one. None unless every value has a zone, or none has."""
     if pc.match_substring_regex(text, _STRICT_ISO).false_count:
         return None
-    for zone in (None, "UTC"):
+    for own_zone in [None] if zone == NO_ZONE else [None, "UTC"]:
         with suppress(pa.ArrowInvalid):
-            moment = pa.timestamp("s", zone)
+            moment = pa.timestamp("s", own_zone)
             text[:8].cast(moment)  # Arrow is slow to fail on many values
-            return _as_days(floats_of(text.cast(moment).view(pa.int64())))
+            seconds = floats_of(text.cast(moment).view(pa.int64()))
+            return seconds if own_zone else clock_to_utc(seconds, zone)
     return None
 
 
-def count_dates(text: pa.Array, more_formats: tuple[str, ...]) -> dict[str, int]:
-    """How many values each format can read, for the formats that read any."""
-    counts = {}
-    if len(likely := text.filter(pc.match_substring_regex(text, ANY_DATE))):
+def _with_separators(text: pa.Array) -> pa.Array:
+    if not pc.match_substring_regex(text, _COMPACT).true_count:
+        return text
+    text = pc.replace_substring_regex(text, rf"{_COMPACT}(\d\d)", r"\1-\2-\3T\4:\5:\6")
+    return pc.replace_substring_regex(text, _COMPACT, r"\1-\2-\3T\4:\5")
+
+
+def count_dates(text: pa.Array, more_formats: tuple[str, ...]) -> tuple[Counter[str], frozenset[tuple[str, int]]]:
+    """How many values each format can read, for the formats that read any; and each format's years."""
+    counts, years = Counter[str](), set[tuple[str, int]]()
+    for date_format, seconds, rows in _by_each_format(text, more_formats):
+        counts[date_format] = int(rows[~np.isnan(seconds)].sum())
+        years.update((date_format, year) for year in years_of(seconds))
+    return +counts, frozenset(years)
+
+
+def _by_each_format(text: pa.Array, more_formats: tuple[str, ...]) -> Iterator[tuple[str, Array, Array]]:
+    """A format, what it reads, and how many rows have each of those values."""
+    if len(likely := _with_separators(text.filter(pc.match_substring_regex(text, ANY_DATE)))):
         days = pc.value_counts(pc.struct_field(pc.extract_regex(likely, _DAY_AND_TIME), "day"))
         for date_format, shape in FORMATS.items():
             shaped = days.filter(pc.match_substring_regex(days.field("values"), f"^{shape}$"))
             if len(shaped):
-                is_date = ~np.isnan(_seconds(shaped.field("values"), date_format))
-                counts[date_format] = int(np.asarray(shaped.field("counts"))[is_date].sum())
+                yield date_format, _seconds(shaped.field("values"), date_format), np.asarray(shaped.field("counts"))
     for date_format in set(more_formats) - FORMATS.keys():
-        counts[date_format] = int(np.count_nonzero(~np.isnan(_read(text, date_format))))
-    return {date_format: count for date_format, count in counts.items() if count}
+        yield date_format, _read(text, date_format, None, USUAL_FIRST_YEAR), np.ones(len(text), np.int64)
 
 
-def _read(text: pa.Array, date_format: str) -> Array:
+def _read(text: pa.Array, date_format: str, zone: str | None, first_year: int) -> Array:
+    """Seconds since 1970."""
     if any(code in date_format for code in ("%H", "%I")):  # the format has its own time of day
-        return _as_days(_seconds(text, date_format))
-    parts = pc.extract_regex(text, _DAY_AND_TIME)
-    return _as_days(_seconds(pc.struct_field(parts, "day"), date_format) + _seconds_into_day(parts))
+        offsets = written_offsets(text) if "%z" in date_format.lower() else np.full(len(text), np.nan)
+        clock = _seconds(text, date_format) + np.nan_to_num(offsets)
+    else:
+        parts = pc.extract_regex(text, _DAY_AND_TIME)
+        clock, offsets = (
+            _seconds(pc.struct_field(parts, "day"), date_format) + _seconds_into_day(parts),
+            _offsets(parts),
+        )
+    if "%y" in date_format:
+        clock = in_century(clock, first_year)
+    return clock if zone == NO_ZONE else np.where(np.isnan(offsets), clock_to_utc(clock, zone), clock - offsets)
 
 
 def _seconds(text: pa.Array, date_format: str) -> Array:
@@ -131,13 +150,19 @@ def _seconds(text: pa.Array, date_format: str) -> Array:
     return floats_of(seconds)
 
 
-def _seconds_into_day(parts: pa.StructArray) -> Array:
-    def number(name: str) -> Array:
-        digits = pc.struct_field(parts, name)
-        return np.asarray(pc.if_else(pc.equal(digits, ""), None, digits).cast(pa.float64()).fill_null(0))
+def _number(parts: pa.StructArray, name: str) -> Array:
+    digits = pc.struct_field(parts, name)
+    return np.asarray(pc.if_else(pc.equal(digits, ""), None, digits).cast(pa.float64()).fill_null(0))
 
-    half, hours = pc.ascii_lower(pc.struct_field(parts, "half")), number("hour")
+
+def _seconds_into_day(parts: pa.StructArray) -> Array:
+    half, hours = pc.ascii_lower(pc.struct_field(parts, "half")), _number(parts, "hour")
     hours = np.where(mask_of(pc.equal(half, "")), hours, hours % 12 + 12 * mask_of(pc.equal(half, "pm")))
-    zone_sign = np.where(mask_of(pc.equal(pc.struct_field(parts, "sign"), "-")), -1, 1)
-    zone_minutes = zone_sign * (60 * number("zone_hours") + number("zone_minutes"))
-    return 60 * (60 * hours + number("minute") - zone_minutes) + number("second")
+    return 60 * (60 * hours + _number(parts, "minute")) + _number(parts, "second")
+
+
+def _offsets(parts: pa.StructArray) -> Array:
+    """The seconds by which each time is ahead of UTC, and NaN if it has no zone."""
+    signs = np.where(mask_of(pc.equal(pc.struct_field(parts, "sign"), "-")), -1, 1)
+    seconds = 60 * signs * (60 * _number(parts, "zone_hours") + _number(parts, "zone_minutes"))
+    return np.where(mask_of(pc.equal(pc.struct_field(parts, "zone"), "")), np.nan, seconds)

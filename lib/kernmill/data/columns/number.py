@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
 from kernmill.data.columns.base import Column, ColumnEncoder, OnnxInput
 from kernmill.data.columns.numerals import read_numbers
 from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
-from kernmill.data.columns.units import without_unit
+from kernmill.data.columns.units import split_units, without_unit
 from kernmill.data.columns.values import (
     floats_of,
     gap_numbers,
@@ -124,6 +125,7 @@ class NumberColumn(Column):
     """Its spelling is the decimal mark."""
 
     unit: str | None = None  # the text around training's numbers, as in "# USD"
+    currency: str | None = None  # the sign beside training's numbers
 
     kind = "number"
     encoder_class: ClassVar[type[ColumnEncoder]] = NumberEncoder
@@ -138,7 +140,17 @@ class NumberColumn(Column):
         if not np.count_nonzero(is_unusable | is_gap):
             return values
         is_stray = is_unusable & ~is_gap
-        faults.add(is_stray, lambda row: self._describe_stray(str(written[row].as_py()).strip(), rules))
+
+        def describe(row: int) -> str:
+            value, usual = str(written[row].as_py()).strip(), written.filter(~is_unusable & ~is_gap)[:1].to_pylist()
+            if np.isfinite(values[row]):
+                return (
+                    f"{quoted(value)} in the column {self.name!r} is beyond ±3.4e38, which is the limit. "
+                    f"Correct it, or use a larger unit.{self._other_remedies(value, rules)}"
+                )
+            return self._describe_other_unit(value, usual, rules) or self._describe_stray(value, rules)
+
+        faults.add(is_stray, describe)
         self._check_gaps(written, is_gap, rules, faults)
         # A value that makes its row bad becomes 0.
         return np.where(is_gap, 0 if rules.gap_remedy else np.nan, np.where(is_stray, 0, values))
@@ -156,9 +168,25 @@ class NumberColumn(Column):
         else:
             bare = without_unit(written, self.unit)
             values, is_gap = _parse_text(bare, rules.decimal or self.spelling, rules.stated_gaps)
+            values = np.where(self._in_other_currency(written), np.nan, values) if self.currency else values
         if rules.stated_gaps:
             is_gap = is_gap | np.isin(values, gap_numbers(rules.stated_gaps))
         return values, is_gap
+
+    def _in_other_currency(self, text: pa.Array) -> Array:
+        return mask_of(pc.match_substring_regex(text, rf"[^\P{{Sc}}{self.currency}]"))
+
+    def _describe_other_unit(self, value: str, usual: list[Any], rules: ReadRules) -> str | None:
+        """`usual` has a value that was read, if the batch has one."""
+        text = pa.array([value])
+        has_unit = split_units(text)[0][0].as_py() not in (None, self.unit)
+        if not (self.is_plain and (has_unit or (self.currency and self._in_other_currency(text)[0]))):
+            return None
+        example = f", such as {quoted(str(usual[0]).strip())}" if usual else ""
+        own = (self.unit or "").strip("# ") or self.currency
+        problem = f"has another unit than its numbers in {own}" if own else "has a unit, unlike its other numbers"
+        as_codes = f" If they are codes, pass --categorical-col {shlex.quote(self.name)}." if rules.is_training else ""
+        return f"{quoted(value)} in the column {self.name!r} {problem}{example}. Write them all in one unit.{as_codes}"
 
     def _describe_stray(self, value: str, rules: ReadRules) -> str:
         place, mark = f"{quoted(value)} in the column {self.name!r}", rules.decimal or self.spelling
@@ -243,13 +271,12 @@ class NumberColumn(Column):
         return values
 
     def looks_like_id(self, sample: Array, rows: int) -> bool:
-        """By its name alone; or whole numbers that never repeat, if named like an id or too close for chance."""
+        """Whole numbers that never repeat, if they are named like an id or lie too close for chance."""
         name = self.name
-        if name.lower() in _ID_NAMES:
-            return True
         if len(sample) < _FEWEST_IDS or (sample != np.round(sample)).any() or len(np.unique(sample)) < len(sample):
             return False
-        is_named_so = name.endswith(("Id", "ID")) or name.lower().endswith(("_id", " id", "_key"))
+        is_named_so = name.lower() in _ID_NAMES or name.endswith(("Id", "ID"))
+        is_named_so |= name.lower().endswith(("_id", " id", "_key"))
         return is_named_so or float(np.ptp(sample.astype(np.float64))) < max(1.5 * rows, len(sample) ** 2 / 20)
 
 

@@ -52,6 +52,10 @@ class ColumnSlots(ABC):
         """The commonest of the values that have a code, if the column has such."""
         return None
 
+    def matched(self, values: Values) -> Values:
+        """The values, with a known category in place of each unseen one that nearly matches it."""
+        return values
+
     def unseen(self, values: Values) -> Unseen | None:
         return None
 

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import quoted
 from kernmill.data.columns.base import Column, ColumnEncoder, OnnxInput
 from kernmill.data.columns.number import numbers_as_text
 from kernmill.data.columns.slots import TrainingColumn
-from kernmill.data.columns.values import holds_vectors, mask_of, simplified, unusable, without_gaps
+from kernmill.data.columns.values import holds_vectors, simplified, unusable, without_gaps
 from kernmill.data.columns.vector_cells import VectorCells
 from kernmill.data.columns.vector_slots import VectorSlots, as_rows, mean_of, onnx_vectors
+from kernmill.data.columns.vector_text import parsed_lists
 from kernmill.data.faults import Faults
 from kernmill.data.schema import ColumnSummary, ReadRules
 
@@ -76,10 +76,10 @@ class VectorColumn(Column):
         return self.length
 
     def read(self, written: pa.Array, rules: ReadRules, faults: Faults) -> Array:
-        if holds_vectors(written.type):
-            values, is_gap = self._read_vectors(written, rules, faults)
-        else:
-            values, is_gap = np.zeros((len(written), self.length)), self._read_others(written, rules, faults)
+        if not holds_vectors(written.type):  # text; or, if every row lacks its vector, any type
+            text = without_gaps(simplified(self.name, written), rules.stated_gaps).cast(pa.string())
+            written = parsed_lists(self.name, text, faults, self._as_words(rules))
+        values, is_gap = self._read_vectors(written, rules, faults)
         if rules.gap_remedy:
             faults.add(is_gap, lambda row: f"the column {self.name!r} is empty. {rules.gap_remedy}")
         values[is_gap] = 0 if rules.gap_remedy else np.nan
@@ -96,25 +96,15 @@ class VectorColumn(Column):
         faults.add(
             is_flawed,
             lambda row: (
-                f"the vector in the column {self.name!r} holds a null, NaN or infinity. "
-                "Replace it with a number, or make the whole vector null."
+                f"the vector in the column {self.name!r} holds a null, NaN or infinity, or a number beyond ±3.4e38. "
+                "Replace it, or make the whole vector null."
             ),
         )
         values[is_flawed] = 0
         return values, is_gap
 
-    def _read_others(self, written: pa.Array, rules: ReadRules, faults: Faults) -> Array:
-        """A mask of the gaps. Rows that all lack their vector can come in any type."""
-        present = without_gaps(simplified(self.name, written), rules.stated_gaps)
-        is_gap = mask_of(present.is_null())
-        faults.add(
-            ~is_gap,
-            lambda row: (
-                f"{quoted(str(present[row].as_py()))} in the column {self.name!r} is no vector. "
-                f"Give it a list of {self.length:,} numbers, which Parquet can hold and CSV cannot."
-            ),
-        )
-        return is_gap
+    def _as_words(self, rules: ReadRules) -> str:
+        return f" If the column holds words, pass --text-col {shlex.quote(self.name)}." if rules.is_training else ""
 
     def _describe_misfit(self, length: int, rules: ReadRules) -> str:
         found = f"the vector in the column {self.name!r} has the length {length:,}"
@@ -122,7 +112,7 @@ class VectorColumn(Column):
             return f"{found}, and the model takes {self.length:,}. Build it as for training, or make it null."
         return (
             f"{found}, and the usual one there is {self.length:,}. Give them all one length, make this one null, "
-            f"or leave the column out with --ignore-col {shlex.quote(self.name)}."
+            f"or leave the column out with --ignore-col {shlex.quote(self.name)}.{self._as_words(rules)}"
         )
 
     def fit_encoder(self, sample: Array, counts: None, rows: int, has_gaps: bool) -> VectorEncoder:

@@ -1,4 +1,4 @@
-"""A column of arrays or Spark ML vectors as a feature matrix."""
+"""A column of arrays, written lists or Spark ML vectors as a feature matrix."""
 
 from __future__ import annotations
 
@@ -8,13 +8,25 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array, offsets, owners
 from kernmill.core.errors import InputError
-from kernmill.data.columns.values import floats_of, is_plain_number, lengths_of, mask_of, unusable
+from kernmill.data.columns.values import (
+    floats_of,
+    holds_vectors,
+    is_plain_number,
+    lengths_of,
+    mask_of,
+    simplified,
+    unusable,
+    without_gaps,
+)
+from kernmill.data.columns.vector_text import parsed_lists
 from kernmill.data.faults import Faults
 from kernmill.data.matrix import Matrix, as_matrix, compact, csr
 
 
 def vectors(name: str, column: pa.Array, faults: Faults) -> tuple[Matrix, Array]:
     """The matrix, and each row's number of values (−1 for a sparse vector). Dense and sparse ones may be mixed."""
+    if not holds_vectors(column.type):
+        column = parsed_lists(name, without_gaps(simplified(name, column), ()).cast(pa.string()), faults)
     lists, index_lists, width = column, None, 0
     if pa.types.is_struct(column.type):
         if not {"size", "indices", "values"} <= {part.name for part in column.type}:
@@ -32,7 +44,7 @@ def vectors(name: str, column: pa.Array, faults: Faults) -> tuple[Matrix, Array]
     if bad.any():
         faults.add(
             np.diff(offsets(bad)[indptr]) > 0,
-            lambda row: f"the column {name!r} holds a null, NaN or infinity. Replace it with a number.",
+            lambda row: f"the column {name!r} holds a null, NaN or infinity, or a number beyond ±3.4e38. Replace it.",
         )
         values = np.where(bad, 0, values)
     dense_lengths = np.where(sparse_rows | missing, -1, lengths)

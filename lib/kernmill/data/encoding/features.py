@@ -40,7 +40,7 @@ class FeatureEncoder(TableEncoder):
             yield replace(piece, X=self._features(piece), strings=())
 
     def _features(self, block: Block) -> Matrix:
-        columns = columns_of(block, self.kinds)
+        columns = [self.matched(place, values) for place, values in enumerate(columns_of(block, self.kinds))]
         folds = folds_of(block.row_units) if self.leaves_folds_out else None
         parts = [encoder.apply(values) for encoder, values in zip(self.encoders, columns, strict=True)]
         for column, rate, values in zip(self.kinds, self.rates, columns, strict=True):
@@ -57,6 +57,9 @@ class FeatureEncoder(TableEncoder):
 
     def categories(self, place: int) -> Sequence[str] | None:
         return self.encoders[place].categories
+
+    def matched(self, place: int, values: Values) -> Values:
+        return self.encoders[place].matched(values)
 
     def unseen(self, place: int, values: Values) -> Unseen | None:
         return self.encoders[place].unseen(values)

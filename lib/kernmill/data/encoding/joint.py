@@ -51,5 +51,8 @@ class JointEncoder(TableEncoder):
     def categories(self, place: int) -> Sequence[str] | None:
         return self.first.categories(place)
 
+    def matched(self, place: int, values: Values) -> Values:
+        return self.first.matched(place, values)
+
     def unseen(self, place: int, values: Values) -> Unseen | None:
         return self.first.unseen(place, values)

@@ -71,6 +71,9 @@ class SlotEncoder(TableEncoder):
     def categories(self, place: int) -> Sequence[str] | None:
         return self.encoders[place].categories
 
+    def matched(self, place: int, values: Values) -> Values:
+        return self.encoders[place].matched(values)
+
     def unseen(self, place: int, values: Values) -> Unseen | None:
         return self.encoders[place].unseen(values)
 

@@ -66,6 +66,10 @@ class TableEncoder(ABC):
         """The values that it tells apart in the column at this place, if that is of categories."""
         return None
 
+    def matched(self, place: int, values: Values) -> Values:
+        """The column at this place, with a known category in place of each unseen one that nearly matches it."""
+        return values
+
     def unseen(self, place: int, values: Values) -> Unseen | None:
         """Of the column at this place."""
         return None

@@ -25,8 +25,8 @@ _IR_VERSION = 9
 _BATCH_ROWS = 64  # so that a large input never becomes one matrix of kernel values
 
 
-def onnx_bytes(model: Model, schema: Schema, precision: str = "float32") -> bytes:
-    graph, inputs = Graph(), inputs_of(schema, precision)
+def onnx_bytes(model: Model, schema: Schema, precision: str | None = None) -> bytes:
+    graph, inputs = Graph(), inputs_of(model, schema, precision)
 
     def predict(batch: list[Value]) -> list[Output]:
         return outputs_of(model.target, model, answers_of(model, features(schema, batch), schema.features))

@@ -9,12 +9,12 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.data.labels import Labels, as_number
 
-_LARGEST = 1e38  # float32 must hold it
+_LARGEST = float(np.finfo(np.float32).max)
 _NUMERALS = b"0123456789+-.eE"
 
 
 def numbers_of(labels: Labels) -> Array:
-    """Each row's label; NaN unless it has one, and that is a finite number."""
+    """Each row's label; NaN unless it has one, and that is a number that float32 holds."""
     numbers, is_one = np.full(labels.rows, np.nan), np.diff(labels.pointers) == 1
     values = _parsed(labels.names)  # type: ignore[arg-type]  # the scanner's names are bytes
     numbers[is_one] = np.where(np.abs(values) <= _LARGEST, values, np.nan)[labels.codes[labels.pointers[:-1][is_one]]]

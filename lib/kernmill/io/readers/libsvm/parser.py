@@ -214,6 +214,7 @@ class LibsvmParser:
             issues={kind: issue for kind, issue in issues.items() if issue.count},
             header=header,
             members=piece.members,
+            row_lines=scanned.rows[LINE].copy(),
         )
 
     def _assumed_base(self, has_zero: bool, header: Header | None) -> int:
@@ -228,9 +229,7 @@ class LibsvmParser:
             return scanned.labels, self._label_sightings(scanned, bad)
 
         def no_number(row: int) -> str:
-            return (
-                f"{quoted(scanned.line(row))} does not start with one finite number. Correct it, or see --max-bad-rows."
-            )
+            return f"{quoted(scanned.line(row))} does not start with one number within ±3.4e38. Correct it, or see --max-bad-rows."
 
         numbers = numbers_of(scanned.labels)
         issues = {

@@ -11,9 +11,8 @@ from dataclasses import dataclass, field, fields, replace
 from kernmill.core.errors import InputError
 from kernmill.data.columns.base import gap_counts
 from kernmill.data.respelling import Evidence
-from kernmill.data.transform import doubts_of
 from kernmill.io.readers.chunks import Chunk
-from kernmill.io.readers.tables.chunks import TableConverter, is_of_vectors
+from kernmill.io.readers.tables.chunks import TableConverter
 from kernmill.io.readers.tables.label_fractions import Fractions
 from kernmill.io.readers.tables.profile import Profiler, TableProfile
 from kernmill.io.readers.tables.table import Rows, Unreadable
@@ -26,7 +25,6 @@ class Findings:
     is_as_expected: bool = True
     has_vectors: bool = False
     fractions: Fractions = Fractions()  # among the labels, while they may be quantities
-    doubts: dict[str, str] = field(default_factory=dict)  # by column, of data for a model
 
     def merge(self, other: Findings) -> Findings:
         return Findings(
@@ -35,7 +33,6 @@ class Findings:
             self.is_as_expected and other.is_as_expected,
             self.has_vectors or other.has_vectors,
             self.fractions.merge(other.fractions),
-            other.doubts | self.doubts,
         )
 
 
@@ -62,7 +59,7 @@ class FirstLook:
     def chunk(self, rows: Rows | Unreadable) -> Chunk:
         if isinstance(rows, Unreadable) or not len(rows.batch):
             return self.converter.chunk(rows)
-        has_vectors = is_of_vectors(rows.batch, self.converter.columns.features)
+        has_vectors = self.converter.is_of_vectors(rows.batch)
         if self.profiler:
             return self._profiled(rows, self.profiler, has_vectors)
         if has_vectors:
@@ -97,5 +94,5 @@ class FirstLook:
         if chunk.block.skipped is not None:
             bad_rows, kinds = rows.batch.filter(chunk.block.skipped), converter.all_kinds
             is_disputed = Evidence.of(kinds, bad_rows, converter.rules).disputes(kinds)
-        findings = Findings(gaps=gaps, is_as_expected=not is_disputed, doubts=doubts_of(converter.kinds, rows.batch))
+        findings = Findings(gaps=gaps, is_as_expected=not is_disputed)
         return FirstChunk(**vars(chunk), findings=findings)

@@ -8,15 +8,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from kernmill.core.errors import InputError, quoted
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.values import gap_numbers
-from kernmill.data.matrix import Matrix, is_sparse, stack, to_csr, to_dense
+from kernmill.data.columns.vectors import vectors
+from kernmill.data.faults import Faults
+from kernmill.data.matrix import Matrix, as_matrix, is_sparse, stack, to_csr, to_dense
 from kernmill.data.schema import Schema
 from kernmill.data.transform import Transform
 from kernmill.io.readers.options import ColumnOptions
+from kernmill.io.readers.tables.chunks import too_short
 from kernmill.io.readers.tables.frames import PLACE, arrow_batch, column_names, from_objects, is_frame
 from kernmill.io.readers.tables.rules import model_rules
 from kernmill.io.readers.tables.table import matches, sized
@@ -42,6 +46,21 @@ def table_blocks(X: Any, schema: Schema, options: ColumnOptions) -> list[Block]:
     return blocks
 
 
+def vector_features(X: Any, schema: Schema) -> Matrix:
+    """Of a frame, for a model of one column of vectors."""
+    (name,) = names = list(schema.columns or ())
+    batch = arrow_batch(X, _places(names, column_names(X), PLACE), names)
+    if not len(batch):
+        return np.empty((0, schema.features))
+    faults = Faults(np.zeros(len(batch), bool))
+    matrix, lengths = vectors(name, batch[name], faults)
+    faults.add((lengths >= 0) & (lengths != schema.features), lambda row: too_short(lengths[row], schema.features))
+    if faults.bad.any():
+        row = int(faults.bad.argmax())
+        raise InputError(f"{PLACE} row {row + 1}: {faults.describe(row)}")
+    return matrix
+
+
 def with_gaps_filled(X: Matrix, schema: Schema, options: ColumnOptions) -> Matrix:
     """A matrix that stands for a table of plain numbers has the table's gaps: NaN, and the stated values."""
     if X.shape[1] != len(schema.kinds):
@@ -50,8 +69,12 @@ def with_gaps_filled(X: Matrix, schema: Schema, options: ColumnOptions) -> Matri
     has_stated_gaps = bool(stated) and (np.isin(values.astype(np.float64), stated).any() or 0 in stated)
     if not (has_stated_gaps or np.isnan(values).any()):
         return X
-    columns = [pa.array(column) for column in to_dense(X).T]
-    return _features(pa.RecordBatch.from_arrays(columns, [column.name for column in schema.kinds]), schema, options)
+    return _features(_matrix_batch(X, schema), schema, options)
+
+
+def _matrix_batch(X: Matrix, schema: Schema) -> pa.RecordBatch:
+    """Its columns are the model's, by position."""
+    return pa.RecordBatch.from_arrays(list(map(pa.array, to_dense(X).T)), [column.name for column in schema.kinds])
 
 
 def _features(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> Matrix:
@@ -65,6 +88,8 @@ def _model_batch(X: Any, schema: Schema) -> pa.RecordBatch:
     names = [column.name for column in schema.kinds]
     if is_records(X):
         return _records_batch([X] if isinstance(X, Mapping) else X, schema.kinds)
+    if not is_frame(X) and all(column.is_plain for column in schema.kinds) and np.shape(X)[1:] == (len(names),):
+        return _matrix_batch(as_matrix(X if sparse.issparse(X) else np.asarray(X)), schema)
     if not is_frame(X):
         raise InputError(
             f"the model encodes named columns, so X must be a DataFrame, a dict or a list of dicts with {names}."

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import shlex
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
-from kernmill.core.errors import InputError, quoted, warn
+from kernmill.core.errors import InputError, assume, quoted
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.category import ZEROS_COUNT
+from kernmill.data.columns.centuries import closest_together, first_year_around
 from kernmill.data.columns.date import DateColumn
 from kernmill.data.columns.date_formats import ISO
 from kernmill.data.columns.kinds import column_of
@@ -16,24 +18,39 @@ from kernmill.data.columns.number import NumberColumn
 from kernmill.data.columns.numerals import MarkEvidence
 from kernmill.data.columns.vector import VectorColumn
 from kernmill.data.columns.vector_cells import MOST_LENGTH
+from kernmill.data.columns.zones import settled_zone
 from kernmill.io.readers.tables.profile import FEW_NUMBERS, ColumnProfile, Profile
 from kernmill.io.readers.tables.shapes import FEW_WORDS
 
 _ID_ROWS, _ID_SHARE = 20, 0.9  # at least so many values, of which so many are distinct
+_SHOWN = 8
 
 
 def infer_column(name: str, column: ColumnProfile, max_bad_rows: int) -> Column | None:
     """None for a column that is left out."""
-    if column.lengths:
+    if not _has_values(column):
+        return None
+    if 2 * column.lengths.total() >= column.present:
         return _vector_column(name, column)
     if unit := _shared_unit(column):
-        warn(
+        assume(
             f"the values in the column {name!r} are read as numbers of the form {unit!r}. "
             f"If they are codes, pass --categorical-col {shlex.quote(name)}."
         )
         return NumberColumn(name, unit=unit)
     kind = infer_kind(name, column, max_bad_rows)
+    if kind == "number" and not column.numbers:  # several units, of which all but one will be refused at their lines
+        return NumberColumn(name, unit=_commonest(column.shapes.units))
     return column_of(name, kind) if kind else None
+
+
+def _has_values(column: ColumnProfile) -> bool:
+    """An empty list is none."""
+    return column.present > column.lengths[0]
+
+
+def _commonest(counts: Counter[str]) -> str | None:
+    return max(sorted(counts), key=counts.__getitem__, default=None)
 
 
 def _shared_unit(column: ColumnProfile) -> str | None:
@@ -44,27 +61,21 @@ def _shared_unit(column: ColumnProfile) -> str | None:
     return unit if 2 * count >= column.present else None
 
 
-def _vector_column(name: str, column: ColumnProfile) -> Column | None:
+def _vector_column(name: str, column: ColumnProfile) -> Column:
     """Its length is the commonest one, and of several the longest."""
     lengths = sorted((length for length in column.lengths if length > 0), reverse=True)
-    if not lengths:
-        warn(f"the column {name!r} has only empty lists, so it is left out.")
-        return None
     length = max(lengths, key=column.lengths.__getitem__)
     if length > MOST_LENGTH:
         flag = shlex.quote(name)
         raise InputError(
             f"the vectors in the column {name!r} are longer than {MOST_LENGTH:,}, which is the limit beside other "
-            f"columns. Shorten them, use them alone with --features-col {flag}, or pass --ignore-col {flag}."
+            f"columns. Shorten them, use them alone in Parquet with --features-col {flag}, or pass --ignore-col {flag}."
         )
     return VectorColumn(name, length=length)
 
 
 def infer_kind(name: str, column: ColumnProfile, max_bad_rows: int) -> str | None:
-    """None for a column that is left out."""
-    if not column.present:
-        warn(f"the column {name!r} has no values, so it is left out.")
-        return None
+    """None for an id. Values that a column of numbers or dates does not read are errors at their lines."""
     dates = max(column.dates.values(), default=0)
     # Many different numbers or dates beside a few words make those words stand for gaps, however many rows have them.
     has_few_words = len(column.shapes.words) < FEW_WORDS
@@ -73,7 +84,7 @@ def infer_kind(name: str, column: ColumnProfile, max_bad_rows: int) -> str | Non
     if (2 * column.numbers >= column.present or has_many_numbers) and dates < column.present:
         if column.others <= max_bad_rows or not _others_belong(column):
             return "number"
-        warn(
+        assume(
             f"the column {name!r} mixes numbers with {column.others:,} values such as {quoted(column.example or '')}, "
             f"so it is read as categories. If those stand for missing numbers, name them with --na-values."
         )
@@ -82,22 +93,12 @@ def infer_kind(name: str, column: ColumnProfile, max_bad_rows: int) -> str | Non
         return "date"
     if 2 * column.shapes.times >= column.present and (column.shapes.times == column.present or not has_few_words):
         return "time"
-    _warn_of_unread_values(name, column)
+    if column.distinct_others.count > FEW_NUMBERS:  # as categories, so many moments or amounts would lose their order
+        if 2 * column.shapes.stamps >= column.present:
+            return "date"
+        if 2 * (column.numbers + column.shapes.units.total()) >= column.present:
+            return "number"
     return _kind_of_strings(name, column)
-
-
-def _warn_of_unread_values(name: str, column: ColumnProfile) -> None:
-    """Of many different values that look like moments or amounts, and will lose their order."""
-    if column.distinct_others.count <= FEW_NUMBERS:
-        return
-    values, shapes = f"the values in the column {name!r}, such as {quoted(column.example or '')},", column.shapes
-    if 2 * shapes.stamps >= column.present:
-        warn(f"{values} look like dates or times, and are not read as such. State their format with --date-format.")
-    elif 2 * (column.numbers + shapes.units.total()) >= column.present:
-        warn(
-            f"{values} look like numbers in several units, and are not read as numbers. Write them in one unit, or "
-            f"confirm that they are codes with --categorical-col {shlex.quote(name)}."
-        )
 
 
 def _kind_of_strings(name: str, column: ColumnProfile) -> str | None:
@@ -109,7 +110,7 @@ def _kind_of_strings(name: str, column: ColumnProfile) -> str | None:
     if mean_words >= 1.5:
         return "text"
     flag = shlex.quote(name)
-    warn(
+    assume(
         f"the column {name!r} looks like an id, since its values hardly repeat, so it is left out. "
         f"Confirm that with --id-col {flag}, or use it with --categorical-col {flag} or --text-col {flag}."
     )
@@ -121,7 +122,8 @@ def _others_belong(column: ColumnProfile) -> bool:
     share = column.others / column.present
     if len(column.distinct_numbers.hashes) <= FEW_NUMBERS:
         return column.others >= 5 and share >= 0.01
-    return column.distinct_others.count >= 10 and share >= 0.1
+    with_suffix = sum(rows for unit, rows in column.shapes.units.items() if not unit.endswith("#"))  # as in 2.79k
+    return column.distinct_others.count >= 10 and share >= 0.1 and 2 * with_suffix < column.others
 
 
 @dataclass(frozen=True)
@@ -139,10 +141,14 @@ class Spellings:
     def _settled(self, column: Column) -> Column:
         own = self.profile.get(column.name) or ColumnProfile()
         if isinstance(column, DateColumn):
-            return replace(column, spelling=self._date_format(column, own), zone=own.zone)
+            spelling = self._date_format(column, own)
+            first_year = first_year_around(_years(own, spelling))
+            return replace(column, spelling=spelling, zone=settled_zone(own.zones), first_year=first_year)
         if isinstance(column, NumberColumn) and column.is_plain:
             marks = own.shapes.marks_with_units if column.unit else own.marks
-            return replace(column, spelling=self._decimal_mark(column, marks))
+            return replace(
+                column, spelling=self._decimal_mark(column, marks), currency=_commonest(own.shapes.currencies)
+            )
         if column.kind == "category" and own.shapes.zeros_tell_codes_apart:
             return replace(column, spelling=ZEROS_COUNT)
         return column
@@ -186,19 +192,30 @@ def _best_formats(column: ColumnProfile) -> list[str]:
     return sorted(date_format for date_format, count in counts.items() if count == max(counts.values()))
 
 
-def warn_of_open_readings(kinds: tuple[Column, ...], profile: Profile, has_semicolons: bool) -> None:
-    """Where the settled reading is only the likeliest one."""
+def _years(column: ColumnProfile, spelling: str | None) -> list[int]:
+    """In four digits."""
+    own = [year for date_format, year in column.years if date_format == spelling]
+    in_iso = [year for date_format, year in column.years if date_format == ISO]
+    return in_iso + (closest_together(own) if own and "%y" in (spelling or "") else own)
+
+
+def check_readings(kinds: tuple[Column, ...], profile: Profile, has_semicolons: bool) -> None:
+    """Of the table as a whole, once its columns are settled."""
     for column in kinds:
         own, place = profile.get(column.name) or ColumnProfile(), f"the column {column.name!r}"
-        if column.is_date and "%y" in (column.spelling or ""):
-            warn(f"{place} has years of two digits, which are taken for 1969 to 2068. For others, write all four.")
-        if column.kind != "number":
-            continue
-        if len(own.shapes.currencies) > 1:
-            signs = " and ".join(sorted(own.shapes.currencies))
-            warn(f"{place} has amounts in {signs}, which are read as one currency. Convert them, or split the column.")
-        if has_semicolons and column.spelling is None and own.marks.open_points:
-            warn(
-                f"the points in {place} are read as decimal points, and may mark thousands. "
-                "State the decimal mark with --decimal , or --decimal ."
+        if column.kind == "number" and has_semicolons and column.spelling is None and own.marks.open_points:
+            raise InputError(
+                f"the points in {place} may mark decimals or, as is usual between semicolons, thousands. "
+                "State the decimal mark with --decimal . or --decimal ,"
             )
+        if isinstance(column, DateColumn) and "%y" in (column.spelling or ""):
+            assume(
+                f"{place} has years of two digits, taken for {column.first_year} to {column.first_year + 99}. "
+                "For others, write all four."
+            )
+    used = {column.name for column in kinds}
+    if empty := [name for name, own in profile.items() if name not in used and not _has_values(own)]:
+        names = ", ".join(map(quoted, empty[:_SHOWN])) + (
+            f" and {len(empty) - _SHOWN:,} more" if empty[_SHOWN:] else ""
+        )
+        assume(f"columns with no values are left out: {names}. To keep one, name it with --categorical-col.")

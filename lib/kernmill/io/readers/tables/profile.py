@@ -12,11 +12,14 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import mix
-from kernmill.data.columns.date_formats import ISO, UTC, count_dates, zone_of
+from kernmill.data.columns.centuries import years_of
+from kernmill.data.columns.date_formats import ISO, count_dates, days_of_moments
 from kernmill.data.columns.numerals import MarkEvidence, read_numbers
 from kernmill.data.columns.values import gap_numbers, is_moment, is_text, simplified, value_set, without_gaps
 from kernmill.data.columns.vector_cells import MOST_LENGTH, VectorCells, holds_numeric_vectors
+from kernmill.data.columns.vector_text import list_lengths
 from kernmill.data.columns.words import UNSPACED_SCRIPTS
+from kernmill.data.columns.zones import zones_of
 from kernmill.data.distinct import Distinct
 from kernmill.data.strings import text_hashes
 from kernmill.io.readers.tables.plain_counts import PlainCounts
@@ -42,8 +45,9 @@ class ColumnProfile:
     lengths: Counter[int] = field(default_factory=Counter)  # of the others that are vectors, up to MOST_LENGTH + 1
     has_vector_type: bool = False  # even if all its vectors are null
     shapes: Shapes = field(default_factory=Shapes)
-    zone: str | None = None  # of its times; see `zone_of`
+    zones: frozenset[str] = frozenset()  # of its times
     kept: int = 0  # of the gaps: those that are values if the column is one of strings
+    years: frozenset[tuple[str, int]] = frozenset()  # each with the format that reads it
 
     @property
     def present(self) -> int:
@@ -63,8 +67,9 @@ class ColumnProfile:
             self.lengths + other.lengths,
             self.has_vector_type or other.has_vector_type,
             self.shapes.merge(other.shapes),
-            other.zone if self.zone in (None, UTC) and other.zone is not None else self.zone,
+            self.zones | other.zones,
             self.kept + other.kept,
+            self.years | other.years,
         )
 
 
@@ -144,16 +149,23 @@ class Profiler:
             present = present.filter(~is_gap)
         gaps = len(column) - len(present)
         kept = self._count_kept(column) if self.kept and is_text(column.type) else 0
-        return replace(self._present(present, is_category), gaps=gaps, zone=zone_of(present), kept=kept)
+        profile = self._present(present, is_category)
+        return replace(profile, gaps=gaps, zones=zones_of(present) if profile.dates else frozenset(), kept=kept)
 
     def _present(self, column: pa.Array, is_category: bool) -> ColumnProfile:
         if is_moment(column.type):
-            return ColumnProfile(others=len(column), dates=Counter({ISO: len(column)}))
+            years = frozenset((ISO, year) for year in years_of(86_400 * days_of_moments(column)))
+            return ColumnProfile(others=len(column), dates=Counter({ISO: len(column)}), years=years)
         if not is_text(column.type):
             profile = _of_numbers(np.asarray(column.cast(pa.float64(), safe=False)), MarkEvidence())
             if self._has_own_format and pa.types.is_integer(column.type):  # such as 20240131
-                return replace(profile, dates=Counter(count_dates(column.cast(pa.string()), self.date_formats)))
+                dates, years = count_dates(column.cast(pa.string()), self.date_formats)
+                return replace(profile, dates=dates, years=years)
             return profile
+        lengths = list_lengths(column)
+        if (is_list := lengths > 1).any():  # its start tells enough, and patterns are slow on long values
+            column = pc.if_else(is_list, pc.utf8_slice_codeunits(column, 0, _HASHED_LETTERS), column)
+        dates, years = count_dates(column, self.date_formats)
         with_point, with_comma = read_numbers(column, "."), read_numbers(column, ",")
         values = np.where(np.isnan(with_point), with_comma, with_point)
         others = column.filter(np.isnan(values))
@@ -163,7 +175,9 @@ class Profiler:
             profile,
             others=len(others),
             distinct_others=Distinct.of(hashes, Distinct.budget_for(len(self.names))),
-            dates=Counter(count_dates(column, self.date_formats)),
+            dates=dates,
+            years=years,
+            lengths=_count_lengths(lengths[is_list]),
             words=_word_count(others),
             example=others[0].as_py()[:60] if len(others) else None,
             shapes=Shapes.of(column.filter(~np.isnan(values)), others, may_be_codes=is_category or len(others) > 0),
@@ -179,10 +193,13 @@ def _of_numbers(values: Array, marks: MarkEvidence) -> ColumnProfile:
 
 
 def _of_vectors(cells: VectorCells) -> ColumnProfile:
-    present = np.minimum(cells.lengths[~cells.is_null], MOST_LENGTH + 1)
-    lengths, counts = np.unique(present, return_counts=True)
-    by_length = Counter(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
-    return ColumnProfile(gaps=int(cells.is_null.sum()), others=len(present), lengths=by_length, has_vector_type=True)
+    lengths = _count_lengths(cells.lengths[~cells.is_null])
+    return ColumnProfile(gaps=int(cells.is_null.sum()), others=lengths.total(), lengths=lengths, has_vector_type=True)
+
+
+def _count_lengths(lengths: Array) -> Counter[int]:
+    distinct, counts = np.unique(np.minimum(lengths, MOST_LENGTH + 1), return_counts=True)
+    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
 
 
 def _word_count(text: pa.Array) -> int:

@@ -14,7 +14,10 @@ from kernmill.data.columns.units import split_units
 
 FEW_WORDS = 10
 _MOST_UNITS, _MOST_CODES, _LONGEST = 20, 5000, 40
-_STAMP = r"\d:\d\d|\b(19|20)\d\d[-/. ]\d\d?\b|\b\d\d?[-/., ]+(19|20)\d\d\b"  # a time, or a year beside a number
+_STAMP = (  # a time, a year beside a number, or a day and a time in digits
+    r"\d:\d\d|\b(19|20)\d\d[-/. ]\d\d?\b|\b\d\d?[-/., ]+(19|20)\d\d\b"
+    r"|^(19|20)\d\d[01]\d[0-3]\d[-_ ][0-2]\d([0-5]\d){2}$"
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Shapes:
     stamps: int = 0  # values that look like a moment in some spelling
     units: Counter[str] = field(default_factory=Counter)
     marks_with_units: MarkEvidence = field(default_factory=MarkEvidence)
-    currencies: frozenset[str] = frozenset()  # the signs beside numbers
+    currencies: Counter[str] = field(default_factory=Counter)  # the signs beside numbers
     words: frozenset[str] = frozenset()  # up to FEW_WORDS values that are no numbers and no dates
     codes: frozenset[str] = frozenset()  # of digits alone; the first few, whatever their leading zeros
 
@@ -36,7 +39,7 @@ class Shapes:
         shapes = Shapes(words=frozenset(words.to_pylist()))
         if has_digit.true_count:
             shapes = shapes.merge(Shapes._of_others_with_digits(counted.filter(has_digit)))
-        return shapes.merge(Shapes._of_numbers(numbers.unique(), may_be_codes)) if len(numbers) else shapes
+        return shapes.merge(Shapes._of_numbers(pc.value_counts(numbers), may_be_codes)) if len(numbers) else shapes
 
     @staticmethod
     def _of_others_with_digits(counted: pa.StructArray) -> Shapes:
@@ -56,10 +59,11 @@ class Shapes:
         return replace(shapes, units=_rows_by_unit(units, rows), marks_with_units=marks)
 
     @staticmethod
-    def _of_numbers(spellings: pa.Array, may_be_codes: bool) -> Shapes:
-        signs = pc.struct_field(pc.extract_regex(spellings, r"(?P<sign>\p{Sc})"), "sign").drop_null()
+    def _of_numbers(counted: pa.StructArray, may_be_codes: bool) -> Shapes:
+        spellings = counted.field("values")
+        signs = pc.struct_field(pc.extract_regex(spellings, r"(?P<sign>\p{Sc})"), "sign")
         codes = _codes_among(spellings) if may_be_codes else frozenset[str]()
-        return Shapes(currencies=frozenset(signs.unique().to_pylist()), codes=codes)
+        return Shapes(currencies=_rows_by_unit(signs, counted.field("counts")), codes=codes)
 
     def merge(self, other: Shapes) -> Shapes:
         return Shapes(
@@ -67,7 +71,7 @@ class Shapes:
             self.stamps + other.stamps,
             _commonest(self.units + other.units),
             self.marks_with_units.merge(other.marks_with_units),
-            self.currencies | other.currencies,
+            self.currencies + other.currencies,
             frozenset(sorted(self.words | other.words)[:FEW_WORDS]),
             frozenset(sorted(self.codes | other.codes, key=lambda code: (code.lstrip("0"), code))[:_MOST_CODES]),
         )
@@ -78,6 +82,8 @@ class Shapes:
 
 
 def _rows_by_unit(units: pa.Array, rows: pa.Array) -> Counter[str]:
+    if units.null_count == len(units):
+        return Counter()
     totals = pa.table({"unit": units, "rows": rows}).drop_null().group_by("unit", use_threads=False)
     commonest = totals.aggregate([("rows", "sum")]).sort_by([("rows_sum", "descending")])[:_MOST_UNITS]
     return Counter(dict(zip(commonest["unit"].to_pylist(), commonest["rows_sum"].to_pylist(), strict=True)))
