@@ -13,13 +13,11 @@ import pyarrow as pa
 from scipy import sparse
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError, reworded, warn
+from kernmill.core.errors import InputError, reworded
 from kernmill.core.partitions import LocalPartitions
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
-from kernmill.data.columns.vectors import vectors
 from kernmill.data.encoding.surprises import HOW_TO_REFUSE_GAPS
-from kernmill.data.faults import Faults
 from kernmill.data.labels import Label, Labels
 from kernmill.data.matrix import Matrix, as_matrix, csr, is_sparse
 from kernmill.data.predictions import Predictions, best_labels
@@ -27,7 +25,13 @@ from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
 from kernmill.io.readers.options import ColumnOptions
 from kernmill.io.readers.tables.frames import is_frame
-from kernmill.io.readers.tables.in_memory import is_records, table_blocks, table_features, with_gaps_filled
+from kernmill.io.readers.tables.in_memory import (
+    is_records,
+    table_blocks,
+    table_features,
+    vector_features,
+    with_gaps_filled,
+)
 from kernmill.learner.model import Model
 from kernmill.methods import LEARNER_OPTIONS
 from kernmill.store.folder import load_model
@@ -104,16 +108,6 @@ def _placeholder(schema: Schema) -> Block:
 def _selected(frame: Any, columns: tuple[str, ...]) -> Any:
     """Selecting costs more than scoring a row, so a frame that has just these columns stays as it is."""
     return frame if tuple(frame.columns) == columns else frame[list(columns)]
-
-
-def _from_vectors(name: str, frame: Any) -> Matrix:
-    """A pandas column of arrays, or of Spark's vectors as Parquet gives them."""
-    faults = Faults(np.zeros(len(frame), bool))
-    X, lengths = vectors(name, pa.RecordBatch.from_pandas(frame[[name]])[name], faults)
-    faults.add((lengths >= 0) & (lengths < lengths.max()), lambda row: "its array is shorter than the others.")
-    if faults.bad.any():
-        raise InputError(f"row {faults.bad.argmax()} of X: {faults.describe(int(faults.bad.argmax()))}")
-    return X
 
 
 def _without_options() -> AbstractContextManager[None]:
@@ -233,7 +227,7 @@ class Predictor:
             present = set(X.columns)
             if missing := [name for name in columns if name not in present]:
                 raise InputError(f"X lacks the model's feature columns {missing}.")
-            X = _selected(X, columns) if len(columns) == self.n_features_in_ else _from_vectors(columns[0], X)
+            X = _selected(X, columns) if len(columns) == self.n_features_in_ else vector_features(X, self._schema)
         if hasattr(X, "columns"):
             X = X.to_numpy(np.float64, na_value=np.nan) if hasattr(X, "iloc") else X.to_numpy()
         X = X if sparse.issparse(X) else np.asarray(X)
@@ -242,11 +236,9 @@ class Predictor:
         X = with_gaps_filled(as_matrix(X), self._schema, _NO_OPTIONS)
         if not np.isfinite(X.data if is_sparse(X) else X).all():
             raise InputError("X contains NaN or infinity. Replace them with numbers.")
-        if columns and X.shape[1] != self.n_features_in_:  # a table's width is stated, unlike a libsvm file's
+        # Only the sparse rows of a libsvm file have no stated width.
+        if (columns or not is_sparse(X)) and X.shape[1] != self.n_features_in_:
             raise InputError(
                 f"X has {X.shape[1]} columns, and the model {self.n_features_in_} features. Build X as for training."
             )
-        if not is_sparse(X) and X.shape[1] != self.n_features_in_:
-            effect = "the rest are taken as 0" if X.shape[1] < self.n_features_in_ else "the rest count in distances"
-            warn(f"X has {X.shape[1]} columns and the model {self.n_features_in_} features; {effect}.")
         return X

@@ -17,7 +17,7 @@ def measured(labels, y, chosen, scores, parts=3):
     truth, vocabulary = labels_of(y), Vocabulary(tuple(labels))
     pieces = np.array_split(np.arange(len(chosen)), parts)
     target = (LabelSets if chosen.ndim == 2 else Classes).of(vocabulary)
-    each = [target.evaluation(truth.take(i), Predictions(chosen[i], scores[i], scores[i])) for i in pieces]
+    each = [target.evaluation(truth.take(i), np.ones(len(i), int), Predictions(chosen[i], scores[i], scores[i])) for i in pieces]
     return reduce(type(each[0]).merge, each).metrics()
 
 

@@ -66,13 +66,8 @@ class Forms:
     @cached_property
     def _summary(self) -> TableSummary:
         from kernmill.data.encoding.fitting import checked_summary
-        from kernmill.data.encoding.levels import warn_of_dates_in_order
 
-        params, kinds = self._params, self.schema.kinds
-        summary = checked_summary(self.blocks, self.schema, self._rows, params.seed)
-        if not self.schema.time_col and params.validation == "auto" and self.task.validation is None:
-            warn_of_dates_in_order(summary.sample(), kinds)
-        return summary
+        return checked_summary(self.blocks, self.schema, self._rows, self._params.seed)
 
     @property
     def _positive_label(self) -> Name | None:

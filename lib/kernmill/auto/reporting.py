@@ -7,16 +7,14 @@ from dataclasses import asdict, replace
 
 from kernmill.auto.large_svm import LargeSvmCandidate
 from kernmill.auto.search import Entrant
-from kernmill.core.errors import warn
+from kernmill.core.errors import assume, warn
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model
 from kernmill.learner.options import LearnerParams
 from kernmill.learner.parts import Json
 from kernmill.metrics.names import spoken
-from kernmill.svm.options import SvmParams
 
 _NOT_MEASURED = dict.fromkeys(("auc", "accuracy", "rows", "measured_on"))
-_SVM_DETAILS = ("support_vectors", "converged", "passes", "dual_objective", "duality_gap", "history")
 
 
 def report_validation(model: Model, winner: Entrant, held: HeldOut) -> None:
@@ -30,13 +28,12 @@ def report_validation(model: Model, winner: Entrant, held: HeldOut) -> None:
 
 
 def report_choice(model: Model, params: LearnerParams, winner: Entrant, entrants: Sequence[Entrant]) -> None:
-    """Programs that expect an SVM's report find all its fields, null where they have no meaning."""
-    if params.method in ("auto", "svm"):
-        model.params = dict.fromkeys(params.as_other(SvmParams).as_reported()) | model.params
-        model.details = dict.fromkeys(_SVM_DETAILS) | model.details
     cause = _over_budget(entrants[0]) if winner.candidate.params.method != "svm" else None
     if params.method == "svm" and model.params["method"] == "cells":
-        warn(f"this is not the exact SVM: {cause}. It is one SVM for each cell of the feature space (--method cells).")
+        assume(
+            f"this is not the exact SVM: {cause}. It is one SVM for each cell of the feature space (--method cells). "
+            "For one SVM, state --max-support-vectors."
+        )
         model.details |= {"converged": False, "returned": "cells"}
     reasons = ", and ".join(filter(None, [cause, _reason(winner, entrants)]))
     model.details["choice"] = f"Chose {winner.name.replace('the SVM', 'svm')}, because {reasons}."

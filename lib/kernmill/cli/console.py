@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from kernmill.data.schema import ColumnFacts
+from kernmill.metrics.names import in_figures
 
 _NAMES_SHOWN = 6
 
 
-def as_text(value: object, float_format: str) -> str:
-    if value is None:
-        return "undefined"
-    return format(value, float_format) if isinstance(value, float) else str(value)
+def as_text(value: object) -> str:
+    return in_figures(value) if value is None or isinstance(value, float) else str(value)
 
 
 def kinds_in_words(columns: Sequence[ColumnFacts]) -> str:
@@ -34,4 +33,4 @@ def printable(name: str) -> str:
 def print_facts(facts: Mapping[str, object]) -> None:
     width = max(map(len, facts), default=0)
     for name, value in facts.items():
-        print(f"{name:<{width}}  {as_text(value, '.4f')}")
+        print(f"{name:<{width}}  {as_text(value)}")

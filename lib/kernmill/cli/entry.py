@@ -15,12 +15,12 @@ from typing import TextIO
 
 from kernmill.cli.arguments import parse, split_off_reports
 from kernmill.cli.commands import COMMANDS
-from kernmill.cli.engines import under_spark_submit
+from kernmill.cli.engines import plain_spark_errors, under_spark_submit
 from kernmill.cli.report import Report
 from kernmill.cli.report_files import ReportFiles
 from kernmill.cli.run import Run
 from kernmill.core.errors import InputError, KernmillAssumption, KernmillWarning, UnsureCommit
-from kernmill.core.progress_display import showing_progress
+from kernmill.core.progress_display import PlainLines, showing_progress
 from kernmill.workflows.gates import Rejected
 
 DONE, FAILED, BAD_INPUT, REJECTED = range(4)
@@ -51,7 +51,12 @@ def _execute(arguments: Sequence[str], report: Report, files: ReportFiles, resou
     # spark-submit merges our standard error into standard output, where it would mix with predictions.
     prints_predictions = settings.command == "predict" and not run.job.output
     quiet = run.options.quiet or (prints_predictions and under_spark_submit())
-    with _stopping_on_signals(), _reporting_warnings(report), showing_progress(not quiet):
+    with (
+        plain_spark_errors(),
+        _stopping_on_signals(),
+        _reporting_warnings(report),
+        showing_progress(not quiet, PlainLines),
+    ):
         command = COMMANDS[settings.command].load()
         with use_threads(run.options.threads):
             command(run)
@@ -72,6 +77,8 @@ def _guarded(report: Report, action: Callable[[], None]) -> int:
         return 128 + signal.SIGPIPE
     except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
         status, message = BAD_INPUT, f"{error}. Check the path and its permissions."
+    except ChildProcessError as error:
+        status, message = FAILED, str(error)
     except OSError as error:
         status = FAILED
         unchanged = (

@@ -5,15 +5,13 @@ from __future__ import annotations
 import base64
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from importlib import resources
 
 import jinja2
 import numpy as np
 
-from kernmill.cli.console import as_text
 from kernmill.cli.plots import Chart, as_svg, effect_chart, result_charts, solver_charts
-from kernmill.cli.sentences import MEANINGS, METHOD_NAMES, rule_in_words, target_in_words
+from kernmill.cli.sentences import MEANINGS, METHOD_NAMES, aim_in_words, rule_in_words, target_in_words
 from kernmill.explain.curves import Curve
 from kernmill.learner.parts import Json
 from kernmill.metrics.evaluation import Evaluation
@@ -56,6 +54,7 @@ def page(report: Json, evaluation: Evaluation | None, curves: Sequence[Curve] = 
         facts=_facts(report),
         sentences=_sentences(report, evaluation),
         warnings=report["warnings"],
+        assumptions=report.get("assumptions", ()),
         metrics=_metrics_table(report, evaluation),
         charts=_embedded(result_charts(report, evaluation)),
         effects=_embedded(map(effect_chart, curves)),
@@ -75,7 +74,7 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
-    environment.filters["cell"] = partial(as_text, float_format=".4g")
+    environment.filters["cell"] = _cell
     file = resources.files("kernmill.cli") / "templates" / "report.html"  # a resource, since the package may be a zip
     return environment.from_string(file.read_text(encoding="utf-8"))
 
@@ -101,10 +100,14 @@ def _facts(report: Json) -> dict[str, str]:
     return {name: str(value) for name, value in facts.items() if value}
 
 
+def _cell(value: object) -> str:
+    return "undefined" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 def _sentences(report: Json, evaluation: Evaluation | None) -> list[str]:
     sentences = [rule_in_words(report)]
     if evaluation is not None:
-        sentences.insert(0, evaluation.in_words())
+        sentences = [aim_in_words(report, evaluation) or evaluation.in_words(), *sentences]
         sentences.append(None if evaluation.target_label is None else target_in_words(evaluation))
     elif report.get("command") == "train" and report["status"] == "ok":
         sentences.append("The model was not measured. Add --test, or run kernmill evaluate, to see how good it is.")
@@ -138,7 +141,7 @@ def _label_table(evaluation: Evaluation | None) -> Table:
         return Table("", [])
     labels, commonest = evaluation.vocabulary.labels, np.argsort(-evaluation.actual, kind="stable")[:_MOST_LABELS]
     rows = [
-        [labels[place], f"{evaluation.actual[place]:,}", *evaluation.of_label(place).values()] for place in commonest
+        [labels[place], f"{evaluation.actual[place]:,.0f}", *evaluation.of_label(place).values()] for place in commonest
     ]
     title = "By label" if len(rows) == len(labels) else f"The {len(rows)} commonest of {len(labels):,} labels"
     return Table(title, rows, header=["label", "rows", "precision", "recall", "F1"])

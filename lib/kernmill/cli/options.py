@@ -67,7 +67,7 @@ class JobOptions(Options):
     window: int | None = option(None, whole(1), "Keep only this many of the newest rows.")
     to: str | None = option(None, TEXT, "export: onnx or libsvm. rollback: the version; unset, the one before.")
     precision: str | None = option(
-        None, choice("float32", "float64"), "The type of an ONNX graph's number inputs. Unset: float32."
+        None, choice("float32", "float64"), "The type of an ONNX graph's number inputs. Unset: float64 where needed."
     )
     run_id: str | None = option(None, TEXT, "Names the run; repeating a finished run changes nothing. Unset: the date.")
     date: str | None = option(None, TEXT, "The day, YYYY-MM-DD, put into paths. Unset: the run id's, else today (UTC).")

@@ -25,22 +25,7 @@ if TYPE_CHECKING:
     from kernmill.metrics.evaluation import Evaluation
     from kernmill.workflows.gates import Metrics
 
-_HEADLINE = (
-    "method",
-    "blended_with",
-    "scale",
-    "C",
-    "gamma",
-    "epsilon",
-    "label_power",
-    "coordinates",
-    "cells",
-    "support_vectors",
-    "model_rows",
-    "converged",
-    "passes",
-    "duality_gap",
-)
+_SETTINGS = ("scale", "C", "gamma", "epsilon")  # which a user may state the next time
 
 
 class Report(Observer):
@@ -123,9 +108,12 @@ class Report(Observer):
         facts = model.params | model.details
         if facts.get("kernel") == "linear":
             facts["gamma"] = None  # it has none
-        print_facts({name: _headline_text(facts[name]) for name in _HEADLINE if facts.get(name) is not None})
-        if "choice" in facts:
-            print(facts["choice"])
+        settings = [f"{name} {_setting_text(facts[name])}" for name in _SETTINGS if facts.get(name) is not None]
+        if vectors := facts.get("support_vectors"):
+            settings.append(f"{vectors:,} support vectors")
+        print(
+            facts.get("choice") or f"Trained {facts['method']}.", *[f"It has {', '.join(settings)}."] * bool(settings)
+        )
         if validation := validation_in_words(model.details):
             print(validation)
         if rule := rule_in_words(self._fields):
@@ -155,6 +143,10 @@ class Report(Observer):
     def live_model_evaluated(self, metrics: Metrics) -> None:
         self.add(live_metrics=metrics)
 
+    def gate_passed(self, figures: list[str]) -> None:
+        self.add(gate=figures)
+        print(f"The gate passed: {'; '.join(figures)}.")
+
     def published(self, version: str) -> None:
         self.add(model_version=version)
         print_facts({"published": version})
@@ -170,7 +162,7 @@ class Report(Observer):
         return {name: value for name, value in self.as_json().items() if name not in ("seconds", "date")}
 
 
-def _headline_text(value: object) -> str:
+def _setting_text(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from kernmill.metrics.names import in_figures, spoken
+
 if TYPE_CHECKING:
     from kernmill.learner.parts import Json
     from kernmill.metrics.evaluation import Evaluation
@@ -62,10 +64,24 @@ def rule_in_words(report: Json) -> str | None:
     return f"{subject} is predicted where its {measure} is at least {threshold:.4g}.{aside}"
 
 
+def aim_in_words(report: Json, evaluation: Evaluation) -> str | None:
+    """The figures that the model was aimed at, where that was not its accuracy."""
+    metrics, params = evaluation.metrics(), report["params"]
+    aim = "cost" if "cost" in metrics else params.get("optimize")
+    names = [aim] if aim in metrics and aim != "accuracy" else []
+    if evaluation.target_label is not None and (report.get("threshold") is not None or params.get("class_weight")):
+        names += ["precision", "recall"] if aim != "accuracy" else []
+    if not names:
+        return None
+    figures = " and ".join(f"{spoken(name)} {in_figures(metrics[name])}" for name in dict.fromkeys(names))
+    subject = "" if evaluation.target_label is None else f" for the class {evaluation.target_label!r}"
+    return f"The model has {figures}{subject}, on {evaluation.rows:,} rows."
+
+
 def target_in_words(evaluation: Evaluation) -> str:
     """For two classes."""
     hits, actual, predicted = (
-        int(counts[evaluation.place]) for counts in (evaluation.hits, evaluation.actual, evaluation.predicted)
+        round(counts[evaluation.place]) for counts in (evaluation.hits, evaluation.actual, evaluation.predicted)
     )
     others = evaluation.rows - actual
     name = evaluation.vocabulary.spoken(evaluation.place)

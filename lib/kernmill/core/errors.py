@@ -7,6 +7,7 @@ from contextvars import ContextVar
 
 _rewording: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=str)
 _records: ContextVar[tuple[list[str], ...]] = ContextVar("records", default=())
+_is_trial: ContextVar[bool] = ContextVar("is_trial", default=False)
 
 
 class InputError(ValueError):
@@ -53,12 +54,18 @@ def recording_assumptions() -> Iterator[list[str]]:
 @contextmanager
 def without_warnings() -> Iterator[None]:
     """The enclosed work's warnings and assumptions are neither shown nor recorded."""
-    token = _records.set(())
+    records, is_trial = _records.set(()), _is_trial.set(True)
     try:
         with warnings.catch_warnings(action="ignore", category=KernmillWarning):
             yield
     finally:
-        _records.reset(token)
+        _records.reset(records)
+        _is_trial.reset(is_trial)
+
+
+def are_warnings_off() -> bool:
+    """As they are for work whose result the user does not get."""
+    return _is_trial.get()
 
 
 @contextmanager

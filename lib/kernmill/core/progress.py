@@ -13,6 +13,10 @@ class Listener:
     def note(self, text: str) -> None:
         """One line worth keeping."""
 
+    def status(self, text: str) -> None:
+        """How far the work has come. It may go unsaid."""
+        self.note(text)
+
     @contextmanager
     def step(self, title: str) -> Iterator[Advance]:
         """A piece of work, which reports (done, total) to the yielded function."""
@@ -35,6 +39,10 @@ def step(title: str) -> AbstractContextManager[Advance]:
 
 def note(text: str) -> None:
     _listener.get().note(text)
+
+
+def status(text: str) -> None:
+    _listener.get().status(text)
 
 
 @contextmanager

@@ -9,32 +9,45 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from kernmill.core.progress import Advance, Listener, listening
 
-_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_LINES = 10
 
 
 class PlainLines(Listener):
-    """A step is named when it first starts. One that takes long then says how far it is."""
+    """How far the work has come is said only once in a while, so a short run prints none of it."""
 
     def __init__(self) -> None:
-        self._named: set[str] = set()
+        self._printed = time.monotonic()
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
+    def status(self, text: str) -> None:
+        if time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self._printed = time.monotonic()
+            self.note(text)
+
     @contextmanager
     def step(self, title: str) -> Iterator[Advance]:
-        printed = time.monotonic()
+        self.status(title)
+        yield lambda done, total: self.status(f"{title}: {done:,} of {total:,} parts are done")
 
-        def advance(done: int, total: int) -> None:
-            nonlocal printed
-            if time.monotonic() - printed > _SECONDS_BETWEEN_LINES and done < total:
-                printed = time.monotonic()
-                self.note(f"  {done:,} of {total:,} parts are done")
 
+class EveryStep(PlainLines):
+    """For one who asks to be told: each step is named when it first starts."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._named: set[str] = set()
+
+    def status(self, text: str) -> None:
+        self.note(text)
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[Advance]:
         if title not in self._named:
             self._named.add(title)
             self.note(title)
-        yield advance
+        yield lambda done, total: PlainLines.status(self, f"  {done:,} of {total:,} parts are done")
 
 
 class Bars(PlainLines):
@@ -51,16 +64,15 @@ class Bars(PlainLines):
     def step(self, title: str) -> Iterator[Advance]:
         self._bars.start()
         task = self._bars.add_task(title, total=None)
-        with super().step(title):
-            try:
-                yield lambda done, total: self._bars.update(task, completed=done, total=total)
-            finally:
-                self._bars.remove_task(task)
-                if not self._bars.tasks:
-                    self._bars.stop()
+        try:
+            yield lambda done, total: self._bars.update(task, completed=done, total=total)
+        finally:
+            self._bars.remove_task(task)
+            if not self._bars.tasks:
+                self._bars.stop()
 
 
-def showing_progress(is_wanted: bool) -> AbstractContextManager[None]:
+def showing_progress(is_wanted: bool, lines: type[PlainLines] = EveryStep) -> AbstractContextManager[None]:
     if not is_wanted:
         return nullcontext()
-    return listening(Bars() if sys.stderr.isatty() else PlainLines())
+    return listening(Bars() if sys.stderr.isatty() else lines())

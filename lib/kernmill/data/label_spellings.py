@@ -1,17 +1,18 @@
-"""Warnings about labels that are spelled nearly alike."""
+"""Labels that are spelled nearly alike."""
 
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import TypeAlias
 
-from kernmill.core.errors import warn
+from kernmill.core.errors import assume
 from kernmill.data.labels import Label, Name, Vocabulary, as_text, by_loose_spelling
 
 Respellings: TypeAlias = dict[str, str]  # from the data's spelling to the model's
 
 _SHOWN = 5
+_MOST_LETTER_PAIRS = 3  # with more, such as a and A to z and Z, case is what tells the classes apart
 _DIFFERENCES = "case, a final period, blanks or Unicode form"
 
 
@@ -29,31 +30,32 @@ def first_few(found: Respellings) -> Respellings:
     return dict(sorted(found.items())[:_SHOWN])
 
 
-def warn_of_respellings(found: Respellings) -> None:
+def commonest_spellings(counts: Mapping[str, int], kept: Collection[str]) -> Respellings:
+    """From each training label to the commonest of those that are nearly like it."""
+    groups = [group for group in by_loose_spelling(counts.keys() - set(kept)).values() if len(group) > 1]
+    if sum(len(group[0]) == 1 for group in groups) > _MOST_LETTER_PAIRS:
+        groups = [group for group in groups if len(group[0]) > 1]
+    ranked = (sorted(group, key=lambda label: (-counts[label], label)) for group in groups)
+    return {label: commonest for commonest, *others in ranked for label in others}
+
+
+def tell_of_respellings(found: Respellings, remedy: str = "") -> None:
     if found:
-        pairs = ", ".join(_joined([spelled, label], " as ") for spelled, label in found.items())
-        warn(f"labels that differ from the model's only by {_DIFFERENCES} count as those: {pairs}.")
+        pairs = ", ".join(_joined([spelled, label], " as ") for spelled, label in first_few(found).items())
+        assume(f"labels that differ only by {_DIFFERENCES} are read as one: {pairs}.{remedy}")
 
 
-def warn_of_lookalikes(labels: Collection[Label | float]) -> None:
+def tell_of_lookalikes(labels: Collection[Label | float]) -> None:
     """For labels that a model is about to learn."""
-    if groups := _listed(by_loose_spelling(labels).values()):
-        warn(
-            f"some labels differ only by {_DIFFERENCES}, and are kept apart: {groups}. "
-            "If they mean the same, spell them alike."
-        )
-    if groups := _listed(_codes_by_number(labels).values()):
-        warn(
-            f"a leading zero makes a label text, so these are kept apart: {groups}. "
-            "If they mean the same, spell them alike."
-        )
+    if groups := _listed([*by_loose_spelling(labels).values(), *_codes_by_number(labels).values()]):
+        assume(f"these labels are different classes: {groups}. If they mean the same, spell them alike.")
 
 
 def warn_of_added_spellings(vocabulary: Vocabulary, names: Collection[Name]) -> None:
     """For the labels of an update, each of which counts as one of the model's or joins them."""
-    warn_of_respellings(respellings(vocabulary, names))
+    tell_of_respellings(respellings(vocabulary, names))
     labels = set(map(vocabulary.read, names))
-    warn_of_lookalikes(labels.difference(vocabulary.labels))
+    tell_of_lookalikes(labels.difference(vocabulary.labels))
 
 
 def _codes_by_number(labels: Iterable[Label | float]) -> dict[str, list[str]]:

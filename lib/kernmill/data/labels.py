@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -114,6 +114,18 @@ class Labels:
     def without_unused(self) -> Labels:
         used, codes = np.unique(self.codes, return_inverse=True)
         return Labels(tuple(self.names[code] for code in used.tolist()), codes.astype(np.int32), self.indptr)
+
+    def respelled(self, spellings: Mapping[str, str]) -> Labels:
+        """With each of these spellings replaced. A set that then has a label twice keeps one."""
+        places: dict[Name, int] = {}
+        texts = (name.decode(errors="replace") if isinstance(name, bytes) else as_text(name) for name in self.names)
+        codes = np.array([places.setdefault(spellings.get(text, text), len(places)) for text in texts], np.int32)
+        merged = replace(self, names=tuple(places), codes=codes[self.codes])
+        if self.indptr is None:
+            return merged
+        matrix = merged.matrix().copy()
+        matrix.sum_duplicates()
+        return Labels.ragged(merged.names, matrix.indices, matrix.indptr)
 
     def names_in(self, row: int) -> list[Name]:
         return [self.names[code] for code in self.take(np.array([row])).codes]

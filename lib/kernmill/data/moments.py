@@ -37,3 +37,9 @@ class Moments:
     @property
     def deviation(self) -> float:
         return math.sqrt(self.squares / self.weight) if self.most > self.least else 0.0
+
+
+def effective_count(weights: Array) -> float:
+    """Kish's (Σw)² / Σw²: as many rows of equal weight would give a mean of the same variance."""
+    shares = weights / weights.sum()
+    return float(1 / (shares @ shares))

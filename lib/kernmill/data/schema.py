@@ -33,6 +33,7 @@ class ColumnSummary:
     # The least and the greatest share that each count had on a day of training; empty unless days differed.
     lowest: tuple[float, ...] = ()
     highest: tuple[float, ...] = ()
+    unseen_share: float | None = None  # of held-out rows, those with a category that the model would not have known
 
 
 @dataclass(frozen=True)

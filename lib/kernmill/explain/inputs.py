@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernmill.core.errors import warn
+from kernmill.core.errors import assume
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.number import NumberColumn
@@ -71,13 +71,13 @@ def _with_usual_values(sample: Block, schema: Schema) -> Block:
         return sample
     X = to_dense(select_columns(sample.X, np.arange(schema.features)))
     if len(sample) < _FEWEST_ROWS:
-        warn(
+        assume(
             "the model holds no summary of its features, and so few rows do not show their usual values. "
             f"Effects are measured against 0; explain {_FEWEST_ROWS} or more rows at once to avoid that."
         )
         X = np.zeros_like(X)
     else:
-        warn(
+        assume(
             "the model holds no summary of its features, so effects are measured against the rows being explained. "
             "They mislead unless those are like the training rows; do not explain only the flagged ones."
         )

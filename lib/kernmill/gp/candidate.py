@@ -32,6 +32,7 @@ class AnyGpCandidate(Candidate[GpParams, M]):
     """Among random rows, each can be left out by a formula. Later rows and other groups need further fits."""
 
     _left_out: HeldOut | None = None  # of the finished model
+    _place: int | None = None  # among the stand-ins, of the one that is like the finished model
 
     @cached_property
     def problem(self) -> Problem:
@@ -94,8 +95,10 @@ class GpCandidate(AnyGpCandidate[GpModel]):
     def fit(self, held: Sequence[HeldOut]) -> GpModel:
         fitter = Fitter(self.problem, self.params, SIZES[self._level], self.task.budget)
         if held and len(held[0].rows) >= FEWEST_TO_CALIBRATE:
-            place, link = self._best_link(held)
-            return self._model(fitter, fitter.fits([CAUTIONS[place]])[0], link)
+            caution = CAUTIONS[self._best_link(held)[0]]
+            (fit,) = fitter.fits([caution])
+            self._place = CAUTIONS.index(caution if fitter.is_small else fit.caution_taken(caution))
+            return self._model(fitter, fit, self._best_link(held)[1])
         model, self._left_out = self._self_calibrated(fitter, self.problem.validation is not None)
         return model
 
@@ -127,7 +130,7 @@ class GpCandidate(AnyGpCandidate[GpModel]):
         rows = held[0].rows
         truth, weights = self.problem.target.truth(rows.labels), rows.row_weights / rows.row_weights.mean()
         links, losses = zip(*(self._link(own.outputs, truth, weights) for own in held), strict=True)
-        best = last_least(losses)
+        best = last_least(losses) if self._place is None else self._place
         return best, links[best]
 
     def _link(self, sums: Array, truth: Array, weights: Array) -> tuple[Link, float]:

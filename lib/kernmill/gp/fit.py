@@ -15,7 +15,7 @@ from kernmill.cells.division import Division
 from kernmill.cells.options import CELL_SIZE
 from kernmill.core import progress
 from kernmill.core.arrays import Array
-from kernmill.core.errors import warn
+from kernmill.core.errors import assume
 from kernmill.core.partitions import Partitions
 from kernmill.data.copies import arise_by_chance
 from kernmill.gp.additive import Hats
@@ -63,6 +63,10 @@ class Fit:
     terms: dict[str, Term]
     left_out: Array  # the sums of the measured rows, each as it would be without its own row
     details: Json
+
+    def caution_taken(self, asked: Caution) -> Caution:
+        """There may have been no time for the cells."""
+        return replace(asked, cell_weight=self.details["cell_weight"])
 
 
 class Fitter:
@@ -206,7 +210,9 @@ class Fitter:
         cells_per_core = self._distinct_rows / self._own_rows_of_cell / self._problem.blocks.cores
         if _CELL_OVERHEAD * (time.monotonic() - started) * cells_per_core < self._budget.seconds_left:
             return True
-        warn("the seconds of --effort did not suffice for the cells, so the model may lack fine detail. Raise it.")
+        assume(
+            "the seconds of --effort do not suffice for the cells, so the model has none. For finer detail, raise it."
+        )
         return False
 
     def _hats(self) -> Hats:

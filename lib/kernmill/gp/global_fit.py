@@ -179,7 +179,11 @@ def fit_globally(
         gram[np.diag_indices(count)] *= 1 + 1e-4  # the values have float32's rounding
         whitening = lapack.Factor(gram).inverse().T
         sample = _Sample(sample_rows, work, whitening, kernel.alone)
-        parameters, curvature = _fit_sample(sample, np.zeros((count + hats.size, len(constant))), loss, data is None)
+        # A deadline may leave the start as it is. The leave-one-out formula would then flatter the rows that gave it.
+        first = sample
+        if deadline < math.inf and len(spare_rows):
+            first = sample.of_other(spare_rows.take(np.arange(min(len(spare_rows), len(sample_rows)))))
+        parameters, curvature = _fit_sample(first, np.zeros((count + hats.size, len(constant))), loss, data is None)
 
     def raw(own: Array) -> Array:
         return np.vstack([whitening @ own[:count], own[count:]])

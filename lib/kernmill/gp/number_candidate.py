@@ -51,11 +51,13 @@ class GpNumberCandidate(AnyGpCandidate[GpNumberModel]):
 
     def fit(self, held: Sequence[HeldOut]) -> GpNumberModel:
         if held and len(held[0].rows) >= FEWEST_TO_CALIBRATE:
-            place = self._best_place(held)
-            target, caution = list(product(self._targets, CAUTIONS))[place]
+            variants = list(product(self._targets, CAUTIONS))
+            target, caution = variants[self._best_place(held)]
             fitter = self._fitter(self.problem, target, self._level, self.task.budget)
-            model, self._left_out = self._model(fitter, fitter.fits([caution])[0])
-            return replace(model, calibration=model.calibration.measured_on(held[place]))
+            (fit,) = fitter.fits([caution])
+            self._place = variants.index((target, caution if fitter.is_small else fit.caution_taken(caution)))
+            model, self._left_out = self._model(fitter, fit)
+            return replace(model, calibration=model.calibration.measured_on(held[self._place]))
         fitter = self._fitter(self.problem, self._targets[0], self._level, self.task.budget)
         model, self._left_out = self._best_model(fitter)
         if self.problem.validation is None:
@@ -67,6 +69,8 @@ class GpNumberCandidate(AnyGpCandidate[GpNumberModel]):
         return held[self._best_place(held)]
 
     def _best_place(self, held: Sequence[HeldOut]) -> int:
+        if self._place is not None:
+            return self._place
         return last_least([self._loss(own.errors, own.rows.row_weights) for own in held])
 
     def _loss(self, errors: Array, weights: Array) -> float:

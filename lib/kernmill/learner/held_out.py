@@ -19,7 +19,7 @@ from kernmill.data.blocks import Block
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.learner.holdout import Holdout
 from kernmill.learner.options import BROADCAST_LIMIT
-from kernmill.learner.trials import doubt_about
+from kernmill.learner.trials import JUDGED_FROM, doubt_about
 from kernmill.metrics.estimates import Estimate, Judge, Verdicts
 from kernmill.metrics.names import CLASS_METRICS, LOWER_IS_BETTER
 from kernmill.targets.base import Target
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 BOOTSTRAP_GROUPS = 64
 _LEAST_R2 = 0.01
+_BEYOND_CHANCE = 3  # standard errors
 _GROUPS_BY_TIME = 15  # long ones, since the days of one spell are alike
 
 
@@ -112,12 +113,25 @@ class HeldOut:
         judge = self.judge(target, seed)
         if target.has_classes:
             return doubt_about(self.verdicts, judge, ranking_will_do=True)
-        if target.has_names or len(judge) < 100 or self._estimates_of_numbers(judge)["r2"].value > _LEAST_R2:
+        if target.has_names or len(judge) < JUDGED_FROM or self._estimates_of_numbers(judge)["r2"].value > _LEAST_R2:
             return None
         return (
             "on validation rows, the model did hardly better than always predicting their mean. "
             "Check the features for sentinels and ids, and the labels for a few extreme values."
         )
+
+    def beats_constant(self, target: Target, seed: int) -> bool:
+        """Beyond chance. Label sets are not judged."""
+        if not target.one_label_a_row or len(self.rows) < JUDGED_FROM:
+            return False
+        judge = self.judge(target, seed)
+        if not target.has_names:
+            ours, constant = self._estimates_of_numbers(judge)["r2"], 0.0
+        elif judge.can_rank:
+            ours, constant = judge.estimate("auc", self.verdicts), 0.5
+        else:
+            ours, constant = judge.estimate("accuracy", self.verdicts), judge.class_shares.max()
+        return ours.lead_over(Estimate(np.full_like(ours.values, constant))) > _BEYOND_CHANCE
 
     def figures(self, target: Target, optimize: str | None, seed: int) -> dict[str, float]:
         """For the report."""
@@ -125,8 +139,10 @@ class HeldOut:
             estimates = self._estimates_of_numbers(self.judge(target, seed))
             return {name: -own.value if name in LOWER_IS_BETTER else own.value for name, own in estimates.items()}
         if not target.has_classes:
-            metrics = target.by_position().evaluation(self.rows.labels, self.predictions).metrics()
-            return {target.gate_metric: float(metrics[target.gate_metric] or 0)}
+            metrics = (
+                target.by_position().evaluation(self.rows.labels, self.rows.row_weights, self.predictions).metrics()
+            )
+            return {"average_precision": float(metrics["average_precision"] or 0)}
         found = self._usual_estimates(self.judge(target, seed)) | self.deciding_estimates(target, optimize, False, seed)
         return {name: abs(estimate.value) for name, estimate in found.items()}
 

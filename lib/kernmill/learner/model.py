@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Self
 
-from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Label, Vocabulary
@@ -18,10 +17,11 @@ from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.custom import CustomKernel
+from kernmill.learner.extrapolation import Extrapolation
 from kernmill.learner.options import OVERRIDES
 from kernmill.learner.parts import Contents, Json, Part, Shard, class_of
 from kernmill.targets.base import Target
-from kernmill.targets.decision import Decision, Interval, refuse_impossible_probability
+from kernmill.targets.decision import Decision, Interval, refuse_impossible_probability, refuse_unclear_target
 
 SCORES_PER_BATCH = 1 << 21
 
@@ -46,6 +46,7 @@ class Model(ABC):
     params: Json  # as resolved
     details: Json  # what the report says of the fit
     decision = Decision()
+    extrapolation: Extrapolation | None = None  # of numbers
 
     @abstractmethod
     def scorer(self) -> Scorer:
@@ -104,6 +105,9 @@ class Model(ABC):
         given = (target_label, threshold, at_least_one, error_costs, prediction_interval)
         self.target_type.refuse_meaningless(dict(zip(OVERRIDES, given, strict=True)))
         decision = self.decision
+        share = self.details.get("larger_label_share")
+        if share and target_label is None and decision.target is None and (error_costs or threshold):
+            refuse_unclear_target("--error-costs" if error_costs else "--threshold", self.vocabulary, share)
         if prediction_interval is not None:
             decision = replace(decision, interval=self.interval_holding(prediction_interval))
         if target_label is not None:
@@ -120,25 +124,11 @@ class Model(ABC):
         if threshold is not None:
             self.target.check_threshold("--threshold")
             if self.has_probabilities:
-                threshold = self.with_decision(decision)._as_probability(threshold)
+                refuse_impossible_probability(threshold)
             decision = replace(decision, threshold=threshold, by_label={})
         if at_least_one is not None:
             decision = replace(decision, at_least_one=at_least_one)
         return self.with_decision(decision)
-
-    def _as_probability(self, threshold: float) -> float:
-        """A caller who left the method open may have counted on an SVM's scores, so such a threshold still works."""
-        if 0 < threshold < 1 or "choice" not in self.details or self.target_label is None:
-            refuse_impossible_probability(threshold)
-            return threshold
-        place = self.target.place
-        probability = float(self.probabilities_at(threshold if place else -threshold)[place])
-        warn(f"--threshold {threshold:g} is no probability, so it is taken as a score (probability {probability:.4g}).")
-        return probability
-
-    def probabilities_at(self, score: float) -> Array:
-        """Of two classes, where the larger one has this score."""
-        raise NotImplementedError
 
     def interval_holding(self, share: float) -> Interval:
         """For numbers."""
@@ -151,7 +141,7 @@ class Model(ABC):
         return false_alarm / (false_alarm + miss)
 
     def contents(self) -> Contents:
-        parts = self.to_parts()
+        parts = self.to_parts() | ({"extrapolation": self.extrapolation.to_part()} if self.extrapolation else {})
         return Contents(self.kind, self.target_type, self.vocabulary, self.params, self.details, parts, self.decision)
 
     def with_named_labels(self, shards: Partitions[Shard]) -> Partitions[Shard]:
@@ -184,7 +174,7 @@ class Model(ABC):
     def predictor(self) -> Scorer:
         """`scorer`, followed by the decision."""
         scorer, decide = self.scorer(), self._decider()
-        return lambda X: decide(scorer(X))
+        return lambda X: decide(X, scorer(X))
 
     def predict(self, data: Partitions[Block], broadcast_limit: int) -> Iterator[Partitions[Scored]]:
         """`score`, followed by the decision."""
@@ -192,12 +182,17 @@ class Model(ABC):
 
     def decided(self, wave: Partitions[Scored]) -> Partitions[Scored]:
         decide = self._decider()
-        return wave.map(lambda scored: (scored[0], decide(scored[1])))
+        return wave.map(lambda scored: (scored[0], decide(scored[0].X, scored[1])))
 
-    def _decider(self) -> Callable[[Predictions], Predictions]:
-        return partial(self.target.decided, decision=self.decision, has_probabilities=self.has_probabilities)
+    def _decider(self) -> Callable[[Matrix, Predictions], Predictions]:
+        decide = partial(self.target.decided, decision=self.decision, has_probabilities=self.has_probabilities)
+        if self.decision.interval and (extrapolation := self.extrapolation):
+            return lambda X, predictions: decide(extrapolation.widened(X, predictions))
+        return lambda X, predictions: decide(predictions)
 
 
 def model_of(contents: Contents) -> Model:
     model: Model = class_of(contents.kind).from_parts(contents)
+    if part := contents.parts.get("extrapolation"):
+        model.extrapolation = Extrapolation(**part.arrays)
     return model.with_decision(contents.decision)

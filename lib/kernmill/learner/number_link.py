@@ -6,12 +6,14 @@ and the quantiles of those ratios say how many spreads an interval must reach.
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import warn
+from kernmill.core.errors import InputError
+from kernmill.data.moments import effective_count
 from kernmill.data.predictions import Predictions
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.parts import Json, Part
@@ -57,7 +59,10 @@ class NumberLink:
 
     def interval_holding(self, share: float) -> Interval:
         if share > (most := 1 - 2 / (len(self.ratios) + 1)):
-            warn(f"too few rows were measured for an interval of {share:g}; it holds about {most:.3g}.")
+            raise InputError(
+                f"too few rows were measured for an interval of {share:g}. "
+                f"Ask for at most {math.floor(1000 * most) / 1000:g}, or train on more rows."
+            )
         below, above = self._ratios_at([(1 - share) / 2, (1 + share) / 2])
         return Interval(share, min(below, 0.0), max(above, 0.0), self.least)
 
@@ -100,8 +105,10 @@ class NumberLink:
         ratios = held.errors / held.predictions.spreads
         order = np.argsort(ratios)
         weights = held.rows.row_weights[order]
-        shares = weights.cumsum() / (weights.sum() + weights.mean())
-        return replace(self, ratios=np.interp(_levels(min(len(order), _MOST_RATIOS)), shares, ratios[order]))
+        weights = weights.clip(max=weights.mean() * len(weights) ** 0.25)  # so that no one row sets a quantile
+        worth = round(effective_count(weights))
+        shares = weights.cumsum() / weights.sum() * worth / (worth + 1)
+        return replace(self, ratios=np.interp(_levels(min(worth, _MOST_RATIOS)), shares, ratios[order]))
 
     def at_median(self) -> NumberLink:
         """The median has the least absolute error."""

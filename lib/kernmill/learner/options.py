@@ -26,10 +26,11 @@ from kernmill.core.options import (
     whole,
 )
 from kernmill.kernels.names import KERNELS, kernel_class
-from kernmill.metrics.names import METRICS, THRESHOLD_METRICS
+from kernmill.metrics.names import METRICS, TARGET_METRICS, THRESHOLD_METRICS
 
 if TYPE_CHECKING:
     from kernmill.kernels.base import Kernel
+    from kernmill.targets.base import Target
 
 P = TypeVar("P", bound="LearnerParams")
 
@@ -142,6 +143,14 @@ class LearnerParams(Options):
         return bool(self.min_precision or self.min_recall)
 
     @property
+    def flag_about_target(self) -> str | None:
+        """One that is stated and, with two classes, is about one of them."""
+        for name in ("error_costs", "min_precision", "min_recall", "threshold"):
+            if getattr(self, name):
+                return "--" + name.replace("_", "-")
+        return f"--optimize {self.optimize}" if self.optimize in TARGET_METRICS else None
+
+    @property
     def tunes_threshold(self) -> bool:
         """Costs alone need no tuning, since they give the threshold of a probability."""
         return self.threshold is None and (
@@ -151,6 +160,10 @@ class LearnerParams(Options):
     @property
     def holds_rows_out(self) -> bool:
         return True
+
+    def measures(self, target_type: type[Target]) -> bool:
+        """Whether anything rests on held-out rows. The intervals of numbers always do."""
+        return self.holds_rows_out or not target_type.has_names
 
     @property
     def kernel_class(self) -> type[Kernel]:

@@ -11,7 +11,7 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block, Mask
-from kernmill.data.label_spellings import respellings, warn_of_respellings
+from kernmill.data.label_spellings import respellings, tell_of_respellings
 from kernmill.data.labels import Name, Vocabulary
 from kernmill.data.scaling import ColumnStats, Scaling
 from kernmill.data.summary import MAX_CLASSES, Summary, by_label, rows_that_count, training_rows
@@ -193,7 +193,7 @@ def check_validation_data(summary: Summary, target: Target) -> None:
         raise InputError(
             "--validation-data has only one of the classes, so it cannot judge a model. Add rows of another."
         )
-    warn_of_respellings(respellings(vocabulary, summary.counts))
+    tell_of_respellings(respellings(vocabulary, summary.counts))
     if summary.rows < 100:
         warn(f"--validation-data has only {summary.rows} rows, so tuning is largely left to chance. Give it more.")
     if unknown:

@@ -82,6 +82,11 @@ class Splitter:
         """Whether a row that is left out alone stands for the rows that the model will meet."""
         return self.kind == "random"
 
+    @property
+    def has_later_rows(self) -> bool:
+        """By time."""
+        return bool(self.listed[0] < self.listed[-1])
+
     def places(self, block: Block) -> Array:
         if self.kind == "time":
             assert block.times is not None
@@ -145,7 +150,4 @@ def _sampled_times(blocks: Partitions[Block], rows: int, seed: int) -> Array:
         assert block.times is not None
         return block.times[uniform(block.rows, seed, "times") < _TIMES / rows]
 
-    times = np.sort(np.concatenate(blocks.map(drawn).collect()))
-    if times[0] == times[-1]:
-        raise InputError("all the rows have the same time, so none is later. Check --time-col, or leave it out.")
-    return times
+    return np.sort(np.concatenate(blocks.map(drawn).collect()))

@@ -29,7 +29,6 @@ class Task:
     )
     # For an encoding that has seen the labels: all the rows, encoded as if it had seen only those under a mask.
     encoded_from: Callable[[Mask], Partitions[Block]] | None = None
-    has_groups: bool = False  # its blocks have them, though no column was named
     splitter: Splitter = Splitter()  # which gave the rows their places
     budget: Budget = Budget()
 

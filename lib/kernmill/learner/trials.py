@@ -10,6 +10,7 @@ import numpy as np
 
 from kernmill.metrics.estimates import Estimate, Judge, Verdicts
 
+JUDGED_FROM = 100  # held-out rows, which can tell a model from a constant
 RARE_BELOW = 0.05
 
 
@@ -85,7 +86,7 @@ def doubt_about(verdicts: Verdicts | None, judge: Judge, ranking_will_do: bool =
     """The warning that is due if a model has learned nothing."""
     assert verdicts is not None
     error, baseline_error = 1 - judge.estimate("accuracy", verdicts).value, 1 - judge.class_shares.max()
-    if len(judge) < 100 or error <= 0.95 * baseline_error:
+    if len(judge) < JUDGED_FROM or error <= 0.95 * baseline_error:
         return None
     if ranking_will_do and judge.can_rank:
         auc = judge.estimate("auc", verdicts)

@@ -65,9 +65,6 @@ class LogisticModel(SumModel):
     def link(self, sums: Array) -> Predictions:
         return self.target.predictions(sums, self.class_weights, self.slope)
 
-    def probabilities_at(self, score: float) -> Array:
-        return self.target.probabilities_at(score, self.class_weights, self.slope)
-
     def to_parts(self) -> dict[str, Part]:
         link = Part("link", {"slope": self.slope}, {"class_weights": self.class_weights})
         return {"scaling": scaling_as_part(self.scaling), **self.term_parts(), "link": link}

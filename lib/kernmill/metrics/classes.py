@@ -10,7 +10,7 @@ from scipy.special import entr
 from kernmill.core.arrays import Array, owners
 from kernmill.data.labels import Label, Labels, Vocabulary
 from kernmill.data.predictions import Predictions
-from kernmill.metrics.evaluation import LabelEvaluation, Metrics, ratio, unknown_labels
+from kernmill.metrics.evaluation import TINY, LabelEvaluation, Metrics, counted, ratio, unknown_labels
 from kernmill.metrics.histogram import ScoreHistogram
 from kernmill.metrics.reliability import Reliability
 
@@ -22,32 +22,42 @@ class ClassEvaluation(LabelEvaluation):
 
     @classmethod
     def of(
-        cls, vocabulary: Vocabulary, labels: Labels, predictions: Predictions, calibrated: bool, place: int = 1
+        cls,
+        vocabulary: Vocabulary,
+        labels: Labels,
+        weights: Array,
+        predictions: Predictions,
+        calibrated: bool,
+        place: int = 1,
     ) -> Self:
         size, chosen = len(vocabulary), predictions.chosen
         truth, unknown = vocabulary.indicator(labels)
         rows, classes = owners(truth.indptr), truth.indices  # of the rows whose label the model knows
-        is_right = chosen[rows] == classes
+        is_right, known = chosen[rows] == classes, weights[rows]
         result = cls(
             vocabulary=vocabulary,
-            rows=len(chosen),
-            exact=int(is_right.sum()),
-            hits=np.bincount(classes[is_right], minlength=size),
-            predicted=np.bincount(chosen, minlength=size),
-            actual=np.bincount(classes, minlength=size),
-            unknown=int(unknown.sum()),
+            rows=weights.sum().item(),
+            exact=known[is_right].sum().item(),
+            hits=counted(classes[is_right], known[is_right], size),
+            predicted=counted(chosen, weights, size),
+            actual=counted(classes, known, size),
+            unknown=(weights @ unknown).item(),
             unknown_labels=unknown_labels(vocabulary, labels) if unknown.any() else set(),
             place=place,
         )
         if calibrated and predictions.probabilities is not None:
-            result.reliability = Reliability.of_classes(predictions.probabilities[rows], classes, place)
+            result.reliability = Reliability.of_classes(predictions.probabilities[rows], classes, known, place)
         if size <= _CONFUSION_UP_TO:
-            result.confusion = np.bincount(classes * size + chosen[rows], minlength=size**2).reshape(size, size)
-        result._count_scores(predictions, rows, classes)
+            result.confusion = counted(classes * size + chosen[rows], known, size**2).reshape(size, size)
+        result._count_scores(predictions, rows, classes, known)
         return result
 
-    def _count_scores(self, predictions: Predictions, rows: Array, classes: Array) -> None:
+    def _count_scores(self, predictions: Predictions, rows: Array, classes: Array, weights: Array) -> None:
         """Many classes have no one score to rank the rows by."""
+
+    def constant_predictions(self, rows: int) -> Predictions:
+        shares = np.tile(self.actual / max(self.actual.sum(), TINY), (rows, 1))
+        return Predictions(shares.argmax(axis=1), np.zeros(rows) if shares.shape[1] == 2 else shares, shares, shares)
 
     def in_words(self) -> str:
         ours, baseline = self.metrics()["accuracy"] or 0, self.baseline()["accuracy"] or 0
@@ -57,7 +67,7 @@ class ClassEvaluation(LabelEvaluation):
         )
 
     def _of_counts(self) -> Metrics:
-        recalls = self.hits / np.maximum(self.actual, 1)
+        recalls = self.hits / np.maximum(self.actual, TINY)
         true_classes = int(np.count_nonzero(self.actual)) + len(self.unknown_labels)
         occurring = int(np.count_nonzero(self.predicted + self.actual)) + len(self.unknown_labels)
         return {
@@ -84,9 +94,9 @@ class TwoClassEvaluation(ClassEvaluation):
     def target_label(self) -> Label:
         return self.vocabulary.labels[self.place]
 
-    def _count_scores(self, predictions: Predictions, rows: Array, classes: Array) -> None:
+    def _count_scores(self, predictions: Predictions, rows: Array, classes: Array, weights: Array) -> None:
         if len(rows):
-            self.histogram = ScoreHistogram.of(predictions.score_of(self.place)[rows], classes == self.place)
+            self.histogram = ScoreHistogram.of(predictions.score_of(self.place)[rows], classes == self.place, weights)
 
     def _of_target(self) -> Metrics:
         histogram = self.histogram

@@ -10,14 +10,21 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.data.labels import Label, Labels, Vocabulary
+from kernmill.data.predictions import Predictions
 from kernmill.metrics.histogram import ScoreHistogram
 from kernmill.metrics.reliability import Reliability
 
 Metrics = dict[str, float | None]
+TINY = 1e-300  # in place of a count of 0 that divides another
 
 
 def ratio(numerator: float, denominator: float) -> float | None:
     return float(numerator / denominator) if denominator else None
+
+
+def counted(places: Array, weights: Array, size: int) -> Array:
+    """The weight at each place. Whole weights give whole counts."""
+    return np.bincount(places, weights, size).astype(weights.dtype)
 
 
 def unknown_labels(vocabulary: Vocabulary, labels: Labels) -> set[Label | float]:
@@ -27,17 +34,20 @@ def unknown_labels(vocabulary: Vocabulary, labels: Labels) -> set[Label | float]
 
 @dataclass
 class Evaluation(ABC):
-    """The counts that every kind of label has. `Target.evaluation` makes one."""
+    """The counts that every kind of label has. `Target.evaluation` makes one.
+
+    A row counts by its weight. The weights of all the rows have the mean 1, so that the counts stay counts of rows.
+    """
 
     has_thresholds: ClassVar[bool]  # whether precision and recall can be traded for each other
 
     vocabulary: Vocabulary
-    rows: int
-    exact: int  # rows whose whole prediction is right
+    rows: float
+    exact: float  # rows whose whole prediction is right
     hits: Array  # by label, as are the next two
     predicted: Array
     actual: Array
-    unknown: int  # occurrences of labels that the model lacks
+    unknown: float  # occurrences of labels that the model lacks
     unknown_labels: set[Label | float]
     place: int = 1  # of two classes, the one that precision, recall and the curves are about
     histogram: ScoreHistogram | None = None
@@ -71,7 +81,7 @@ class Evaluation(ABC):
 
     @property
     def f1_by_label(self) -> Array:
-        return 2 * self.hits / np.maximum(self.predicted + self.actual, 1)
+        return 2 * self.hits / np.maximum(self.predicted + self.actual, TINY)
 
     @abstractmethod
     def metrics(self) -> Metrics: ...
@@ -87,13 +97,21 @@ class Evaluation(ABC):
 
     def per_label(self) -> dict[Label, Metrics]:
         return {
-            label: {"support": int(self.actual[place]), "predicted": int(self.predicted[place]), **self.of_label(place)}
+            label: {
+                "support": round(self.actual[place]),
+                "predicted": round(self.predicted[place]),
+                **self.of_label(place),
+            }
             for place, label in enumerate(self.vocabulary.labels)
         }
 
     def row_counts(self) -> dict[str, Any]:
         """For the report."""
         return {"evaluated_rows": self.rows}
+
+    @abstractmethod
+    def constant_predictions(self, rows: int) -> Predictions:
+        """One answer for so many rows: the best one for the rows that were evaluated."""
 
     @abstractmethod
     def in_words(self) -> str:
@@ -121,7 +139,7 @@ class LabelEvaluation(Evaluation):
         """Of always predicting the commonest label. As its probabilities it gives each label's share of the rows."""
         is_commonest = np.arange(len(self.actual)) == self.actual.argmax()
         hits, shares = self.actual * is_commonest, self.actual / self.rows
-        constant = replace(self, exact=int(hits.sum()), hits=hits, predicted=self.rows * is_commonest)
+        constant = replace(self, exact=hits.sum(), hits=hits, predicted=self.rows * is_commonest)
         losses = self._constant_losses(shares) if self.reliability else {}
         return constant._constant_metrics(shares) | losses
 

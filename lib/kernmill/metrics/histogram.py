@@ -28,8 +28,8 @@ class ScoreHistogram:
     dropped_bits: int
 
     @staticmethod
-    def of(scores: Array, positive: Array) -> ScoreHistogram:
-        counts = np.stack([~positive, positive], axis=1).astype(np.int64)
+    def of(scores: Array, positive: Array, weights: Array) -> ScoreHistogram:
+        counts = np.stack([~positive, positive], axis=1) * weights[:, None]
         return ScoreHistogram._binned(_ordered_keys(scores), counts, dropped_bits=0)
 
     @staticmethod

@@ -11,7 +11,7 @@ from scipy.special import entr
 from kernmill.core.arrays import Array, owners
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.predictions import Predictions
-from kernmill.metrics.evaluation import LabelEvaluation, Metrics, ratio, unknown_labels
+from kernmill.metrics.evaluation import LabelEvaluation, Metrics, counted, ratio, unknown_labels
 from kernmill.metrics.names import RANKING_METRICS
 from kernmill.metrics.ranking import ranking_totals
 from kernmill.metrics.reliability import Reliability
@@ -22,31 +22,34 @@ class SetEvaluation(LabelEvaluation):
     has_thresholds = True
 
     ranking: Array = field(kw_only=True)  # the sums of RANKING_METRICS over `ranked_rows`
-    ranked_rows: int = field(kw_only=True)
+    ranked_rows: float = field(kw_only=True)
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, labels: Labels, predictions: Predictions, calibrated: bool) -> Self:
+    def of(
+        cls, vocabulary: Vocabulary, labels: Labels, weights: Array, predictions: Predictions, calibrated: bool
+    ) -> Self:
         size, chosen = len(vocabulary), predictions.chosen
         truth, unknown = vocabulary.indicator(labels)
         rows = owners(truth.indptr)  # of each true label that the model knows
         is_hit = chosen[rows, truth.indices]
         row_hits = np.bincount(rows[is_hit], minlength=len(chosen))
         is_exact = (row_hits == chosen.sum(axis=1)) & (row_hits == np.diff(truth.indptr) + unknown)
-        totals = ranking_totals(predictions.ranking, truth, unknown)
+        chosen_rows, chosen_labels = chosen.nonzero()
+        totals = ranking_totals(predictions.ranking, truth, unknown, weights)
         result = cls(
             vocabulary=vocabulary,
-            rows=len(chosen),
-            exact=int(is_exact.sum()),
-            hits=np.bincount(truth.indices[is_hit], minlength=size),
-            predicted=chosen.sum(axis=0),
-            actual=np.bincount(truth.indices, minlength=size),
-            unknown=int(unknown.sum()),
+            rows=weights.sum().item(),
+            exact=weights[is_exact].sum().item(),
+            hits=counted(truth.indices[is_hit], weights[rows[is_hit]], size),
+            predicted=counted(chosen_labels, weights[chosen_rows], size),
+            actual=counted(truth.indices, weights[rows], size),
+            unknown=(weights @ unknown).item(),
             unknown_labels=unknown_labels(vocabulary, labels) if unknown.any() else set(),
             ranking=totals.sums,
             ranked_rows=totals.rows,
         )
         if calibrated and predictions.probabilities is not None:
-            result.reliability = Reliability.of_sets(predictions.probabilities, truth.astype(bool).toarray())
+            result.reliability = Reliability.of_sets(predictions.probabilities, truth.astype(bool).toarray(), weights)
         return result
 
     def merge(self, other: Self) -> Self:
@@ -55,7 +58,11 @@ class SetEvaluation(LabelEvaluation):
         return super().merge(other)
 
     def row_counts(self) -> dict[str, Any]:
-        return super().row_counts() | {"unranked_rows": self.rows - self.ranked_rows}
+        return super().row_counts() | {"unranked_rows": round(self.rows - self.ranked_rows)}
+
+    def constant_predictions(self, rows: int) -> Predictions:
+        shares = np.tile(self.actual / self.rows, (rows, 1))
+        return Predictions(shares > 0.5, shares, shares, shares)
 
     def in_words(self) -> str:
         ours, baseline = self.metrics()["micro_f1"] or 0, self.baseline()["micro_f1"] or 0

@@ -45,3 +45,10 @@ _SPOKEN |= {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 
 def spoken(metric: str) -> str:
     return _SPOKEN.get(metric, metric.replace("_", " "))
+
+
+def in_figures(value: float | None) -> str:
+    """Four decimals, or four digits of a value that those would not show."""
+    if value is None:
+        return "undefined"
+    return f"{value:.4f}" if value == 0 or 0.001 <= abs(value) < 1e12 else f"{value:.4g}"

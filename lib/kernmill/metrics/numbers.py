@@ -27,25 +27,25 @@ class NumberEvaluation(Evaluation):
     truth: Moments = field(kw_only=True)
     squared_errors: float = field(kw_only=True)
     absolute_errors: float = field(kw_only=True)
-    covered: int | None = field(kw_only=True)  # rows within their interval, if they have one
+    covered: float | None = field(kw_only=True)  # rows within their interval, if they have one
     pairs: Array = field(kw_only=True)  # a sample of (true, predicted)
 
     @classmethod
-    def of(cls, truth: Array, predictions: Predictions) -> Self:
+    def of(cls, truth: Array, weights: Array, predictions: Predictions) -> Self:
         errors, bounds, nothing = truth - predictions.chosen, predictions.bounds, np.empty(0, np.int64)
         return cls(
             vocabulary=Vocabulary(()),
-            rows=len(truth),
+            rows=weights.sum().item(),
             exact=0,
             hits=nothing,
             predicted=nothing,
             actual=nothing,
             unknown=0,
             unknown_labels=set(),
-            truth=Moments.of(truth, np.ones(len(truth))),
-            squared_errors=float(errors @ errors),
-            absolute_errors=float(np.abs(errors).sum()),
-            covered=None if bounds is None else int(((bounds[:, 0] <= truth) & (truth <= bounds[:, 1])).sum()),
+            truth=Moments.of(truth, weights),
+            squared_errors=float(weights @ errors**2),
+            absolute_errors=float(weights @ np.abs(errors)),
+            covered=None if bounds is None else float(weights @ ((bounds[:, 0] <= truth) & (truth <= bounds[:, 1]))),
             pairs=_sampled(np.column_stack([truth, predictions.chosen])),
         )
 
@@ -73,6 +73,10 @@ class NumberEvaluation(Evaluation):
             "r2": 1 - self.squared_errors / self.truth.squares if self.truth.deviation else None,
         }
         return metrics if self.covered is None else metrics | {"interval_coverage": self.covered / self.rows}
+
+    def constant_predictions(self, rows: int, is_median: bool = False) -> Predictions:
+        numbers = np.full(rows, np.median(self.pairs[:, 0]) if is_median else self.truth.mean)
+        return Predictions(numbers, numbers, numbers[:, None])
 
     def in_words(self) -> str:
         return (

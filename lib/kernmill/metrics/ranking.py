@@ -15,7 +15,7 @@ _ONE_ERROR, _COVERAGE, _RANKING_LOSS, _AVERAGE_PRECISION, _AT_1, _AT_3, _AT_5 = 
 
 
 @jit
-def _rank_rows(scores: Array, indptr: Array, labels: Array, unknown: Array, totals: Array) -> int:
+def _rank_rows(scores: Array, indptr: Array, labels: Array, unknown: Array, weights: Array, totals: Array) -> float:
     """Add each row's RANKING_METRICS to the totals. Ties go against the classifier; unknown labels rank last.
 
     With rank(y) the number of labels that score at least as high as y, and Y the row's relevant labels:
@@ -26,14 +26,15 @@ def _rank_rows(scores: Array, indptr: Array, labels: Array, unknown: Array, tota
         average precision  the mean over Y of |{y' in Y: rank(y') ≤ rank(y)}| / rank(y)
         precision at k     the share of the first k places that Y takes
     """
-    ranked = 0
+    ranked = 0.0
     for row in range(len(scores)):
         first, last = indptr[row], indptr[row + 1]
         relevant = last - first + unknown[row]
         irrelevant = scores.shape[1] - (last - first)
         if relevant == 0 or (irrelevant == 0 and unknown[row] == 0):
             continue
-        ranked += 1
+        weight = weights[row]
+        ranked += weight
         # Start with what the unknown labels add, all of them tied in the last rank.
         worst = relevant + irrelevant if unknown[row] else 0
         precision = unknown[row] * relevant / (relevant + irrelevant)
@@ -54,20 +55,20 @@ def _rank_rows(scores: Array, indptr: Array, labels: Array, unknown: Array, tota
             precision += relevant_rank / rank
             reversed_pairs += rank - relevant_rank
             top_is_relevant |= place == 1
-            totals[_AT_1] += place <= 1
-            totals[_AT_3] += (place <= 3) / 3
-            totals[_AT_5] += (place <= 5) / 5
-        totals[_ONE_ERROR] += not top_is_relevant
-        totals[_COVERAGE] += worst - 1
-        totals[_RANKING_LOSS] += reversed_pairs / (relevant * max(irrelevant, 1))
-        totals[_AVERAGE_PRECISION] += precision / relevant
+            totals[_AT_1] += weight * (place <= 1)
+            totals[_AT_3] += weight * ((place <= 3) / 3)
+            totals[_AT_5] += weight * ((place <= 5) / 5)
+        totals[_ONE_ERROR] += weight * (not top_is_relevant)
+        totals[_COVERAGE] += weight * (worst - 1)
+        totals[_RANKING_LOSS] += weight * (reversed_pairs / (relevant * max(irrelevant, 1)))
+        totals[_AVERAGE_PRECISION] += weight * (precision / relevant)
     return ranked
 
 
 @dataclass(frozen=True)
 class RankingTotals:
     sums: Array  # of RANKING_METRICS
-    rows: int  # that have both a relevant and an irrelevant label
+    rows: float  # that have both a relevant and an irrelevant label
 
     @property
     def average_precision(self) -> float:
@@ -75,11 +76,14 @@ class RankingTotals:
         return float(self.sums[_AVERAGE_PRECISION])
 
 
-def ranking_totals(scores: Array, truth: Csr, unknown: Array | None = None) -> RankingTotals:
+def ranking_totals(
+    scores: Array, truth: Csr, unknown: Array | None = None, weights: Array | None = None
+) -> RankingTotals:
     sums = np.zeros(len(RANKING_METRICS))
     unknown = np.zeros(len(scores), np.int64) if unknown is None else unknown.astype(np.int64)
     indptr, labels = truth.indptr.astype(np.int64), truth.indices.astype(np.int64)
-    rows = _rank_rows(np.ascontiguousarray(scores, np.float64), indptr, labels, unknown, sums)
+    weights = np.ones(len(scores)) if weights is None else weights.astype(np.float64)
+    rows = _rank_rows(np.ascontiguousarray(scores, np.float64), indptr, labels, unknown, weights, sums)
     return RankingTotals(sums, rows)
 
 

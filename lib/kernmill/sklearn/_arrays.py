@@ -40,7 +40,7 @@ def number_labels(y: Any) -> Labels:
     if (is_bad := unusable(numbers)).any():
         row = int(is_bad.argmax())
         raise InputError(
-            f"y row {row + 1}: {quoted(str(given[row]))} is no finite number. "
+            f"y row {row + 1}: {quoted(str(given[row]))} is no number within ±3.4e38. "
             "Correct it, or drop the rows with text, NaN or infinity."
         )
     return Labels.of_numbers(numbers)
@@ -97,6 +97,15 @@ def group_hashes(groups: Any, rows: int) -> Array | None:
 
 def with_groups(blocks: Partitions[Block], hashes: Array | None) -> Partitions[Block]:
     return blocks if hashes is None else blocks.map(lambda block: replace(block, groups=hashes[block.rows]))
+
+
+def frame_if_it_has_gaps(X: Any) -> Any:
+    """None for a sparse matrix, and for an array with no NaN."""
+    if sparse.issparse(X) or not np.isnan(array := check_array(X, ensure_all_finite="allow-nan")).any():
+        return None
+    import pandas as pd
+
+    return pd.DataFrame(array)
 
 
 def some_rows(X: Any, count: int) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernmill.core.errors import InputError
@@ -21,15 +21,16 @@ from kernmill.core.partitions import Partitions
 from kernmill.core.progress_display import showing_progress
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
-from kernmill.data.encoding.array_summaries import with_summaries
+from kernmill.data.encoding.array_summaries import with_medians_in_gaps, with_summaries
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, as_matrix
 from kernmill.data.predictions import Predictions
 from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
+from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import ColumnOptions, ReadOptions
 from kernmill.io.readers.tables.frames import column_names, is_frame, read_frame
-from kernmill.io.readers.tables.in_memory import is_records, table_features, with_gaps_filled
+from kernmill.io.readers.tables.in_memory import is_records, table_features, vector_features, with_gaps_filled
 from kernmill.learner.model import Model
 from kernmill.learner.task import Task
 from kernmill.serving import Predictor, predict_matrix
@@ -47,7 +48,9 @@ from kernmill.store.folder import load_model, save_model
 from kernmill.store.pickling import packed_state, unpacked_state
 from kernmill.targets.base import Target
 from kernmill.workflows.estimator_options import EstimatorOptions
-from kernmill.workflows.fit import fit_model
+from kernmill.workflows.fit import Fitted, fit_rows
+from kernmill.workflows.options import Stated
+from kernmill.workflows.screening import screened
 from kernmill.workflows.sources import Source
 from kernmill.workflows.summary_words import validation_in_words
 from kernmill.workflows.training_data import read_validation
@@ -70,6 +73,7 @@ class Estimator(BaseEstimator):
     threads: int | None
     n_jobs: int | None
     verbose: bool
+    columns_: dict[str, str]
     _schema: Schema | None = None  # of a model that was loaded, or fitted on a table
 
     def __getstate__(self) -> dict[str, Any]:
@@ -120,14 +124,30 @@ class Estimator(BaseEstimator):
     def _fit_matrix(self, X: Any, y: Any, sample_weight: Any, groups: Any, labels_of: LabelsOf) -> Self:
         stated, is_table, X = self._stated(), not sparse.issparse(X), self._features(X, y, reset=True)
         (labels, task), rows = labels_of(y), X.shape[0]
-        data = with_groups(as_blocks(X, labels, checked_weights(sample_weight, rows)), group_hashes(groups, rows))
-        task = replace(task, is_table=is_table, has_groups=groups is not None)
+        blocks = as_blocks(X, labels, checked_weights(sample_weight, rows))
+        data = Dataset(blocks, rows, Schema(features=0), task.target_type)
         with self._fitting():
-            if (given := stated.get("validation_data")) is not None:
-                task = replace(task, validation=self._validation_rows(given, task.target_type))
-            self._adopt(fit_model(data, stated, task), y)
+            fitted = self._fitted(data, stated, replace(task, is_table=is_table), sample_weight is not None, groups)
+        self._adopt(fitted.model, y)
         self._schema = with_summaries(self._input_schema(), X)  # the features' usual values, for `explain`
         return self
+
+    def _fitted(self, data: Dataset, stated: Stated, task: Task, has_weights: bool, groups: Any) -> Fitted:
+        """The data's blocks have their labels and weights."""
+        data = replace(
+            data,
+            blocks=with_groups(data.blocks, group_hashes(groups, data.rows)),
+            target_type=task.target_type,
+            has_weights=has_weights,
+            has_groups=data.has_groups or groups is not None,
+        )
+        unnamed = None if hasattr(self, "feature_names_in_") else data.schema.columns  # none of which is an id
+        reading = ReadOptions(**vars(self._column_options()), task=task.target_type.task, features_col=unnamed)
+        data = screened(data, reading, stated)
+        self._schema = data.schema if data.schema.columns else None
+        if (given := stated.get("validation_data")) is not None:
+            task = replace(task, validation=self._validation_rows(given, task.target_type))
+        return fit_rows(data, data.blocks, stated, task)
 
     def _validation_rows(self, given: str | tuple[Any, Any], target_type: type[Target]) -> Partitions[Block]:
         if isinstance(given, str):
@@ -174,14 +194,30 @@ class Estimator(BaseEstimator):
         if reset:
             self._start_fit(y)
         self._require(y)
-        if self._schema and _finds_columns_by_name(X, self._schema):
+        schema = self._schema
+        if schema and schema.kinds and hasattr(self, "columns_") and not (is_frame(X) or is_records(X)):
+            X = self._without_ignored_columns(X)
+        if schema and _finds_columns_by_name(X, schema):
             with use_threads(self._threads):
-                return table_features(X, self._schema, self._column_options())
+                return table_features(X, schema, self._column_options())
+        if schema and len(schema.columns or ()) == 1 < schema.features and is_frame(X):
+            return vector_features(X, schema)
         checks: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "reset": reset}
-        if not (self._schema and self._schema.kinds):
+        if schema and schema.kinds:
+            matrix = as_matrix(validate_data(self, X, ensure_all_finite="allow-nan", **checks))
+            return with_gaps_filled(matrix, schema, self._column_options())
+        if reset or not self.__sklearn_tags__().input_tags.allow_nan:
             return as_matrix(validate_data(self, X, **checks))
         matrix = as_matrix(validate_data(self, X, ensure_all_finite="allow-nan", **checks))
-        return with_gaps_filled(matrix, self._schema, self._column_options())
+        return as_matrix(check_array(with_medians_in_gaps(matrix, schema), accept_sparse="csr"))
+
+    def _without_ignored_columns(self, X: Any) -> Any:
+        """An array that stands for the frame of the fit has all its columns."""
+        if "ignored" not in self.columns_.values() or sparse.issparse(X) or np.shape(X)[1:] != (len(self.columns_),):
+            return X
+        import pandas as pd
+
+        return pd.DataFrame(X, columns=list(self.columns_))
 
     def _adopt(self, model: Model, y: Any = None) -> Self:
         self._model, self.params_, self.details_ = model, model.params, model.details

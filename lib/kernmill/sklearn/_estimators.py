@@ -40,7 +40,7 @@ _PUBLIC = "kernmill.sklearn"  # pickles record each class's module, so it must b
 class KernelSVC(SvcKeywords, Classifier):
     """A kernel SVM for one label a row. It chooses C, gamma and the scaling, unless you give them.
 
-    It is exact unless `method` says otherwise, or it would need more than `max_support_vectors`, which it warns of.
+    It is exact unless `method` says otherwise, or it would need more support vectors than its budget, which it says.
     For scikit-learn's own signature and attributes, use `SVC`.
 
     Attributes:

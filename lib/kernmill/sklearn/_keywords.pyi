@@ -27,7 +27,7 @@ class SvcKeywords:
         probability: bool = False,
         positive_label: Any = None,
         tol: float = 0.001,
-        max_support_vectors: int = 50000,
+        max_support_vectors: Any = None,
         max_passes: int = 30,
         time_limit: Any = None,
         sample_size: Any = None,

@@ -9,26 +9,24 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError, without_warnings
+from kernmill.core.errors import InputError, recording_assumptions, without_warnings
 from kernmill.data.labels import Labels
 from kernmill.io.readers.options import ColumnOptions
 from kernmill.io.readers.tables.frames import is_frame, read_frame
 from kernmill.learner.task import Task
-from kernmill.sklearn._arrays import (
-    checked_weights,
-    group_hashes,
-    some_rows,
-    with_groups,
-    with_labels,
-)
+from kernmill.sklearn._arrays import checked_weights, frame_if_it_has_gaps, some_rows, with_labels
 from kernmill.sklearn._base import Estimator
-from kernmill.workflows.fit import fit_rows
 from kernmill.workflows.wording import in_python_words
 
 _IMPORTANCE_ROWS = 200
 
 
 class TableEstimator(Estimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "refuse"
+        return tags
+
     def _labels_of(self, y: Any) -> tuple[Labels, Task]:
         raise NotImplementedError
 
@@ -40,8 +38,10 @@ class TableEstimator(Estimator):
         """
         if is_frame(X):
             self._fit_frame(X, y, sample_weight, groups)
-        elif self._column_options() != ColumnOptions():
+        elif replace(self._column_options(), keep_values=(), missing=None) != ColumnOptions():
             raise InputError("the parameters about columns need X to be a DataFrame. Pass one, or leave them unset.")
+        elif (frame := frame_if_it_has_gaps(X)) is not None:  # a table's encoding fills them in
+            self._fit_frame(frame, y, sample_weight, groups)
         else:
             self._fit_matrix(X, y, sample_weight, groups, self._labels_of)
         self._some_rows = some_rows(X, _IMPORTANCE_ROWS)
@@ -69,15 +69,11 @@ class TableEstimator(Estimator):
         validate_data(self, X, skip_check_array=True)  # it notes the columns' names and their number
         labels, task = self._labels_of(y)
         with self._fitting():
-            data = read_frame(X, self._column_options())
+            with recording_assumptions() as assumptions:
+                data = read_frame(X, self._column_options())
             blocks = with_labels(data, labels, checked_weights(sample_weight, data.rows))
-            blocks, task = (
-                with_groups(blocks, group_hashes(groups, data.rows)),
-                replace(task, has_groups=groups is not None),
-            )
-            self._schema = data.schema
-            if (given := stated.get("validation_data")) is not None:
-                task = replace(task, validation=self._validation_rows(given, task.target_type))
-            fitted = fit_rows(data, blocks, stated, task)
-        self._schema, self.columns_ = fitted.schema, {column.name: column.kind for column in data.columns}
+            data = replace(data, blocks=blocks, assumptions=tuple(assumptions))
+            fitted = self._fitted(data, stated, task, sample_weight is not None, groups)
+        kinds = {column.name: column.kind for column in data.columns}
+        self._schema, self.columns_ = fitted.schema, kinds | dict.fromkeys(fitted.schema.ignored_columns, "ignored")
         return self._adopt(fitted.model, y)

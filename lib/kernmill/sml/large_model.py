@@ -69,7 +69,7 @@ def by_broadcasts(
         own_sums = ([Sums(part.values[span], part.shift[span]) for part in sums] for span in spans)
         yield LocalPartitions(list(zip(batch, map(rule.decide, own_sums), strict=True)))
         done += ends[-1]
-        progress.note(f"Scored {done:,} rows")
+        progress.status(f"Scored {done:,} rows")
 
 
 def in_tasks(data: Partitions[Block], rule: SmlRule, probe: Probe | None, parts: Partitions[Any]) -> Partitions[Scored]:

@@ -138,7 +138,7 @@ def _measured(trial: GammaTrial, rule: SmlRule, gammas: Sequence[float], params:
         truth = rule.vocabulary.indicator(batch.labels)[0]
         precisions += [ranking_totals(part.values[:, : truth.shape[1]], truth).average_precision for part in sums]
         for own, part in zip(evaluations, sums, strict=True) if metric else ():
-            own.append(target.evaluation(batch.labels, rule.decide([part]), calibrated=True))
+            own.append(target.evaluation(batch.labels, np.ones(len(batch)), rule.decide([part]), calibrated=True))
     if metric is None:
         return dict(zip(gammas, precisions.round(6), strict=True))
     sign = -1 if metric in LOWER_IS_BETTER else 1

@@ -15,7 +15,7 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLRead
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, recording_assumptions
 from kernmill.core.options import options_of
 from kernmill.core.progress_display import showing_progress
 from kernmill.core.threads import use_threads
@@ -39,6 +39,7 @@ from kernmill.store.pickling import packed_state, unpacked_state
 from kernmill.workflows.estimator_options import EstimatorOptions
 from kernmill.workflows.fit import fit_rows
 from kernmill.workflows.options import validation_path
+from kernmill.workflows.screening import screened
 from kernmill.workflows.sources import Source
 from kernmill.workflows.training_data import read_validation
 
@@ -159,13 +160,15 @@ class _Reader(MLReader[Any]):
         folder = engine.locate(os.fspath(path))
         with use_threads(None):
             stored = load_model(folder, engine.tasks)
-        model, columns = self._class(**self._class._surface.of_model(stored.model)), stored.schema.columns or ()
+        file, columns = folder / SPARK_METADATA / "part-00000", stored.schema.columns or ()
+        metadata = json.loads(file.read()) if file.stat() else {}
+        is_its_own = metadata.get("class", "").endswith(f".{self._class.__name__}")
+        model = self._class(**self._class._surface.of_model(stored.model, is_its_own))
         model.setParams(
             featuresCol=columns[0] if len(columns) == 1 < stored.schema.features and not stored.schema.kinds else None,
             labelCol=stored.schema.label_col,
         )
-        if (file := folder / SPARK_METADATA / "part-00000").stat():
-            metadata = json.loads(file.read())
+        if metadata:
             saved = {name: value for name, value in metadata["paramMap"].items() if model.hasParam(name)}
             is_retrained = metadata.get("trainedOn", list(columns)) != list(columns)  # by another surface, since
             if is_retrained or (isinstance(saved.get("featuresCol"), list) and not isinstance(model, ListOfFeatures)):
@@ -204,7 +207,10 @@ class BaseEstimator(PredictorParams, Estimator[Any], DefaultParamsReadable[Any],
         reading = ReadOptions(**vars(surface.column_options(self._value)))
         options = replace(reading, features_col=columns, label_col=label, weight_col=self._value("weightCol"))
         with use_threads(self._value("threads")):
-            data = self._read(frame_table(dataset, "the DataFrame"), options)
+            with recording_assumptions() as assumptions:
+                data = self._read(frame_table(dataset, "the DataFrame"), options)
+            settled = replace(options, task=data.target_type.task)
+            data = screened(replace(data, assumptions=tuple(assumptions)), settled, stated)
             task = Task(data.target_type, data.declared_names)
             if path := validation_path(stated):
                 task = replace(

@@ -53,7 +53,8 @@ def _evaluations(batches: Iterable[pa.RecordBatch], vocabulary: Vocabulary) -> I
             continue
         scores = scores.toarray() if is_sparse(scores) else scores
         predictions = Predictions(chosen=predicted.toarray() > 0, scores=scores, ranking=scores)
-        yield SetEvaluation.of(vocabulary, arrow_labels("label", label_column), predictions, calibrated=False)
+        labels = arrow_labels("label", label_column)
+        yield SetEvaluation.of(vocabulary, labels, np.ones(labels.rows, np.int64), predictions, calibrated=False)
 
 
 @with_params(options_of(_EvaluatorOptions))

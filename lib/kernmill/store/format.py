@@ -34,7 +34,7 @@ from kernmill.store.migration import upgraded
 from kernmill.targets.decision import Decision
 from kernmill.targets.names import target_type_of
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _ARRAY_PREFIX = "array:"
 
 

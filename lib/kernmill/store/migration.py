@@ -1,4 +1,7 @@
-"""Format versions 1 and 2 as version 3. They had one kernel, one scaling and one set of shards, found by the method."""
+"""Format versions 1 and 2 as later ones. They had one kernel, one scaling and one set of shards, found by the method.
+
+Version 3 needs no change: it lacks only fields and parts that are optional.
+"""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from kernmill.core import progress
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, are_warnings_off, assume
 from kernmill.core.hashing import lottery
 from kernmill.core.partitions import Partitions
 from kernmill.kernels.base import Kernel
@@ -51,8 +51,15 @@ OUT_OF_TIME = "the seconds of --time-limit or --effort were used up"
 class Fitted:
     rule: Rule
     details: Json = field(default_factory=dict)
-    shortfall: str | None = None  # the warning that is due if the rule is not the exact SVM
+    shortfall: str | None = None  # why the rule is not the exact SVM, if it is not
     steps: Array | None = None  # SMO's, for each pair of classes
+
+    def tell_of_shortfall(self) -> None:
+        """Within a budget, the best model is the one that was asked for. A stalled solver's may be anything."""
+        if self.shortfall == STALLED and not are_warnings_off():
+            raise InputError(STALLED)
+        if self.shortfall:
+            assume(self.shortfall)
 
 
 def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float) -> Fitted:
@@ -233,7 +240,7 @@ def _measure(this: Pass, findings: Findings, pool: Pool, C: float) -> Measured:
 
 def _note(measured: Measured, findings: Findings, limit: int) -> None:
     violators = f"over {limit:,}" if len(findings.drawn) > limit else f"{len(findings.drawn):,}"
-    progress.note(
+    progress.status(
         f"Pass {measured.number} of the exact SVM: {len(measured.rule):,} support vectors, "
         f"{violators} rows still to take in, duality gap {measured.duality_gap:.1e}"
     )

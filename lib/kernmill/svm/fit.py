@@ -61,8 +61,7 @@ class SvmCandidate(CalibratedCandidate[SvmParams, SvmModel]):
         rule = fitted.rule
         if len(rule) and (advice := kernel.advice(row_norms(rule.support.X, "l2").max() ** 2)):
             warn(advice)
-        if fitted.shortfall:
-            warn(fitted.shortfall)
+        fitted.tell_of_shortfall()
         is_exact = params.method == "svm"
         defaults = {"max_support_vectors": params.budget} if is_exact else {"sample_size": params.subsample_rows}
         details = {"support_vectors": len(rule)} | fitted.details

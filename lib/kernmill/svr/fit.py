@@ -9,7 +9,6 @@ from typing import cast
 
 import numpy as np
 
-from kernmill.core.errors import warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
@@ -34,7 +33,6 @@ from kernmill.targets.numbers import Numbers
 
 _USUAL_EPSILON = 0.1
 _STAND_IN_ROWS = 30_000
-_UNCHANGED = NumberLink(LabelScale(), least=None)
 
 
 class SvrCandidate(Candidate[SvmParams, SvrModel]):
@@ -74,7 +72,7 @@ class SvrCandidate(Candidate[SvmParams, SvrModel]):
         if not held:
             return model
         sums = held[0].predictions.chosen
-        link, _ = _UNCHANGED.with_spreads(sums, held[0].errors, held[0].rows.row_weights)
+        link, _ = model.calibration.with_spreads(sums, held[0].errors, held[0].rows.row_weights)
         return replace(model, calibration=link.measured_on(replace(held[0], predictions=link.predictions(sums))))
 
     def _model_of(self, rows: Problem, budget: Budget) -> SvrModel:
@@ -87,8 +85,7 @@ class SvrCandidate(Candidate[SvmParams, SvrModel]):
         )
         data = TrainingSet.counted(*training_rows(sides), SIDES)
         fitted = fit_exact(data, kernel, replace(params, C=setting.C / scale.unit), budget.deadline)
-        if fitted.shortfall:
-            warn(fitted.shortfall)
+        fitted.tell_of_shortfall()
 
         rule, support = fitted.rule, fitted.rule.support
         assert support.goals is not None
@@ -99,9 +96,8 @@ class SvrCandidate(Candidate[SvmParams, SvrModel]):
             "constant": Constant(scale.undo(rule.bias)),
         }
         details = {"support_vectors": len(rule)} | _in_label_units(fitted.details, scale.unit)
-        return SvrModel(
-            scaling, terms, _UNCHANGED, params.as_reported() | {"max_support_vectors": params.budget}, details
-        )
+        link = replace(NumberLink.starting(self.problem, self.problem.target), scale=LabelScale())
+        return SvrModel(scaling, terms, link, params.as_reported() | {"max_support_vectors": params.budget}, details)
 
 
 def _in_label_units(certificate: Json, unit: float) -> Json:

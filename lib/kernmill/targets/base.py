@@ -34,7 +34,7 @@ class Target(ABC):
     has_names: ClassVar[bool] = True  # its labels come from a vocabulary, and are no quantities
     has_classes: ClassVar[bool] = False  # both of those
     metric_names: ClassVar[tuple[str, ...]]  # that --optimize may name
-    gate_metric: ClassVar[str]  # by which a pipeline compares two models
+    gate_metrics: ClassVar[tuple[str, ...]]  # by which a pipeline compares two models, as far as both have them
     takes_threshold: ClassVar[bool]
 
     vocabulary: Vocabulary
@@ -131,12 +131,6 @@ class Target(ABC):
         """About how many nats a row's label tells, where `truth` has this mean."""
         return float(self.losses(self.logits_of(mean.clip(1e-9, 1 - 1e-9))[None], mean[None])[0])
 
-    def probabilities_at(self, logit: float, class_weights: Array, slope: float = 1.0) -> Array:
-        """For a model of one output."""
-        probabilities = self.predictions(np.array([[logit]]), class_weights, slope).probabilities
-        assert probabilities is not None
-        return probabilities[0]
-
     # Deciding and measuring
 
     def check_threshold(self, flag: str) -> None:
@@ -176,7 +170,9 @@ class Target(ABC):
         return predictions
 
     @abstractmethod
-    def evaluation(self, labels: Labels, predictions: Predictions, calibrated: bool = False) -> Evaluation:
+    def evaluation(
+        self, labels: Labels, weights: Array, predictions: Predictions, calibrated: bool = False
+    ) -> Evaluation:
         """The probabilities are judged only if they are `calibrated`."""
 
     # Output

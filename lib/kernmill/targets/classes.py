@@ -27,7 +27,7 @@ class Classes(Target):
     plural = "classes"
     one_label_a_row = has_classes = True
     metric_names: ClassVar[tuple[str, ...]] = CLASS_METRICS
-    gate_metric = "accuracy"
+    gate_metrics: ClassVar[tuple[str, ...]] = ("auc", "log_loss", "accuracy")
     takes_threshold = False
 
     @classmethod
@@ -66,8 +66,10 @@ class Classes(Target):
     def predictions(self, logits: Array, class_weights: Array, slope: float = 1.0) -> Predictions:
         return Predictions(logits.argmax(axis=1), logits, logits, self.chances(slope * logits - np.log(class_weights)))
 
-    def evaluation(self, labels: Labels, predictions: Predictions, calibrated: bool = False) -> Evaluation:
-        return ClassEvaluation.of(self.vocabulary, labels, predictions, calibrated)
+    def evaluation(
+        self, labels: Labels, weights: Array, predictions: Predictions, calibrated: bool = False
+    ) -> Evaluation:
+        return ClassEvaluation.of(self.vocabulary, labels, weights, predictions, calibrated)
 
     def predicted(self, predictions: Predictions, classes: Array) -> Array:
         return classes[predictions.chosen]
@@ -145,8 +147,10 @@ class TwoClasses(Classes):
         is_flagged = self.compared(predictions, has_probabilities)[:, 0] >= decision.threshold
         return replace(predictions, chosen=np.where(is_flagged, self.place, 1 - self.place))
 
-    def evaluation(self, labels: Labels, predictions: Predictions, calibrated: bool = False) -> Evaluation:
-        return TwoClassEvaluation.of(self.vocabulary, labels, predictions, calibrated, self.place)
+    def evaluation(
+        self, labels: Labels, weights: Array, predictions: Predictions, calibrated: bool = False
+    ) -> Evaluation:
+        return TwoClassEvaluation.of(self.vocabulary, labels, weights, predictions, calibrated, self.place)
 
     def score_columns(self, predictions: Predictions, has_probabilities: bool) -> dict[str, Array]:
         columns = {"score": predictions.score_of(self.place)}

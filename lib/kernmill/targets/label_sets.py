@@ -26,7 +26,7 @@ class LabelSets(Target):
     plural = "label sets"
     one_label_a_row = False
     metric_names = SET_METRICS
-    gate_metric = "average_precision"
+    gate_metrics = ("average_precision", "log_loss")
     takes_threshold = True
 
     @property
@@ -74,8 +74,10 @@ class LabelSets(Target):
         thresholds[self.vocabulary.places(decision.by_label)] = list(decision.by_label.values())
         return thresholds
 
-    def evaluation(self, labels: Labels, predictions: Predictions, calibrated: bool = False) -> Evaluation:
-        return SetEvaluation.of(self.vocabulary, labels, predictions, calibrated)
+    def evaluation(
+        self, labels: Labels, weights: Array, predictions: Predictions, calibrated: bool = False
+    ) -> Evaluation:
+        return SetEvaluation.of(self.vocabulary, labels, weights, predictions, calibrated)
 
     def predicted(self, predictions: Predictions, classes: Array) -> Array:
         return predictions.chosen.astype(np.int64)

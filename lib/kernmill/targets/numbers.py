@@ -33,7 +33,7 @@ class Numbers(Target):
     one_label_a_row = True
     has_names = False
     metric_names = NUMBER_METRICS
-    gate_metric = "rmse"
+    gate_metrics = ("rmse",)
     takes_threshold = False
 
     scale: LabelScale = LabelScale()
@@ -98,8 +98,10 @@ class Numbers(Target):
         bounds = predictions.chosen[:, None] + np.outer(predictions.spreads, [interval.below, interval.above])
         return replace(predictions, bounds=bounds if interval.least is None else np.maximum(bounds, interval.least))
 
-    def evaluation(self, labels: Labels, predictions: Predictions, calibrated: bool = False) -> Evaluation:
-        return NumberEvaluation.of(labels.row_numbers, predictions)
+    def evaluation(
+        self, labels: Labels, weights: Array, predictions: Predictions, calibrated: bool = False
+    ) -> Evaluation:
+        return NumberEvaluation.of(labels.row_numbers, weights, predictions)
 
     def predicted(self, predictions: Predictions, classes: Array) -> Array:
         return predictions.chosen

@@ -68,8 +68,8 @@ class CrossValidation:
 def cross_validate(
     runtime: Runtime, source: Source, stated: Stated, fold_count: int, split: str | None = None
 ) -> CrossValidation:
-    kind = kind_of_split(split, source.options, f"--split {split}") or "shuffled"
-    training = read_training(runtime, source, stated)
+    training = read_training(runtime, source, stated, split=split)
+    kind = kind_of_split(split, training.dataset.schema, f"--split {split}") or "shuffled"
     blocks, summary = training_rows(training.dataset.blocks)
     has_classes = training.task.target_type.has_classes
     folding = Folding.plan(blocks, summary, kind, fold_count, stated.get("seed", 0), has_classes)
@@ -78,10 +78,10 @@ def cross_validate(
     all_labels = (*training.task.declared_labels, *summary.counts)
     training = replace(training, task=replace(training.task, declared_labels=all_labels))
     folds = []
-    for number in range(fold_count):
+    for number in range(folding.count):
         with progress.listening(progress.Listener()):
             folds.append(_run_fold(runtime, training, blocks, stated, folding, number))
-        progress.note(f"Fold {number + 1} of {fold_count} done")
+        progress.status(f"Fold {number + 1} of {folding.count} done")
 
     fitted = folds[-1].evaluation.vocabulary
     if fitted.positive is not None:
@@ -100,7 +100,7 @@ def _run_fold(
     held_out = blocks.map(lambda block: block.take(folding.sides(block, number)[1]))
     fitted = fit(runtime, training, rest, stated)
     model = fitted.model
-    evaluation = measure(runtime, model, encoded(held_out, fitted.schema))
+    evaluation = measure(runtime, model, encoded(held_out, fitted.schema), training.dataset.has_weights)
     return Fold(evaluation, model.params, model.threshold)
 
 

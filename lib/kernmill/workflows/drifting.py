@@ -64,7 +64,7 @@ def _complaint(requirement: DriftRequirement, drifts: Sequence[Drift]) -> str | 
         return f"drift is undefined, since it takes a table of at least {FEWEST_ROWS} rows"
     concerned = [drift for drift in drifts if requirement.column in (None, drift.summary.name)]
     if requirement.limit is None:
-        names = [repr(drift.summary.name) for drift in concerned if drift.is_clear]
+        names = [repr(drift.summary.name) for drift in concerned if drift.is_clear or drift.has_many_unseen]
         return f"{_listed(names)} drifted" if names else None
     over = [drift for drift in concerned if not requirement.limit.allows(drift.index)]
     figures = [f"drift[{drift.summary.name}] is {drift.index:.3g}" for drift in over]

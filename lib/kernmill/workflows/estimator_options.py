@@ -23,6 +23,7 @@ class EstimatorOptions:
     defaults: dict[str, Any]  # where they differ from the flags'
     tasks: tuple[str, ...] = NAMED_TASKS
     reads_tables: bool = False
+    chosen_methods: tuple[str, ...] = tuple(METHODS)  # of the models that `auto` chose, those that it opens
 
     @property
     def parameters(self) -> list[Option]:
@@ -49,8 +50,6 @@ class EstimatorOptions:
         stated = {entry.name: values[entry.name] for entry in self.entries if values[entry.name] != entry.default}
         if values["method"] != "auto":  # as a default, auto means what no --method does
             stated["method"] = values["method"]
-        if values["method"] == "svm" and values["max_support_vectors"] is not None:  # one that is shown must hold
-            stated["max_support_vectors"] = values["max_support_vectors"]
         return stated
 
     def overridden(self, model: Model, value_of: Callable[[str], Any]) -> Model:
@@ -63,13 +62,14 @@ class EstimatorOptions:
             model = model.with_decision(replace(model.decision, threshold=None))
         return model.overridden(threshold=threshold, at_least_one=bool(value_of("at_least_one")))
 
-    def of_model(self, model: Model) -> dict[str, Any]:
+    def of_model(self, model: Model, is_its_own: bool = False) -> dict[str, Any]:
         """The parameters that fit this model again; an error if its method is another estimator's."""
         method = model.params["method"]
         if model.target_type.has_names != target_type_of(self.tasks[0]).has_names:
             other = "KernelClassifier" if model.target_type.has_names else "KernelRegressor"
             raise InputError(f"this model predicts {model.target_type.plural}. Open it with {other}.")
-        if method not in self.methods or model.target_type.task not in self.tasks:
+        methods = self.chosen_methods if "choice" in model.details and not is_its_own else self.methods
+        if method not in {*methods} & {*self.methods} or model.target_type.task not in self.tasks:
             raise InputError(
                 f"this model's method is {method}, which belongs to the other estimator. KernelClassifier opens any."
             )
@@ -82,11 +82,11 @@ class EstimatorOptions:
         return {name: params[name] for name in names if params.get(name) is not None}
 
 
-# A model of the command's own choice must open as a KernelSVC, so that takes every method but SML's.
 SVC_OPTIONS = EstimatorOptions(
     tuple(method for method in METHODS if method not in SML_METHODS),
-    {"method": "svm", "max_support_vectors": 50_000},  # a released default, which its signature shows
+    {"method": "svm"},
     tasks=("single",),
+    chosen_methods=("svm", "cells"),
 )
 SML_OPTIONS = EstimatorOptions(SML_METHODS, {"method": "sml-ridge"})
 ANY_OPTIONS = EstimatorOptions(tuple(METHODS), {"method": "auto", "tol": None, "max_passes": None}, reads_tables=True)

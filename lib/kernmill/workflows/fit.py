@@ -7,17 +7,22 @@ from dataclasses import dataclass, replace
 from kernmill.auto.forms import Forms
 from kernmill.auto.reporting import report_choice, report_validation
 from kernmill.auto.search import search
+from kernmill.core.errors import recording_assumptions
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.schema import Schema
-from kernmill.data.summary import training_rows
+from kernmill.data.summary import Summary, by_label, training_rows
 from kernmill.io.readers.dataset import Dataset
+from kernmill.learner.class_sizes import check_class_sizes
 from kernmill.learner.effort import Budget
-from kernmill.learner.label_warnings import warn_of_thin_classes
+from kernmill.learner.extrapolation import with_extrapolation
+from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model
-from kernmill.learner.options import OVERRIDES, LearnerParams
+from kernmill.learner.options import OVERRIDES, ClassifierParams, LearnerParams
+from kernmill.learner.problem import Problem
 from kernmill.learner.splitter import Splitter
 from kernmill.learner.task import Task
+from kernmill.targets.decision import refuse_unclear_target
 from kernmill.workflows.entrants import entrants_for
 from kernmill.workflows.options import Stated, learner_params
 from kernmill.workflows.thresholding import with_tuned_threshold
@@ -27,6 +32,7 @@ from kernmill.workflows.thresholding import with_tuned_threshold
 class Fitted:
     model: Model
     schema: Schema
+    validated: HeldOut | None  # predictions for training rows that were not fitted
 
     def features_of(self, blocks: Partitions[Block], may_have_gaps: bool = True) -> Partitions[Block]:
         """Of other rows, which were read before there was an encoding."""
@@ -38,29 +44,38 @@ class Fitted:
 
 
 def fit_rows(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Task) -> Fitted:
-    """`blocks` are the data's rows, or a part of them."""
-    return _fit(blocks, data.schema, data.rows, stated, replace(task, is_table=data.schema.columns is not None))
+    """`data` has been screened, and `blocks` are its rows, or a part of them."""
+    with recording_assumptions() as assumptions:
+        fitted = _fit(data, blocks, stated, replace(task, is_table=task.is_table or data.schema.columns is not None))
+    fitted.model.details["assumptions"] = list(dict.fromkeys([*data.assumptions, *assumptions]))
+    return fitted
 
 
 def fit_model(blocks: Partitions[Block], stated: Stated, task: Task) -> Model:
-    """For rows whose features are ready."""
-    return _fit(blocks, Schema(features=0), 0, stated, task).model
+    """For rows whose features are ready, and which need no screening."""
+    return fit_rows(Dataset(blocks, 0, Schema(features=0), task.target_type), blocks, stated, task).model
 
 
-def _fit(blocks: Partitions[Block], schema: Schema, rows: int, stated: Stated, task: Task) -> Fitted:
-    params = learner_params(stated, task.target_type)
+def _fit(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Task) -> Fitted:
+    schema, params = data.schema, learner_params(stated, task.target_type)
     params.warn_of_unused()
-    task = replace(task, budget=Budget.starting_now(params.effort))
-    has_intervals = not task.target_type.has_names
-    if params.holds_rows_out or has_intervals or schema.kinds or schema.time_col:
-        task = replace(task, splitter=_planned_splitter(blocks, schema, params, task))
+    task, weight_unit = replace(task, budget=Budget.starting_now(params.effort)), 1.0
+    if params.measures(task.target_type) or schema.kinds or schema.time_col:
+        counted, summary = training_rows(blocks)
+        task = replace(task, splitter=_planned_splitter(data, counted, summary, params))
         blocks = blocks.map(task.splitter.placed)
+        if data.has_weights and isinstance(params, ClassifierParams) and params.C is None:
+            weight_unit = summary.total_weight / summary.rows
+            blocks = blocks.map(lambda block: replace(block, weights=block.row_weights / weight_unit))
 
-    entrants = entrants_for(Forms(blocks, schema, rows, params, task), params)
+    entrants = entrants_for(Forms(blocks, schema, data.rows, params, task), params)
+    target_share = _checked_target_share(entrants[0].candidate.problem, params)
     winner = search(entrants, entrants[0].candidate.task.budget)
     candidate = winner.candidate
-    fitted = candidate.finish()
-    model = fitted.overridden(**{name: getattr(params, name) for name in OVERRIDES})
+    model = fitted = candidate.finish()
+    if not task.target_type.has_names:
+        model = fitted = with_extrapolation(fitted, candidate.problem)
+    model = model.overridden(**{name: getattr(params, name) for name in OVERRIDES})
     if params.tunes_threshold:
         model = with_tuned_threshold(model, candidate)
 
@@ -68,18 +83,31 @@ def _fit(blocks: Partitions[Block], schema: Schema, rows: int, stated: Stated, t
         report_validation(model, winner, held)
     if params.method == "auto" or len(entrants) > 1:
         report_choice(model, params, winner, entrants)
-    return Fitted(model, winner.schema)
+    if target_share is not None:
+        model.details["larger_label_share"] = target_share
+    if model.params.get("C"):  # C multiplies the weights, so it is reported for the user's own
+        model.params["C"] /= weight_unit
+    return Fitted(model, winner.schema, held)
 
 
-def _planned_splitter(blocks: Partitions[Block], schema: Schema, params: LearnerParams, task: Task) -> Splitter:
-    blocks, summary = training_rows(blocks)
-    has_classes = task.target_type.has_classes
+def _checked_target_share(problem: Problem, params: LearnerParams) -> float | None:
+    """Of two classes, the larger label's share of the rows."""
+    if problem.target.label is None:
+        return None
+    counts = by_label(problem.vocabulary, problem.summary.counts)
+    share = float(counts[1] / counts.sum())
+    if params.target_label is None and (flag := params.flag_about_target):
+        refuse_unclear_target(flag, problem.vocabulary, share)
+    return share
+
+
+def _planned_splitter(data: Dataset, blocks: Partitions[Block], summary: Summary, params: LearnerParams) -> Splitter:
+    has_classes = data.target_type.has_classes
     if has_classes and getattr(params, "positive_label", None) is None:
-        warn_of_thin_classes(summary)
-    if schema.time_col:
-        kind = "time"
-    elif schema.group_col or task.has_groups:
-        kind = "groups"
-    else:
-        kind = "runs" if params.validation == "runs" else "random"
+        check_class_sizes(summary)
+    kind = "groups" if data.has_groups else "runs" if params.validation == "runs" else "random"
+    if data.schema.time_col:
+        by_time = Splitter.plan(blocks, summary, "time", params.seed, has_classes)
+        if by_time.has_later_rows:  # the first fold of a cross-validation may have none
+            return by_time
     return Splitter.plan(blocks, summary, kind, params.seed, has_classes)

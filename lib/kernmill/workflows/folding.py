@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, assume
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
+from kernmill.data.schema import Schema
 from kernmill.data.summary import Summary
-from kernmill.io.readers.options import ColumnOptions
 from kernmill.learner.splitter import Splitter, sides
 
 
-def kind_of_split(stated: str | None, options: ColumnOptions, how_stated: str) -> str | None:
+def kind_of_split(stated: str | None, schema: Schema, how_stated: str) -> str | None:
     """The stated kind, which must have its column; or else the one that the columns ask for, if any."""
-    columns = {"time": options.time_col, "groups": options.group_col}
+    columns = {"time": schema.time_col, "groups": schema.group_col}
     if stated in columns and not columns[stated]:
         flag = "--time-col" if stated == "time" else "--group-col"
         raise InputError(f"{how_stated} needs {flag}. Name that column.")
@@ -42,11 +42,14 @@ class Folding:
         if kind == "shuffled":  # even if the rows have groups
             blocks = blocks.map(_without_groups)
         splitter = Splitter.plan(blocks, summary, "random" if kind == "shuffled" else kind, seed, has_classes)
-        folding = Folding(kind, count, seed, splitter)
-        if not blocks.map(folding._sizes).total(np.add).all():
-            units = {"shuffled": "different rows", "groups": "groups", "time": "different times"}[kind]
-            raise InputError(f"the data has too few {units} for --folds {count}. Lower it.")
-        return folding
+        for possible in range(count, 0 if kind == "time" else count - 1, -1):
+            folding = Folding(kind, possible, seed, splitter)
+            if possible > 1 and blocks.map(folding._sizes).total(np.add).all():
+                if possible < count:
+                    assume(f"the data has too few different times for --folds {count}, so there are {possible}.")
+                return folding
+        units = {"shuffled": "different rows", "groups": "groups", "time": "different times"}[kind]
+        raise InputError(f"the data has too few {units} for --folds {count}. Lower it.")
 
     def sides(self, block: Block, fold: int) -> tuple[Array, Array]:
         """By time, the rows fall into one more stretch than there are folds, and the first is only fitted."""

@@ -1,4 +1,4 @@
-"""What a run must satisfy: conditions such as accuracy>=0.98, and a model that is no worse than the live one."""
+"""The conditions that a user sets for a run, such as accuracy>=0.98."""
 
 from __future__ import annotations
 
@@ -8,30 +8,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kernmill.core.errors import InputError, warn
-from kernmill.metrics.names import (
-    IN_LABEL_UNITS,
-    LABEL_METRICS,
-    LOWER_IS_BETTER,
-    METRICS,
-    PROBABILITY_METRICS,
-    TARGET_METRICS,
-)
+from kernmill.core.errors import InputError
+from kernmill.metrics.names import LABEL_METRICS, METRICS, PROBABILITY_METRICS, TARGET_METRICS
 
 if TYPE_CHECKING:
-    from kernmill.data.labels import Vocabulary
     from kernmill.metrics.evaluation import Evaluation
 
 Metrics = Mapping[str, float | None]  # None where a metric is undefined on the data
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt, "==": operator.eq}
-_MAJORITY_ABOVE = 0.5
-_USUAL_DROP, _USUAL_SHARE = 0.01, 0.05
 _MEASURE = r"\s* (?P<metric> \w+ ) (?: \[ (?P<label> .+ ) \] )? \s*"
 _COMPARISON = r"(?P<comparison> [<>=]= | [<>] ) \s* (?P<bound> -? (?: \d+\.?\d* | \.\d+ ) (?: e-?\d+ )? ) \s*"
 
 
-class Rejected(Exception):
+class Rejected(InputError):
     """A requirement or a gate was not met."""
 
 
@@ -159,36 +149,15 @@ def parse_requirements(texts: Sequence[str]) -> Requirements:
 
 def enforce(requirements: Sequence[Requirement], evaluations: Sequence[Evaluation], is_target_stated: bool) -> None:
     if not is_target_stated:
-        warn_of_default_gates([requirement.measure for requirement in requirements], evaluations[0])
+        refuse_unclear_gates([requirement.measure for requirement in requirements], evaluations[0])
     if complaints := list(filter(None, (requirement.complaint(evaluations) for requirement in requirements))):
         raise Rejected("; ".join(complaints) + ".")
 
 
-def enforce_no_worse(measure: Measure, new_model: Evaluation, live_model: Evaluation, max_drop: float | None) -> None:
-    name, new, live = measure.name(new_model), measure.value([new_model]), measure.value_in(live_model)
-    if new is None or live is None:
-        raise Rejected(
-            f"{name} is undefined on the held-out rows, so the models cannot be compared. "
-            "Under [gate], state another metric, or compare = false."
-        )
-    if max_drop is None:
-        max_drop = _USUAL_SHARE * live if measure.metric in IN_LABEL_UNITS else _USUAL_DROP
-    drop = new - live if measure.metric in LOWER_IS_BETTER else live - new
-    if drop > max_drop:
-        raise Rejected(f"{name} is {new:.4f} and the live model's {live:.4f}: worse by more than {max_drop:g}.")
+def refuse_unclear_gates(measures: Iterable[Measure], evaluation: Evaluation) -> None:
+    """For a model whose target was not stated."""
+    from kernmill.targets.decision import refuse_unclear_target  # `--help` needs no NumPy
 
-
-def warn_of_default_gates(measures: Iterable[Measure], evaluation: Evaluation) -> None:
     if names := list(dict.fromkeys(own.metric for own in measures if own.is_about_target(evaluation))):
         share = evaluation.actual[evaluation.place] / evaluation.rows
-        warn_of_default_target(f"the gate on {' and '.join(names)}", evaluation.vocabulary, share)
-
-
-def warn_of_default_target(subject: str, vocabulary: Vocabulary, share: float) -> None:
-    """`share` is the rows' share of the larger of two labels, which is the target unless one is stated."""
-    other, target = vocabulary.labels
-    if share > _MAJORITY_ABOVE and vocabulary.positive is None:
-        warn(
-            f"{subject} is about {target!r}, the majority class ({share:.0%} of the rows), only because that label "
-            f"sorts last. If you mean {other!r}, state --target-label {other}; if not, --target-label {target}."
-        )
+        refuse_unclear_target(f"the gate on {' and '.join(names)}", evaluation.vocabulary, share)

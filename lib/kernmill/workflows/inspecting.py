@@ -9,7 +9,7 @@ import numpy as np
 from kernmill.core.hashing import mix
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.columns.base import columns_of, first_slots
+from kernmill.data.columns.base import columns_of, first_slots, gap_counts
 from kernmill.data.distinct import Distinct, DistinctByColumn
 from kernmill.data.encoding.applying import encoded
 from kernmill.data.labels import Label, Vocabulary
@@ -24,6 +24,7 @@ from kernmill.store.manifests import is_model
 from kernmill.targets.base import Target
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
+from kernmill.workflows.screening import screened
 from kernmill.workflows.sources import Source, read_source
 
 _Counted = tuple[DistinctByColumn, list[Distinct]]  # of the numbers and dates, and of the other columns
@@ -67,7 +68,7 @@ def inspect(runtime: Runtime, source: Source) -> StoredModel | DataDescription:
 
 
 def describe_data(runtime: Runtime, source: Source) -> DataDescription:
-    data = read_source(runtime, source, Expectation(needs_labels=None))
+    data = screened(read_source(runtime, source, Expectation(needs_labels=None)), source.options, {})
     blocks, schema, columns = data.blocks.map(Block.usable).filter(len), data.schema, data.columns
     if schema.kinds:
         columns, schema = _with_distinct_values(data, blocks), _with_encoding(data, blocks)
@@ -117,4 +118,10 @@ def _with_distinct_values(data: Dataset, blocks: Partitions[Block]) -> tuple[Col
     of_numbers, of_others = blocks.map(count).total(merge, "Counting values")
     counted = zip(numbers + others, [*map(of_numbers.column, range(len(numbers))), *of_others], strict=True)
     distinct = {kinds[place].name: min(own.count, data.rows) for place, own in counted}
-    return tuple(replace(column, distinct=distinct.get(column.name, column.distinct)) for column in data.columns)
+    columns = tuple(replace(column, distinct=distinct.get(column.name, column.distinct)) for column in data.columns)
+    if not data.bad_rows:
+        return columns
+    # The reader has counted the gaps of the skipped rows too.
+    counts = blocks.map(lambda block: gap_counts(block, kinds)).total(np.add).tolist()
+    gaps = {column.name: count for column, count in zip(kinds, counts, strict=True)}
+    return tuple(replace(column, missing=gaps.get(column.name, column.missing)) for column in columns)

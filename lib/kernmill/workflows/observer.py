@@ -51,6 +51,9 @@ class Observer:
     def live_model_evaluated(self, metrics: Metrics) -> None:
         """The measurement that a pipeline's new model is compared with."""
 
+    def gate_passed(self, figures: list[str]) -> None:
+        """Each is a metric in words, beside the live model's and a constant's."""
+
     def published(self, version: str) -> None:
         """A pipeline's version is stored, by this run or by an earlier attempt at it."""
 

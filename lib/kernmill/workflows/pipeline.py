@@ -16,9 +16,11 @@ from kernmill.learner.parts import Json
 from kernmill.store import versions
 from kernmill.store.folder import StoredModel, load_model, refuse_foreign
 from kernmill.store.manifests import RUNS, live_manifest
+from kernmill.workflows.default_gate import PARTS, Comparison, Measured, constant_on
 from kernmill.workflows.drifting import check_watched, watch_for_drift
-from kernmill.workflows.evaluating import measure, report_importance
-from kernmill.workflows.gates import Metrics, Rejected, enforce, enforce_no_worse, warn_of_default_gates
+from kernmill.workflows.evaluating import measure_in_parts, report_importance, rows_to_measure
+from kernmill.workflows.fit import Fitted
+from kernmill.workflows.gates import Metrics, Rejected, enforce, refuse_unclear_gates
 from kernmill.workflows.loading import open_model
 from kernmill.workflows.options import validation_path
 from kernmill.workflows.pipeline_plan import Plan
@@ -85,8 +87,9 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> Pipeli
     versions.refuse_taken_name(folder, plan.run_id)
     folder.storage.check_commits(folder.path)
     live = load_model(folder, runtime.engine.tasks) if live_manifest(folder) else None
-    training = read_training(runtime, plan.source, plan.stated)
+    training = read_training(runtime, plan.source, plan.stated, split=plan.split.by)
     data = training.dataset
+    plan = plan.for_columns_of(data.schema)
     data.target_type.refuse_meaningless({"top_k": plan.score.top_k})
     check_watched(plan.requirements.drift, data.schema)
     if (to_score := plan.source_to_score) and to_score.path:
@@ -97,22 +100,45 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> Pipeli
     model, schema = fitted.model, fitted.schema
     runtime.observer.model_fitted(model, schema.features)
 
-    evaluation = measure(runtime, model, encoded(held_out, schema))
+    held_out = rows_to_measure(held_out, data.has_weights)
+    new = Measured(measure_in_parts(runtime, model, encoded(held_out, schema), PARTS))
+    evaluation = new.whole
     runtime.observer.evaluated(evaluation)
-    report_importance(runtime, model, schema, held_out, evaluation.rows)
+    report_importance(runtime, model, schema, held_out, round(evaluation.rows))
     enforce(plan.requirements.metrics, [evaluation], "target_label" in plan.stated)
-    live_metrics = None
-    if rival is not None:
-        live_evaluation, compared = rival.measured(runtime, plan, model), plan.compared(data.target_type)
-        live_metrics = live_evaluation.metrics()
-        runtime.observer.live_model_evaluated(live_metrics)
-        if "target_label" not in plan.stated:
-            warn_of_default_gates([compared], evaluation)
-        enforce_no_worse(compared, evaluation, live_evaluation, plan.gate.max_drop)
+    live_metrics = _pass_gate(
+        runtime, plan, fitted, Comparison.of(model, new, constant_on(held_out, model, new)), rival
+    )
 
     gated_against = live.manifest if live else {}
     versions.publish(folder, model, schema, plan.run_id, gated_against, plan.publish.keep)
     return PipelineResult(plan.run_id, evaluation.metrics(), live_metrics)
+
+
+def _pass_gate(
+    runtime: Runtime, plan: Plan, fitted: Fitted, comparison: Comparison, rival: Rival | None
+) -> Metrics | None:
+    """Returns the live model's metrics."""
+    model, live, measures = fitted.model, None, comparison.measures[:1]
+    if rival is not None:
+        live = rival.measured(runtime, plan, model)
+        runtime.observer.live_model_evaluated(live.whole.metrics())
+        same_labels = rival.live.model.vocabulary.labels == model.vocabulary.labels  # or its log loss omits some rows
+        usual = [own for own in comparison.measures if live.value(own) is not None]
+        measures = plan.compared([own for own in usual if same_labels or own.metric != "log_loss"])
+        if "target_label" not in plan.stated:
+            refuse_unclear_gates(measures, comparison.new.whole)
+        for place, measure in enumerate(measures):
+            comparison.enforce_no_worse(live, measure, None if place else plan.gate.max_drop)
+    seed = plan.stated.get("seed", 0)
+    comparison.enforce_beats_constant(
+        fitted.validated is not None and fitted.validated.beats_constant(model.target, seed)
+    )
+    if rival is not None and plan.gate.max_drop is None:
+        comparison.enforce_keeps_lead(rival.live.model.details.get("leads_over_constant", {}))
+    model.details["leads_over_constant"] = comparison.leads
+    runtime.observer.gate_passed([comparison.in_words(measure, live) for measure in measures])
+    return live.whole.metrics() if live else None
 
 
 def _score(runtime: Runtime, plan: Plan, source: Source, output: str) -> int:

@@ -10,13 +10,12 @@ from kernmill.core.hashing import uniform
 from kernmill.core.options import PATH, REPEATED, SWITCH, TEXT, Options, choice, option, real, whole
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
+from kernmill.data.schema import Schema
 from kernmill.data.strings import text_hashes
 from kernmill.data.summary import training_rows
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import FORMAT
 from kernmill.learner.splitter import Sides, Splitter, with_groups_apart
-from kernmill.targets.base import Target
-from kernmill.targets.classes import Classes
 from kernmill.workflows.folding import kind_of_split
 from kernmill.workflows.gates import Measure, Requirements, parse_requirements
 from kernmill.workflows.options import Stated
@@ -41,12 +40,12 @@ class Gate(Options):
     metric: str | None = option(
         None,
         replace(TEXT, placeholder="METRIC"),
-        "Compared with the live model, such as f1[fraud]. Unset: optimize, else accuracy, average_precision or rmse.",
+        "Compared with the live model, such as f1[fraud]. Unset: optimize, and those of ranking and probabilities.",
     )
     max_drop: float | None = option(
         None,
         real("a number from 0", lambda drop: drop >= 0),
-        "How much worse than the live model it may be. Unset: 0.01, or 5% of its rmse or mae.",
+        "How much worse than the live model it may be. Unset: up to 5% more error, or what chance explains.",
     )
 
 
@@ -87,7 +86,7 @@ class Plan:
         check_run_id(self.run_id)
         if bool(self.score.data) != bool(self.score.output):
             raise InputError(f"{self.origin} [score]: give both data and output.")
-        if self.split_kind == "id" and not self.source.options.id_col:
+        if self.split.by == "id" and not self.source.options.id_col:
             raise InputError(f'{self.origin} [split]: by = "id" needs an id-col.')
         if parse_requirements(self.gate.require).drift:
             raise InputError(f"{self.origin} [gate]: drift is measured on the rows to score. Require it under [score].")
@@ -97,29 +96,28 @@ class Plan:
             raise InputError(
                 f"{self.origin}: drift is measured on the rows to score. Give data and output under [score]."
             )
-        self.compared(Classes)
+        self.compared([])
 
-    def compared(self, target_type: type[Target]) -> Measure:
-        """A floor under precision or recall gives up accuracy on purpose, so the ranking is compared then."""
-        has_floor = "min_precision" in self.stated or "min_recall" in self.stated
-        default = "pr_auc" if has_floor and target_type.has_classes else target_type.gate_metric
-        if "error_costs" in self.stated:
-            default = "cost"
-        return Measure.parse(self.gate.metric or self.stated.get("optimize") or default)
+    def compared(self, usual: list[Measure]) -> list[Measure]:
+        """With the live model: the stated metric alone, or what the model was aimed at and then the usual ones."""
+        if self.gate.metric:
+            return [Measure.parse(self.gate.metric)]
+        aim = "cost" if "error_costs" in self.stated else self.stated.get("optimize")
+        return list(dict.fromkeys([Measure.parse(aim), *usual] if aim else usual))
+
+    def for_columns_of(self, schema: Schema) -> Plan:
+        """With the kind of split settled, since the rows may have shown a time or a group."""
+        stated = self.split.by
+        kind = kind_of_split(stated, schema, f'{self.origin} [split]: by = "{stated}"')
+        return replace(self, split=replace(self.split, by=kind or ("id" if self.source.options.id_col else "content")))
 
     @property
     def requirements(self) -> Requirements:
         return parse_requirements([*self.gate.require, *self.score.require, *self.require])
 
-    @property
-    def split_kind(self) -> str:
-        reading, stated = self.source.options, self.split.by
-        kind = kind_of_split(stated, reading, f'{self.origin} [split]: by = "{stated}"')
-        return kind or ("id" if reading.id_col else "content")
-
     def sides_of_split(self, data: Dataset) -> tuple[Partitions[Block], Partitions[Block]]:
         """The rows to train on, and the held-out ones. No earlier model was trained on those."""
-        sides = self._by_time(data) if self.split_kind == "time" else self._by_hash()
+        sides = self._by_time(data) if self.split.by == "time" else self._by_hash()
         return (
             data.blocks.map(lambda block: block.take(sides(block)[0])),
             data.blocks.map(lambda block: block.take(sides(block)[1])),
@@ -136,7 +134,7 @@ class Plan:
         return sides
 
     def _by_hash(self) -> Sides:
-        kind, test_fraction = self.split_kind, self.split.test_fraction
+        kind, test_fraction = self.split.by, self.split.test_fraction
 
         def sides(block: Block) -> tuple[Array, Array]:
             if kind == "groups" and block.groups is not None:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError, assume
 from kernmill.data.encoding.applying import encoded
 from kernmill.data.schema import Schema
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import Expectation
 from kernmill.learner.model import Model
-from kernmill.metrics.evaluation import Evaluation
 from kernmill.store.folder import StoredModel
+from kernmill.workflows.default_gate import PARTS, Measured
 from kernmill.workflows.drifting import watch_for_drift
-from kernmill.workflows.evaluating import measure
+from kernmill.workflows.evaluating import measure_in_parts, rows_to_measure
 from kernmill.workflows.pipeline_plan import Plan
 from kernmill.workflows.runtime import Runtime
+from kernmill.workflows.screening.labels import without_outliers
 from kernmill.workflows.sources import Source, read_source
 
 _REMEDY = "To publish without the comparison, set compare = false under [gate] for this run; require still applies."
@@ -42,10 +43,10 @@ class Rival:
         watch_for_drift(runtime, data, live.schema, subject="the live model's training data")
         return Rival(live, data)
 
-    def measured(self, runtime: Runtime, plan: Plan, new: Model) -> Evaluation:
+    def measured(self, runtime: Runtime, plan: Plan, new: Model) -> Measured:
         model, version = self.live.model, self.live.manifest.get("version")
         if version is None or version.startswith("before-"):
-            warn(
+            assume(
                 "the live model did not come from this pipeline. "
                 "If it was trained on the held-out rows, they favour it."
             )
@@ -59,7 +60,8 @@ class Rival:
             model = model.with_decision(replace(model.decision, error_costs=new.decision.error_costs))
         if new.decision.interval:
             model = model.overridden(prediction_interval=new.decision.interval.share)
-        return measure(runtime, model, encoded(plan.sides_of_split(self.data)[1], self.live.schema))
+        held_out = rows_to_measure(plan.sides_of_split(self.data)[1], self.data.has_weights)
+        return Measured(measure_in_parts(runtime, model, encoded(held_out, self.live.schema), PARTS))
 
 
 def _reading_of(schema: Schema) -> object:
@@ -80,10 +82,14 @@ def _read_its_way(runtime: Runtime, plan: Plan, data: Dataset, live: StoredModel
     left_to_the_model = replace(
         plan.source.options, features_col=None, index_base="auto", ignore_col=(), categorical_col=(), text_col=()
     )
+    # The held-out rows must be the same, so it takes the time and the group that the new model's rows showed.
+    left_to_the_model = replace(left_to_the_model, time_col=data.schema.time_col, group_col=data.schema.group_col)
     expected = Expectation(replace(live.schema, encoding=None), data.target_type, is_split=True)
     try:
         data = read_source(runtime, Source(plan.source.name, left_to_the_model), expected)
+        if not data.target_type.has_names:
+            data = without_outliers(data, left_to_the_model)
     except InputError as error:
         raise InputError(f"the live model cannot read the new data: {error} {_REMEDY}") from None
-    warn("the feature columns or the index base differ from the live model's, which is measured on its own.")
+    assume("the feature columns or the index base differ from the live model's, which is measured on its own.")
     return data

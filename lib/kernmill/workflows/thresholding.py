@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from kernmill.core import progress
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError, assume, warn
 from kernmill.data.labels import Label
 from kernmill.learner.candidate import AnyCandidate
 from kernmill.learner.held_out import HeldOut
@@ -18,7 +18,7 @@ from kernmill.learner.options import LearnerParams
 from kernmill.metrics.names import THRESHOLD_METRICS
 from kernmill.metrics.thresholds import Aim, Curve, Cut, right_sets
 from kernmill.sml.model import SmlModel
-from kernmill.workflows.gates import warn_of_default_target
+from kernmill.workflows.gates import Rejected
 
 _ENOUGH_OF_A_LABEL = 30  # held rows, for a threshold of its own
 _ON_PAIRS = {"micro_f1": "f1", "macro_f1": "f1", "hamming_loss": "accuracy"}  # as metrics of yes and no
@@ -54,7 +54,7 @@ def with_tuned_threshold(model: Model, candidate: AnyCandidate) -> Model:
         cause = "this SML model's scores grow with its rows, so a threshold cannot be chosen on fewer of them"
         if params.has_floor:
             raise InputError(f"{cause}. Use --kernel rbf with no centroid sketch, or --method sml-ridge.")
-        warn(f"{cause}. --optimize steered its gamma only.")
+        assume(f"{cause}. --optimize chose only its gamma, and SML's own rule decides, unless you state --threshold.")
         return model
     with progress.step("Choosing the threshold"):
         held_out = candidate.held_out(model)
@@ -81,9 +81,6 @@ def _aim(params: LearnerParams, metric: str | None) -> Aim:
 
 
 def _for_two_classes(held: _Held, model: Model, params: LearnerParams) -> float:
-    if (params.has_floor or params.optimize == "f1") and model.decision.target is None:
-        share = float(np.average(held.truth[:, 0], weights=held.weights))
-        warn_of_default_target("the threshold's aim", model.vocabulary, share)
     curve = Curve.of(held.values[:, 0], held.truth[:, 0], held.weights)
     cut = curve.best(_aim(params, params.optimize), -curve.costs(*params.error_costs) if params.error_costs else None)
     _tell(cut, params, f"for {model.vocabulary.spoken(model.target.place)}", int(held.truth.sum()))
@@ -109,11 +106,9 @@ def _for_sets(held: _Held, model: Model, params: LearnerParams) -> tuple[float, 
         # Labels differ in how sure the model is of them, but a label's own best threshold is noisy. So go half way.
         halves = {label: _halfway(cut.threshold, shared.threshold) for label, cut in cuts.items()}
         return shared.threshold, halves
-    if short := [label for label, cut in cuts.items() if not cut.is_reached]:
+    if short := [label for label, cut in cuts.items() if not _meets_floors(cut, params)]:
         shown = ", ".join(map(repr, short[:8]))
-        warn(
-            f"{_floors(params)} cannot be reached for {len(short)} labels ({shown}), which got the nearest thresholds."
-        )
+        raise Rejected(f"{_floors(params)} cannot be reached for {len(short)} labels ({shown}). Ask for less.")
     return shared.threshold, {label: cut.threshold for label, cut in cuts.items()}
 
 
@@ -126,17 +121,21 @@ def _floors(params: LearnerParams) -> str:
     return " with ".join(f"{flag} {floor:g}" for flag, floor in stated.items() if floor)
 
 
+def _meets_floors(cut: Cut, params: LearnerParams) -> bool:
+    return cut.precision >= (params.min_precision or 0) and cut.recall >= (params.min_recall or 0)
+
+
 def _tell(cut: Cut, params: LearnerParams, subject: str, positives: int) -> None:
     outcome = f"gives precision {cut.precision:.3f} and recall {cut.recall:.3f} {subject}"
     if cut.is_reached:
         progress.note(f"On rows that were not fitted, the threshold {cut.threshold:.4g} {outcome}.")
-    elif cut.precision >= (params.min_precision or 0) and cut.recall >= (params.min_recall or 0):
+    elif _meets_floors(cut, params):
         warn(
             f"{_floors(params)} cannot be reached with any certainty: the threshold {outcome}, but {positives:,} "
             "held-out positives are too few to be sure of that. Ask for less, or add rows."
         )
     else:
-        warn(
+        raise Rejected(
             f"{_floors(params)} cannot be reached on rows that were not fitted ({positives:,} positives). The nearest "
-            f"threshold is used, which {outcome}. Ask for less, or add rows or better columns."
+            f"threshold {outcome}. Ask for less, or add rows or better columns."
         )

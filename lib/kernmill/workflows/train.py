@@ -62,7 +62,9 @@ def train(
         save_model(folder, model, schema)
     evaluation = None
     if test_data is not None:
-        evaluation = measure(runtime, model, fitted.features_of(test_data.blocks, test_data.has_gaps))
+        evaluation = measure(
+            runtime, model, fitted.features_of(test_data.blocks, test_data.has_gaps), test_data.has_weights
+        )
         runtime.observer.evaluated(evaluation)
     if not is_sampled:
         shown = test_data or data

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from kernmill.core import progress
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError, recording_assumptions, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
-from kernmill.io.readers.chunks import MANY_WHOLE_LABELS
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.formats import read_dataset
 from kernmill.io.readers.options import Expectation, ReadOptions
@@ -23,6 +21,7 @@ from kernmill.targets.classes import Classes
 from kernmill.targets.names import TASKS, target_type_of
 from kernmill.workflows.options import Stated, learner_params, validation_path
 from kernmill.workflows.runtime import Runtime
+from kernmill.workflows.screening import screened
 from kernmill.workflows.sources import Read, Source
 
 
@@ -33,27 +32,30 @@ class TrainingData:
 
 
 def read_training(
-    runtime: Runtime, source: Source, stated: Stated, *, may_sample: bool = False, batch: Read | None = None
+    runtime: Runtime,
+    source: Source,
+    stated: Stated,
+    *,
+    may_sample: bool = False,
+    batch: Read | None = None,
+    split: str | None = None,
 ) -> TrainingData:
     """Read the rows, and say what the fit is told about them.
 
     `may_sample` says that the caller needs the rows for one fit and nothing else, so sampled reading is possible.
     `batch` reads a stream's batch, which may be empty, in place of the whole source.
+    `split` is the kind of split that the caller was told to use, which no time or group is then assumed against.
     """
-    if batch is not None:
-        dataset = batch(Expectation(may_be_empty=True))
-    else:
-        _check_before_reading(source.options, stated, may_sample)
-        with runtime.observer.timed("read"):
-            dataset = read_dataset(runtime.engine, source.name, source.options)
-        runtime.observer.training_data_read(dataset)
-    if source.options.task == "auto" and not dataset.target_type.has_names:
-        progress.note("The labels have fractions, so numbers are predicted.")
-    if source.options.task == "auto" and dataset.may_be_amounts and "positive_label" not in stated:
-        warn(
-            f"the labels are over {MANY_WHOLE_LABELS} different whole numbers, and each is taken as a class. "
-            "If they are amounts, state --task regression; --task single ends this warning."
-        )
+    told = stated if split in (None, "time", "groups") else {"validation": "random", **stated}
+    with recording_assumptions() as assumptions:
+        if batch is not None:
+            dataset = screened(batch(Expectation(may_be_empty=True)), source.options, told)
+        else:
+            _check_before_reading(source.options, stated, may_sample)
+            with runtime.observer.timed("read"):
+                dataset = screened(read_dataset(runtime.engine, source.name, source.options), source.options, told)
+            runtime.observer.training_data_read(dataset)
+    dataset = replace(dataset, assumptions=tuple(assumptions))
     task = Task(dataset.target_type, declared_labels=dataset.declared_names)
     if (path := validation_path(stated)) and dataset.rows:
         with runtime.observer.timed("read"):

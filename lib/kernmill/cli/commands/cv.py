@@ -3,6 +3,7 @@
 from kernmill.cli.console import print_facts
 from kernmill.cli.run import Run
 from kernmill.core.errors import InputError
+from kernmill.metrics.names import in_figures
 from kernmill.workflows.cross_validation import CrossValidation, cross_validate
 from kernmill.workflows.gates import enforce, parse_requirements
 from kernmill.workflows.sources import Source
@@ -47,4 +48,4 @@ def _described(result: CrossValidation) -> dict[str, object]:
 
 
 def _with_deviation(mean: float | None, deviation: float | None) -> str | None:
-    return None if mean is None else f"{mean:.4f} ± {deviation:.4f}"
+    return None if mean is None else f"{in_figures(mean)} ± {in_figures(deviation)}"

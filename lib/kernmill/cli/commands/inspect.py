@@ -41,6 +41,8 @@ def _show_model(stored: StoredModel, report: Report) -> None:
     if not stored.schema.takes_matrices:
         report.add(columns=[asdict(column) for column in columns])
         print(kinds_in_words(columns))
+    for assumption in model.details.get("assumptions", ()):
+        report.assume(assumption)
 
 
 def _show_data(data: DataDescription, report: Report) -> None:

@@ -24,5 +24,6 @@ def execute(run: Run) -> None:
         predict(runtime, source, job.model, job.output, job.top_k, run.settings.overrides, requirements.drift)
     else:
         scoring = prepare_scoring(runtime, source, job.model, job.top_k, run.settings.overrides, requirements.drift)
+        bounds = ["lower", "upper"] if scoring.model.decision.interval else []
         with run.report.timed("predict"):
-            print_predictions(scoring.tables(runtime), column="top_labels" if job.top_k else "prediction")
+            print_predictions(scoring.tables(runtime), ["top_labels" if job.top_k else "prediction", *bounds])

@@ -19,5 +19,5 @@ def encoded_with_warnings(blocks: Partitions[Block], schema: Schema, may_have_ga
         return blocks
     surprises = blocks.map(lambda block: Surprises.of(block, schema)).fold(Surprises.merge)
     if surprises is not None:
-        surprises.warn()
+        surprises.tell(schema)
     return encoded(blocks, schema)

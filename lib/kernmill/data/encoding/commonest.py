@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmill.core.arrays import positions_by_value
-from kernmill.core.errors import warn
+from kernmill.core.errors import assume
 from kernmill.core.hashing import mix
 from kernmill.core.partitions import Partitions
 from kernmill.core.shuffle import ONE_STAGE_UP_TO
@@ -64,7 +64,7 @@ def commonest_values(
         kept = kept.merge(_counted_in_shuffle(blocks, kinds, uncounted, summary.rows))
     if kept.cut_places:
         names = ", ".join(repr(kinds[place].name) for place in sorted(kept.cut_places)[:8])
-        warn(
+        assume(
             f"the categories have more values than a model keeps ({MOST_VALUES:,}, or {MOST_BYTES >> 20} MiB of text), "
             f"so the rarest of {names} count as unseen. If a column only identifies rows, name it with --id-col."
         )

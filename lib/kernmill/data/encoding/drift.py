@@ -11,6 +11,7 @@ from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column, Values, columns_of
+from kernmill.data.encoding.unseen import is_drift
 from kernmill.data.schema import ColumnSummary, Schema
 
 _DRIFTED_FROM = 0.25  # the customary bound of the population stability index
@@ -78,6 +79,7 @@ class Drift:
     column: Column
     summary: ColumnSummary
     counts: Array
+    unseen: int = 0  # rows with a category that the model does not know
 
     @property
     def now(self) -> Array:
@@ -98,6 +100,11 @@ class Drift:
     def is_clear(self) -> bool:
         return bool(self.index > _DRIFTED_FROM + _left_to_chance(np.array(self.summary.counts), self.counts.sum()))
 
+    @property
+    def has_many_unseen(self) -> bool:
+        """The index cannot show it where most values are rare ones, as ids are."""
+        return is_drift(self.unseen, int(self.counts.sum()), self.summary.unseen_share)
+
     def in_words(self) -> str:
         """The bin that has changed most."""
         summary, before, now = self.summary, self.before, self.now
@@ -113,16 +120,25 @@ def measure_drift(blocks: Partitions[Block], schema: Schema) -> list[Drift]:
     """The greatest first; none if the rows, which are not yet encoded, are too few."""
     kinds, summaries = schema.kinds, {summary.name: summary for summary in schema.summaries}
     places = [place for place, column in enumerate(kinds) if column.name in summaries and schema.watches(column)]
+    encoding = schema.encoding
     watched = [summaries[kinds[place].name] for place in places]
 
     def count(block: Block) -> list[Array]:
+        """For each column its bins, and then its unseen values."""
         columns = columns_of(block.usable(), kinds)
-        return [
-            kinds[place].bin_counts(columns[place], summary.values)
-            for place, summary in zip(places, watched, strict=True)
-        ]
+        if schema.encoding:
+            columns = [schema.encoding.matched(place, values) for place, values in enumerate(columns)]
+        counts = []
+        for place, summary in zip(places, watched, strict=True):
+            unseen = encoding and encoding.unseen(place, columns[place])
+            counts.append(
+                np.append(kinds[place].bin_counts(columns[place], summary.values), unseen.rows if unseen else 0)
+            )
+        return counts
 
     totals = blocks.map(count).fold(lambda left, right: list(map(np.add, left, right))) if watched else None
-    if not totals or totals[0].sum() < FEWEST_ROWS:
+    if not totals or totals[0][:-1].sum() < FEWEST_ROWS:
         return []
-    return sorted(map(Drift, [kinds[place] for place in places], watched, totals), key=lambda drift: -drift.index)
+    found = zip(places, watched, totals, strict=True)
+    drifts = [Drift(kinds[place], summary, total[:-1], int(total[-1])) for place, summary, total in found]
+    return sorted(drifts, key=lambda drift: -drift.index)

@@ -20,8 +20,9 @@ from kernmill.data.encoding.features import FeatureEncoder
 from kernmill.data.encoding.levels import last_dates
 from kernmill.data.encoding.plain import PlainEncoder
 from kernmill.data.encoding.rates import FEWEST_ROWS, NO_RATES, RateEncoder, folds_of
-from kernmill.data.encoding.suspects import warn_of_near_spellings, warn_of_suspects
+from kernmill.data.encoding.suspects import tell_of_near_spellings, warn_of_leaks
 from kernmill.data.encoding.table import TableEncoder, in_small_pieces
+from kernmill.data.encoding.unseen import HELD_OUT_FROM, SidesOfValues
 from kernmill.data.labels import Name, Vocabulary
 from kernmill.data.matrix import to_dense
 from kernmill.data.schema import Schema
@@ -36,17 +37,20 @@ class TableSummary:
     gaps: Array  # of each column
     counts: dict[int, Counts]  # by the place of each column that has them
     drawn: list[Block]  # the parts of a uniform sample, without its texts
+    sides: dict[int, SidesOfValues]  # by the place of each column of categories
 
     @staticmethod
-    def of(block: Block, kinds: Sequence[Column], share: float, seed: int) -> TableSummary:
-        counts, kept = {}, []
+    def of(block: Block, kinds: Sequence[Column], share: float, seed: int, counts_values: bool) -> TableSummary:
+        counts, sides, kept = {}, {}, []
         for place, (column, values) in enumerate(zip(kinds, columns_of(block, kinds), strict=True)):
-            if (own := column.count(values)) is not None:
+            if counts_values and (own := column.count(values)) is not None:
                 counts[place] = own
+            if counts_values and column.is_string and column.can_drift:
+                sides[place] = SidesOfValues.of(values, block.row_places >= HELD_OUT_FROM)
             if column.is_string:
                 kept.append(pa.nulls(len(block), pa.string()) if column.has_words else values)
         drawn = replace(block, ids=None, strings=tuple(kept)).take(uniform(block.rows, seed, "encoding") < share)
-        return TableSummary(len(block), gap_counts(block, kinds), counts, [drawn])
+        return TableSummary(len(block), gap_counts(block, kinds), counts, [drawn], sides)
 
     def merge(self, other: TableSummary) -> TableSummary:
         return TableSummary(
@@ -54,20 +58,23 @@ class TableSummary:
             self.gaps + other.gaps,
             {place: own.merge(other.counts[place]) for place, own in self.counts.items()},
             self.drawn + [part for part in other.drawn if len(part)],
+            {place: own.merge(other.sides[place]) for place, own in self.sides.items()},
         )
 
     def sample(self) -> Block:
         return Block.concatenate(self.drawn)
 
 
-def summarise(blocks: Partitions[Block], kinds: tuple[Column, ...], most_rows: int, seed: int = 0) -> TableSummary:
+def summarise(
+    blocks: Partitions[Block], kinds: tuple[Column, ...], most_rows: int, seed: int = 0, counts_values: bool = True
+) -> TableSummary:
     """A row is drawn by its number alone, so the split into blocks does not show in the model."""
     slots = sum(column.slots for column in kinds)
     share = np.clip(_SAMPLE_FIELDS / slots, 200, _SAMPLE_ROWS) / max(most_rows, 1)
     counted = blocks.map(rows_that_count).filter(len)
-    if any(column.has_words for column in kinds):
+    if counts_values and any(column.has_words for column in kinds):
         counted = counted.flat_map(in_small_pieces)
-    summaries = counted.map(lambda block: TableSummary.of(block, kinds, share, seed))
+    summaries = counted.map(lambda block: TableSummary.of(block, kinds, share, seed, counts_values))
     summary = summaries.fold(TableSummary.merge, "Summarising the columns")
     if summary is None:
         raise InputError("there is no row to train on: the input is empty, or every weight is zero.")
@@ -78,16 +85,28 @@ def checked_summary(blocks: Partitions[Block], schema: Schema, most_rows: int, s
     """With warnings of columns that look wrong."""
     kinds = schema.kinds
     summary = summarise(blocks, kinds, most_rows, seed)
-    warn_of_suspects(summary.sample(), kinds, most_rows, schema.time_col)
-    warn_of_near_spellings(summary.counts, kinds)
+    warn_of_leaks(summary.sample(), kinds)
+    tell_of_near_spellings(summary.counts, kinds)
     return summary
 
 
 def with_encoder(schema: Schema, summary: TableSummary, encoder: TableEncoder) -> Schema:
     sample = summary.sample()
     dates = None if schema.time_col else last_dates(sample, schema.kinds) or None
-    summaries = summaries_of(sample, schema.kinds)
+    shares = _unseen_shares(summary, sample, schema.kinds, encoder)
+    summaries = tuple(replace(own, unseen_share=shares.get(own.name)) for own in summaries_of(sample, schema.kinds))
     return replace(schema, encoding=encoder, features=encoder.width, summaries=summaries, last_dates=dates)
+
+
+def _unseen_shares(
+    summary: TableSummary, sample: Block, kinds: Sequence[Column], encoder: TableEncoder
+) -> dict[str, float]:
+    """An encoding that keeps only the commonest values does not know some of training's own."""
+    shares, columns = {}, columns_of(sample, kinds)
+    for place, sides in summary.sides.items():
+        forgotten = encoder.unseen(place, columns[place])
+        shares[kinds[place].name] = round(max(sides.unseen_share, forgotten.rows / len(sample) if forgotten else 0), 6)
+    return shares
 
 
 def fit_encoding(

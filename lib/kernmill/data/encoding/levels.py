@@ -6,7 +6,6 @@ Its weekday and its hour are safe either way.
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -14,7 +13,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import warn
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column, OnnxInput, Unseen, Values, columns_of
 from kernmill.data.encoding.pools import Pools
@@ -31,36 +29,22 @@ _FEWEST_ROWS = 30
 def moving_with(order: Array, sample: Block, kinds: Sequence[Column]) -> list[int]:
     """The places of the dates and numbers that rise or fall with `order`, which has a number for each row."""
     columns = enumerate(zip(kinds, columns_of(sample, kinds), strict=True))
-    return [place for place, (column, values) in columns if _is_ordered(column) and _moves(values, order)]
+    ordered = ((place, values) for place, (column, values) in columns if column.is_plain or column.is_date)
+    return [place for place, values in ordered if abs(correlation_of_ranks(values, order)) >= _MOVES_FROM]
 
 
-def _is_ordered(column: Column) -> bool:
-    return column.is_plain or column.is_date
-
-
-def _moves(values: Array, order: Array) -> bool:
+def correlation_of_ranks(values: Array, order: Array) -> float:
+    """Spearman's, over the rows that have a value; 0 if they are few."""
     is_present = ~np.isnan(values)
     ranks = [_ranks(own[is_present]) for own in (values, order)]
     if is_present.sum() < _FEWEST_ROWS or not all(map(np.ptp, ranks)):
-        return False
-    return bool(abs(np.corrcoef(ranks)[0, 1]) >= _MOVES_FROM)
+        return 0
+    return float(np.corrcoef(ranks)[0, 1])
 
 
 def _ranks(values: Array) -> Array:
     ascending = np.sort(values)
     return np.searchsorted(ascending, values, "left") + np.searchsorted(ascending, values, "right")
-
-
-def warn_of_dates_in_order(sample: Block, kinds: Sequence[Column]) -> None:
-    """For training with no time column."""
-    if not any(column.is_date for column in kinds):
-        return
-    if names := [kinds[place].name for place in moving_with(sample.rows, sample, kinds) if kinds[place].is_date]:
-        warn(
-            f"the rows are in the order of the dates in {names[0]!r}, but they are validated at random. If the model "
-            f"will score later rows, it may do far worse on those: state --time-col {shlex.quote(names[0])}. "
-            "If not, --validation random ends this warning."
-        )
 
 
 def last_dates(sample: Block, kinds: Sequence[Column]) -> dict[str, float]:
@@ -112,6 +96,9 @@ class WithoutLevels(TableEncoder):
 
     def categories(self, place: int) -> Sequence[str] | None:
         return self.whole.categories(place)
+
+    def matched(self, place: int, values: Values) -> Values:
+        return self.whole.matched(place, values)
 
     def unseen(self, place: int, values: Values) -> Unseen | None:
         return self.whole.unseen(place, values)

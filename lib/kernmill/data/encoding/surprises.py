@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernmill.core.errors import warn
+from kernmill.core.errors import assume, warn
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import columns_of, gap_counts
+from kernmill.data.columns.near_matches import Matches
+from kernmill.data.encoding.unseen import is_beyond_chance, is_drift
 from kernmill.data.schema import Schema
 
 HOW_TO_REFUSE_GAPS = " To refuse such rows, use --missing refuse."
@@ -25,6 +27,7 @@ class Surprises:
     examples: dict[str, str] = field(default_factory=dict)  # the first unseen value of each
     later: Counter[str] = field(default_factory=Counter)  # dates beyond those of training
     rows: int = 0
+    matches: Matches = field(default_factory=Matches)
 
     @staticmethod
     def of(block: Block, schema: Schema) -> Surprises:
@@ -34,6 +37,8 @@ class Surprises:
         for place, (column, values) in enumerate(zip(schema.kinds, columns, strict=True)):
             if gaps[place]:
                 found.gaps[column.name] = gaps[place]
+            if schema.encoding and (matched := schema.encoding.matched(place, values)) is not values:
+                found.matches, values = found.matches.merge(Matches.of(column.name, values, matched)), matched
             if schema.encoding and (unseen := schema.encoding.unseen(place, values)):
                 found.unseen[column.name], found.examples[column.name] = unseen
             if column.name in last_dates:
@@ -42,19 +47,30 @@ class Surprises:
 
     def merge(self, other: Surprises) -> Surprises:
         gaps, unseen, later = self.gaps + other.gaps, self.unseen + other.unseen, self.later + other.later
-        return Surprises(gaps, unseen, other.examples | self.examples, later, self.rows + other.rows)
+        matches = self.matches.merge(other.matches)
+        return Surprises(gaps, unseen, other.examples | self.examples, later, self.rows + other.rows, matches)
 
-    def warn(self) -> None:
+    def tell(self, schema: Schema) -> None:
+        self.matches.report()
         if self.gaps:
             counts = [f"{count:,} in {name!r}" for name, count in self.gaps.most_common()]
-            warn(f"missing values were filled in: {_listed(counts)}.{HOW_TO_REFUSE_GAPS}")
-        if self.unseen:
-            counts = [
-                f"{count:,} in {name!r} (such as {self.examples[name]})" for name, count in self.unseen.most_common()
-            ]
+            assume(f"missing values were filled in: {_listed(counts)}.{HOW_TO_REFUSE_GAPS}")
+        usual = {summary.name: summary.unseen_share for summary in schema.summaries}
+        more, drifted = [], []
+        for name, count in self.unseen.most_common():
+            words, share = f"{count:,} in {name!r} (such as {self.examples[name]})", usual.get(name)
+            if is_drift(count, self.rows, share):
+                drifted.append(
+                    f"{words}, which is {count / self.rows:.0%} of the rows where validation had {share:.0%}"
+                )
+            elif is_beyond_chance(count, self.rows, share or 0):
+                more.append(words)
+        if more:
+            assume(f"unseen categories were taken for rare ones: {_listed(more)}. To learn them, train again.")
+        if drifted:
             warn(
-                f"unseen categories were taken for rare ones: {_listed(counts)}. "
-                "If they are many, check their spelling, or train again."
+                f"unseen categories were taken for rare ones: {_listed(drifted)}. Check their spelling, or train "
+                "again. To stop such a run, use --require drift."
             )
         for name, count in self.later.most_common(1):
             if count > _LATER_SHARE * self.rows:

@@ -1,4 +1,4 @@
-"""Warnings of columns that look wrong: ids, those that give the label away, and categories spelled in two ways."""
+"""Columns that look wrong: those that give the label away, and categories spelled in two ways."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import warn
+from kernmill.core.errors import assume, warn
 from kernmill.core.hashing import lottery
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column, Counts, columns_of
@@ -19,37 +19,31 @@ _LEAK_BELOW = 0.02  # of the changes of label that a column without information 
 _SHOWN = 5
 
 
-def warn_of_suspects(sample: Block, kinds: Sequence[Column], rows: int, time_col: str | None = None) -> None:
-    """`sample` is drawn from `rows` rows that are not yet encoded."""
+def leaks_in(sample: Block, kinds: Sequence[Column]) -> list[int]:
+    """The places of the columns that alone give the label away, in a sample that is not yet encoded."""
     shuffled = sample.take(np.argsort(lottery(sample.rows, 0, "suspects"))[:_JUDGED_ROWS])
     if not len(shuffled):
-        return
+        return []
     outcomes = _outcomes(shuffled)
     by_chance = len(outcomes) * (1 - np.sum((np.bincount(outcomes) / len(outcomes)) ** 2))
-    ids, leaks = [], []
-    for column, values in zip(kinds, columns_of(shuffled, kinds), strict=True):
-        if column.name != time_col and column.looks_like_id(values, rows):
-            ids.append(column.name)
-        keys = column.sort_keys(values)
-        if keys is not None and _gives_away(keys, outcomes, by_chance):
-            leaks.append(column.name)
-    for name in ids[:_SHOWN]:
-        warn(
-            f"the column {name!r} looks like an id, and is used as a feature. "
-            f"If it only identifies rows, pass --id-col {shlex.quote(name)}."
-        )
-    for name in leaks[:_SHOWN]:
+    keys = (column.sort_keys(values) for column, values in zip(kinds, columns_of(shuffled, kinds), strict=True))
+    return [place for place, own in enumerate(keys) if own is not None and _gives_away(own, outcomes, by_chance)]
+
+
+def warn_of_leaks(sample: Block, kinds: Sequence[Column]) -> None:
+    """No data can tell a leak from a good predictor."""
+    for name in [kinds[place].name for place in leaks_in(sample, kinds)][:_SHOWN]:
         warn(
             f"the column {name!r} alone gives the label away, so it may be a leak. "
             f"If it is not known at the time of prediction, pass --ignore-col {shlex.quote(name)}."
         )
 
 
-def warn_of_near_spellings(counts: dict[int, Counts], kinds: Sequence[Column]) -> None:
+def tell_of_near_spellings(counts: dict[int, Counts], kinds: Sequence[Column]) -> None:
     """Among each column's commonest values. They stay apart, since codes such as a and A may be."""
     for place, own in counts.items():
         if alike := [" and ".join(map(repr, group[:3])) for group in kinds[place].near_spellings(own)]:
-            warn(
+            assume(
                 f"the column {kinds[place].name!r} has values that differ only in case, blanks or a final period "
                 f"({'; '.join(alike[:3])}), and they are separate categories. If they mean the same, spell them alike."
             )
@@ -61,7 +55,8 @@ def _outcomes(rows: Block) -> Array:
         return (rows.labels.numbers > np.median(rows.labels.numbers)).astype(np.int64)
     if not rows.labels.names:
         return np.zeros(len(rows), np.int64)
-    return np.unique(Vocabulary.of(rows.labels.names).hashes(rows.labels), return_inverse=True)[1]
+    labels = rows.labels.without_unused()  # those of skipped rows may be no labels at all
+    return np.unique(Vocabulary.of(labels.names).hashes(labels), return_inverse=True)[1]
 
 
 def _gives_away(values: Array, outcomes: Array, by_chance: float) -> bool:

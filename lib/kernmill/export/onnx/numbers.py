@@ -1,6 +1,8 @@
-"""The answers of the models of numbers. It restates `NumberLink`."""
+"""The answers of the models of numbers. It restates `NumberLink` and `Extrapolation`."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from kernmill.export.onnx.classifiers import summed_terms, term_values
 from kernmill.export.onnx.geometry import scaled
 from kernmill.export.onnx.gp import coordinates_of, ramps_of
 from kernmill.gp.model import GpNumberModel
+from kernmill.learner.extrapolation import Extrapolation
 from kernmill.learner.number_link import NumberLink
 from kernmill.svr.model import SvrModel
 
@@ -17,12 +20,24 @@ from kernmill.svr.model import SvrModel
 @answers_of.register
 def of_gp_numbers(model: GpNumberModel, X: Value, width: int) -> Answers:
     Z, count = coordinates_of(X, model.coordinates), model.coordinates.count
-    return _linked(model.calibration, summed_terms(model, Z, count), term_values(model.spread, Z, count))
+    answers = _linked(model.calibration, summed_terms(model, Z, count), term_values(model.spread, Z, count))
+    return _widened(answers, X, model.extrapolation)
 
 
 @answers_of.register
 def of_svr(model: SvrModel, X: Value, width: int) -> Answers:
-    return _linked(model.calibration, summed_terms(model, scaled(X, model.scaling, width), width), 0.0)
+    answers = _linked(model.calibration, summed_terms(model, scaled(X, model.scaling, width), width), 0.0)
+    return _widened(answers, X, model.extrapolation)
+
+
+def _widened(answers: Answers, X: Value, extrapolation: Extrapolation | None) -> Answers:
+    if extrapolation is None or answers.spreads is None:
+        return answers
+    given = X.take(extrapolation.features)
+    values = given.then("IsNaN").choose(extrapolation.lows, given)
+    distances = (values - extrapolation.highs).at_least(0.0) + (-values + extrapolation.lows).at_least(0.0)
+    beyond = distances @ extrapolation.slopes[:, None]
+    return replace(answers, spreads=(answers.spreads * answers.spreads + beyond * beyond).then("Sqrt"))
 
 
 def _linked(link: NumberLink, sums: Value, own_terms: Value | float) -> Answers:

@@ -5,16 +5,21 @@ Bad input travels as data: a task that raised would be retried, and could not kn
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from kernmill.core.arrays import Array
 from kernmill.data.blocks import Block
 from kernmill.data.labels import as_number
 from kernmill.io.readers.small_files import Members
+from kernmill.io.readers.totals import ColumnSums
 
 PLACES_SHOWN = 5
 MANY_WHOLE_LABELS = 50  # more may well be amounts, and no classes
+
+RowKey = tuple[str, tuple[int, ...], int]  # a chunk's file and order, and a row in it
 
 
 class IssueKind(Enum):
@@ -27,9 +32,7 @@ class IssueKind(Enum):
     LABEL_SET = auto()
     FRACTION = auto()  # a label that can only be a quantity
     NO_NUMBER = auto()  # a bad row where the label is a quantity
-    TEXT_LABEL = auto()
-    NUMBER_LABEL = auto()
-    WORD_LABEL = auto()  # typed as text, or a code with a leading zero
+    TEXT_LABEL = auto()  # any that is no number, such as a code with a leading zero
     DOUBTFUL_LABEL = auto()  # such as NA, which may stand for no label
     JOINED_LABEL = auto()  # such as a|b, which may be several
     SPACED_LABEL = auto()  # likewise, with blanks
@@ -38,7 +41,6 @@ class IssueKind(Enum):
     OTHER_LIST = auto()  # any other row with labels, where rows may have several
     INDEX_ZERO = auto()
     BLANK = auto()  # a CSV line with no value in any field
-    TOTAL = auto()  # a row that may be the sum of the others
     WIDER = auto()  # than the model
 
 
@@ -75,6 +77,9 @@ class Chunk:
     whole_labels: frozenset[int] = frozenset()  # up to one more than MANY_WHOLE_LABELS
     unit: str = ":"  # between the file and the line in a message
     members: Members | None = None  # if it is several files, of which `file` is the first
+    row_lines: Array | None = None  # each row's line in the chunk, unless the two are the same
+    sums: ColumnSums | None = None  # of a table in which the last row may be a total
+    checksum: int = 0  # an outline's `label_checksum`
 
     @staticmethod
     def unreadable(file: str, order: tuple[int, ...], message: str, line: int | None = None) -> Chunk:
@@ -83,8 +88,16 @@ class Chunk:
     def count(self, kind: IssueKind) -> int:
         return self.issues[kind].count if kind in self.issues else 0
 
+    def label_checksum(self) -> int:
+        """It shows when a query that is computed again gives its rows in another order."""
+        if self.block is None:
+            return self.checksum
+        labels = self.block.labels
+        values = labels.codes if labels.numbers is None else labels.numbers
+        return zlib.crc32(values.tobytes(), zlib.crc32(repr(labels.names).encode()))
+
     def outline(self) -> Chunk:
         """What the driver needs of it."""
         names = self.block.labels.names[: MANY_WHOLE_LABELS + 1] if self.block else ()
         whole = frozenset(number for number in map(as_number, names) if isinstance(number, int))
-        return replace(self, block=None, whole_labels=whole)
+        return replace(self, block=None, row_lines=None, whole_labels=whole, checksum=self.label_checksum())

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError, assume, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import MAX_LABELS, Labels, Name
@@ -16,13 +16,7 @@ from kernmill.data.matrix import csr, to_csr
 from kernmill.data.schema import ColumnFacts, Schema
 from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Header, IssueKind
 from kernmill.io.readers.label_checks import badly_labelled
-from kernmill.io.readers.label_issues import (
-    has_many_whole_labels,
-    refuse_misread_sets,
-    warn_of_label_doubts,
-    warn_of_label_spellings,
-    warn_of_rare_fractions,
-)
+from kernmill.io.readers.label_issues import has_many_whole_labels, refuse_misread_sets, tell_of_doubtful_labels
 from kernmill.io.readers.libsvm.numbers import numbers_of
 from kernmill.io.readers.libsvm.parser import UnparsedRows
 from kernmill.io.readers.messages import TABLE_HINT
@@ -37,6 +31,10 @@ _WEIGHT_OR_FEATURE = (
 )
 
 
+def _row_in_words(row: int) -> str:
+    return f"row {row + 1}"
+
+
 @dataclass(frozen=True)
 class Dataset:
     """`rows` counts the skipped ones too. The blocks are cached, and come in row order."""
@@ -49,7 +47,12 @@ class Dataset:
     bad_rows: int = 0
     columns: tuple[ColumnFacts, ...] = ()  # of a table
     unencoded: Partitions[Block] | None = None  # the rows as they were read, if `blocks` are encoded
-    may_be_amounts: bool = False  # its classes are many whole numbers
+    has_many_whole_labels: bool = False
+    has_text_labels: bool = False
+    has_weights: bool = False
+    has_groups: bool = False
+    assumptions: tuple[str, ...] = ()  # made in reading it, for a model to store
+    place_of: Callable[[int], str] = _row_in_words  # a row's file and line
 
     @property
     def as_read(self) -> Partitions[Block]:
@@ -75,11 +78,9 @@ class Dataset:
 
 
 def assemble(
-    chunks: Partitions[Chunk], name: str, options: ReadOptions, expected: Expectation, respread: int | None = None
+    survey: Survey, name: str, options: ReadOptions, expected: Expectation, respread: int | None = None
 ) -> Dataset:
     """`respread` asks for a shuffle into that many partitions of consecutive rows."""
-    chunks = chunks.cache("Reading the rows")
-    survey = Survey(chunks.map(Chunk.outline).collect())
     headers = {chunk.file: chunk.header for chunk in survey.chunks if chunk.header}
     target_type = expected.task(options) or _implied_by(survey, options, expected, bool(headers))
     if expected.needs_labels is None:
@@ -97,26 +98,32 @@ def assemble(
         raise InputError(f"{name}: no row has a feature. Write features as index:value.{TABLE_HINT}")
     _check_headers(survey, headers)
     _check_array_lengths(survey)
-    _warn_of_oddities(survey, expected)
-    warn_of_label_doubts(survey, target_type)
+    _tell_of_oddities(survey, expected)
+    tell_of_doubtful_labels(survey, target_type)
     skip_by_label = bool(bad_rows and expected.needs_labels)
-    blocks = _numbered(chunks, survey, base, skip_by_label, target_type)
-    if expected.needs_labels and not expected.schema and target_type.has_names:
-        warn_of_label_spellings(survey, blocks)
+    blocks = _numbered(survey, base, skip_by_label, target_type)
     if respread and survey.rows and not blocks.is_spooled:
         blocks = _respread(blocks, survey.rows, respread, whole=options.read == "sampled")
     declared_features = max((header.features for header in headers.values()), default=0)
     declared_labels = max((header.labels for header in headers.values()), default=0)
     schema = Schema(max(width, declared_features), base, label_weights=bool(options.label_weights))
-    may_be_amounts = target_type.has_classes and has_many_whole_labels(survey)
-    return Dataset(blocks, survey.rows, schema, target_type, declared_labels, bad_rows, may_be_amounts=may_be_amounts)
+    return Dataset(
+        blocks,
+        survey.rows,
+        schema,
+        target_type,
+        declared_labels,
+        bad_rows,
+        has_many_whole_labels=target_type.has_classes and has_many_whole_labels(survey),
+        has_text_labels=bool(survey.count(IssueKind.TEXT_LABEL)),
+        has_weights=bool(options.label_weights),
+        place_of=_row_in_words if expected.schema else survey.place_of_row,
+    )
 
 
 def _implied_by(survey: Survey, options: ReadOptions, expected: Expectation, has_headers: bool) -> type[Target]:
-    fractions = survey.count(IssueKind.FRACTION)
-    has_sets, has_fractions = has_headers or bool(survey.count(IssueKind.LABEL_SET)), fractions > options.max_bad_rows
-    if has_fractions:
-        warn_of_rare_fractions(fractions, survey.rows, survey.first_place(IssueKind.FRACTION))
+    has_sets = has_headers or bool(survey.count(IssueKind.LABEL_SET))
+    has_fractions = survey.count(IssueKind.FRACTION) > options.max_bad_rows
     return implied_target(has_sets, has_fractions, expected.tasks)
 
 
@@ -179,12 +186,10 @@ def _check_array_lengths(survey: Survey) -> None:
                 )
 
 
-def _warn_of_oddities(survey: Survey, expected: Expectation) -> None:
+def _tell_of_oddities(survey: Survey, expected: Expectation) -> None:
     if expected.needs_labels is False and (blank := survey.count(IssueKind.BLANK)):
         place = survey.first_place(IssueKind.BLANK)
-        warn(f"{place}: lines with no value ({blank:,}) are no rows, and get no prediction.")
-    if survey.count(IssueKind.TOTAL):
-        warn(f"{survey.first_place(IssueKind.TOTAL)}: this looks like a total, and is read as a row. If so, remove it.")
+        assume(f"{place}: lines with no value ({blank:,}) are no rows, and get no prediction.")
     if wider := survey.count(IssueKind.WIDER):
         rows_have = "row has" if wider == 1 else "rows have"
         warn(
@@ -193,17 +198,15 @@ def _warn_of_oddities(survey: Survey, expected: Expectation) -> None:
         )
 
 
-def _numbered(
-    chunks: Partitions[Chunk], survey: Survey, base: int, skip_by_label: bool, target_type: type[Target]
-) -> Partitions[Block]:
+def _numbered(survey: Survey, base: int, skip_by_label: bool, target_type: type[Target]) -> Partitions[Block]:
     """The chunks' blocks, with the data set's row numbers and index base."""
     firsts = survey.firsts  # the tasks get these alone, not the whole survey
-    row_counts = {(chunk.file, chunk.order): chunk.rows for chunk in survey.chunks}
+    surveyed = {(chunk.file, chunk.order): (chunk.rows, chunk.checksum) for chunk in survey.chunks}
 
     def number(chunk: Chunk) -> Iterator[Block]:
         if chunk.block is None or not chunk.rows:
             return
-        if row_counts.get((chunk.file, chunk.order)) != chunk.rows:
+        if surveyed.get((chunk.file, chunk.order)) != (chunk.rows, chunk.label_checksum()):
             raise InputError(
                 f"{chunk.file} was read again during the run, and gave other rows than before. Keep the input "
                 "unchanged while a job runs. If it is a query or a view, write it to files first."
@@ -223,7 +226,7 @@ def _numbered(
             skipped = unfit if skipped is None else skipped | unfit
         yield replace(block, rows=block.rows + first_row, X=X, skipped=skipped)
 
-    return chunks.flat_map(number)
+    return survey.whole_chunks.flat_map(number)
 
 
 def _respread(blocks: Partitions[Block], rows: int, tasks: int, whole: bool) -> Partitions[Block]:

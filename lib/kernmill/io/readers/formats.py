@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError, assume
 from kernmill.core.options import options_of
 from kernmill.core.partitions import Partitions
 from kernmill.io.engine import Engine
@@ -14,6 +14,7 @@ from kernmill.io.readers.chunks import Chunk, IssueKind
 from kernmill.io.readers.dataset import Dataset, assemble
 from kernmill.io.readers.libsvm.parser import LibsvmParser
 from kernmill.io.readers.options import TRAINING, ColumnOptions, Expectation, ReadOptions
+from kernmill.io.readers.survey import Survey
 from kernmill.io.readers.tables.columns import choose_columns
 from kernmill.io.readers.tables.dataset import read_table
 from kernmill.io.readers.tables.folders.listing import Listing, list_files
@@ -32,7 +33,7 @@ _TABLE_ONLY = (
     "encoding",
     "skip_rows",
     "sheet",
-    *(entry.name for entry in options_of(ColumnOptions)),
+    *(entry.name for entry in options_of(ColumnOptions) if entry.name != "keep_values"),
 )
 
 
@@ -61,7 +62,7 @@ def read_without_model(engine: Engine, path: str, multilabel: bool | None, index
     tasks = tuple(task for task in TASKS if multilabel is None or target_type_of(task).one_label_a_row)
     data = read_dataset(engine, path, options, Expectation(tasks=tasks))
     if index_base == "auto" and data.schema.index_base == 0:
-        warn(f"{path} is zero-based. State index_base=0 for it and its test files, which may have no index 0.")
+        assume(f"{path} is zero-based, since it has an index 0. State index_base=0 for its test files, which may not.")
     return data
 
 
@@ -118,9 +119,9 @@ def open_table(engine: Engine, listing: Listing, options: ReadOptions, expected:
     if file_format == "parquet":
         table = engine.parquet_table(source, files, tasks, listing.declared_schema)
     elif file_format == "jsonl":
-        table = json_lines_table(engine, source, files, tasks)
+        table = json_lines_table(engine, source, files, tasks, options, expected)
     elif file_format == "excel":
-        table = excel_table(engine, source, files, tasks, options)
+        table = excel_table(engine, source, files, tasks, options, expected)
     elif file_format == "arff":
         table = arff_table(engine, source, files, tasks, options, expected)
     else:
@@ -140,7 +141,7 @@ def read_files(engine: Engine, listing: Listing, options: ReadOptions, expected:
     tasks = options.partitions or engine.task_count(files)
     runs, well_spread = engine.text_pieces(source, files, tasks)
     chunks = _parsed(runs, options, expected)
-    return assemble(chunks, source.path, options, expected, respread=None if well_spread else tasks)
+    return assemble(Survey(chunks), source.path, options, expected, respread=None if well_spread else tasks)
 
 
 def _check_libsvm_options(source: Location, options: ReadOptions, expected: Expectation) -> None:
@@ -152,9 +153,9 @@ def _check_libsvm_options(source: Location, options: ReadOptions, expected: Expe
         if getattr(options, name):
             raise InputError(f"--{name.replace('_', '-')} is for tables, and {source} is read as libsvm. See --format.")
     if expected.schema and expected.schema.index_base_assumed and options.index_base == "auto":
-        warn(
-            f"the model was not trained on a libsvm file, so index 1 in {source} is taken for its first feature. "
-            "State --index-base 1 if that is right, and --index-base 0 if not."
+        assume(
+            f"index 1 in {source} is the model's first feature, as libsvm files count from 1. "
+            "If this one counts from 0, state --index-base 0."
         )
 
 

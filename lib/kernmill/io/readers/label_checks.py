@@ -7,7 +7,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
-from kernmill.data.labels import Labels, Name, as_number, as_text
+from kernmill.data.labels import Labels, Name, as_number
 from kernmill.io.readers.chunks import Issue, IssueKind
 
 RecordIssue = Callable[[Array, Callable[[int], str]], Issue]
@@ -49,9 +49,6 @@ def find_label_issues(
         faults = filter(None, map(_fault, labels.names_in(row)))
         return with_hint(next(faults), row)
 
-    def spelled(row: int) -> str:
-        return quoted(",".join(map(as_text, labels.names_in(row))))
-
     def several(row: int) -> str:
         return "the row has a label set where one label is expected. Keep one label, or train with --task multilabel."
 
@@ -64,12 +61,6 @@ def find_label_issues(
     if labels.indptr is not None:
         issues[IssueKind.NO_LABEL] = record_issue((np.diff(labels.indptr) == 0) & good & ~sets, unlabelled)
 
-    is_spelled = np.array([isinstance(name, bytes) for name in labels.names], bool)
-    is_number = np.array([as_number(name) is not None for name in labels.names], bool)
-    has_text = good & (labels.count_by_row(is_spelled & ~is_number) > 0)
-    has_number = good & (labels.count_by_row(is_spelled & is_number) > 0)
-    has_word = good & (labels.count_by_row(~is_spelled & ~is_number) > 0)
-    issues[IssueKind.TEXT_LABEL] = record_issue(has_text, spelled)
-    issues[IssueKind.NUMBER_LABEL] = Issue(int(np.count_nonzero(has_number & ~has_text)), [])
-    issues[IssueKind.WORD_LABEL] = Issue(int(np.count_nonzero(has_word)), [])
+    has_text = good & (labels.count_by_row([as_number(name) is None for name in labels.names]) > 0)
+    issues[IssueKind.TEXT_LABEL] = Issue(int(np.count_nonzero(has_text)), [])
     return issues

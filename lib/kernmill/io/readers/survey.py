@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
+from itertools import groupby
+from operator import attrgetter
 
 from kernmill.core.errors import InputError
-from kernmill.io.readers.chunks import Chunk, IssueKind
+from kernmill.core.partitions import Partitions
+from kernmill.io.readers.chunks import Chunk, IssueKind, RowKey
+from kernmill.io.readers.totals import ColumnSums
 
 
 class Survey:
-    """The chunks' outlines in order: about 200 bytes on the driver for each 4 MB of input, and the files' names."""
+    """The chunks' outlines in order: up to 2 KB on the driver for each 4 MB of input, and the files' names."""
 
-    def __init__(self, outlines: list[Chunk]) -> None:
-        self.chunks = sorted(outlines, key=lambda chunk: (chunk.file, chunk.order))
+    def __init__(self, chunks: Partitions[Chunk]) -> None:
+        self.whole_chunks = chunks.cache("Reading the rows")
+        self.chunks = sorted(
+            self.whole_chunks.map(Chunk.outline).collect(), key=lambda chunk: (chunk.file, chunk.order)
+        )
         self.rows = 0
         self.rows_in: dict[str, int] = {}  # by file
         # For each chunk's (file, order): its first row in the data set, and its first line in the file.
@@ -44,6 +52,27 @@ class Survey:
             return f"{file}{chunk.unit}{number}"
         _, first_line = self.firsts[chunk.file, chunk.order]
         return f"{chunk.file}{chunk.unit}{first_line + line}"
+
+    def place_of_row(self, row: int) -> str:
+        """It takes a pass, since the driver does not hold the rows' lines."""
+        outline = next(own for own in self.chunks if own.rows and row < self.firsts[own.file, own.order][0] + own.rows)
+        key = outline.file, outline.order
+        within = row - self.firsts[key][0]
+        (line,) = (
+            self.whole_chunks.filter(lambda chunk: bool(chunk.rows) and (chunk.file, chunk.order) == key)
+            .map(lambda chunk: within if chunk.row_lines is None else int(chunk.row_lines[within]))
+            .collect()
+        )
+        return self.place(outline, line)
+
+    def totals(self) -> list[RowKey]:
+        """The last rows of files that are the sum of their other rows."""
+        found = []
+        for file, of_file in groupby((chunk for chunk in self.chunks if chunk.sums), attrgetter("file")):
+            chunks = list(of_file)
+            sums = reduce(ColumnSums.followed_by, filter(None, (chunk.sums for chunk in chunks)))
+            found += [(file, chunks[-1].order, row) for row in sums.only_totals().last_rows.tolist()]
+        return found
 
     def first_place(self, kind: IssueKind) -> str:
         place, _ = next(self.places(kind))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -34,10 +34,10 @@ def _refuse_other_files(target: Location) -> None:
             raise InputError(f"{target} holds {entry.name}, which Kernmill did not write. Choose another --output.")
 
 
-def print_predictions(waves: Waves, column: str) -> None:
+def print_predictions(waves: Waves, columns: Sequence[str]) -> None:
     sys.stdout.flush()
     for tables in waves:
-        for text in tables.map(lambda table: as_plain_text(table[column])).stream():
+        for text in tables.map(lambda table: as_plain_text([table[name] for name in columns])).stream():
             sys.stdout.buffer.write(text)
     sys.stdout.buffer.flush()
 

@@ -99,15 +99,20 @@ def _lines(text: pa.Array) -> bytes:
     return bytes(joined.as_buffer())
 
 
-def as_plain_text(column: pa.ChunkedArray) -> bytes:
-    """One prediction a line, label sets joined by commas; an empty line for a skipped row. Line breaks are escaped."""
+def as_plain_text(columns: list[pa.ChunkedArray]) -> bytes:
+    """One row a line, with tabs between its columns; an empty line for a skipped row."""
+    return _lines(pc.binary_join_element_wise(*map(_plain_text, columns), "\t").fill_null(""))
+
+
+def _plain_text(column: pa.ChunkedArray) -> pa.Array:
+    """Label sets are joined by commas, and line breaks are escaped."""
     column = column.combine_chunks()
     if pa.types.is_list(column.type):
         column = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
-    text = column.cast(pa.string()).fill_null("")
+    text = column.cast(pa.string())
     for line_break, escape in (("\n", "\\n"), ("\r", "\\r")):
         text = pc.replace_substring(text, line_break, escape)
-    return _lines(text)
+    return text
 
 
 def as_json_lines(table: pa.Table) -> bytes:

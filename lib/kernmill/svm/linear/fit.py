@@ -98,7 +98,7 @@ def _in_passes(data: TrainingSet, params: SvmParams, deadline: float) -> list[li
         for reached in islice(solve_in_passes(own, params, DRIVER_BYTES, deadline), params.max_passes):
             history.append(reached)
             gap = relative_gap(reached.primal, reached.dual)
-            progress.note(f"Pass {len(history)} of the linear SVM: duality gap {gap:.1e}")
+            progress.status(f"Pass {len(history)} of the linear SVM: duality gap {gap:.1e}")
             if time.monotonic() > deadline:
                 break
         return history

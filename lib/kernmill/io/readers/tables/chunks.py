@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -14,19 +13,18 @@ from kernmill.core.arrays import Array, offsets
 from kernmill.core.errors import InputError
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column
-from kernmill.data.columns.values import holds_vectors, is_text
+from kernmill.data.columns.values import holds_vectors, is_plain_number
 from kernmill.data.columns.vectors import vectors
 from kernmill.data.faults import Faults
 from kernmill.data.labels import Labels
-from kernmill.data.matrix import Matrix, is_sparse
+from kernmill.data.matrix import Matrix, is_sparse, to_dense
 from kernmill.data.schema import ReadRules
 from kernmill.data.transform import read_columns
-from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Issue, IssueKind
+from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Issue, IssueKind, RowKey
 from kernmill.io.readers.tables.columns import Columns
 from kernmill.io.readers.tables.split_columns import read_groups, read_times
 from kernmill.io.readers.tables.table import Rows, Unreadable
-
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|合计|合計):?\s*", re.IGNORECASE)
+from kernmill.io.readers.totals import SUMMED_COLUMNS, ColumnSums
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,8 @@ class TableConverter:
     time: Column | None = None
     quantity: Column | None = None  # the label, if it is one
     checks_sizes: bool = False  # whether a sparse vector must state the model's width
+    takes_vectors: bool = False  # whether the model takes a single column only as one of vectors
+    totals: frozenset[RowKey] = frozenset()  # rows that are the sum of the others, and so are skipped
 
     @property
     def all_kinds(self) -> tuple[Column, ...]:
@@ -51,6 +51,14 @@ class TableConverter:
         weight = features.pop() if self.weight else None
         columns = self.columns.keeping([column.name for column in features])
         return replace(self, columns=columns, kinds=tuple(features), weight=weight, quantity=quantity)
+
+    def is_of_vectors(self, batch: pa.RecordBatch) -> bool:
+        """Whether the features are one column of vectors, or of lists written as text."""
+        if len(self.columns.features) != 1:
+            return False
+        kind = batch[self.columns.features[0]].type
+        is_written = (self.takes_vectors or self.kinds[0].is_vector) and not is_plain_number(kind)
+        return holds_vectors(kind) or is_written
 
     def chunk(self, rows: Rows | Unreadable) -> Chunk:
         file, order = rows.file, rows.order
@@ -73,9 +81,11 @@ class TableConverter:
             found = np.flatnonzero(mask)
             return Issue(len(found), [(int(lines[row]), describe(row)) for row in found[:PLACES_SHOWN].tolist()])
 
+        is_total = np.isin(np.arange(count), [row for *chunk, row in self.totals if chunk == [file, order]])
+        faults.add(is_total, lambda row: "")
         faults.add(np.isin(np.arange(count), list(rows.malformed)), rows.malformed.__getitem__)
         strings: tuple[pa.Array, ...] = ()
-        if is_of_vectors(batch, columns.features):
+        if self.is_of_vectors(batch):
             X, lengths = vectors(columns.features[0], batch[columns.features[0]], faults)
         else:
             X, strings = read_columns(self.kinds, batch, self.rules, faults)
@@ -86,8 +96,8 @@ class TableConverter:
 
         issues: dict[IssueKind, Issue] = {}
         if self.model_width is not None:
-            is_short = (lengths >= 0) & (lengths < self.model_width)
-            faults.add(is_short, lambda row: too_short(lengths[row], self.model_width))
+            is_unfit = (lengths >= 0) & (lengths != self.model_width)
+            faults.add(is_unfit, lambda row: too_short(lengths[row], self.model_width))
             if self.checks_sizes and pa.types.is_struct((first := batch[columns.features[0]]).type):
                 sizes = np.asarray(pc.struct_field(first, "size").fill_null(self.model_width))
                 faults.add(sizes != self.model_width, lambda row: too_short(sizes[row], self.model_width))
@@ -102,9 +112,7 @@ class TableConverter:
             labels, of_labels = columns.labels.read(batch, faults, record_issue)
             issues |= of_labels
         issues[IssueKind.BLANK] = Issue(len(rows.blank_lines), [(line, "") for line in rows.blank_lines[:1]])
-        if rows.lines is not None:
-            issues[IssueKind.TOTAL] = record_issue(_closing_total(batch, columns) & ~faults.bad, lambda row: "")
-        issues[IssueKind.BAD_ROW] = record_issue(faults.bad, faults.describe)
+        issues[IssueKind.BAD_ROW] = record_issue(faults.bad & ~is_total, faults.describe)
 
         ids = None if columns.id is None else pa.concat_arrays([batch[columns.id]])  # a copy frees the batch
         skipped = faults.bad if faults.bad.any() else None
@@ -117,6 +125,8 @@ class TableConverter:
             block=Block(np.arange(count), X, labels, weights, ids, skipped, strings, times=times, groups=groups),
             issues={kind: issue for kind, issue in issues.items() if issue.count},
             array_lengths=_first_line_by_length(lengths, lines, faults.bad),
+            row_lines=rows.lines,
+            sums=_column_sums(rows, X, labels),
         )
 
     def _required_numbers(self, column: Column, batch: pa.RecordBatch, faults: Faults) -> Array:
@@ -131,17 +141,17 @@ class TableConverter:
         return weights
 
 
-def is_of_vectors(batch: pa.RecordBatch, features: tuple[str, ...]) -> bool:
-    return len(features) == 1 and holds_vectors(batch[features[0]].type)
-
-
-def _closing_total(batch: pa.RecordBatch, columns: Columns) -> Array:
-    """A mask of the last row, if its id or its first feature calls it a total, and no other row's does."""
-    is_total = np.zeros(len(batch), bool)
-    for column in (batch[name] for name in (columns.id, columns.features[0]) if name):
-        if is_text(column.type) and _TOTAL.fullmatch(column[-1].as_py() or ""):
-            is_total[-1] |= pc.equal(column, column[-1]).true_count == 1
-    return is_total
+def _column_sums(rows: Rows, X: Matrix, labels: Labels) -> ColumnSums | None:
+    """Only for the kinds of file that people write, which have lines."""
+    if rows.lines is None:
+        return None
+    values = to_dense(X[:, np.arange(min(X.shape[1], SUMMED_COLUMNS))])
+    if labels.numbers is not None:
+        values = np.column_stack([values, labels.numbers])
+    if rows.members is None:
+        return ColumnSums.of(values, np.zeros(1, np.int64))
+    starts = np.unique(np.searchsorted(rows.lines, rows.members.first_lines))
+    return ColumnSums.of(values, starts[starts < len(values)]).only_totals()
 
 
 def _rows_beyond(X: Matrix, width: int) -> Array:

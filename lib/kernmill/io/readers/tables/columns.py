@@ -6,7 +6,7 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from kernmill.core.errors import InputError, quoted, warn
+from kernmill.core.errors import InputError, assume, quoted, warn
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.kinds import column_of
 from kernmill.data.schema import Schema
@@ -92,7 +92,7 @@ def choose_columns(table: Table, options: ReadOptions, expected: Expectation) ->
     if problem:
         raise InputError(f"{place}: {problem}")
     if not (options.features_col or trained):
-        _warn_of_implied_features(table, columns)
+        _tell_of_partition_columns(table, columns)
     if expected.schema:
         _warn_of_settled_kinds(table, options, expected.schema)
     if expected.schema and expected.may_grow:
@@ -149,13 +149,13 @@ def stated_kinds(table: Table, options: ReadOptions, features: tuple[str, ...]) 
     return {feature_of[name]: column_of(feature_of[name], kind) for name, kind in (declared | stated).items()}
 
 
-def _warn_of_implied_features(table: Table, columns: Columns) -> None:
+def _tell_of_partition_columns(table: Table, columns: Columns) -> None:
     for name in table.partition_columns:
         if name not in (*columns.names, *columns.ignored):
             flag = shlex.quote(name)
-            warn(
+            assume(
                 f"the partition column {name!r} is no feature. To use it, name it with --categorical-col {flag} or "
-                f"--features-col; to confirm that it is none, with --ignore-col {flag}."
+                "--features-col."
             )
 
 
@@ -180,14 +180,13 @@ def _feature_columns(
 
 
 def _weight_column(present: list[str], options: ReadOptions, expected: Expectation) -> str | None:
-    """Only training and updates weigh rows. An update falls back on the model's own column."""
-    schema = expected.schema
-    if schema and not expected.may_grow:
+    """Labelled rows are weighed. Later ones have the model's own column, or if they lack it, weigh the same."""
+    trained = expected.schema.weight_col if expected.schema else None
+    if not expected.needs_labels:
         return None
-    stated = options.weight_col if expected.needs_labels else None
-    if not stated and schema and schema.weight_col in present:
-        return schema.weight_col
-    return stated
+    if options.weight_col and (options.weight_col != trained or expected.may_grow):
+        return options.weight_col
+    return trained if trained and matches(trained, present) else None
 
 
 def _wrong_count(features: tuple[str, ...], schema: Schema | None) -> str | None:
@@ -206,12 +205,15 @@ def _wrong_count(features: tuple[str, ...], schema: Schema | None) -> str | None
 def _warn_of_differences(columns: Columns, candidates: list[str], schema: Schema) -> None:
     """Between the rows of an update and those that the model was trained on."""
     if schema.weight_col and not columns.weight:
-        warn(f"the model's weight column {schema.weight_col!r} is missing, so these rows weigh 1. See --weight-col.")
+        raise InputError(
+            f"the model weighs rows by the column {schema.weight_col!r}, which the new rows lack. "
+            "Add it, with 1 for a row of ordinary weight, or name theirs with --weight-col."
+        )
     known = {name.casefold() for name in (*columns.names, *schema.ignored_columns)}
     if unused := [name for name in candidates if name.casefold() not in known]:
-        warn(
+        assume(
             f"the columns {_listed(unused)} are not among the model's features, and are left out. "
-            "Train anew to use them, or confirm the model's columns with --features-col."
+            "Train anew to use them, or state the model's columns with --features-col."
         )
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from kernmill.core.errors import InputError, warn
+from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.data.columns.base import Column
@@ -16,13 +16,12 @@ from kernmill.data.columns.numerals import MarkEvidence
 from kernmill.data.respelling import Evidence, respelled
 from kernmill.data.schema import ColumnFacts, ReadRules, Schema
 from kernmill.data.transform import kinds_named
-from kernmill.io.readers.chunks import Chunk
-from kernmill.io.readers.label_issues import warn_of_rare_fractions
+from kernmill.io.readers.chunks import Chunk, RowKey
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.chunks import TableConverter
 from kernmill.io.readers.tables.columns import Columns, choose_columns, stated_kinds
 from kernmill.io.readers.tables.first_look import Findings, FirstLook, findings_of
-from kernmill.io.readers.tables.kinds import Spellings, infer_column, warn_of_open_readings
+from kernmill.io.readers.tables.kinds import Spellings, check_readings, infer_column
 from kernmill.io.readers.tables.profile import Profile, Profiler
 from kernmill.io.readers.tables.rules import gap_remedy, model_rules
 from kernmill.io.readers.tables.split_columns import time_column
@@ -36,7 +35,11 @@ class Converted:
     columns: Columns
     kinds: tuple[Column, ...]  # none for a column of vectors that stands alone
     facts: tuple[ColumnFacts, ...]
-    quantity: Column | None  # the label, if it is one
+    converter: TableConverter
+
+    def without(self, table: Table, totals: list[RowKey]) -> Partitions[Chunk]:
+        """The chunks, read again with those rows skipped."""
+        return _second_pass(table, replace(self.converter, totals=frozenset(totals)))
 
 
 def convert(table: Table, options: ReadOptions, expected: Expectation) -> Converted:
@@ -67,7 +70,7 @@ def _for_training(table: Table, columns: Columns, options: ReadOptions, expected
             table, replace(columns, labels=replace(columns.labels, target_type=target_type)), options, expected
         )
     if findings.has_vectors:
-        return Converted(chunks, columns, (), (), guess.quantity)
+        return Converted(chunks, columns, (), (), guess)
 
     profile = findings.profile.by_name
     if profile:
@@ -76,13 +79,13 @@ def _for_training(table: Table, columns: Columns, options: ReadOptions, expected
     try:
         spelled = Spellings(profile, replace(guess, kinds=kinds).all_kinds, options.decimal, options.date_format)
         settled = guess.with_all_kinds(spelled.settled())
+        check_readings(settled.all_kinds, profile, has_semicolons=(table.dialect or {}).get("delimiter") == ";")
     except InputError as error:
         raise InputError(f"{table.place}: {error}") from None
-    warn_of_open_readings(settled.all_kinds, profile, has_semicolons=(table.dialect or {}).get("delimiter") == ";")
     if not findings.is_as_expected or _readings(settled) != _readings(guess):
         chunks = _second_pass(table, settled)
     if len(settled.kinds) == 1 and settled.kinds[0].is_vector:  # the others were left out, so it stands alone
-        return Converted(chunks, settled.columns, (), (), settled.quantity)
+        return Converted(chunks, settled.columns, (), (), settled)
 
     strings = {column.name for column in settled.kinds if column.is_string}
 
@@ -92,7 +95,7 @@ def _for_training(table: Table, columns: Columns, options: ReadOptions, expected
         gaps = own.gaps - own.kept if name in strings else own.gaps
         return gaps, None if own.numbers or own.lengths else min(own.distinct_others.count, own.others)
 
-    return Converted(chunks, settled.columns, settled.kinds, _facts(table, settled, counts), settled.quantity)
+    return Converted(chunks, settled.columns, settled.kinds, _facts(table, settled, counts), settled)
 
 
 def _for_model(table: Table, columns: Columns, options: ReadOptions, schema: Schema, width: int | None) -> Converted:
@@ -104,20 +107,19 @@ def _for_model(table: Table, columns: Columns, options: ReadOptions, schema: Sch
     # A libsvm file is only as wide as its largest index, so there a size says nothing of how the rows were built.
     checks_sizes = bool(schema.columns) and not table.is_from_libsvm
     converter = replace(converter, quantity=_quantity(columns, schema.label_decimal), checks_sizes=checks_sizes)
+    converter = replace(converter, takes_vectors=schema.takes_matrices and schema.features > 1)
     chunks, findings = _first_pass(table, FirstLook(converter))
     if findings.has_vectors:
         if not schema.takes_matrices:
             raise InputError(f"{table.place}: {_needs_its_columns(schema)}")
-        return Converted(chunks, columns, (), (), converter.quantity)
+        return Converted(chunks, columns, (), (), converter)
 
     if not findings.is_as_expected and (other := _as_the_table_is_written(table, converter)) != converter:
         converter = other
         chunks, findings = _first_pass(table, FirstLook(converter))
-    for doubt in findings.doubts.values():
-        warn(f"{table.place}: {doubt}")
     features = set(columns.features)
     facts = _facts(table, converter, lambda name: (findings.gaps[name] if name in features else None, None))
-    return Converted(chunks, columns, converter.kinds, facts, converter.quantity)
+    return Converted(chunks, columns, converter.kinds, facts, converter)
 
 
 def _quantity(columns: Columns, mark: str | None) -> Column | None:
@@ -129,10 +131,16 @@ def _quantity(columns: Columns, mark: str | None) -> Column | None:
 
 def _has_quantities(table: Table, findings: Findings, options: ReadOptions, most_fractions: int) -> bool:
     marks = reduce(MarkEvidence.merge, (own.marks for own in findings.profile.by_name.values()), MarkEvidence())
-    fractions = findings.fractions.under(options.decimal or marks.mark)
-    if fractions > most_fractions:
-        warn_of_rare_fractions(fractions, findings.fractions.rows, table.place)
-    return fractions > most_fractions
+    fractions, mark = findings.fractions, options.decimal or marks.mark
+    if mark is None and fractions.may_have_decimal_commas:
+        if (table.dialect or {}).get("delimiter") == ";":  # as programs write it where the comma marks decimals
+            mark = ","
+        elif fractions.are_hardly_sets:
+            raise InputError(
+                f"{table.place}: labels such as {fractions.example!r} may be numbers with a decimal comma, or sets of "
+                "two labels. Say --task regression or --task multilabel."
+            )
+    return fractions.under(mark) > most_fractions
 
 
 def _rows_for(table: Table, converter: TableConverter) -> Partitions[Rows | Unreadable]:
@@ -202,9 +210,9 @@ def _inferred_kinds(
     return tuple(kinds)
 
 
-def _readings(converter: TableConverter) -> list[tuple[object, ...]]:
+def _readings(converter: TableConverter) -> list[Column]:
     """A column that shows no mark is read by a point as it is by none."""
-    return [(column.name, column.kind, column.spelling or ".", column.kept) for column in converter.all_kinds]
+    return [replace(column, spelling=column.spelling or ".") for column in converter.all_kinds]
 
 
 def _facts(

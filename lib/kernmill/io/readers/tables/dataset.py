@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, assume
 from kernmill.io.readers.dataset import Dataset, assemble
 from kernmill.io.readers.options import Expectation, ReadOptions
+from kernmill.io.readers.survey import Survey
 from kernmill.io.readers.tables.table import Table
 
 
@@ -19,9 +20,16 @@ def read_table(table: Table, name: str, options: ReadOptions, expected: Expectat
         raise InputError("--read sampled and --label-weights are for libsvm files. For tables, see --weight-col.")
     converted = convert(table, options, expected)
     columns, positional = converted.columns, replace(options, index_base="0")
-    if converted.quantity and columns.labels:
+    quantity, survey = converted.converter.quantity, Survey(converted.chunks)
+    if totals := survey.totals():
+        survey = Survey(converted.without(table, totals))
+        file, order, row = totals[0]
+        place = survey.place_of_row(survey.firsts[file, order][0] + row)
+        others = f" So are the last rows of {len(totals) - 1:,} more files." if totals[1:] else ""
+        assume(f"{place}: the last row is the sum of the others, so it is a total and is left out.{others}")
+    if quantity and columns.labels:
         expected = replace(expected, target_type=columns.labels.target_type)
-    data = assemble(converted.chunks, name, positional, expected, table.respread or options.partitions)
+    data = assemble(survey, name, positional, expected, table.respread or options.partitions)
     base_assumed = options.index_base == "auto"
     schema = replace(
         data.schema,
@@ -30,7 +38,7 @@ def read_table(table: Table, name: str, options: ReadOptions, expected: Expectat
         ignored_columns=columns.ignored,
         na_values=options.stated_gaps,
         dialect=table.dialect,
-        label_decimal=converted.quantity.spelling if converted.quantity else None,
+        label_decimal=quantity.spelling if quantity else None,
         weight_col=columns.weight,
         id_col=columns.id,
         time_col=columns.time,
@@ -40,7 +48,8 @@ def read_table(table: Table, name: str, options: ReadOptions, expected: Expectat
     )
     if columns.labels:
         schema = columns.labels.remembered_in(schema)
-    data = replace(data, schema=schema, columns=converted.facts)
+    data = replace(data, schema=schema, columns=converted.facts, bad_rows=data.bad_rows + len(totals))
+    data = replace(data, has_weights=columns.weight is not None, has_groups=columns.group is not None)
     if expected.schema and expected.schema.encoding and converted.kinds:
         schema = replace(schema, encoding=expected.schema.encoding, features=expected.schema.features)
         encoded = encoded_with_warnings(data.blocks, schema, data.has_gaps)

@@ -12,6 +12,8 @@ from kernmill.data.columns.values import floats_of
 
 _WITH_POINT = r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?\s*$"
 _WITH_COMMA = r"^\s*[+-]?\d+,\d*[1-9]\d*\s*$"
+_PAIR = r"^\s*[+-]?\d+,\d+\s*$"
+_JUDGED_FROM = 20  # rows
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,9 @@ class Fractions:
     with_point: int = 0
     with_comma: int = 0  # or else they are sets of two labels
     rows: int = 0
+    pairs: int = 0  # of whole numbers that a comma joins
+    commas: int = 0  # labels with any
+    example: str = ""  # of the pairs
 
     @staticmethod
     def of(column: pa.Array, from_text: bool) -> Fractions:
@@ -31,10 +36,23 @@ class Fractions:
             return Fractions(rows=len(column))
         odd = column.filter(pc.invert(pc.ascii_is_decimal(column)))
         numbers = pc.ascii_trim_whitespace(odd.filter(pc.match_substring_regex(odd, _WITH_POINT)))
-        return Fractions(_count(numbers), pc.sum(pc.match_substring_regex(odd, _WITH_COMMA)).as_py() or 0, len(column))
+        pairs = odd.filter(pc.match_substring_regex(odd, _PAIR))
+        with_comma, commas = pc.match_substring_regex(pairs, _WITH_COMMA), pc.match_substring(odd, ",")
+        example = pairs[0].as_py()[:60] if len(pairs) else ""
+        return Fractions(_count(numbers), with_comma.true_count, len(column), len(pairs), commas.true_count, example)
 
     def merge(self, other: Fractions) -> Fractions:
-        return Fractions(self.with_point + other.with_point, self.with_comma + other.with_comma, self.rows + other.rows)
+        counts = {name: count + vars(other)[name] for name, count in vars(self).items() if name != "example"}
+        return Fractions(**counts, example=self.example or other.example)
+
+    @property
+    def may_have_decimal_commas(self) -> bool:
+        return 0 < self.pairs == self.commas
+
+    @property
+    def are_hardly_sets(self) -> bool:
+        """Sets differ in size. Of numbers with one decimal, nine in ten have a comma."""
+        return self.rows >= _JUDGED_FROM and self.pairs >= 0.75 * self.rows
 
     def under(self, mark: str | None) -> int:
         """`mark` is the decimal mark of the table's other numbers."""
