@@ -49,7 +49,7 @@ def upload(path, target):
 def published_twice():
     """In the working folder: the data files a, b and c, and the model m with the versions a and c."""
     for seed, name in enumerate("abc"):
-        write_libsvm(name, *label_sets(60, seed=seed))
+        write_libsvm(name, *label_sets(300, seed=seed))
     Path("p.toml").write_text("[gate]\nmax-drop = 1\n[publish]\nkeep = 2\n")
     for name in "ac":
         assert main(["pipeline", "--config", "p.toml", "--model", "m", "--data", name, "--run-id", name, *SML]) == 0
@@ -81,7 +81,7 @@ def race_first_batches(monkeypatch, models, engine=None):
 
     monkeypatch.setattr(streaming, "fit", waiting)
     with ThreadPoolExecutor(2) as pool:
-        assert [totals.rows for totals in pool.map(stream_once, "ab", models, [engine] * 2)] == [60, 60]
+        assert [totals.rows for totals in pool.map(stream_once, "ab", models, [engine] * 2)] == [300, 300]
 
 
 def version_scores(folder, version):

@@ -32,7 +32,7 @@ def test_tasks_have_the_drivers_settings_and_the_url_names_the_account(cli, on_s
     data, model = upload("c", locate(f"{container}/c")), f"{container}/m"
     cli("train", data, "--model", model, *SML, *on_spark, "--report", f"{container}.json")
     cli("predict", data, "--model", model, "--output", f"{container}/p.parquet", "--partitions", 3, *on_spark)
-    expected = kernmill.load(model).decision_function(label_sets(60, seed=2)[0])
+    expected = kernmill.load(model).decision_function(label_sets(300, seed=2)[0])
     np.testing.assert_allclose(scores_in(f"{container}/p.parquet"), expected, rtol=1e-3)
 
 
@@ -47,7 +47,7 @@ def test_any_request_may_fail(azure_proxy, container, name, after_effect):
 def test_any_request_of_a_prediction_may_fail(azure_proxy, container, monkeypatch, in_parts, after_effect):
     monkeypatch.setattr(Engine, "writes_parts", in_parts)  # as on Spark
     published_twice()
-    output, expected = f"{container}/p.parquet", kernmill.load("m").decision_function(label_sets(60, seed=1)[0])
+    output, expected = f"{container}/p.parquet", kernmill.load("m").decision_function(label_sets(300, seed=1)[0])
 
     def run(failing=None):
         azure_proxy.fail(failing, after_effect)

@@ -37,7 +37,7 @@ def test_a_model_is_saved_twice_and_predicts(cli, request, real_services, spark,
     parts = sorted(entry.path for entry in locate(f"{root}/p.parquet").entries() if not entry.is_hidden)
     scores = np.stack(pd.concat(pd.read_parquet(io.BytesIO(locate(path).read())) for path in parts)["scores"])
     cli("train", "c", "--model", "own", *SML)
-    np.testing.assert_allclose(scores, kernmill.load("own").decision_function(label_sets(60, seed=1)[0]), rtol=1e-3)
+    np.testing.assert_allclose(scores, kernmill.load("own").decision_function(label_sets(300, seed=1)[0]), rtol=1e-3)
 
 
 def test_mistakes_on_hdfs_are_named(cli, spark, hdfs, tmp_path):

@@ -76,4 +76,4 @@ def test_two_first_batches(place, monkeypatch):
     engine, models = place
     published_twice()
     race_first_batches(monkeypatch, models, engine)
-    assert rows_in(engine, models[0]) == 120
+    assert rows_in(engine, models[0]) == 600

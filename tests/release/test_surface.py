@@ -14,6 +14,12 @@ from release.usage import RELEASES, command_results, folder_of, parameters, plai
 
 SURFACES = {release: recorded(release, "surface") for release in RELEASES}
 
+# The breaks that CHANGELOG.md lists.
+CHANGED_DEFAULTS = {"max_support_vectors"}
+OF_THE_SVM = {"support_vectors", "converged", "passes", "dual_objective", "duality_gap", "history"}
+OF_THE_SVM |= {f"params.{name}" for name in ("tol", "max_passes", "max_support_vectors", "C", "gamma", "scale")}
+OF_THE_SVM |= {f"params.{name}" for name in ("kernel", "degree", "coef0", "time_limit")}
+
 
 def cases(part):
     """Each release's entries in this part of its record."""
@@ -130,8 +136,8 @@ def test_every_command_gives_its_report_fields_and_columns(cli, workplace):
         found = results[name]
         assert (found["exit"], found["status"]) == (expected["exit"], expected["status"]), case.id
         missing = set(expected["fields"]) - set(found["fields"])
-        if "default" in name.split():  # `history` is null unless svm is chosen
-            missing = {path for path in missing if not path.startswith("history[]")}
+        if "default" in name.split():  # only an SVM's report has an SVM's fields
+            missing = {path for path in missing if path.partition("[]")[0] not in OF_THE_SVM}
         missing |= expected.get("columns", {}).items() - found.get("columns", {}).items()
         if missing:
             lost[case.id] = missing
@@ -146,7 +152,8 @@ def assert_takes_the_same_calls(function, released):
     defaults = {parameter["name"]: parameter["default"] for parameter in current}
     for parameter in released:
         if not parameter["kind"].startswith("VAR_"):
-            assert defaults.pop(parameter["name"]) == parameter["default"], parameter["name"]
+            is_same = defaults.pop(parameter["name"]) == parameter["default"]
+            assert is_same or parameter["name"] in CHANGED_DEFAULTS, parameter["name"]
     for parameter in current:
         if parameter["name"] in defaults and not parameter["kind"].startswith("VAR_"):
             assert parameter["default"] != "required", parameter["name"]
@@ -177,7 +184,7 @@ def test_every_spark_param_keeps_its_default_getter_and_setter(name, params):
     for param, released in params.items():
         instance = cls()
         default = instance.getOrDefault(param) if instance.hasDefault(param) else None
-        assert plain(default) == released["default"], param
+        assert plain(default) == released["default"] or param in CHANGED_DEFAULTS, param
         assert getattr(instance, f"set{released['accessor']}")(released["set"]) is instance
         for configured in (instance, cls(**{param: released["set"]})):
             value = getattr(configured, f"get{released['accessor']}")()

@@ -55,15 +55,16 @@ def test_the_svm_stays_where_nothing_is_clearly_better(cli, tmp_path):
     assert "Chose svm, because no other method was clearly better" in outcome.out
 
 
-def test_logistic_is_chosen_for_a_rare_noisy_class_and_serves_as_an_svm_did(cli, tmp_path):
+def test_logistic_is_chosen_for_a_rare_noisy_class(cli, tmp_path):
     (X, y), (Z, truth) = rare_and_noisy(4000, 0), rare_and_noisy(5000, 1)
     data = write_libsvm(tmp_path / "d", X, y)
     svm = cli("train", data, "--model", tmp_path / "svm", "--C", 1, "--gamma", 1).report
     outcome = cli("train", data, "--model", tmp_path / "m")
     assert "Chose logistic, because its AUC" in outcome.out
-    assert outcome.report.keys() >= svm.keys() >= SVM_FIELDS and outcome.report["params"].keys() >= svm["params"].keys()
-    assert outcome.report["duality_gap"] is None and outcome.report["params"]["tol"] is None
-    model = KernelSVC.load(tmp_path / "m")
+    assert svm.keys() >= SVM_FIELDS and not outcome.report.keys() & SVM_FIELDS
+    with pytest.raises(ValueError, match="KernelClassifier opens any"):
+        KernelSVC.load(tmp_path / "m")
+    model = KernelClassifier.load(tmp_path / "m")
     assert roc_auc_score(truth, model.decision_function(Z)) > roc_auc_score(truth, Z.sum(axis=1)) - 0.01
     assert (exported_labels(cli, tmp_path / "m", 2 * Z)[0] == model.predict(2 * Z)).all()
 

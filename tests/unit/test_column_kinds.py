@@ -159,8 +159,12 @@ def test_inspect_shows_columns_ids_and_leaks(cli, tmp_path):
     outcome = cli("inspect", saved(table, tmp_path / "d.csv"))
     features = table.drop(columns="label")
     expected = [(name, features[name].isna().sum(), features[name].nunique()) for name in features]
-    assert [(own["name"], own["missing"], own["distinct"]) for own in outcome.report["columns"]] == expected
-    warned = {message.split("'")[1]: message for message in outcome.report["warnings"]}
+    account, *used = outcome.report["columns"]
+    assert (
+        account["kind"] == "ignored"
+        and [(own["name"], own["missing"], own["distinct"]) for own in used] == expected[1:]
+    )
+    warned = {message.split("'")[1]: message for message in outcome.report["warnings"] + outcome.report["assumptions"]}
     assert warned.keys() == {"account", "refund", "status", "city"}
     assert "--id-col account" in warned["account"] and "'Oslo' and 'oslo'" in warned["city"].replace(
         "'oslo' and 'Oslo'", "'Oslo' and 'oslo'"

@@ -15,6 +15,7 @@ import kernmill
 from kernmill.cli.arguments import parse
 from kernmill.cli.commands import COMMANDS
 from kernmill.data.synthetic import sphere
+from kernmill.sklearn import SMLClassifier
 from support import BIN, label_sets, read_jsonl, run_process, write_libsvm
 
 KMDR = ("--method", "kmdr", "--C", 1, "--gamma", 1, "--sample-size", 100, "--samples", 4)
@@ -44,7 +45,7 @@ def test_the_report_describes_the_run(cli, data, model):
     )
     assert set(report["seconds"]) == {"read", "fit", "predict", "total"} and 0 < report["support_vectors"] <= 400
     assert report["metrics"]["accuracy"] == accuracy_score(y + 3, kernmill.load(model).predict(X)) > 0.85
-    assert "Training subsamples" in outcome.err and "\x1b" not in outcome.err
+    assert outcome.out.startswith("Trained kmdr.") and "\x1b" not in outcome.err
 
 
 def test_every_output_form_holds_the_same_predictions(cli, data, model, tmp_path):
@@ -133,7 +134,7 @@ def test_the_examples_in_help_are_valid(name, capsys, tmp_path, monkeypatch):
     assert examples and all(parse(shlex.split(line)[1:]).command == name for line in examples)
 
 
-def test_each_progress_line_is_printed_once(cli, tmp_path):
-    data = write_libsvm(tmp_path / "data.svm", *label_sets(120))
-    lines = cli("train", data, "--model", tmp_path / "m", "--test", data).err.splitlines()
+def test_an_estimator_that_is_asked_to_names_each_step_once(capsys):
+    SMLClassifier(verbose=True).fit(*label_sets(120))
+    lines = capsys.readouterr().err.splitlines()
     assert "Choosing the ridge's parameters" in lines and len(lines) == len(set(lines))

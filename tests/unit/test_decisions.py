@@ -13,7 +13,7 @@ from sklearn.datasets import make_blobs
 from sklearn.svm import SVC
 
 import kernmill
-from kernmill.core.errors import InputError, KernmillWarning
+from kernmill.core.errors import InputError
 from kernmill.metrics.thresholds import Aim, Curve, right_sets
 from kernmill.sklearn import KernelClassifier, KernelSVC, SMLClassifier
 from mixed_tables import payments, saved
@@ -136,10 +136,9 @@ def test_losses_of_many_classes_and_of_sets_equal_scikit_learn(cli, tmp_path):
         assert found["log_loss"] == pytest.approx(metrics.log_loss(truth, chances), rel=1e-4)
 
 
-def test_a_gate_on_the_majority_by_default_warns_and_one_on_the_target_holds(trained):
+def test_a_gate_on_the_majority_by_default_is_refused_and_one_on_the_target_holds(trained):
     gates = ("--require", "precision>=0.9", "--require", "recall>=0.9")
-    (warning,) = trained(*gates).report["warnings"]
-    assert "'ok', the majority class" in warning and "--target-label fraud" in warning
+    trained(*gates, check=False).refused("'ok', the common class", "--target-label fraud")
     assert not trained(*gates, "--target-label", "ok").report["warnings"]
     for flags, words in (
         ((*gates, "--target-label", "fraud"), "recall of 'fraud' is 0."),
@@ -260,7 +259,7 @@ def test_a_threshold_is_not_chosen_on_fitted_rows():
     """This SVM memorises noise, so its own rows would promise any precision."""
     random = np.random.default_rng(0)
     X, y = random.normal(size=(600, 10)), random.random(600) < 0.3
-    with pytest.warns(KernmillWarning, match="min_precision=0.95 cannot be reached"):
+    with pytest.raises(ValueError, match=r"min_precision=0\.95 cannot be reached"):
         KernelSVC(C=100, gamma=0.5, min_precision=0.95).fit(X, y)
 
 

@@ -187,7 +187,7 @@ def test_a_pass_that_only_memorises_its_rows_is_not_returned(monkeypatch):
 
 def test_a_high_degree_on_unscaled_data_ends_with_advice():
     X, y = sphere(300, 3)
-    with pytest.warns(KernmillWarning, match="--scale standard"):
+    with pytest.raises(ValueError, match="--scale standard"):
         fitted(100 * X + 500, y, kernel="poly", degree=7, C=1, gamma=1)
 
 

@@ -1,5 +1,7 @@
 """Ways in which validation could flatter or mislead: copies, rare classes, the order of a file, and leaks."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,12 +64,15 @@ def test_there_are_probabilities_where_the_svm_wins():
 
 
 @pytest.mark.parametrize(
-    ("y", "words"),
-    [(np.arange(10_000) == 7, "all but 1 of the 10,000 rows"), (np.arange(120), "120 of the 120 rows have a label")],
+    ("y", "outcome", "words"),
+    [
+        (np.arange(10_000) == 7, partial(pytest.warns, KernmillWarning), "all but 1 of the 10,000 rows"),
+        (np.arange(120), partial(pytest.raises, ValueError), "120 of the 120 rows have a label"),
+    ],
 )
 @pytest.mark.filterwarnings("ignore:The number of unique classes")
-def test_classes_with_hardly_any_rows_get_a_warning(y, words):
-    with pytest.warns(KernmillWarning, match=words):
+def test_a_class_with_hardly_any_rows_is_named_and_labels_that_never_repeat_are_refused(y, outcome, words):
+    with outcome(match=words):
         KernelClassifier(effort="quick").fit(noisy(len(y), 0)[0], y)
 
 

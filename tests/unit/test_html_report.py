@@ -81,8 +81,9 @@ def test_the_result_comes_first_beside_the_baseline_and_names_its_class(cli, tmp
     in_order = [
         str(data),
         report["date"][:10],
-        f"right on {commonest:.1%}",
+        f"recall {report['metrics']['recall']:.4f} for the class 'fraud'",
         "at least 0.3",
+        f"{commonest:.4g}",
         "recall of 'fraud'",
         "gamma",
     ]

@@ -75,28 +75,29 @@ def test_a_model_without_the_level_is_stored_and_exported(cli, tmp_path, method)
     frame, model = daily(range(100), 8).assign(number=np.arange(800) * 3.0), tmp_path / "m"
     options = ("--time-col", "day", "--method", method, "--effort", "quick")
     outcome = cli("train", write(tmp_path / "d.csv", frame), "--model", model, *options)
-    assert "with the level of 'day', 'number' was not clearly better on later rows" in outcome.out
+    assert "with the level of 'day' was not clearly better on later rows" in outcome.out
     assert f"Validation gave AUC {outcome.report['validation']['auc']:.3f}" in outcome.out
     expected = kernmill.load(model).predict_proba(frame)
     np.testing.assert_array_equal(kernmill.load(model).predict_proba(frame.assign(number=7.0)), expected)
     cli("export", "--model", model, "--to", "onnx", "--output", tmp_path / "m.onnx")
     days = (frame["day"] - pd.Timestamp(0)).dt.days.to_numpy(float)
-    inputs = {"x": np.float32(frame["x"]), "day": days, "number": np.float32(frame["number"])}
+    inputs = {"x": np.float32(frame["x"]), "day": days}
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     (found,) = session.run(["probability"], {name: values[:, None] for name, values in inputs.items()})
     np.testing.assert_allclose(found.ravel(), expected[:, 1], atol=1e-3)
 
 
-def test_dates_in_order_and_later_dates_get_a_warning_that_names_the_option():
+def test_dates_in_order_are_the_time_and_otherwise_later_dates_get_a_warning():
     (X, y), Z = apart(daily(range(60), 8)), daily(range(60, 70))
-    with pytest.warns(KernmillWarning, match="in the order of the dates in 'day'.*time_col"):
-        model = KernelClassifier(effort="quick").fit(X, y)
+    X = X.drop(columns="number")
+    with pytest.warns(KernmillWarning, match="'day' is the time column.*validation=\"random\""):
+        KernelClassifier(effort="quick").fit(X, y).predict(Z)
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    KernelClassifier(effort="quick").fit(X.iloc[shuffled], y[shuffled])
+    model = KernelClassifier(effort="quick", validation="random").fit(X, y)
     with pytest.warns(KernmillWarning, match="300 of 300 dates in 'day' are later.*time_col"):
         model.predict(Z)
     model.predict(X)
-    shuffled = np.random.default_rng(0).permutation(len(y))
-    KernelClassifier(effort="quick").fit(X.iloc[shuffled], y[shuffled])
-    KernelClassifier(effort="quick", validation="random").fit(X, y)
 
 
 def test_time_folds_measure_each_stretch_after_those_that_they_fit(cli, tmp_path):
@@ -149,9 +150,10 @@ def test_folds_and_the_gate_keep_groups_apart(cli, tmp_path):
     assert cli("cv", data, *fixed, "--folds", 4).report["metrics"]["accuracy"] < 0.75
     assert cli("cv", data, *fixed, "--folds", 4, "--split", "shuffled").report["metrics"]["accuracy"] > 0.98
     (tmp_path / "job.toml").write_text(f'data = "{data}"\nmodel = "{tmp_path / "m"}"')
-    assert (
-        cli("pipeline", "--config", tmp_path / "job.toml", *fixed, "--run-id", "a").report["metrics"]["accuracy"] < 0.8
-    )
+    write(data, bursts(900))
+    fixed = (*fixed[:-1], 3)  # it still knows its own groups by heart, and is better than a constant on others
+    first = cli("pipeline", "--config", tmp_path / "job.toml", *fixed, "--run-id", "a")
+    assert first.report["metrics"]["accuracy"] < 0.8
     again = cli(
         "pipeline", "--config", tmp_path / "job.toml", *fixed, "--run-id", "b", "--ignore-col", "d", check=False
     )

@@ -100,7 +100,7 @@ def test_an_output_keeps_its_mode_and_its_link(cli):
     Path("private.csv").touch(0o600)
     Path("link.csv").symlink_to("private.csv")
     cli("predict", "a", "--model", "m", "--output", "link.csv")
-    assert Path("link.csv").is_symlink() and Path("private.csv").read_text().count("\n") == 61
+    assert Path("link.csv").is_symlink() and Path("private.csv").read_text().count("\n") == 301
     assert stat.S_IMODE(os.stat("private.csv").st_mode) == 0o600
 
 

@@ -17,7 +17,10 @@ def measured(labels, y, chosen, scores, parts=3):
     truth, vocabulary = labels_of(y), Vocabulary(tuple(labels))
     pieces = np.array_split(np.arange(len(chosen)), parts)
     target = (LabelSets if chosen.ndim == 2 else Classes).of(vocabulary)
-    each = [target.evaluation(truth.take(i), np.ones(len(i), int), Predictions(chosen[i], scores[i], scores[i])) for i in pieces]
+    each = [
+        target.evaluation(truth.take(i), np.ones(len(i), int), Predictions(chosen[i], scores[i], scores[i]))
+        for i in pieces
+    ]
     return reduce(type(each[0]).merge, each).metrics()
 
 
@@ -86,8 +89,12 @@ def test_auc_stays_close_in_bounded_memory_and_ignores_the_split():
     random = np.random.default_rng(3)
     y = random.random(400_000) < 0.3
     scores = y + random.normal(size=len(y))
-    merged = reduce(ScoreHistogram.merge, map(ScoreHistogram.of, np.split(scores, 8), np.split(y, 8)))
+    merged = reduce(
+        ScoreHistogram.merge, map(ScoreHistogram.of, np.split(scores, 8), np.split(y, 8), np.ones((8, len(y) // 8)))
+    )
     assert len(merged.keys) <= 2**17
     assert (
-        merged.auc() == ScoreHistogram.of(scores, y).auc() == pytest.approx(metrics.roc_auc_score(y, scores), abs=1e-6)
+        merged.auc()
+        == ScoreHistogram.of(scores, y, np.ones(len(y))).auc()
+        == pytest.approx(metrics.roc_auc_score(y, scores), abs=1e-6)
     )

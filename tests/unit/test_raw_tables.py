@@ -32,7 +32,7 @@ def model(tmp_path_factory):
 def predicted(cli, tmp_path):
     def run(model, path, *flags):
         report = cli("predict", path, "--model", model, "--output", tmp_path / "out.parquet", *flags).report
-        return pd.read_parquet(tmp_path / "out.parquet")["score"].to_numpy(), report["warnings"]
+        return pd.read_parquet(tmp_path / "out.parquet")["score"].to_numpy(), report["assumptions"] + report["warnings"]
 
     return run
 

@@ -160,9 +160,9 @@ def test_labels_of_pure_noise_get_a_warning():
         KernelRegressor().fit(TRAIN[COLUMNS][:400], np.random.default_rng(0).normal(size=400))
 
 
-def test_an_interval_beyond_what_the_rows_can_show_warns():
+def test_an_interval_beyond_what_the_rows_can_show_is_refused():
     model = KernelRegressor().fit(TRAIN[COLUMNS][:15], TRAIN["label"][:15])
-    with pytest.warns(KernmillWarning, match="holds about 0.875"):
+    with pytest.raises(ValueError, match=r"at most 0\.875"):
         model.predict_interval(TEST[:2], 0.99)
 
 
@@ -220,19 +220,17 @@ def test_fractions_in_one_file_make_all_the_labels_numbers(cli, tmp_path, suffix
             getattr(frame, f"to_{suffix}")(path, index=False)
     report = cli("inspect", tmp_path / "d", "--partitions", 2).report
     assert report["label_mean"] == pytest.approx((1999 * 1000 + 50 * 25) / 2050)
-    assert "only 50 of the 2,050 labels have a fraction" in report["warnings"][0]
-    assert cli("inspect", tmp_path / "d", "--max-bad-rows", 50).report["params"]["task"] == "single"
+    assert report["params"]["task"] == "regression" and "have fractions" in report["assumptions"][0]
+    cli("inspect", tmp_path / "d", "--max-bad-rows", 50, check=False).refused("--task regression or --task single")
     cli("inspect", tmp_path / "d", "--task", "single", check=False).refused(f"b.{suffix}", "--task regression")
     if suffix == "svm":
         assert read_libsvm(tmp_path / "d")[1][-2:].tolist() == [48.5, 49.5]
 
 
-def test_many_whole_numbers_stay_classes_with_a_warning(cli, tmp_path):
+def test_many_whole_numbers_are_classes_for_a_method_that_only_classifies(cli, tmp_path):
     TRAIN.assign(label=np.arange(len(TRAIN)) % 60).to_csv(tmp_path / "d.csv", index=False)
     command = ("train", tmp_path / "d.csv", "--model", tmp_path / "m", "--method", "sml", "--gamma", 1)
-    report = cli(*command).report
-    assert len(report["labels"]) == 60 and "--task regression" in report["warnings"][0]
-    assert not any("regression" in warning for warning in cli(*command, "--task", "single").report["warnings"])
+    assert len(cli(*command).report["labels"]) == 60
 
 
 @pytest.mark.parametrize("label", ["", "NA", "soon", "inf", "-Infinity", "1e999"])

@@ -27,7 +27,7 @@ PROBE = label_sets(5, seed=9)[0]
 def folder(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate("abc"):
-        write_libsvm(name, *label_sets(60, seed=seed))
+        write_libsvm(name, *label_sets(300, seed=seed))
     (tmp_path / "p.toml").write_text('model = "m"\n[gate]\nmax-drop = 1\n[publish]\nkeep = 2\n')
     for name in "ac":
         cli("pipeline", "--config", "p.toml", "--data", name, "--run-id", name, *SML)
@@ -161,7 +161,7 @@ def test_two_updates_at_once_both_count(cli, folder, monkeypatch):
     monkeypatch.setattr(updating, "update_sml", after_both_have_read)
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(main, (["update", name, "--model", "m"] for name in "ab"))) == [0, 0]
-    assert cli("inspect", "m").report["model_rows"] == rows + 120
+    assert cli("inspect", "m").report["model_rows"] == rows + 600
 
 
 def edit_manifest(change, seal=True):

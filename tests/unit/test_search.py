@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 import kernmill
 from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.data.synthetic import waves
-from kernmill.sklearn import KernelClassifier, KernelSVC, SMLClassifier
+from kernmill.sklearn import KernelClassifier, SMLClassifier
 from kernmill.workflows.exporting import export_libsvm, export_onnx
 from kernmill.workflows.runtime import Runtime
 from support import label_sets
@@ -53,17 +53,18 @@ def test_the_first_candidate_follows_the_data_and_the_options(rows, options, met
     assert KernelClassifier(effort="quick", **options).fit(rows, y).params_["method"] == method
 
 
-def test_released_programs_work_on_a_plain_table_for_which_gp_is_chosen(cli, files, tmp_path):
+def test_a_plain_table_for_which_gp_is_chosen_serves_on_every_surface(cli, files, tmp_path):
     (train, test), model = files, tmp_path / "m"
     svm = cli("train", train, "--test", test, "--model", tmp_path / "svm", "--method", "svm").report
     report = cli("train", train, "--test", test, "--model", model).report
-    assert report["params"]["method"] == "gp" and report["duality_gap"] is report["params"]["C"] is None
-    assert report.keys() >= svm.keys() and report["params"].keys() >= svm["params"].keys()
+    assert report["params"]["method"] == "gp" and "duality_gap" not in report
     assert report["metrics"].keys() >= svm["metrics"].keys()
 
     loaded = kernmill.load(model)
-    labels, scores = loaded.predict(TEST), loaded.decision_function(TEST)
-    assert (loaded.predict(Z) == labels).all() and (KernelSVC.load(model).predict(TEST[list("abc")]) == labels).all()
+    labels = loaded.predict(TEST)
+    assert (loaded.predict(Z) == labels).all() and (
+        KernelClassifier.load(model).predict(TEST[list("abc")]) == labels
+    ).all()
     assert list(cli("explain", test, "--model", model).report["importance"]) == ["a", "b", "c"]
 
     def predicted(folder, *options):
@@ -72,8 +73,7 @@ def test_released_programs_work_on_a_plain_table_for_which_gp_is_chosen(cli, fil
 
     assert list(predicted(model)[0]) == [*predicted(tmp_path / "svm")[0], "probability"]
     assert (predicted(model, "--threshold", 0.8)[0]["prediction"] == (loaded.predict_proba(Z)[:, 1] >= 0.8)).all()
-    on_scores, (warning,) = predicted(model, "--threshold=-1.5")
-    assert (on_scores["prediction"] == (scores >= -1.5)).all() and "taken as a score" in warning
+    cli("predict", test, "--model", model, "--threshold=-1.5", check=False).refused("--threshold")
 
     cli("export", "--model", model, "--to", "onnx", "--output", tmp_path / "m.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")

@@ -174,7 +174,7 @@ def test_an_index_base_is_never_assumed_in_silence(cli, tmp_path):
     with pytest.warns(UserWarning, match="index_base=0"):
         KernelSVC(C=9, gamma=1).fit(*read_libsvm(tmp_path / "train.svm")).save(tmp_path / "m")
     command = ("evaluate", tmp_path / "test.svm", "--model", tmp_path / "m")
-    assert "--index-base 0" in cli(*command).report["warnings"][0]
+    assert "--index-base 0" in cli(*command).report["assumptions"][0]
     report = cli(*command, "--index-base", 0).report
     assert (report["warnings"], report["metrics"]["accuracy"]) == ([], 1)
     cli("train", tmp_path / "train.svm", "--model", tmp_path / "m", "--C", 9, "--gamma", 1)
@@ -190,7 +190,7 @@ def test_serving_takes_vector_columns_and_refuses_missing_values(cli, tmp_path):
     vectors = [{"size": 2, "indices": [1], "values": [1.0]}, {"size": None, "indices": None, "values": [1.0, 0]}]
     assert model.predict(pd.DataFrame({"features": vectors})).tolist() == [1, 0]
     assert model.predict(pd.read_parquet(tmp_path / "rows.parquet")).tolist() == [0, 1]
-    with pytest.raises(InputError, match="row 1 of X"):
+    with pytest.raises(InputError, match="X row 2"):
         model.predict(pd.DataFrame({"features": [[1.0, 0], [1.0]]}))
     KernelSVC(C=9, gamma=1).fit(np.eye(2), [0, 1]).save(tmp_path / "m")
     with pytest.raises(InputError, match="NaN"):

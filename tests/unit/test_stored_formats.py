@@ -11,7 +11,7 @@ from kernmill.store.format import FORMAT_VERSION
 from support import ROOT, label_sets, write_libsvm
 
 FIXTURES = ROOT / "tests/fixtures"
-METHODS_SINCE = {1: {"svm", "kmdr", "ss-kmdr", "sml", "sml-ridge"}, 2: {"cells", "logistic"}, 3: {"gp"}}
+METHODS_SINCE = {1: {"svm", "kmdr", "ss-kmdr", "sml", "sml-ridge"}, 2: {"cells", "logistic"}, 3: {"gp"}, 4: set()}
 MODELS = sorted(path.parent for path in FIXTURES.glob("format-?/*/manifest.json"))
 
 
@@ -27,8 +27,9 @@ def test_every_version_has_a_model_of_each_method():
 def test_it_gives_the_results_that_it_gave_when_stored(path):
     recorded, model = json.loads((path.parent / "results.json").read_text()), kernmill.load(path)
     rows = recorded["table" if path.name.endswith("table") else "X"]
-    assert model.predict(rows).tolist() == recorded[path.name]["predict"]
-    for method in recorded[path.name].keys() - {"predict"}:
+    if len(model.classes_):
+        assert model.predict(rows).tolist() == recorded[path.name]["predict"]
+    for method in recorded[path.name].keys() - {"predict"} if len(model.classes_) else recorded[path.name]:
         np.testing.assert_allclose(getattr(model, method)(rows), recorded[path.name][method], rtol=1e-3, atol=1e-3)
 
 

@@ -62,8 +62,12 @@ def table_of(columns, **facts):
     return replace(rows, **facts)
 
 
+def told(outcome):
+    return outcome.report["warnings"] + outcome.report["assumptions"]
+
+
 def warned(outcome, *words):
-    return any(all(word in warning for word in words) for warning in outcome.report["warnings"])
+    return any(all(word in message for word in words) for message in told(outcome))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +161,7 @@ def test_an_unstated_separator_is_refused_and_a_stated_one_remembered(cli, tmp_p
     train = ("train", path, "--model", tmp_path / "m", *SML)
     refusal = cli(*train, "--task", "multilabel", "--max-bad-rows", 5, check=False)
     refusal.refused("d.csv:3", f"--label-separator '{mark}'", "--label-separator ','")
-    assert warned(cli(*train), "--label-separator", "--task single")
+    cli(*train, check=False).refused("--label-separator", "--task single")
     assert not cli(*train, "--task", "single").report["warnings"]
     cli(*train, "--task", "single", "--label-separator", mark, check=False).refused("--task single")
     for separator, labels in ((",", {"x", "y", f"x{mark}y"}), (mark, {"x", "y"})):
@@ -239,17 +243,18 @@ def test_a_question_mark_that_the_model_has_stays_a_label(cli, tmp_path):
 @pytest.mark.parametrize(
     ("one", "other", "shown"),
     [
-        ("Stay", "stay", "'Stay' and 'stay'"),
-        ("stay", "stay.", "'stay' and 'stay.'"),
-        ("New  York", "New York", "'New  York' and 'New York'"),
-        ("cafe\u0301", "caf\xe9", r"'cafe\u0301' and 'caf\xe9'"),
+        ("Stay", "stay", "'stay' as 'Stay'"),
+        ("stay", "stay.", "'stay.' as 'stay'"),
+        ("New  York", "New York", "'New York' as 'New  York'"),
+        ("cafe\u0301", "caf\xe9", r"'caf\xe9' as 'cafe\u0301'"),
         ("0420", "420", "'0420' and '420'"),
     ],
 )
-def test_nearly_equal_labels_are_named_and_kept_apart(cli, tmp_path, one, other, shown):
+def test_nearly_equal_labels_are_one_class_unless_they_are_codes(cli, tmp_path, one, other, shown):
     outcome = cli("inspect", write(tmp_path / "d.csv", label=[one, other, one]))
-    assert outcome.report["labels"] == [one, other] and outcome.report["label_counts"] == [2, 1]
-    assert len(outcome.report["warnings"]) == 1 and warned(outcome, shown)
+    counts = dict(zip(outcome.report["labels"], outcome.report["label_counts"], strict=True))
+    assert counts == ({one: 2, other: 1} if one.isdigit() else {one: 3})
+    assert len(told(outcome)) == 1 and warned(outcome, shown)
 
 
 @pytest.mark.parametrize("flags", [(), ("--positive-label", ">50K")])

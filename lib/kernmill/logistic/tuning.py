@@ -101,7 +101,9 @@ class Trials:
         if optimize is None:
             return Trial(setting, smooth)
         labels = self.split.rows.labels.take(self.split.measured)
-        value = self.target.by_position().evaluation(labels, np.ones(labels.rows), predictions).metrics()[optimize] or 0.0
+        value = (
+            self.target.by_position().evaluation(labels, np.ones(labels.rows), predictions).metrics()[optimize] or 0.0
+        )
         return Trial(setting, Estimate(smooth.values / 100 + (-value if optimize in LOWER_IS_BETTER else value)))
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from kernmill.core.errors import InputError
 from kernmill.data.labels import Label, Vocabulary, loose_spelling
 
+_COMMON_ABOVE = 0.55  # of two classes that are about even, neither is the common one
 # Of labels like these, the larger is the one of interest even where it is common.
 _YES, _NO = ("1", "true", "t", "yes", "y", "positive", "pos"), ("0", "-1", "false", "f", "no", "n", "negative", "neg")
 
@@ -52,7 +53,7 @@ def refuse_unclear_target(subject: str, vocabulary: Vocabulary, share: float) ->
     """`share` is that of the larger of two labels, which is the target unless one is stated."""
     other, target = vocabulary.labels
     is_yes = loose_spelling(str(target)) in _YES and loose_spelling(str(other)) in _NO
-    if share > 0.5 and not is_yes and vocabulary.positive is None:
+    if share > _COMMON_ABOVE and not is_yes and vocabulary.positive is None:
         raise InputError(
             f"{subject} would be about {target!r}, the common class ({share:.0%} of the rows), only because that label "
             f"sorts last. Say which class it is about, with --target-label {other} or --target-label {target}."

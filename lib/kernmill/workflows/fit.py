@@ -10,6 +10,7 @@ from kernmill.auto.search import search
 from kernmill.core.errors import recording_assumptions
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
+from kernmill.data.labels import Vocabulary
 from kernmill.data.schema import Schema
 from kernmill.data.summary import Summary, by_label, training_rows
 from kernmill.io.readers.dataset import Dataset
@@ -19,7 +20,6 @@ from kernmill.learner.extrapolation import with_extrapolation
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model
 from kernmill.learner.options import OVERRIDES, ClassifierParams, LearnerParams
-from kernmill.learner.problem import Problem
 from kernmill.learner.splitter import Splitter
 from kernmill.learner.task import Task
 from kernmill.targets.decision import refuse_unclear_target
@@ -59,7 +59,7 @@ def fit_model(blocks: Partitions[Block], stated: Stated, task: Task) -> Model:
 def _fit(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Task) -> Fitted:
     schema, params = data.schema, learner_params(stated, task.target_type)
     params.warn_of_unused()
-    task, weight_unit = replace(task, budget=Budget.starting_now(params.effort)), 1.0
+    task, weight_unit, summary = replace(task, budget=Budget.starting_now(params.effort)), 1.0, None
     if params.measures(task.target_type) or schema.kinds or schema.time_col:
         counted, summary = training_rows(blocks)
         task = replace(task, splitter=_planned_splitter(data, counted, summary, params))
@@ -69,7 +69,15 @@ def _fit(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Task) -
             blocks = blocks.map(lambda block: replace(block, weights=block.row_weights / weight_unit))
 
     entrants = entrants_for(Forms(blocks, schema, data.rows, params, task), params)
-    target_share = _checked_target_share(entrants[0].candidate.problem, params)
+    target_share = None
+    if task.target_type.has_classes and getattr(params, "positive_label", None) is None:
+        if summary is None:  # SML has no problem until it is fitted
+            summary = (
+                entrants[0].candidate.problem.summary
+                if isinstance(params, ClassifierParams)
+                else training_rows(blocks)[1]
+            )
+        target_share = _checked_target_share(summary, params)
     winner = search(entrants, entrants[0].candidate.task.budget)
     candidate = winner.candidate
     model = fitted = candidate.finish()
@@ -90,14 +98,13 @@ def _fit(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Task) -
     return Fitted(model, winner.schema, held)
 
 
-def _checked_target_share(problem: Problem, params: LearnerParams) -> float | None:
+def _checked_target_share(summary: Summary, params: LearnerParams) -> float | None:
     """Of two classes, the larger label's share of the rows."""
-    if problem.target.label is None:
+    if len(vocabulary := Vocabulary.of(summary.counts)) != 2:
         return None
-    counts = by_label(problem.vocabulary, problem.summary.counts)
-    share = float(counts[1] / counts.sum())
+    share = float(by_label(vocabulary, summary.counts)[1] / summary.rows)
     if params.target_label is None and (flag := params.flag_about_target):
-        refuse_unclear_target(flag, problem.vocabulary, share)
+        refuse_unclear_target(flag, vocabulary, share)
     return share
 
 

@@ -41,6 +41,8 @@ def with_task_settled(data: Dataset, reading: ReadOptions, stated: Stated) -> Da
     if found is None or len(found.values) <= MANY_WHOLE_LABELS:  # the others were in skipped rows
         return data
     subject = f"the labels are whole numbers from {found.values[0]:.0f} to {found.values[-1]:.0f}"
+    if data.bad_rows:  # as classes, labels with fractions have been skipped
+        raise InputError(f"{subject}, but for the skipped rows. Say --task regression or --task single.")
     if not _may_be_codes(found):
         assume(f"{subject}, many of them rare, so numbers are predicted. If they are classes, state --task single.")
         return as_numbers

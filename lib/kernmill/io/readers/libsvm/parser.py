@@ -229,7 +229,9 @@ class LibsvmParser:
             return scanned.labels, self._label_sightings(scanned, bad)
 
         def no_number(row: int) -> str:
-            return f"{quoted(scanned.line(row))} does not start with one number within ±3.4e38. Correct it, or see --max-bad-rows."
+            return (
+                f"{quoted(scanned.line(row))} starts with no number within ±3.4e38. Correct it, or see --max-bad-rows."
+            )
 
         numbers = numbers_of(scanned.labels)
         issues = {
