@@ -114,9 +114,23 @@ def test_many_whole_prices_are_numbers(train):
     assert outcome.report["metrics"]["r2"] > 0.95
 
 
-@pytest.mark.parametrize("codes", [np.arange(60), np.arange(60) * 131 + 10_000])
+def test_whole_labels_that_all_repeat_are_numbers_if_their_counts_change_smoothly(cli, tmp_path):
+    ages = np.random.default_rng(0).normal(45, 15, 8000).round()
+    linear(8000).assign(label=ages.clip(18, 80).astype(int)).to_csv(tmp_path / "d.csv", index=False)
+    assert cli("inspect", tmp_path / "d.csv").report["params"]["task"] == "regression"
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [
+        np.arange(60).repeat(np.random.default_rng(0).integers(5, 15, 60)),
+        (np.arange(60) * 131 + 10_000).repeat([1, 19] * 30),
+        np.arange(90).repeat(1 + 80 // np.arange(1, 91)),
+    ],
+    ids=["numbered", "of one length", "numbered by their counts"],
+)
 def test_many_whole_labels_that_could_be_codes_stop_the_run(train, codes):
-    table = linear(600).assign(label=np.tile(codes, 10))
+    table = linear(len(codes)).assign(label=codes)
     train(table, check=False).refused("--task regression", "--task single")
 
 

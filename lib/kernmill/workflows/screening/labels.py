@@ -25,6 +25,7 @@ _JUDGED_FROM = 20  # rows; among fewer, nothing is rare
 _FEW_ROWS, _RARE_SHARE = 5, 0.01
 _RARE_FRACTIONS = 0.1
 _THIN_TAIL = 0.05  # the share of the distinct labels that only one row has
+_SMOOTH = 0.5  # counts in a random order give 2
 _CODE_DIGITS, _CODE_REPEATS = 4, 3
 
 
@@ -44,7 +45,7 @@ def with_task_settled(data: Dataset, reading: ReadOptions, stated: Stated) -> Da
     if data.bad_rows:  # as classes, labels with fractions have been skipped
         raise InputError(f"{subject}, but for the skipped rows. Say --task regression or --task single.")
     if not _may_be_codes(found):
-        assume(f"{subject}, many of them rare, so numbers are predicted. If they are classes, state --task single.")
+        assume(f"{subject}, spread as amounts are, so numbers are predicted. If they are classes, state --task single.")
         return as_numbers
     is_numbering = found.values[0] in (0, 1) and np.ptp(found.values) == len(found.values) - 1
     if data.schema.columns is None and is_numbering:
@@ -78,10 +79,16 @@ def _values_of(data: Dataset) -> LabelValues | None:
 
 
 def _may_be_codes(found: LabelValues) -> bool:
-    """Amounts thin out toward their ends. Codes repeat, or have one length as postcodes do."""
-    least, most = (f"{value:.0f}" for value in found.values[[0, -1]])
-    has_one_length = len(least) == len(most) >= _CODE_DIGITS and found.counts.mean() >= _CODE_REPEATS
-    return bool(found.values[0] >= 0 and (has_one_length or np.mean(found.counts == 1) < _THIN_TAIL))
+    """Amounts thin out, or their counts change smoothly. Codes may have one length, or be numbered by their counts."""
+    counts, (least, most) = found.counts, (f"{value:.0f}" for value in found.values[[0, -1]])
+    if found.values[0] < 0:
+        return False
+    if len(least) == len(most) >= _CODE_DIGITS and counts.mean() >= _CODE_REPEATS:
+        return True
+    if counts[0] > 1 and (np.diff(counts) <= 0).all():
+        return True
+    is_smooth = np.mean(np.diff(np.log(counts)) ** 2) < _SMOOTH * np.log(counts).var()  # von Neumann's ratio
+    return bool(np.mean(counts == 1) < _THIN_TAIL and not is_smooth)
 
 
 def _refuse_stray_fractions(data: Dataset) -> None:
