@@ -10,8 +10,8 @@ from boosting import stopped_lightgbm
 from common import best_time, load_split, table, timed
 from kernmill.core.threads import use_threads
 from kernmill.data.synthetic import waves
-from kernmill.gp.kernel import LearnedKernel
-from kernmill.kernels.expansion import KernelExpansion
+from kernmill.kernels.learned import LearnedKernel
+from kernmill.kernels.operator import KernelExpansion
 from kernmill.kernels.rbf import Rbf
 from kernmill.sklearn import KernelClassifier
 from large import load_covtype
@@ -56,7 +56,9 @@ def sure_labels(data, scratch):
 
 def in_numpy(kernel, X, coefficients, Z):
     exponents = np.zeros((len(Z), len(X)), np.float32)
-    for column, (rough, smooth) in enumerate(zip(kernel.rough.tolist(), kernel.smooth.tolist(), strict=True)):
+    for column, (rough, smooth) in enumerate(
+        zip(kernel.linear_weights.tolist(), kernel.squared_weights.tolist(), strict=True)
+    ):
         distances = np.abs(Z[:, column, None] - X[:, column]).clip(max=1)
         exponents -= distances * (rough + smooth * distances)
     return np.exp(exponents) @ coefficients
@@ -67,7 +69,7 @@ def loop_line(width):
     X, Z = random.random((1000, width), np.float32), random.random((20_000, width), np.float32)
     coefficients = random.normal(size=(1000, 1))
     kernel = LearnedKernel(np.full(width, 2 / width), np.full(width, 4 / width), np.zeros(width), 1.0, width)
-    ours, sums = best_time(lambda: kernel.sums(X, coefficients, Z))
+    ours, sums = best_time(lambda: KernelExpansion(kernel, X, coefficients)(Z))
     plain, expected = timed(lambda: in_numpy(kernel, X, coefficients, Z))
     np.testing.assert_allclose(sums, expected, atol=1e-3)
     expansion = KernelExpansion(Rbf(4 / width), X, coefficients)

@@ -7,15 +7,16 @@ from scipy.special import expit, log_softmax
 
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.labels import Vocabulary
-from kernmill.gp import loops
 from kernmill.gp.additive import Hats
 from kernmill.gp.exact import fit_exactly
 from kernmill.gp.global_fit import fit_globally
-from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.learning import Objective
 from kernmill.gp.likelihood import LEAST_NOISE, SOFTNESS
 from kernmill.gp.losses import Logistic, Squares
 from kernmill.gp.rows import Rows
+from kernmill.kernels import operator
+from kernmill.kernels.cpu import learned_loops as loops
+from kernmill.kernels.learned import LearnedKernel
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
 from support import blocks_of
@@ -26,8 +27,8 @@ KERNEL = LearnedKernel(np.array([1, 0.2, 2, 0.3, 0.1]), np.array([3, 1, 0.5, 0.2
 
 def formula(kernel, X, Z):
     distances = np.minimum(np.abs(X[:, None].astype(float) - Z[None]), 1)
-    joint = np.exp(-distances @ kernel.rough - distances**2 @ kernel.smooth)
-    return kernel.scale * joint + (1 - distances) @ kernel.alone
+    joint = np.exp(-distances @ kernel.linear_weights - distances**2 @ kernel.squared_weights)
+    return kernel.scale * joint + (1 - distances) @ kernel.additive_weights
 
 
 def coordinates(count, seed=0):
@@ -68,7 +69,7 @@ def test_the_loop_gives_the_kernel(monkeypatch, has_vectors, kernel, rows, queri
     assert loops.is_available()
     monkeypatch.setattr(loops, "is_available", lambda: has_vectors)
     X, Z = coordinates(rows), coordinates(queries, 1)
-    np.testing.assert_allclose(kernel.values(X, Z), formula(kernel, X, Z), rtol=2e-5, atol=1e-5)
+    np.testing.assert_allclose(operator.values(kernel, X, Z), formula(kernel, X, Z), rtol=2e-5, atol=1e-5)
 
 
 def left_out_likelihood(objective, parameters, rows):
@@ -123,7 +124,9 @@ def test_the_exact_fit_is_the_dense_solve(classes, loss):
     fit = fit_exactly(KERNEL, rows, constant, loss, np.arange(5))
     gram = formula(KERNEL, rows.X, rows.X)
     expected = formula(KERNEL, Z, rows.X) @ dense_solve(gram, rows, constant)
-    np.testing.assert_allclose(KERNEL.sums(rows.X, fit.coefficients, Z), expected, atol=0.02 if classes == 2 else 1e-4)
+    np.testing.assert_allclose(
+        operator.KernelExpansion(KERNEL, rows.X, fit.coefficients)(Z), expected, atol=0.02 if classes == 2 else 1e-4
+    )
     for row in range(5):
         rest = np.delete(np.arange(len(rows)), row)
         without = gram[row, rest] @ dense_solve(gram[np.ix_(rest, rest)], rows.take(rest), constant)

@@ -18,8 +18,8 @@ from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import boxes, fused, sparse_products
 from kernmill.kernels.cpu.layout import Layout
 from kernmill.kernels.cpu.tiles import gram
-from kernmill.kernels.expansion import KernelExpansion
 from kernmill.kernels.names import kernel_class
+from kernmill.kernels.operator import KernelExpansion
 from kernmill.kernels.polynomial import Polynomial
 from kernmill.kernels.rbf import Rbf
 from kernmill.sklearn import KernelSVC

@@ -11,12 +11,12 @@ import pyarrow as pa
 from kernmill.core.arrays import Array, offsets
 from kernmill.data.arrow import list_array
 from kernmill.data.labels import Labels
-from kernmill.data.matrix import Matrix, widened
+from kernmill.data.matrix import Matrix
 from kernmill.data.origins import ids_as_text
 from kernmill.explain.effects import is_among_first
+from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.custom import CustomKernel
-from kernmill.kernels.values import KernelValues
+from kernmill.kernels.operator import KernelValues
 from kernmill.learner.parts import Shard
 from kernmill.svm.examples import content_keys
 from kernmill.targets.base import Target
@@ -50,7 +50,7 @@ class Found:
 
 @dataclass(frozen=True)
 class Search:
-    kernel: Kernel | CustomKernel
+    kernel: operator.AnyKernel
     target: Target
     count: int
     has_copies: bool
@@ -84,9 +84,9 @@ class Search:
     def _closeness(self, X: Matrix, Z: Matrix) -> Iterator[Array]:
         """queries × stored rows, some queries at a time: the similarity, or under a radial kernel its logarithm."""
         step = max(1, _VALUES_PER_TILE // X.shape[0])
-        if isinstance(self.kernel, CustomKernel):
+        if not isinstance(self.kernel, Kernel):
             for start in range(0, Z.shape[0], step):
-                yield self.kernel.values(widened(Z[start : start + step], X.shape[1]), widened(X, Z.shape[1]))
+                yield operator.values(self.kernel, Z[start : start + step], X)
         else:
             values = KernelValues(self.kernel, X)
             finish = self.kernel.exponents if self.kernel.is_radial else self.kernel.finish

@@ -59,7 +59,7 @@ class Hats:
         places[:, 2 * numbers :] = self.starts[numbers:-1] + np.minimum(codes, counts - 1)
         return values, places
 
-    def penalty(self, alone: Array) -> Csr:
+    def penalty(self, additive_weights: Array) -> Csr:
         """The inverse of the covariance a·(1 − δ) among each coordinate's features.
 
         It is Σ (Δf)² / (2·a·h) + (f(0) + f(1))² / 2a for a number with knots h apart, and Σ f² / a for a category.
@@ -69,9 +69,11 @@ class Hats:
             if place < self.numbers:
                 steps = np.diff(np.eye(count), axis=0) / np.sqrt(np.diff(self.knots_of(place)))[:, None]
                 ends = np.eye(count)[[0, -1]].sum(axis=0)
-                blocks.append(sparse.csr_array((steps.T @ steps + np.outer(ends, ends)) / (2 * alone[place])))
+                blocks.append(
+                    sparse.csr_array((steps.T @ steps + np.outer(ends, ends)) / (2 * additive_weights[place]))
+                )
             else:
-                blocks.append(sparse.eye_array(count) / alone[place])
+                blocks.append(sparse.eye_array(count) / additive_weights[place])
         return sparse.csr_array(sparse.block_diag(blocks))
 
 

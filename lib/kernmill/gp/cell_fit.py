@@ -15,9 +15,9 @@ from kernmill.core.threads import parallel_map
 from kernmill.gp.cell_space import CellSpace
 from kernmill.gp.cells import CellSums, Region
 from kernmill.gp.exact import ExactFit, fit_exactly
-from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.losses import Loss
 from kernmill.gp.rows import Rows
+from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.terms import Term
 
 _IDLE_SHARE = 0.01

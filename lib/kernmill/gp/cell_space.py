@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmill.core.arrays import Array, offsets
-from kernmill.gp.kernel import LearnedKernel
+from kernmill.kernels.learned import LearnedKernel
 
 _MOST_CORNERS = 12
 ROUGH_DISTANCE = 0.3
@@ -24,8 +24,8 @@ class CellSpace:
     def of(kernel: LearnedKernel, category_values: list[int]) -> CellSpace:
         """For numbers a typical δ apart, w·δ + v·δ² = (w/δ + v)·δ². Two corners are √2 apart."""
         count = kernel.numbers
-        of_numbers = kernel.rough[:count] / ROUGH_DISTANCE + kernel.smooth[:count]
-        of_categories = (kernel.rough[count:] + kernel.smooth[count:]) / 2
+        of_numbers = kernel.linear_weights[:count] / ROUGH_DISTANCE + kernel.squared_weights[:count]
+        of_categories = (kernel.linear_weights[count:] + kernel.squared_weights[count:]) / 2
         corners = np.minimum(np.array(category_values, np.int64), _MOST_CORNERS)
         return CellSpace(np.sqrt(np.append(of_numbers, of_categories)), corners)
 

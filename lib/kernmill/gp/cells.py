@@ -13,8 +13,9 @@ from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.core.threads import parallel_each
 from kernmill.data.matrix import Matrix, to_dense
 from kernmill.gp.cell_space import CellSpace
-from kernmill.gp.kernel import LearnedKernel
 from kernmill.kernels.cell_index import CellIndex
+from kernmill.kernels.learned import LearnedKernel
+from kernmill.kernels.operator import KernelExpansion
 from kernmill.learner.parts import Part, Shard
 from kernmill.learner.terms import Term
 
@@ -41,7 +42,7 @@ class Region:
         result, rows = np.empty((len(Z), self.coefficients.shape[1])), to_dense(self.rows.X)
         for cell, own in positions_by_value(self.index.cell_of(points)):
             span = slice(self.starts[cell], self.starts[cell + 1])
-            result[own] = kernel.sums(rows[self.members[span]], self.coefficients[span], Z[own])
+            result[own] = KernelExpansion(kernel, rows[self.members[span]], self.coefficients[span])(Z[own])
         return result
 
     def to_shard(self) -> Shard:
@@ -98,4 +99,11 @@ class CellSums(Term):
     def from_part(cls, part: Part) -> Self:
         space, index = CellSpace(part.arrays["factors"], part.arrays["corners"]), CellIndex.from_arrays(part.arrays)
         regions, settings = part.shards.map(Region.from_shard), part.settings
-        return cls(LearnedKernel.from_part(part), space, index, regions, settings["outputs"], settings["bytes"])
+        return cls(
+            LearnedKernel.restored(part.settings, part.arrays),
+            space,
+            index,
+            regions,
+            settings["outputs"],
+            settings["bytes"],
+        )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import LocalPartitions
-from kernmill.data.matrix import Matrix, to_dense
-from kernmill.gp.kernel import LearnedKernel
+from kernmill.data.matrix import Matrix
+from kernmill.kernels.learned import LearnedKernel
+from kernmill.kernels.operator import KernelExpansion
 from kernmill.learner.parts import Part, Shard
 from kernmill.learner.terms import Term
 
@@ -27,8 +29,12 @@ class CentreSum(Term):
         assert self.shard.coefficients is not None
         return self.shard.coefficients
 
+    @cached_property
+    def _expansion(self) -> KernelExpansion:
+        return KernelExpansion(self.kernel, self.shard.X, self.coefficients)
+
     def values(self, Z: Matrix) -> Array:
-        return self.kernel.sums(to_dense(self.shard.X), self.coefficients, to_dense(Z))
+        return self._expansion(Z)
 
     def to_part(self) -> Part:
         return Part(self.kind, *self.kernel.stored(), LocalPartitions([self.shard]))
@@ -36,4 +42,4 @@ class CentreSum(Term):
     @classmethod
     def from_part(cls, part: Part) -> Self:
         (shard,) = part.shards.collect()
-        return cls(LearnedKernel.from_part(part), shard)
+        return cls(LearnedKernel.restored(part.settings, part.arrays), shard)

@@ -13,9 +13,10 @@ from kernmill.core import lapack
 from kernmill.core.arrays import Array
 from kernmill.core.jit import vectorised
 from kernmill.core.threads import stop_if_abandoned, threaded_blas
-from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.losses import Loss
 from kernmill.gp.rows import Rows
+from kernmill.kernels import operator
+from kernmill.kernels.learned import LearnedKernel
 
 NEWTON_TOL = 0.02  # of the objective, gained by the last step
 _FARTHEST_AIM = 4  # logits; a row that is sure and wrong has hardly any curvature, and would aim far beyond
@@ -33,7 +34,7 @@ def fit_exactly(
     kernel: LearnedKernel, rows: Rows, offsets: Array, loss: Loss, measured: Array, idle_share: float = 0.0
 ) -> ExactFit:
     """The surest rows keep an α of 0 for as long as they have only `idle_share` of all the residuals."""
-    gram, truth, weights = np.ascontiguousarray(kernel.values(rows.X, rows.X)), rows.truth, rows.weights
+    gram, truth, weights = np.ascontiguousarray(operator.values(kernel, rows.X, rows.X)), rows.truth, rows.weights
     coefficients, sums = np.zeros((2, *truth.shape))
 
     def objective(own_coefficients: Array, own_sums: Array) -> float:

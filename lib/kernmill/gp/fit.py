@@ -25,12 +25,12 @@ from kernmill.gp.centres import CentreSum
 from kernmill.gp.exact import fit_exactly
 from kernmill.gp.global_fit import GlobalFit, fit_globally
 from kernmill.gp.groups import thinned
-from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.learning import learn
 from kernmill.gp.losses import loss_for
 from kernmill.gp.options import GpParams
 from kernmill.gp.rows import Rows, draw_distinct
 from kernmill.gp.sizes import Sizes
+from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.effort import Budget
 from kernmill.learner.parts import Json
 from kernmill.learner.problem import Problem

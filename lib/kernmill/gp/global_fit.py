@@ -25,9 +25,10 @@ from kernmill.core.threads import threaded_blas
 from kernmill.data.matrix import Csr
 from kernmill.gp.additive import Additive, Hats
 from kernmill.gp.centres import CentreSum
-from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.losses import Loss
 from kernmill.gp.rows import Rows
+from kernmill.kernels import operator
+from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.lbfgs import LossSums, minimise
 from kernmill.learner.terms import Constant, Term
 
@@ -62,7 +63,7 @@ class _Pass:
             Z, truth, row_weights = rows.X[own], rows.truth[own], rows.weights[own]
             hats = self.hats.features(Z)
             sums, residuals = self.constant + hats @ weights[count:], np.empty(truth.shape)
-            for span, tile in self.kernel.tiles(self.centres, Z):
+            for span, tile in operator.tiles(self.kernel, self.centres, Z):
                 sums[span] += tile.T @ coefficients
                 residuals[span] = row_weights[span, None] * self.loss.residuals(sums[span], truth[span])
                 total.gradient[:count] -= tile @ residuals[span].astype(np.float32)
@@ -103,21 +104,21 @@ class _Curvature:
 class _Sample:
     """Rows whose features are at hand."""
 
-    def __init__(self, rows: Rows, work: _Pass, whitening: Array, alone: Array) -> None:
+    def __init__(self, rows: Rows, work: _Pass, whitening: Array, additive_weights: Array) -> None:
         self.centre_count, self._work, self._whitening = (
             len(work.centres),
             work,
             whitening.astype(np.float32, order="F"),
         )
-        self.penalty = work.hats.penalty(alone)
-        self.is_dense = _most_needed(work.hats, work.hats.features(rows.X), alone)
+        self.penalty = work.hats.penalty(additive_weights)
+        self.is_dense = _most_needed(work.hats, work.hats.features(rows.X), additive_weights)
         self._hold(rows)
 
     def _hold(self, rows: Rows) -> None:
         work, count = self._work, self.centre_count
         self.rows, self.hats = rows, work.hats.features(rows.X)
         self.dense = np.empty((len(rows), count + self.is_dense.sum()), np.float32)
-        values = work.kernel.values(rows.X, work.centres)
+        values = operator.values(work.kernel, rows.X, work.centres)
         self.dense[:, :count] = strmm(1, self._whitening, values.T, trans_a=True, overwrite_b=True).T
         self.dense[:, count:] = self.hats[:, self.is_dense].toarray()
 
@@ -152,12 +153,12 @@ class _Sample:
         return LossSums(sums.loss + float(np.vdot(parameters, pull)) / 2, sums.gradient + pull)
 
 
-def _most_needed(hats: Hats, features: Csr, alone: Array) -> Array:
+def _most_needed(hats: Hats, features: Csr, additive_weights: Array) -> Array:
     """A mask of the hats that the rows say most about, beside their prior. A number's hats go together."""
     counts = np.diff(hats.starts)
     masses = np.asarray(features.sum(axis=0), np.float64)
     masses[: len(hats.knots)] = np.repeat(features.shape[0] / counts[: hats.numbers], counts[: hats.numbers])
-    needs = masses * np.repeat(alone, counts)
+    needs = masses * np.repeat(additive_weights, counts)
     return needs > np.sort(needs)[-DENSE_HATS - 1] if len(needs) > DENSE_HATS else np.ones(len(needs), bool)
 
 
@@ -175,10 +176,10 @@ def fit_globally(
     """`data` is None if the sample has all the rows. `spare_rows` are further ones, drawn alike."""
     work, count = _Pass(kernel.joint_part(), centres.X, hats, constant, loss), len(centres)
     with progress.step("Fitting all the rows"), threaded_blas():
-        gram = work.kernel.values(centres.X, centres.X).astype(np.float64)
+        gram = operator.values(work.kernel, centres.X, centres.X).astype(np.float64)
         gram[np.diag_indices(count)] *= 1 + 1e-4  # the values have float32's rounding
         whitening = lapack.Factor(gram).inverse().T
-        sample = _Sample(sample_rows, work, whitening, kernel.alone)
+        sample = _Sample(sample_rows, work, whitening, kernel.additive_weights)
         # A deadline may leave the start as it is. The leave-one-out formula would then flatter the rows that gave it.
         first = sample
         if deadline < math.inf and len(spare_rows):

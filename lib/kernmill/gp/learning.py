@@ -13,10 +13,11 @@ from kernmill.core.hashing import generator
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.first_coordinates import first_coordinates
-from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.likelihood import LEAST_NOISE, Batch, Likelihood, likelihood
 from kernmill.gp.rows import Rows
 from kernmill.gp.shaping import Shaping
+from kernmill.kernels import operator
+from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.effort import Budget
 from kernmill.targets.base import Target
 
@@ -75,9 +76,11 @@ class Objective:
         return self.shaping.coordinates(parameters["stretches"], parameters["mixing"], rows)
 
     def kernel_and_noise(self, parameters: Parameters) -> tuple[LearnedKernel, float]:
-        rough, smooth, alone = self._first_weights * np.exp(parameters["weights"])
+        linear_weights, squared_weights, additive_weights = self._first_weights * np.exp(parameters["weights"])
         scale, noise = np.array([0.5, 0.3]) * np.exp(parameters["sizes"])
-        return LearnedKernel(rough, smooth, alone, float(scale), self.shaping.number_count), float(noise)
+        return LearnedKernel(
+            linear_weights, squared_weights, additive_weights, float(scale), self.shaping.number_count
+        ), float(noise)
 
     def of_batch(self, parameters: Parameters, rows: Array) -> tuple[Likelihood, Parameters]:
         """The likelihood, and its gradient."""
@@ -89,7 +92,11 @@ class Objective:
         stretches, mixing = self.shaping.gradients(
             parameters["stretches"], rows, batch.coordinates, found.by_coordinates
         )
-        weights = [by_kernel.rough * kernel.rough, by_kernel.smooth * kernel.smooth, by_kernel.alone * kernel.alone]
+        weights = [
+            by_kernel.linear_weights * kernel.linear_weights,
+            by_kernel.squared_weights * kernel.squared_weights,
+            by_kernel.additive_weights * kernel.additive_weights,
+        ]
         return found, {
             "stretches": stretches,
             "mixing": mixing,
@@ -144,7 +151,9 @@ class _Batches:
             seeds = self._random.choice(self._rows, NEIGHBOURHOODS * _STEPS_PER_SEARCH // 2, p=self._chances)
             kernel = self._objective.kernel_and_noise(parameters)[0].joint_part()
             size = self._size // NEIGHBOURHOODS
-            nearest = np.argpartition(-kernel.values(coordinates, coordinates[seeds]).T, size, axis=1)[:, :size]
+            nearest = np.argpartition(-operator.values(kernel, coordinates, coordinates[seeds]).T, size, axis=1)[
+                :, :size
+            ]
             self._waiting = list(nearest.reshape(-1, NEIGHBOURHOODS * size))
         return np.unique(self._waiting.pop())
 

@@ -13,8 +13,9 @@ import numpy as np
 
 from kernmill.core import lapack
 from kernmill.core.arrays import Array
-from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.link import soft_chances, soft_slopes
+from kernmill.kernels import operator
+from kernmill.kernels.learned import LearnedKernel
 from kernmill.targets.base import Target
 from kernmill.targets.numbers import Numbers
 
@@ -82,7 +83,7 @@ def likelihood(
     batch: Batch, target: Target, mean: Array, kernel: LearnedKernel, noise: float, sharpness: float, biases: Array
 ) -> Likelihood:
     rows, truth = batch.coordinates, batch.truth
-    joint, additive = kernel.parts(rows, rows)
+    joint, additive = operator.values_by_part(kernel, rows)
     matrix = joint.copy() if additive is None else joint + additive
     matrix[np.diag_indices(len(rows))] += noise / batch.weights + LEAST_NOISE * kernel.diagonal
     inverse = lapack.inverse(matrix)
@@ -98,12 +99,14 @@ def likelihood(
     half = inverse * (-0.5 * (u * errors).sum(axis=1))
     slopes = half @ inverse + 0.5 * (inverse @ u) @ (errors * diagonal).T
     slopes = slopes + slopes.T
-    by_kernel, by_coordinates = kernel.gradients(rows, joint, slopes)
+    by_kernel, by_coordinates = operator.gradients(kernel, rows, joint, slopes)
     of_floor = LEAST_NOISE * float(slopes.trace())
     return Likelihood(
         value=fit.value,
         squared_error=fit.squared_error,
-        by_kernel=replace(by_kernel, alone=by_kernel.alone + of_floor, scale=by_kernel.scale + of_floor),
+        by_kernel=replace(
+            by_kernel, additive_weights=by_kernel.additive_weights + of_floor, scale=by_kernel.scale + of_floor
+        ),
         by_noise=float(slopes.diagonal() @ (1 / batch.weights)),
         by_coordinates=by_coordinates,
         by_sharpness=fit.by_sharpness,

@@ -17,7 +17,6 @@ from kernmill.gp.cells import CellSums, Region
 from kernmill.gp.centres import CentreSum
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.link import Link
-from kernmill.kernels.custom import CustomKernel
 from kernmill.learner.model import SCORES_PER_BATCH, Scorer, StoredRows
 from kernmill.learner.number_link import NumberLink
 from kernmill.learner.parts import Contents, Json, Part
@@ -83,9 +82,8 @@ class GpSums(SumModel):
 
     def stored_rows(self) -> StoredRows:
         joint = replace(self.centres.kernel.joint_part(), scale=1.0)
-        similarity = CustomKernel(lambda Z, X: joint.values(to_dense(X), to_dense(Z)).T)
         shards = self.centres.to_part().shards if self.cells is None else self.cells.regions.map(lambda own: own.rows)
-        return StoredRows(similarity, self.coordinates.apply, self.with_named_labels(shards))
+        return StoredRows(joint, self.coordinates.apply, self.with_named_labels(shards))
 
 
 @dataclass

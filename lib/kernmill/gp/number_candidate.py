@@ -19,6 +19,7 @@ from kernmill.gp.fit import CAUTIONS, OF_CELLS, Fit, Fitter
 from kernmill.gp.label_power import best_in_small_fits, scales_to_try
 from kernmill.gp.model import GpNumberModel
 from kernmill.gp.sizes import SIZES
+from kernmill.kernels import operator
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.number_link import NumberLink, ridge
@@ -116,10 +117,10 @@ def _spread_term(fitter: Fitter, values: Array) -> tuple[CentreSum, Array]:
     """A ridge regression of the measured rows' values under the learned kernel, and each one's without itself."""
     rows, kernel = fitter.measured, fitter.kernel.times(1 / fitter.kernel.diagonal)
     kernel = replace(
-        kernel, alone=kernel.alone + 2 / len(kernel.alone)
+        kernel, additive_weights=kernel.additive_weights + 2 / len(kernel.additive_weights)
     )  # a column may move the spread and not the mean
     some = rows.take(np.arange(min(len(rows), _SPREAD_CENTRES)))
-    gram = kernel.values(some.X, some.X).astype(np.float64) + 1e-4 * np.eye(len(some))
+    gram = operator.values(kernel, some.X, some.X).astype(np.float64) + 1e-4 * np.eye(len(some))
     whitening = lapack.Factor(gram).inverse().T
-    coefficients, left_out = ridge(kernel.values(rows.X, some.X) @ whitening, values, rows.weights)
+    coefficients, left_out = ridge(operator.values(kernel, rows.X, some.X) @ whitening, values, rows.weights)
     return CentreSum(kernel, some.as_shard((whitening @ coefficients)[:, None])), left_out

@@ -18,8 +18,10 @@ from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import boxes, tile_loops
 from kernmill.kernels.cpu.fused import CENTRES, padded_weights
 from kernmill.kernels.cpu.layout import Layout
+from kernmill.kernels.cpu.learned_tiles import LearnedTiles
 from kernmill.kernels.cpu.tiles import QUERIES_PER_TILE, Embedded, Queries, aligned, aligned_zeros
 from kernmill.kernels.custom import CustomKernel
+from kernmill.kernels.learned import LearnedKernel
 
 _COLLAPSE_UP_TO = 1 << 24  # entries of the linear kernel's columns × outputs matrix
 _LOWEST = -1e30  # stands for log 0; the compiled loops assume finite numbers
@@ -75,7 +77,7 @@ class KernelExpansion:
 
     def __init__(
         self,
-        kernel: Kernel | CustomKernel,
+        kernel: Kernel | LearnedKernel | CustomKernel,
         centres: Matrix,
         weights: Matrix,
         *,
@@ -138,6 +140,8 @@ class KernelExpansion:
     def _fastest_scorer(self) -> _Scorer:
         if isinstance(self.kernel, CustomKernel):
             return _Custom(self.kernel, self.centres, self.weights)
+        if isinstance(self.kernel, LearnedKernel):
+            return _Learned(self.kernel, self.centres, self.weights)
         if self.kernel.is_linear:
             columns, _ = used_columns(to_csr(self.centres))
             if len(columns) * self.weights.shape[1] <= _COLLAPSE_UP_TO:
@@ -169,7 +173,7 @@ class KernelExpansion:
 
 
 def _rebuild(
-    kernel: Kernel | CustomKernel, centres: Matrix, weights: Matrix, ranked: bool, exact: bool
+    kernel: Kernel | LearnedKernel | CustomKernel, centres: Matrix, weights: Matrix, ranked: bool, exact: bool
 ) -> KernelExpansion:
     return KernelExpansion(kernel, centres, weights, ranked=ranked, exact=exact)
 
@@ -213,6 +217,22 @@ class _Custom:
             _blank(tile, first, leave_out, 0)
             totals += self._weights[band].T @ tile
         return _unshifted(totals.T)
+
+
+class _Learned:
+    """The terms cancel, so they are added in float64, where a query's batch does not show."""
+
+    width = 2048
+
+    def __init__(self, kernel: LearnedKernel, centres: Matrix, weights: Matrix) -> None:
+        self._tiles, self._weights = LearnedTiles(kernel, to_dense(centres)), to_dense(weights).astype(np.float64)
+
+    def score(self, Z: Matrix, rows: slice, leave_out: Array | None) -> Sums:
+        queries = to_dense(Z[rows])
+        sums = np.empty((len(queries), self._weights.shape[1]))
+        for span, tile in self._tiles.tiles(queries):
+            sums[span] = tile.astype(np.float64).T @ self._weights
+        return _unshifted(sums)
 
 
 class _Tiled:

@@ -4,8 +4,8 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.data.matrix import Matrix, to_dense, widened
+from kernmill.kernels.operator import KernelValues
 from kernmill.kernels.radial import RadialKernel
-from kernmill.kernels.values import KernelValues
 
 MOST_COLUMNS = 4096  # gradients are dense
 _MOST_OUTPUTS = 16

@@ -15,8 +15,7 @@ from kernmill.data.blocks import Block
 from kernmill.data.labels import Label, Vocabulary
 from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions, Scored
-from kernmill.kernels.base import Kernel
-from kernmill.kernels.custom import CustomKernel
+from kernmill.kernels.operator import AnyKernel
 from kernmill.learner.extrapolation import Extrapolation
 from kernmill.learner.options import OVERRIDES
 from kernmill.learner.parts import Contents, Json, Part, Shard, class_of
@@ -33,7 +32,7 @@ Scorer = Callable[[Matrix], Predictions]
 class StoredRows:
     """The training rows that a model keeps. `prepare` brings other rows into their space."""
 
-    kernel: Kernel | CustomKernel
+    kernel: AnyKernel
     prepare: Callable[[Matrix], Matrix]
     shards: Partitions[Shard]  # their labels are the model's own
     has_copies: bool = False  # several shards, or cells of one, may hold the same training row

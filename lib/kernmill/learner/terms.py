@@ -16,7 +16,7 @@ from kernmill.data.matrix import Matrix
 from kernmill.data.origins import Origins
 from kernmill.data.predictions import Predictions
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.expansion import KernelExpansion
+from kernmill.kernels.operator import KernelExpansion
 from kernmill.learner.model import Model, Scorer
 from kernmill.learner.parts import KINDS, Contents, Part, Shard, class_of, kernel_as_json, kernel_from_json
 

@@ -18,7 +18,7 @@ from kernmill.core.arrays import Array
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.data.matrix import Matrix, csr, select_columns
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.values import KernelValues
+from kernmill.kernels.operator import KernelValues
 
 # A centre that the others explain up to this share is left out: it would add huge weights and no information.
 _DEPENDENT_BELOW = 1e-8

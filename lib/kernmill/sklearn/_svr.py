@@ -10,7 +10,7 @@ from sklearn import svm
 from kernmill.core.arrays import Array
 from kernmill.core.threads import use_threads
 from kernmill.data.matrix import as_matrix, to_dense
-from kernmill.kernels.expansion import KernelExpansion
+from kernmill.kernels.operator import KernelExpansion
 from kernmill.sklearn._drop_in import DropIn
 from kernmill.svm.row_by_row import RowProblem, Solution
 from kernmill.svr.sides import goals_of

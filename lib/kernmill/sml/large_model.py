@@ -15,7 +15,7 @@ from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix, matrix_bytes, stack
 from kernmill.data.predictions import Scored
-from kernmill.kernels.expansion import Sums
+from kernmill.kernels.operator import Sums
 from kernmill.sml.probing import Probe, ProbedRows
 from kernmill.sml.rule import SmlRule
 

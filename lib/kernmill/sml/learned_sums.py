@@ -9,8 +9,7 @@ from kernmill.core.threads import stop_if_abandoned
 from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Matrix
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.expansion import KernelExpansion, Sums
-from kernmill.kernels.values import KernelValues
+from kernmill.kernels.operator import KernelExpansion, KernelValues, Sums
 from kernmill.sml.model_block import ModelBlock
 
 _QUERIES_PER_TILE = 256

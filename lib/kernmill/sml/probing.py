@@ -16,7 +16,7 @@ from kernmill.data.blocks import BLOCK_BYTES, Block
 from kernmill.data.matrix import Matrix
 from kernmill.data.summary import Summary
 from kernmill.kernels.cell_index import SAMPLE_ROWS_PER_CELL, CellIndex
-from kernmill.kernels.expansion import KernelExpansion, Sums
+from kernmill.kernels.operator import KernelExpansion, Sums
 from kernmill.learner.sampling import sample_rows
 from kernmill.sml.rule import SmlRule
 

@@ -25,9 +25,8 @@ from kernmill.data.labels import Labels
 from kernmill.data.matrix import normalised, select_columns, to_csr
 from kernmill.data.scaling import ColumnStats, Scaling
 from kernmill.data.summary import Summary, by_label
-from kernmill.kernels.cpu.layout import Layout
-from kernmill.kernels.cpu.tiles import gram
-from kernmill.kernels.expansion import KernelExpansion, Sums
+from kernmill.kernels import operator
+from kernmill.kernels.operator import KernelExpansion, Sums
 from kernmill.kernels.rbf import Rbf
 from kernmill.metrics.ranking import average_precision
 from kernmill.sml.calibration import calibration_rows, fit_calibration
@@ -76,7 +75,7 @@ def _solve(block: Block, gamma: float, penalty: float, left_out: Array | None = 
     penalties = max(penalty, _SMALLEST_PENALTY) / weights
     with threaded_blas():
         precision = np.float32 if gamma <= _FLOAT32_GAMMA_UP_TO else np.float64
-        matrix = gram(kernel, Layout(kernel, block.X).embed(block.X, precision)).astype(np.float64, copy=False)
+        matrix = operator.gram(kernel, block.X, precision).matrix().astype(np.float64, copy=False)
         matrix[np.diag_indices(len(block))] += penalties
         root = matrix.T  # in the end, G = rootᵀ·root
         if not lapack.cholesky(root):

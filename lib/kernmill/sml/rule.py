@@ -16,7 +16,7 @@ from kernmill.data.predictions import Predictions
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.custom import CustomKernel
-from kernmill.kernels.expansion import KernelExpansion, Sums
+from kernmill.kernels.operator import KernelExpansion, Sums
 from kernmill.kernels.rbf import Rbf
 from kernmill.learner.parts import Json
 from kernmill.sml import label_sets

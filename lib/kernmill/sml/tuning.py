@@ -16,7 +16,7 @@ from kernmill.data.matrix import matrix_bytes
 from kernmill.data.scaling import ColumnStats
 from kernmill.data.summary import training_rows
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.expansion import KernelExpansion, Sums
+from kernmill.kernels.operator import KernelExpansion, Sums
 from kernmill.learner.effort import Budget
 from kernmill.learner.gamma_search import GammaSearch, Pending
 from kernmill.learner.options import candidates

@@ -22,10 +22,10 @@ from kernmill.core.arrays import Array, positions_by_value
 from kernmill.core.hashing import generator
 from kernmill.core.partitions import Partitions
 from kernmill.data.matrix import Matrix
+from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cell_index import SAMPLE_ROWS_PER_CELL, CellIndex
-from kernmill.kernels.cpu.layout import Layout
-from kernmill.svm.gram import Columns, ComputedGram
+from kernmill.kernels.operator import Columns, ComputedGram
 from kernmill.svm.solver import SHRINKS_BELOW, SHRUNK_GAIN, Dual, Effort, solve, solve_worst
 
 IN_TASKS_FROM = 30_000  # rows of a pair of classes; fewer take the driver less time than a few jobs
@@ -56,7 +56,7 @@ class SharedRows:
     def _gram_and_columns(self) -> tuple[ComputedGram, Columns]:
         with self._lock:
             if self._prepared is None:
-                gram = ComputedGram(self.kernel, Layout(self.kernel, self.X).embed(self.X, self.dtype))
+                gram = operator.gram(self.kernel, self.X, self.dtype)
                 self._prepared = gram, gram.columns(cache_bytes=0)
             return self._prepared
 
@@ -103,7 +103,7 @@ class _Round:
         if not part.violation() >= self.target:
             return
         # Centred on the block, float32 mostly suffices. K·Δ has the full precision, so later rounds undo the rounding.
-        gram = ComputedGram(kernel, Layout(kernel, X).embed_centres(X, gain=1, slack=_SINGLE_PRECISION_SLACK))
+        gram = operator.gram_for_gain(kernel, X, gain=1, slack=_SINGLE_PRECISION_SLACK)
         effort = Effort(self.steps, time.monotonic() + self.seconds)
         solve(gram, part, self.target, effort)
         moved = np.flatnonzero(part.beta != self.dual.beta[members])

@@ -11,7 +11,7 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.core.jit import jit
 from kernmill.core.threads import parallel_each
-from kernmill.svm.gram import Gram
+from kernmill.kernels.operator import Gram
 from kernmill.svm.pairs import pairs_of
 from kernmill.svm.small_pairs import SmallPairs
 from kernmill.svm.solver import WHOLE_GRAM_UP_TO, Dual, Effort, solve

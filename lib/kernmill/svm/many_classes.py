@@ -13,7 +13,7 @@ from kernmill.core.arrays import Array, offsets, positions_by_value
 from kernmill.core.threads import parallel_each, stop_if_abandoned
 from kernmill.data.matrix import Csr, Matrix, csr
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.values import KernelValues
+from kernmill.kernels.operator import KernelValues
 from kernmill.svm.examples import Examples
 from kernmill.svm.pairs import Pairs
 

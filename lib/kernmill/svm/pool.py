@@ -8,12 +8,11 @@ import numpy as np
 
 from kernmill.core import progress
 from kernmill.core.arrays import Array
+from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.cpu.layout import Layout
 from kernmill.svm import blocks
 from kernmill.svm.duals import Duals
 from kernmill.svm.examples import Examples
-from kernmill.svm.gram import ComputedGram
 from kernmill.svm.rule import Rule
 from kernmill.svm.solver import Dual, Effort
 
@@ -29,10 +28,10 @@ class Pool(Duals):
         # A few heavy rows seldom reach their bounds, since the other class must balance them.
         usual_bound = C * (1.0 if rows.weights is None else float(np.quantile(rows.weights, 0.9)))
         gain = usual_bound * math.sqrt(min(len(rows), 10_000))
-        embedded = Layout(kernel, rows.X).embed_centres(rows.X, gain, slack=max(tol / 1e-3, 1))
-        super().__init__(ComputedGram(kernel, embedded), rows.classes, rows.class_count, C * rows.row_weights)
+        gram = operator.gram_for_gain(kernel, rows.X, gain, slack=max(tol / 1e-3, 1))
+        super().__init__(gram, rows.classes, rows.class_count, C * rows.row_weights)
         self.sums += rows.shifts
-        self._precision, self.in_tasks = embedded.head.dtype, in_tasks
+        self._precision, self.in_tasks = gram.precision, in_tasks
 
     def _solve_pairs(self, pairs: Array, tol: float, for_each_row: Effort) -> None:
         """Large pairs take turns, since each has work for every core."""

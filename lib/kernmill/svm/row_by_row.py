@@ -14,13 +14,13 @@ from kernmill.data.blocks import BLOCK_BYTES, Block
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import Matrix, matrix_bytes
 from kernmill.data.summary import training_rows
+from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.cpu.layout import Layout
+from kernmill.kernels.operator import GivenGram, Gram
 from kernmill.learner.sampling import TrainingSet
 from kernmill.svm.duals import Duals
 from kernmill.svm.exact import fit_exact
 from kernmill.svm.examples import Examples, keys_of
-from kernmill.svm.gram import ComputedGram, GivenGram, Gram
 from kernmill.svm.linear.fit import suits
 from kernmill.svm.linear.optimum import solve_rows
 from kernmill.svm.options import SvmParams
@@ -96,9 +96,9 @@ class RowProblem:
         if self.kernel is None:
             return GivenGram(np.asarray(self.X), rows % self.X.shape[0])
         X = self.X[rows % self.X.shape[0]]
-        embedded = Layout(self.kernel, X).embed(X, np.float64)
-        self.kernel.fits_float32(float(embedded.squares.max()), 1.0)  # refuses what float64 cannot hold
-        return ComputedGram(self.kernel, embedded)
+        gram = operator.gram(self.kernel, X)
+        gram.refuse_overflow()
+        return gram
 
     def _by_weight_vectors(self, rows: Array) -> Solution:
         pairs, classes = pairs_of(self.class_count), self.classes[rows]

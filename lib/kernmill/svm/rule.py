@@ -11,7 +11,7 @@ import numpy as np
 from kernmill.core.arrays import Array, offsets
 from kernmill.data.matrix import Csr, Matrix, csr
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.expansion import KernelExpansion
+from kernmill.kernels.operator import KernelExpansion
 from kernmill.learner.model import SCORES_PER_BATCH
 from kernmill.svm.examples import Examples
 from kernmill.svm.many_classes import ManyClasses

@@ -12,7 +12,7 @@ import numpy as np
 from kernmill.core.arrays import Array, offsets, positions_by_value
 from kernmill.core.jit import inlined, jit
 from kernmill.core.threads import parallel_each
-from kernmill.svm.gram import Gram
+from kernmill.kernels.operator import Gram
 from kernmill.svm.pairs import Pairs
 from kernmill.svm.smo import smo
 from kernmill.svm.solver import Effort

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.threads import stop_if_abandoned
-from kernmill.svm.gram import Gram
+from kernmill.kernels.operator import Gram
 from kernmill.svm.smo import smo
 
 WORKING_SET = 768

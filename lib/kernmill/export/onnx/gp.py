@@ -16,8 +16,8 @@ from kernmill.gp.cell_space import CellSpace
 from kernmill.gp.cells import CellSums
 from kernmill.gp.centres import CentreSum
 from kernmill.gp.coordinates import Coordinates
-from kernmill.gp.kernel import LearnedKernel
 from kernmill.gp.model import GpModel
+from kernmill.kernels.learned import LearnedKernel
 
 
 @answers_of.register
@@ -60,8 +60,8 @@ def coordinates_of(X: Value, own: Coordinates) -> Value:
 def _kernel_values(kernel: LearnedKernel, row: Value, centres: Value) -> Value:
     """Of one row, 1 × centres."""
     distances = (centres - row).then("Abs").at_most(1.0)
-    exponents = distances @ kernel.rough + (distances * distances) @ kernel.smooth
-    return (kernel.scale * (-exponents).then("Exp") + (1.0 - distances) @ kernel.alone).reshape(1, -1)
+    exponents = distances @ kernel.linear_weights + (distances * distances) @ kernel.squared_weights
+    return (kernel.scale * (-exponents).then("Exp") + (1.0 - distances) @ kernel.additive_weights).reshape(1, -1)
 
 
 @term_values.register

@@ -45,7 +45,9 @@ class _Block:
         ]
         with cgutils.for_range(builder, span[1], start=span[0]) as loop:
             first_weight = builder.mul(loop.index, INDEX(3))
-            rough, smooth, alone = (vectors.broadcast(weights, builder.add(first_weight, INDEX(at))) for at in range(3))
+            linear_weights, squared_weights, additive_weights = (
+                vectors.broadcast(weights, builder.add(first_weight, INDEX(at))) for at in range(3)
+            )
             queries = vectors.load_panel(panel, loop.index)
             for row, start in enumerate(starts):
                 value = vectors.broadcast(rows, builder.add(start, loop.index))
@@ -53,10 +55,10 @@ class _Block:
                     distance = vectors.absolute(builder.fsub(query, value))
                     if clips:
                         distance = vectors.at_most(distance, 1)
-                    slope = vectors.multiply_add(smooth, distance, rough)
+                    slope = vectors.multiply_add(squared_weights, distance, linear_weights)
                     vectors.accumulate([self._exponents[row][place]], slope, [distance])
                     if self._additive:
-                        vectors.accumulate([self._additive[row][place]], alone, [distance])
+                        vectors.accumulate([self._additive[row][place]], additive_weights, [distance])
 
     def store(
         self, constants: ArrayArgument, joint: ArrayArgument, additive: ArrayArgument, first_query: ir.Value
@@ -112,10 +114,10 @@ def fill_values_plainly(
 ) -> None:
     """`fill_values`, where the vector blocks do not compile."""
     exponents, sums = np.zeros((2, len(rows), joint.shape[1]), np.float32)
-    for place, (rough, smooth, alone) in enumerate(weights):
+    for place, (linear_weights, squared_weights, additive_weights) in enumerate(weights):
         distances = np.abs(rows[:, place, None] - panels[:, place].ravel()).clip(max=1)
-        exponents += distances * (rough + smooth * distances)
-        sums += alone * distances
+        exponents += distances * (linear_weights + squared_weights * distances)
+        sums += additive_weights * distances
     joint[: len(rows)] = constants[0] * np.exp2(exponents.clip(min=LOWEST_EXPONENT))
     if len(additive):
         additive[: len(rows)] = constants[1] + sums

@@ -10,8 +10,8 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import boxes
+from kernmill.kernels.cpu.kernel_rows import CACHE_BYTES, KernelRows, NearRows
 from kernmill.kernels.cpu.tiles import Embedded, gram
-from kernmill.svm.kernel_rows import CACHE_BYTES, KernelRows, NearRows
 
 
 class Columns(Protocol):
@@ -44,6 +44,14 @@ class ComputedGram:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def precision(self) -> np.dtype:
+        return self.rows.head.dtype
+
+    def refuse_overflow(self) -> None:
+        """Of rows so long that float64 cannot hold their values."""
+        self.kernel.fits_float32(float(self.rows.squares.max()), 1.0)
 
     def take(self, rows: Array) -> Gram:
         return ComputedGram(self.kernel, self.rows.take(rows))
