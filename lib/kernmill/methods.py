@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from kernmill.auto.options import AutoParams
 from kernmill.cells.options import CellsParams
 from kernmill.core.options import Option, choice, options_of
 from kernmill.gp.options import GpParams
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.logistic.options import LogisticParams
+from kernmill.search.options import AutoParams
 from kernmill.sml.options import SML_METHODS, SmlParams
 from kernmill.svm.options import SVM_METHODS, SvmParams
 from kernmill.targets.names import NAMED_TASKS, TASKS
 
 if TYPE_CHECKING:
-    from kernmill.learner.candidate import AnyCandidate
+    from kernmill.learner.trainer import AnyTrainer
 
 
 @dataclass(frozen=True)
@@ -28,33 +28,33 @@ class Learner:
     title: str
     methods: tuple[str, ...]
     params: type[LearnerParams]
-    candidates: dict[str, str]  # the class for each value of --task that it learns
+    trainers: dict[str, str]  # the class for each value of --task that it learns
     takes_slots: bool = False  # a table's columns as they are, and not encoded for a distance
 
-    def candidate(self, task: str) -> Callable[..., AnyCandidate]:
+    def trainer(self, task: str) -> Callable[..., AnyTrainer]:
         """It takes (blocks, params, task)."""
-        return resolve_name(self.candidates[task])
+        return resolve_name(self.trainers[task])
 
 
-_OF_SVMS = {"single": "kernmill.auto.large_svm:LargeSvmCandidate"}
-_OF_GP = dict.fromkeys(NAMED_TASKS, "kernmill.gp.candidate:GpCandidate")
+_OF_SVMS = {"single": "kernmill.search.large_svm:LargeSvmTrainer"}
+_OF_GP = dict.fromkeys(NAMED_TASKS, "kernmill.gp.trainer:GpTrainer")
 
 LEARNERS = (
-    Learner("SVM", ("svm",), SvmParams, _OF_SVMS | {"regression": "kernmill.svr.fit:SvrCandidate"}),
+    Learner("SVM", ("svm",), SvmParams, _OF_SVMS | {"regression": "kernmill.svr.fit:SvrTrainer"}),
     Learner("SVM", SVM_METHODS[1:], SvmParams, _OF_SVMS),
-    Learner("Cells", ("cells",), CellsParams, {"single": "kernmill.cells.fit:CellsCandidate"}),
+    Learner("Cells", ("cells",), CellsParams, {"single": "kernmill.cells.fit:CellsTrainer"}),
     Learner(
-        "Logistic", ("logistic",), LogisticParams, dict.fromkeys(NAMED_TASKS, "kernmill.logistic.fit:LogisticCandidate")
+        "Logistic", ("logistic",), LogisticParams, dict.fromkeys(NAMED_TASKS, "kernmill.logistic.fit:LogisticTrainer")
     ),
     Learner(
         "GP",
         ("gp",),
         GpParams,
-        _OF_GP | {"regression": "kernmill.gp.number_candidate:GpNumberCandidate"},
+        _OF_GP | {"regression": "kernmill.gp.number_trainer:GpNumberTrainer"},
         takes_slots=True,
     ),
     Learner("auto", ("auto",), AutoParams, dict.fromkeys(TASKS, "")),  # its candidates are the other learners'
-    Learner("SML", SML_METHODS, SmlParams, dict.fromkeys(NAMED_TASKS, "kernmill.sml.candidate:SmlCandidate")),
+    Learner("SML", SML_METHODS, SmlParams, dict.fromkeys(NAMED_TASKS, "kernmill.sml.trainer:SmlTrainer")),
 )
 DEFAULT_METHODS = dict.fromkeys(TASKS, "auto") | {"multilabel": "sml-ridge"}  # by task; `update` accepts sml-ridge
 METHODS = {method: learner for learner in LEARNERS for method in learner.methods}

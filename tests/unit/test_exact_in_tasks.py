@@ -11,7 +11,7 @@ from kernmill.core.threads import use_threads
 from kernmill.data.synthetic import checkerboard, sphere
 from kernmill.learner.task import CLASSES
 from kernmill.sklearn import KernelRegressor
-from kernmill.svm.fit import SvmCandidate
+from kernmill.svm.fit import SvmTrainer
 from kernmill.svm.options import SvmParams
 from support import blocks_of, in_small_blocks
 
@@ -22,7 +22,7 @@ def calls(monkeypatch):
 
 
 def fitted(X, y, parts=3, weights=None, **options):
-    return SvmCandidate(blocks_of(X, y, parts, weights), SvmParams(**options), CLASSES).finish()
+    return SvmTrainer(blocks_of(X, y, parts, weights), SvmParams(**options), CLASSES).finish()
 
 
 def objective_of(peer):

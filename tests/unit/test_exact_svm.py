@@ -17,13 +17,13 @@ import reference
 from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.data.synthetic import sphere
 from kernmill.learner.task import CLASSES
-from kernmill.svm.fit import SvmCandidate
+from kernmill.svm.fit import SvmTrainer
 from kernmill.svm.options import SvmParams
 from support import BIN, blocks_of, write_libsvm
 
 
 def fitted(X, y, parts=3, weights=None, **options):
-    return SvmCandidate(blocks_of(X, y, parts, weights), SvmParams(**options), CLASSES).finish()
+    return SvmTrainer(blocks_of(X, y, parts, weights), SvmParams(**options), CLASSES).finish()
 
 
 @pytest.fixture

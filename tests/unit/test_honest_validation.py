@@ -12,7 +12,7 @@ from sklearn.model_selection import cross_val_score
 from kernmill.core.errors import KernmillWarning
 from kernmill.data.synthetic import checkerboard
 from kernmill.methods import METHODS
-from kernmill.metrics.estimates import Judge
+from kernmill.metrics.estimates import BootstrapScorer
 from kernmill.sklearn import KernelClassifier
 from support import write_libsvm
 
@@ -84,7 +84,7 @@ def test_the_seed_reaches_the_rates_and_the_bootstrap():
         KernelClassifier(seed=seed, **options).fit(frame, y).decision_function(frame) for seed in (0, 0, 1)
     )
     assert (first == again).all() and np.abs(first - other).max() > 0.01
-    draws = [Judge(y, 2, np.ones(1500), np.arange(1500) % 50, seed=seed).mean(y).values for seed in (0, 1)]
+    draws = [BootstrapScorer(y, 2, np.ones(1500), np.arange(1500) % 50, seed=seed).mean(y).values for seed in (0, 1)]
     assert draws[0][0] == draws[1][0] and (draws[0][1:] != draws[1][1:]).all()
 
 

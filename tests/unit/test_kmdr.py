@@ -7,7 +7,7 @@ from kernmill.data.synthetic import sphere
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import quotas
 from kernmill.learner.task import CLASSES
-from kernmill.svm.fit import SvmCandidate
+from kernmill.svm.fit import SvmTrainer
 from kernmill.svm.options import SvmParams
 from support import blocks_of
 
@@ -26,7 +26,7 @@ def subsamples(X, y, size, count, parts=1):
 
 def scorer(X, y, parts=1, **options):
     params = SvmParams(**{"C": 1, "gamma": 1, "sample_size": 200, "samples": 8} | options)
-    return SvmCandidate(blocks_of(X, y, parts), params, CLASSES).finish().scorer()
+    return SvmTrainer(blocks_of(X, y, parts), params, CLASSES).finish().scorer()
 
 
 @pytest.mark.parametrize(("scale_C", "C"), [("none", 1), ("sqrt", 3), ("linear", 9)])

@@ -94,7 +94,7 @@ def test_label_sets_get_gp_only_where_auto_is_stated(cli, tmp_path):
 
 @pytest.mark.long
 def test_a_candidate_that_is_far_behind_gets_no_more_rows(monkeypatch, capsys):
-    monkeypatch.setattr("kernmill.auto.search._FIRST_ROWS", 100)
+    monkeypatch.setattr("kernmill.search.halving._FIRST_ROWS", 100)
     rows = np.random.default_rng(0).random((1600, 12))
     labels = 1 * (rows[:, 0] % 0.5 > 0.25)
     model = KernelClassifier(effort="thorough", centres=200, verbose=True).fit(rows, labels)

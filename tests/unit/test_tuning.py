@@ -13,7 +13,7 @@ from kernmill.learner.problem import Problem
 from kernmill.learner.splitter import Splitter
 from kernmill.learner.task import Task
 from kernmill.learner.validation import split_sample
-from kernmill.metrics.estimates import Judge, Verdicts
+from kernmill.metrics.estimates import BootstrapScorer, ValidationScores
 from kernmill.sklearn import KernelClassifier
 from kernmill.svm.options import SvmParams
 from support import blocks_of, label_sets, write_libsvm
@@ -32,13 +32,18 @@ def test_estimates_equal_scikit_learn_and_their_errors_the_binomial_one():
     random = np.random.default_rng(0)
     y, weights = random.integers(2, size=4000), random.uniform(0.5, 2, 4000)
     scores = (y + random.normal(size=4000)).round(1)
-    verdicts, judge = Verdicts((scores > 0.7).astype(int), scores), Judge(y, 2, weights, np.arange(4000) % 200)
+    validation_scores, bootstrap = (
+        ValidationScores((scores > 0.7).astype(int), scores),
+        BootstrapScorer(y, 2, weights, np.arange(4000) % 200),
+    )
     for name, peer in PEERS.items():
-        assert judge.estimate(name, verdicts).value == pytest.approx(peer(y, verdicts.chosen, sample_weight=weights))
-    assert judge.estimate("auc", verdicts).value == pytest.approx(
+        assert bootstrap.estimate(name, validation_scores).value == pytest.approx(
+            peer(y, validation_scores.chosen, sample_weight=weights)
+        )
+    assert bootstrap.estimate("auc", validation_scores).value == pytest.approx(
         metrics.roc_auc_score(y, scores, sample_weight=weights)
     )
-    accuracy = judge.estimate("accuracy", verdicts)
+    accuracy = bootstrap.estimate("accuracy", validation_scores)
     assert accuracy.values[1:].std() == pytest.approx(np.sqrt(accuracy.value * (1 - accuracy.value) / 4000), rel=0.25)
 
 

@@ -18,7 +18,7 @@ from kernmill.core.errors import warn
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.problem import Problem
-from kernmill.svm.calibrating import CalibratedCandidate
+from kernmill.svm.calibrating import CalibratedTrainer
 from kernmill.svm.calibration import AWAITED
 
 
@@ -47,7 +47,7 @@ class _Outline:
         )
 
 
-class CellsCandidate(CalibratedCandidate[CellsParams, CellsModel]):
+class CellsTrainer(CalibratedTrainer[CellsParams, CellsModel]):
     @cached_property
     def tuned(self) -> Choice:
         return self._tuner.choose()
@@ -56,7 +56,7 @@ class CellsCandidate(CalibratedCandidate[CellsParams, CellsModel]):
     def _tuner(self) -> Tuner:
         return Tuner(self.problem, self.params, self.params.cell_size)
 
-    def stand_ins(self, rows: Problem, budget: Budget) -> list[CellsModel]:
+    def fold_models(self, rows: Problem, budget: Budget) -> list[CellsModel]:
         return [replace(_fit_choice(rows, self.params, self.tuned), calibration=AWAITED)]
 
     def fit(self, held: Sequence[HeldOut]) -> CellsModel:

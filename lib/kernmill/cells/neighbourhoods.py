@@ -22,7 +22,7 @@ from kernmill.learner.sampling import quotas
 from kernmill.learner.splitter import Sides, sides
 from kernmill.learner.units import run_positions
 from kernmill.learner.validation import HELD_SHARE
-from kernmill.metrics.estimates import Judge
+from kernmill.metrics.estimates import BootstrapScorer
 
 _ANCHORS, _FEWEST_ANCHORS = 16, 4
 _DRIVER_BYTES = 64 << 20
@@ -62,7 +62,7 @@ class Neighbourhoods:
         """Part after part, which is the order of the judge's rows."""
         return Block.stacked([part.measured for part in self.parts])
 
-    def judge(self, class_weights: Array | None, target: int, seed: int) -> Judge:
+    def bootstrap(self, class_weights: Array | None, target: int, seed: int) -> BootstrapScorer:
         """`class_weights` are taken out of the rows' weights."""
         rows, sizes = self.measured, [len(part.measured) for part in self.parts]
         weights = rows.row_weights * np.repeat([part.share / len(part.measured) for part in self.parts], sizes)
@@ -72,7 +72,7 @@ class Neighbourhoods:
         groups = (
             np.repeat(np.arange(len(sizes)), sizes) if len(sizes) >= 8 else lottery(rows.row_units, 0, "judge") % 64
         )
-        return Judge(rows.labels.codes, len(rows.labels.names), weights, groups, target, seed)
+        return BootstrapScorer(rows.labels.codes, len(rows.labels.names), weights, groups, target, seed)
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,9 @@ def _decided(cell: Cell, rows: Block) -> list[tuple[Array, Array]]:
 class TrialCells:
     def __init__(self, problem: Problem, params: ClassifierParams, cells: Neighbourhoods) -> None:
         self.cells, self._params, self._problem = cells, params, problem
-        self.judge = cells.judge(problem.class_weights if params.optimize else None, problem.target.place, params.seed)
+        self.bootstrap = cells.bootstrap(
+            problem.class_weights if params.optimize else None, problem.target.place, params.seed
+        )
         self._tasks = problem.blocks.spread(cells.parts, min(len(cells.parts), 2 * problem.blocks.cores))
 
     def natural_gamma(self, scaling: Scaling) -> float:
@@ -93,7 +95,7 @@ class TrialCells:
         settings = [Setting(attempt.scaling.name, attempt.gamma, C) for attempt in attempts for C in attempt.costs]
         by_setting = zip(*self._tasks.map(outcomes).collect(), strict=True)
         return [
-            Outcome.concatenate(parts).as_trial(setting, self.judge, params.optimize)
+            Outcome.concatenate(parts).as_trial(setting, self.bootstrap, params.optimize)
             for setting, parts in zip(settings, by_setting, strict=True)
         ]
 

@@ -12,11 +12,11 @@ from kernmill.core import progress
 from kernmill.core.errors import warn
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.gradients import MOST_COLUMNS, relative_weights
-from kernmill.learner.candidate import TUNING_SHARE
 from kernmill.learner.gamma_search import GammaSearch, Pending
 from kernmill.learner.options import ClassifierParams, candidates, first_candidate
 from kernmill.learner.problem import Problem
-from kernmill.learner.trials import Setting, Trial, Tuned, best_of, doubt_about, scaling_to_use, simplest_near_best
+from kernmill.learner.trainer import TUNING_SHARE
+from kernmill.learner.trials import Setting, Trial, Tuned, best_of, no_skill_warning, scaling_to_use, simplest_near_best
 from kernmill.learner.validation import untried_setting
 from kernmill.metrics.estimates import Estimate
 
@@ -89,7 +89,7 @@ class Tuner:
                 else:
                     cells = self.trial_cells(scaling)
                 best = self.best_trial(scaling, cells)
-                return Choice(best.setting, doubt_about(best.verdicts, cells.judge), scaling=scaling)
+                return Choice(best.setting, no_skill_warning(best.validation_scores, cells.bootstrap), scaling=scaling)
         except NoTrialCells:
             return Choice.of(self._problem, params, untried_setting(self._problem, params))
 
@@ -114,8 +114,8 @@ class Tuner:
         for in_runs in (False, True):
             cells = self.trial_cells(choice.scaling, "comparison", in_runs)
             (trial,) = cells.run([Attempt(choice.scaling, choice.setting.gamma, [choice.setting.C])])
-            assert trial.verdicts is not None
-            accuracies.append(cells.judge.estimate("accuracy", trial.verdicts))
+            assert trial.validation_scores is not None
+            accuracies.append(cells.bootstrap.estimate("accuracy", trial.validation_scores))
         warn_of_gap(*accuracies)
 
     def learned_scaling(self) -> Scaling:
@@ -202,4 +202,4 @@ class Tuner:
         if not self._params.C:
             trials += cells.run([self._attempt(scaling, cells, _OTHER_COSTS, best_of(trials).setting.gamma)])
         best_merit = best_of(trials).value
-        return simplest_near_best(trials, np.sqrt(max(best_merit * (1 - best_merit), 0) / len(cells.judge)) / 8)
+        return simplest_near_best(trials, np.sqrt(max(best_merit * (1 - best_merit), 0) / len(cells.bootstrap)) / 8)

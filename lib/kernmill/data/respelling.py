@@ -91,13 +91,13 @@ class Evidence:
 
     @staticmethod
     def of(kinds: Sequence[Column], batch: pa.RecordBatch, rules: ReadRules) -> Evidence:
-        verdicts = {}
+        validation_scores = {}
         for place, column in enumerate(kinds):
             if readings := column.readings(batch[column.name], rules):
-                verdicts[place] = _Verdicts.of(readings)
+                validation_scores[place] = _Verdicts.of(readings)
         tallies = {}
         for places in _groups(kinds):
-            if own := [verdicts[place] for place in places if place in verdicts]:
+            if own := [validation_scores[place] for place in places if place in validation_scores]:
                 tallies[places] = _Tally.of(own)
         return Evidence(tallies)
 

@@ -47,15 +47,15 @@ _LEARNING_SHARE, _GLOBAL_SHARE = 0.25, 0.5  # of the seconds that are left
 
 
 @dataclass(frozen=True)
-class Caution:
-    """How far a fit holds back from the detail of its own rows, which other rows may not share."""
+class Shrinkage:
+    """Factors on the cells and on the kernel. Later rows and other groups may not share the fitted detail."""
 
     cell_weight: float  # a small table has no cells
     kernel_factor: float = 1.0
 
 
-OF_CELLS = (Caution(1.0), Caution(0.5), Caution(0.0))
-CAUTIONS = (*OF_CELLS, Caution(0.0, 1 / 4), Caution(0.0, 1 / 16))
+OF_CELLS = (Shrinkage(1.0), Shrinkage(0.5), Shrinkage(0.0))
+SHRINKAGES = (*OF_CELLS, Shrinkage(0.0, 1 / 4), Shrinkage(0.0, 1 / 16))
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Fit:
     left_out: Array  # the sums of the measured rows, each as it would be without its own row
     details: Json
 
-    def caution_taken(self, asked: Caution) -> Caution:
+    def shrinkage_taken(self, asked: Shrinkage) -> Shrinkage:
         """There may have been no time for the cells."""
         return replace(asked, cell_weight=self.details["cell_weight"])
 
@@ -104,7 +104,9 @@ class Fitter:
             learned.coordinates,
             value_counts[learned.coordinates.categories].tolist(),
         )
-        damping = min(learned.doubt, _MOST_DAMPING) if target.outputs == 1 else 1  # a rare one of many would suffer
+        damping = (
+            min(learned.prior_scale, _MOST_DAMPING) if target.outputs == 1 else 1
+        )  # a rare one of many would suffer
         self.kernel = learned.kernel.times(self._loss.kernel_factor(learned.noise, learned.squared_error) / damping)
         self._sample, self._studied = (
             own.with_values(self.coordinates.apply(own.X), self._weight_unit) for own in (sample, studied)
@@ -138,10 +140,10 @@ class Fitter:
         first = self._sample.take(np.arange(min(len(self._sample), self._sizes.measured_rows)))
         return first.take(np.argsort(first.keys))
 
-    def fits(self, cautions: Sequence[Caution]) -> list[Fit]:
+    def fits(self, shrinkages: Sequence[Shrinkage]) -> list[Fit]:
         """Neighbours with one factor share the work."""
         fits = []
-        for factor, alike in groupby(cautions, attrgetter("kernel_factor")):
+        for factor, alike in groupby(shrinkages, attrgetter("kernel_factor")):
             kernel, weights = self.kernel.times(factor), [own.cell_weight for own in alike]
             fits += [self._exactly(kernel)] * len(weights) if self.is_small else self._in_parts(kernel, weights)
         return fits
@@ -173,9 +175,9 @@ class Fitter:
             self._loss,
             deadline,
         )
-        alone = Fit(whole.terms, whole.left_out, {"model_rows": len(centres), "cells": 0, "cell_weight": 0.0})
+        without_cells = Fit(whole.terms, whole.left_out, {"model_rows": len(centres), "cells": 0, "cell_weight": 0.0})
         if not any(cell_weights) or not self._has_time_for_cells():
-            return [alone] * len(cell_weights)
+            return [without_cells] * len(cell_weights)
 
         cells = self._fit_cells(data, whole, measured)
         # A row pulls the global fit toward itself, and the cells, fitted to its neighbours, undo a part of that.
@@ -186,7 +188,7 @@ class Fitter:
             details = {"model_rows": cells.rows, "cells": cells.cells, "cell_weight": weight}
             return Fit(terms, whole.left_out + weight * of_cells, details)
 
-        return [with_cells(weight) if weight else alone for weight in cell_weights]
+        return [with_cells(weight) if weight else without_cells for weight in cell_weights]
 
     def _centres(self) -> Rows:
         count = self._params.centres or self._sizes.centre_count(self._distinct_rows)

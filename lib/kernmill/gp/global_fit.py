@@ -233,7 +233,7 @@ def _curvature_of_all(
 ) -> _Curvature:
     """From the sample and the spare rows, which stand for rows of this `weight` whose hats sum to `masses`.
 
-    No row's loss counts as curved by less than `least`.
+    Hessian weights are floored at `least`.
     """
     factor = weight / (sample.rows.weights.sum() + spare.weights.sum())
     spans = (

@@ -9,7 +9,7 @@ from kernmill.gp.rows import Rows
 
 
 def thinned(sample: Rows) -> Rows:
-    """Of a group of m rows, the first m / (1 + (m − 1)·ρ), which is as many as they are worth (Moulton 1986).
+    """Groups are subsampled to their effective size, which for m rows is m / (1 + (m − 1)·ρ) (Moulton 1986).
 
     ρ is the product of the correlations within groups, of the features and of the labels.
     """

@@ -40,7 +40,7 @@ class Learned:
     kernel: LearnedKernel
     noise: float
     squared_error: float  # of chances that were predicted without their own rows
-    doubt: float  # from 1 up: the less information the labels had, the more of what was learned is chance
+    prior_scale: float  # from 1 up: the less information the labels had, the more of what was learned is chance
 
 
 class Objective:
@@ -55,7 +55,7 @@ class Objective:
         self.mean = np.average(sample.truth, axis=0, weights=sample.weights)
         first = first_coordinates(sample.X, self.truth, is_category, random)
         nats = sample.weights.sum() * target.information(self.mean)
-        self.doubt = 1 + SCARCE_NATS / max(nats, 1)
+        self.prior_scale = 1 + SCARCE_NATS / max(nats, 1)
         self.shaping = shaping = Shaping(first, sample.X, self.truth, nats, random)
         self.start: Parameters = {"stretches": shaping.first_stretches, "mixing": shaping.first_mixing}
 
@@ -185,7 +185,9 @@ def learn(
             found, gradients = objective.of_batch(parameters, rows)
             rate = min(1, 2.1 - 2 * done)
             for name, values in parameters.items():
-                gradient = gradients[name] + objective.doubt * len(rows) / len(sample) * _prior_gradient(name, values)
+                gradient = gradients[name] + objective.prior_scale * len(rows) / len(sample) * _prior_gradient(
+                    name, values
+                )
                 parameters[name] = values + rate * RATES[name] * optimisers[name].step(gradient)
             if done >= 1 - AVERAGED_SHARE:
                 last_parameters.append(dict(parameters))
@@ -196,5 +198,5 @@ def learn(
     kernel, noise = objective.kernel_and_noise(mean)
     coordinates = objective.shaping.finished(mean["stretches"], mean["mixing"])
     return Learned(
-        coordinates, kernel, noise + LEAST_NOISE * kernel.diagonal, float(np.mean(last_errors)), objective.doubt
+        coordinates, kernel, noise + LEAST_NOISE * kernel.diagonal, float(np.mean(last_errors)), objective.prior_scale
     )

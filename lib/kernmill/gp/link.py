@@ -21,17 +21,17 @@ def _soft_positive(values: Array, softness: float) -> Array:
     return (values + np.hypot(values, softness)) / 2
 
 
-def soft_chances(rough: Array, softness: float) -> Array:
+def soft_chances(sums: Array, softness: float) -> Array:
     """Least-squares estimates of chances, brought into (0, 1) in the same order."""
-    rough = rough.astype(np.float64)
-    yes, no = _soft_positive(rough, softness), _soft_positive(1 - rough, softness)
+    sums = sums.astype(np.float64)
+    yes, no = _soft_positive(sums, softness), _soft_positive(1 - sums, softness)
     return yes / (yes + no)
 
 
-def soft_slopes(rough: Array, softness: float) -> Array:
+def soft_slopes(sums: Array, softness: float) -> Array:
     """The derivative of `soft_chances`."""
-    chances = soft_chances(rough, softness)
-    return chances * (1 - chances) * (1 / np.hypot(rough, softness) + 1 / np.hypot(1 - rough, softness))
+    chances = soft_chances(sums, softness)
+    return chances * (1 - chances) * (1 / np.hypot(sums, softness) + 1 / np.hypot(1 - sums, softness))
 
 
 def _evidence(sums: Array, target: Target, softnesses: tuple[float, ...]) -> Array:

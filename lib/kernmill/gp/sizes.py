@@ -31,7 +31,7 @@ class Sizes:
     centres: tuple[Growing, Growing]
     measured_rows: int  # for the curvature and the calibration
     cell_factor: float  # on the default --cell-size
-    stand_in_rows: int  # the most that a further fit takes
+    fold_model_rows: int  # the most that a further fit takes
 
     def step_count(self, rows: int, columns: int) -> int:
         return min(max(growth.at(rows) for growth in self.steps), _STEPS_PER_COLUMN * columns)
@@ -48,7 +48,7 @@ SIZES = {
         centres=(Growing(25, 1, 400), Growing(1000, 0, 500)),
         measured_rows=4000,
         cell_factor=0.5,
-        stand_in_rows=20_000,
+        fold_model_rows=20_000,
     ),
     "normal": Sizes(
         batch_rows=384,
@@ -57,7 +57,7 @@ SIZES = {
         centres=(Growing(25, 1, 1000), Growing(330, 0, 1500)),
         measured_rows=8000,
         cell_factor=1,
-        stand_in_rows=60_000,
+        fold_model_rows=60_000,
     ),
     "thorough": Sizes(
         batch_rows=768,
@@ -66,6 +66,6 @@ SIZES = {
         centres=(Growing(10, 1, 2000), Growing(160, 0, 3000)),
         measured_rows=12_000,
         cell_factor=2,
-        stand_in_rows=400_000,
+        fold_model_rows=400_000,
     ),
 }

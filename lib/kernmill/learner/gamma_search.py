@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmill.learner.effort import Budget
-from kernmill.learner.trials import Trial, best_of, doubt_about, scaling_to_use
-from kernmill.metrics.estimates import Judge
+from kernmill.learner.trials import Trial, best_of, no_skill_warning, scaling_to_use
+from kernmill.metrics.estimates import BootstrapScorer
 
 Pending = list[tuple[str, float]]  # pairs of a scaling and a gamma
 _ROUNDS = {"quick": 1, "normal": 4, "thorough": 8}
@@ -20,7 +20,7 @@ _FINE_DETAIL = (27, 243)
 class GammaSearch:
     run: Callable[[Pending], Sequence[Trial]]  # it may try several values of C for each pair
     steps: Sequence[float]  # factors on the best gamma: one down, one up, and any more that a pass can share
-    judge: Judge | None = None  # for one label a row
+    bootstrap: BootstrapScorer | None = None  # for one label a row
     pick: Callable[[Sequence[Trial]], Trial] = best_of
 
     def trials(self, first: Mapping[str, Sequence[float]], are_given: bool, budget: Budget) -> list[Trial]:
@@ -31,9 +31,9 @@ class GammaSearch:
         if are_given:
             return trials
         if (
-            self.judge
+            self.bootstrap
             and not budget.is_spent
-            and doubt_about(best_of(trials).verdicts, self.judge, ranking_will_do=True)
+            and no_skill_warning(best_of(trials).validation_scores, self.bootstrap, ranking_will_do=True)
         ):
             # A kernel this wide may miss fine detail, and so may its neighbours.
             trials += self.run([(scale, _rounded(min(first[scale]) * factor)) for factor in _FINE_DETAIL])

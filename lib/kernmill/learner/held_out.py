@@ -19,8 +19,8 @@ from kernmill.data.blocks import Block
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.learner.holdout import Holdout
 from kernmill.learner.options import BROADCAST_LIMIT
-from kernmill.learner.trials import JUDGED_FROM, doubt_about
-from kernmill.metrics.estimates import Estimate, Judge, Verdicts
+from kernmill.learner.trials import JUDGED_FROM, no_skill_warning
+from kernmill.metrics.estimates import BootstrapScorer, Estimate, ValidationScores
 from kernmill.metrics.names import CLASS_METRICS, LOWER_IS_BETTER
 from kernmill.targets.base import Target
 
@@ -66,54 +66,60 @@ class HeldOut:
         return self.predictions.scores.reshape(len(self.rows), -1)
 
     @property
-    def verdicts(self) -> Verdicts:
+    def validation_scores(self) -> ValidationScores:
         scores = self.predictions.scores
-        return Verdicts(self.predictions.chosen, scores if scores.ndim == 1 else None)
+        return ValidationScores(self.predictions.chosen, scores if scores.ndim == 1 else None)
 
-    def judge(self, target: Target, seed: int, group_count: int = BOOTSTRAP_GROUPS) -> Judge:
+    def bootstrap(self, target: Target, seed: int, group_count: int = BOOTSTRAP_GROUPS) -> BootstrapScorer:
         """Rows of one unit, or of one stretch of time, are reweighted together."""
         rows = self.rows
         groups = np.searchsorted(np.sort(rows.row_places), rows.row_places) * group_count // len(rows)
-        return Judge(target.strata(rows.labels), len(target.vocabulary), rows.row_weights, groups, target.place, seed)
+        return BootstrapScorer(
+            target.strata(rows.labels), len(target.vocabulary), rows.row_weights, groups, target.place, seed
+        )
 
     def deciding_estimates(self, target: Target, optimize: str | None, by_time: bool, seed: int) -> dict[str, Estimate]:
         """Larger is better, so a loss is negated. On later rows, the level of the probabilities matters too."""
-        judge = self.judge(target, seed, _GROUPS_BY_TIME if by_time else BOOTSTRAP_GROUPS)
+        bootstrap = self.bootstrap(target, seed, _GROUPS_BY_TIME if by_time else BOOTSTRAP_GROUPS)
         if not target.has_names:
             name = optimize if optimize in ("mae", "r2") else "rmse"
-            return {name: self._estimates_of_numbers(judge)[name]}
+            return {name: self._estimates_of_numbers(bootstrap)[name]}
         probabilities = self.predictions.probabilities
-        if optimize and target.has_classes and (judge.can_rank or optimize in CLASS_METRICS):
-            return {optimize: judge.aimed_at(optimize, self.verdicts)}
+        if optimize and target.has_classes and (bootstrap.can_rank or optimize in CLASS_METRICS):
+            return {optimize: bootstrap.aimed_at(optimize, self.validation_scores)}
         if probabilities is not None and (by_time or not target.has_classes):
             errors = target.of_interest(probabilities - self.rows.labels.matrix().toarray())
-            return {"brier": judge.mean(-(errors**2).sum(axis=1))}
-        return self._usual_estimates(judge)
+            return {"brier": bootstrap.mean(-(errors**2).sum(axis=1))}
+        return self._usual_estimates(bootstrap)
 
     @property
     def errors(self) -> Array:
         """Of numbers."""
         return self.rows.labels.row_numbers - self.predictions.chosen
 
-    def _estimates_of_numbers(self, judge: Judge) -> dict[str, Estimate]:
-        truth, squares = self.rows.labels.row_numbers, judge.mean(self.errors**2).values
-        variance = judge.mean((truth - judge.mean(truth).value) ** 2).value
+    def _estimates_of_numbers(self, bootstrap: BootstrapScorer) -> dict[str, Estimate]:
+        truth, squares = self.rows.labels.row_numbers, bootstrap.mean(self.errors**2).values
+        variance = bootstrap.mean((truth - bootstrap.mean(truth).value) ** 2).value
         return {
             "rmse": Estimate(-np.sqrt(squares)),
-            "mae": judge.mean(-np.abs(self.errors)),
+            "mae": bootstrap.mean(-np.abs(self.errors)),
             "r2": Estimate(1 - squares / max(variance, 1e-300)),
         }
 
-    def _usual_estimates(self, judge: Judge) -> dict[str, Estimate]:
-        names = ["auc", "accuracy"] if judge.can_rank else ["accuracy"]
-        return {name: judge.estimate(name, self.verdicts) for name in names}
+    def _usual_estimates(self, bootstrap: BootstrapScorer) -> dict[str, Estimate]:
+        names = ["auc", "accuracy"] if bootstrap.can_rank else ["accuracy"]
+        return {name: bootstrap.estimate(name, self.validation_scores) for name in names}
 
-    def doubt(self, target: Target, seed: int) -> str | None:
+    def warning(self, target: Target, seed: int) -> str | None:
         """The warning that is due if the model has learned nothing."""
-        judge = self.judge(target, seed)
+        bootstrap = self.bootstrap(target, seed)
         if target.has_classes:
-            return doubt_about(self.verdicts, judge, ranking_will_do=True)
-        if target.has_names or len(judge) < JUDGED_FROM or self._estimates_of_numbers(judge)["r2"].value > _LEAST_R2:
+            return no_skill_warning(self.validation_scores, bootstrap, ranking_will_do=True)
+        if (
+            target.has_names
+            or len(bootstrap) < JUDGED_FROM
+            or self._estimates_of_numbers(bootstrap)["r2"].value > _LEAST_R2
+        ):
             return None
         return (
             "on validation rows, the model did hardly better than always predicting their mean. "
@@ -124,26 +130,28 @@ class HeldOut:
         """Beyond chance. Label sets are not judged."""
         if not target.one_label_a_row or len(self.rows) < JUDGED_FROM:
             return False
-        judge = self.judge(target, seed)
+        bootstrap = self.bootstrap(target, seed)
         if not target.has_names:
-            ours, constant = self._estimates_of_numbers(judge)["r2"], 0.0
-        elif judge.can_rank:
-            ours, constant = judge.estimate("auc", self.verdicts), 0.5
+            ours, constant = self._estimates_of_numbers(bootstrap)["r2"], 0.0
+        elif bootstrap.can_rank:
+            ours, constant = bootstrap.estimate("auc", self.validation_scores), 0.5
         else:
-            ours, constant = judge.estimate("accuracy", self.verdicts), judge.class_shares.max()
+            ours, constant = bootstrap.estimate("accuracy", self.validation_scores), bootstrap.class_shares.max()
         return ours.lead_over(Estimate(np.full_like(ours.values, constant))) > _BEYOND_CHANCE
 
     def figures(self, target: Target, optimize: str | None, seed: int) -> dict[str, float]:
         """For the report."""
         if not target.has_names:
-            estimates = self._estimates_of_numbers(self.judge(target, seed))
+            estimates = self._estimates_of_numbers(self.bootstrap(target, seed))
             return {name: -own.value if name in LOWER_IS_BETTER else own.value for name, own in estimates.items()}
         if not target.has_classes:
             metrics = (
                 target.by_position().evaluation(self.rows.labels, self.rows.row_weights, self.predictions).metrics()
             )
             return {"average_precision": float(metrics["average_precision"] or 0)}
-        found = self._usual_estimates(self.judge(target, seed)) | self.deciding_estimates(target, optimize, False, seed)
+        found = self._usual_estimates(self.bootstrap(target, seed)) | self.deciding_estimates(
+            target, optimize, False, seed
+        )
         return {name: abs(estimate.value) for name, estimate in found.items()}
 
 

@@ -29,7 +29,7 @@ KINDS = {
     "gp": "kernmill.gp.model:GpModel",
     "gp_numbers": "kernmill.gp.model:GpNumberModel",
     "svr": "kernmill.svr.model:SvrModel",
-    "blend": "kernmill.auto.blend:BlendModel",
+    "blend": "kernmill.search.blend:BlendModel",
     "additive": "kernmill.gp.additive:Additive",
     "learned_kernel_sum": "kernmill.gp.centres:CentreSum",
     "learned_cells": "kernmill.gp.cells:CellSums",

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from kernmill.metrics.estimates import Estimate, Judge, Verdicts
+from kernmill.metrics.estimates import BootstrapScorer, Estimate, ValidationScores
 
 JUDGED_FROM = 100  # held-out rows, which can tell a model from a constant
 RARE_BELOW = 0.05
@@ -30,7 +30,7 @@ class Trial:
 
     setting: Setting
     merit: Estimate
-    verdicts: Verdicts | None = None  # for one label a row
+    validation_scores: ValidationScores | None = None  # for one label a row
     auc: Estimate | None = None  # where a rare class may hide from the merit
 
     @property
@@ -42,23 +42,25 @@ class Trial:
 @dataclass(frozen=True)
 class Tuned:
     setting: Setting
-    doubt: str | None = None  # a warning that is due if the setting is used
+    warning: str | None = None  # a warning that is due if the setting is used
 
 
-def merit_of(judge: Judge, verdicts: Verdicts, optimize: str | None, smooth: Estimate) -> Estimate:
+def merit_of(
+    bootstrap: BootstrapScorer, validation_scores: ValidationScores, optimize: str | None, smooth: Estimate
+) -> Estimate:
     """A little of the smooth measure settles ties in a metric that counts."""
     if optimize is None:
         return smooth
-    return Estimate(judge.aimed_at(optimize, verdicts).values + smooth.values / 100)
+    return Estimate(bootstrap.aimed_at(optimize, validation_scores).values + smooth.values / 100)
 
 
 def best_of(trials: Sequence[Trial]) -> Trial:
     return max(trials, key=attrgetter("value"))
 
 
-def has_rare_class(judge: Judge) -> bool:
+def has_rare_class(bootstrap: BootstrapScorer) -> bool:
     """The overall error then hardly moves, whatever a model makes of that class."""
-    return judge.can_rank and judge.class_shares.min() < RARE_BELOW
+    return bootstrap.can_rank and bootstrap.class_shares.min() < RARE_BELOW
 
 
 def simplest_near_best(trials: Sequence[Trial], tolerance: float) -> Trial:
@@ -82,14 +84,19 @@ def scaling_to_use(trials: Sequence[Trial], errors: float = 2) -> str:
     return "none"
 
 
-def doubt_about(verdicts: Verdicts | None, judge: Judge, ranking_will_do: bool = False) -> str | None:
+def no_skill_warning(
+    validation_scores: ValidationScores | None, bootstrap: BootstrapScorer, ranking_will_do: bool = False
+) -> str | None:
     """The warning that is due if a model has learned nothing."""
-    assert verdicts is not None
-    error, baseline_error = 1 - judge.estimate("accuracy", verdicts).value, 1 - judge.class_shares.max()
-    if len(judge) < JUDGED_FROM or error <= 0.95 * baseline_error:
+    assert validation_scores is not None
+    error, baseline_error = (
+        1 - bootstrap.estimate("accuracy", validation_scores).value,
+        1 - bootstrap.class_shares.max(),
+    )
+    if len(bootstrap) < JUDGED_FROM or error <= 0.95 * baseline_error:
         return None
-    if ranking_will_do and judge.can_rank:
-        auc = judge.estimate("auc", verdicts)
+    if ranking_will_do and bootstrap.can_rank:
+        auc = bootstrap.estimate("auc", validation_scores)
         if auc.lead_over(Estimate(np.full_like(auc.values, 0.5))) > 3:
             return None
     return (

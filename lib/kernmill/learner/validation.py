@@ -26,7 +26,7 @@ from kernmill.learner.options import ClassifierParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.trials import Setting
 from kernmill.learner.units import RUNS, run_positions
-from kernmill.metrics.estimates import Judge
+from kernmill.metrics.estimates import BootstrapScorer
 from kernmill.targets.base import Target
 
 FITTED_ROWS = 6000
@@ -49,7 +49,7 @@ class Split:
     folds: list[Fold]
     target: Target
     seed: int
-    judge_weights: Array | None = None  # the rows' weights without the classes', if metrics should not have those
+    bootstrap_weights: Array | None = None  # the rows' weights without the classes', if metrics should not have those
 
     @cached_property
     def measured(self) -> Array:
@@ -57,16 +57,16 @@ class Split:
         return np.concatenate([fold.measured for fold in self.folds])
 
     @cached_property
-    def judge(self) -> Judge:
+    def bootstrap(self) -> BootstrapScorer:
         """For label sets it knows no classes, and can only take means."""
         classes = self.target.strata(self.rows.labels)
         groups = np.empty(len(self.rows), np.int64)
         for members in _members_of_classes(self.rows, self.target):
             groups[members] = np.arange(len(members)) * BOOTSTRAP_GROUPS // len(members)
         groups = groups[_first_of_unit(self.rows)]
-        weights = self.rows.row_weights if self.judge_weights is None else self.judge_weights
+        weights = self.rows.row_weights if self.bootstrap_weights is None else self.bootstrap_weights
         measured = self.measured
-        return Judge(
+        return BootstrapScorer(
             classes[measured],
             len(self.rows.labels.names),
             weights[measured],

@@ -15,12 +15,12 @@ from kernmill.core.threads import threaded_blas
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import content_hashes
-from kernmill.learner.candidate import TUNING_SHARE, Candidate
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.lbfgs import LossSums, Solution
 from kernmill.learner.problem import Problem
 from kernmill.learner.terms import Constant, KernelSum
+from kernmill.learner.trainer import TUNING_SHARE, Trainer
 from kernmill.learner.trials import Setting, Tuned
 from kernmill.logistic.basis import Basis, Columns, Nystroem
 from kernmill.logistic.centres import draw_centres
@@ -31,14 +31,14 @@ from kernmill.logistic.solver import Curvature, fit_sample, minimise
 from kernmill.logistic.tuning import sample_of, tune
 from kernmill.svm.calibration import Calibration
 
-_TOL, _STAND_IN_TOL = 1e-6, 1e-5
+_TOL, _FOLD_MODEL_TOL = 1e-6, 1e-5
 _FEWEST_TO_CALIBRATE = 100
 _MOST_PASSES = 300
 _SAMPLE_VALUES = 20_000_000  # float32 features of the sample on the driver
 _MOST_WEIGHTS = 1 << 24  # L-BFGS keeps about 25 copies of them on the driver
 
 
-class LogisticCandidate(Candidate[LogisticParams, LogisticModel]):
+class LogisticTrainer(Trainer[LogisticParams, LogisticModel]):
     @cached_property
     def tuned(self) -> Tuned:
         return tune(self.problem, self.params, self.task.budget.share(TUNING_SHARE))
@@ -47,8 +47,8 @@ class LogisticCandidate(Candidate[LogisticParams, LogisticModel]):
     def _solver(self) -> LogisticFit:
         return LogisticFit(self.problem, self.params, self.tuned.setting)
 
-    def stand_ins(self, rows: Problem, budget: Budget) -> list[LogisticModel]:
-        return [self._solver.fit(rows, _STAND_IN_TOL, budget)]
+    def fold_models(self, rows: Problem, budget: Budget) -> list[LogisticModel]:
+        return [self._solver.fit(rows, _FOLD_MODEL_TOL, budget)]
 
     def fit(self, held: Sequence[HeldOut]) -> LogisticModel:
         slope, class_weights = self._slope_and_weights(held)

@@ -16,7 +16,7 @@ from kernmill.learner.effort import Budget
 from kernmill.learner.gamma_search import GammaSearch, Pending
 from kernmill.learner.options import candidates, first_candidate
 from kernmill.learner.problem import Problem
-from kernmill.learner.trials import Setting, Trial, Tuned, best_of, doubt_about, merit_of
+from kernmill.learner.trials import Setting, Trial, Tuned, best_of, merit_of, no_skill_warning
 from kernmill.learner.validation import (
     Split,
     first_gammas,
@@ -31,7 +31,7 @@ from kernmill.logistic.centres import draw_centres
 from kernmill.logistic.loss import logits_of
 from kernmill.logistic.options import LogisticParams
 from kernmill.logistic.solver import Sample, fit_sample
-from kernmill.metrics.estimates import Estimate, Verdicts
+from kernmill.metrics.estimates import Estimate, ValidationScores
 from kernmill.metrics.names import LOWER_IS_BETTER
 from kernmill.targets.base import Target
 
@@ -94,10 +94,14 @@ class Trials:
         losses, optimize = self.target.losses(logits, truth), self.params.optimize
         predictions = self.target.predictions(logits, np.ones(len(self.target.vocabulary)))
         if self.target.one_label_a_row:
-            verdicts = Verdicts(predictions.chosen, predictions.scores if self.target.outputs == 1 else None)
-            judge = self.split.judge
-            return Trial(setting, merit_of(judge, verdicts, optimize, judge.mean(-losses)), verdicts)
-        smooth = self.split.judge.mean(-losses / len(self.target.vocabulary))
+            validation_scores = ValidationScores(
+                predictions.chosen, predictions.scores if self.target.outputs == 1 else None
+            )
+            bootstrap = self.split.bootstrap
+            return Trial(
+                setting, merit_of(bootstrap, validation_scores, optimize, bootstrap.mean(-losses)), validation_scores
+            )
+        smooth = self.split.bootstrap.mean(-losses / len(self.target.vocabulary))
         if optimize is None:
             return Trial(setting, smooth)
         labels = self.split.rows.labels.take(self.split.measured)
@@ -122,8 +126,10 @@ def tune(problem: Problem, params: LogisticParams, budget: Budget) -> Tuned:
     def run(pending: Pending) -> list[Trial]:
         return problem.blocks.spread(pending).flat_map(trials.run).collect()
 
-    judge = split.judge if problem.target.one_label_a_row else None
+    bootstrap = split.bootstrap if problem.target.one_label_a_row else None
     first = first_gammas(split.rows, scalings, params, [_FIRST_GAMMA])
     with progress.step("Tuning logistic regression"):
-        best = best_of(GammaSearch(run, (1 / 3, 3), judge).trials(first, bool(params.given_gammas), budget))
-    return Tuned(best.setting, doubt_about(best.verdicts, judge, ranking_will_do=True) if judge else None)
+        best = best_of(GammaSearch(run, (1 / 3, 3), bootstrap).trials(first, bool(params.given_gammas), budget))
+    return Tuned(
+        best.setting, no_skill_warning(best.validation_scores, bootstrap, ranking_will_do=True) if bootstrap else None
+    )

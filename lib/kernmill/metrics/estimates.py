@@ -40,19 +40,21 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class ValidationScores:
     """What a model says of validation rows: a class for each, and for two classes a score that ranks them."""
 
     chosen: Array
     scores: Array | None
 
     @staticmethod
-    def concatenate(parts: list[Verdicts]) -> Verdicts:
+    def concatenate(parts: list[ValidationScores]) -> ValidationScores:
         scores = [part.scores for part in parts if part.scores is not None]
-        return Verdicts(np.concatenate([part.chosen for part in parts]), np.concatenate(scores) if scores else None)
+        return ValidationScores(
+            np.concatenate([part.chosen for part in parts]), np.concatenate(scores) if scores else None
+        )
 
 
-class Judge:
+class BootstrapScorer:
     """Holds the true classes of validation rows. All its estimates use the same reweightings, and so are paired."""
 
     def __init__(
@@ -80,30 +82,30 @@ class Judge:
         totals = self._group_weights @ np.bincount(self._groups, self.weights * per_row)
         return Estimate(totals / (self._group_weights @ np.bincount(self._groups, self.weights)))
 
-    def aimed_at(self, metric: str, verdicts: Verdicts) -> Estimate:
+    def aimed_at(self, metric: str, validation_scores: ValidationScores) -> Estimate:
         """The metric that `--optimize` names, under the threshold that will be tuned for it."""
-        if verdicts.scores is None or metric not in ("f1", "macro_f1", "balanced_accuracy"):
-            return self.estimate(metric, verdicts)
-        scores = self._target_scores(verdicts)
+        if validation_scores.scores is None or metric not in ("f1", "macro_f1", "balanced_accuracy"):
+            return self.estimate(metric, validation_scores)
+        scores = self._target_scores(validation_scores)
         cut = Curve.of(scores, self.classes == self._target, self.weights).best(Aim(metric))
         chosen = np.where(scores >= cut.threshold, self._target, 1 - self._target)
-        return self.estimate(metric, Verdicts(chosen, verdicts.scores))
+        return self.estimate(metric, ValidationScores(chosen, validation_scores.scores))
 
-    def estimate(self, metric: str, verdicts: Verdicts) -> Estimate:
+    def estimate(self, metric: str, validation_scores: ValidationScores) -> Estimate:
         """A loss is negated. A ratio with nothing to count is taken as 0."""
         if metric == "pr_auc":
-            return self._pr_auc(self._target_scores(verdicts))
+            return self._pr_auc(self._target_scores(validation_scores))
         if metric in PROBABILITY_METRICS:
-            misses = self._misses(self._target_scores(verdicts))
+            misses = self._misses(self._target_scores(validation_scores))
             return self.mean(-(misses**2) if metric == "brier" else np.log1p(-misses.clip(max=1 - 1e-12)))
-        right = verdicts.chosen == self.classes
+        right = validation_scores.chosen == self.classes
         if metric == "accuracy":
             return self.mean(right)
         if metric == "auc":
-            assert verdicts.scores is not None
-            return self._auc(verdicts.scores)
+            assert validation_scores.scores is not None
+            return self._auc(validation_scores.scores)
         hits = self._totals(self.classes, self.weights * right)
-        predicted = self._totals(verdicts.chosen, self.weights)
+        predicted = self._totals(validation_scores.chosen, self.weights)
         actual = self._totals(self.classes, self.weights)
         if metric == "macro_f1":
             f1 = 2 * hits / np.maximum(predicted + actual, 1e-300)
@@ -113,9 +115,9 @@ class Judge:
         denominators = {"precision": predicted, "recall": actual, "f1": (predicted + actual) / 2}[metric]
         return Estimate(hits[:, self._target] / np.maximum(denominators[:, self._target], 1e-300))
 
-    def _target_scores(self, verdicts: Verdicts) -> Array:
-        assert verdicts.scores is not None
-        return verdicts.scores if self._target == 1 else -verdicts.scores
+    def _target_scores(self, validation_scores: ValidationScores) -> Array:
+        assert validation_scores.scores is not None
+        return validation_scores.scores if self._target == 1 else -validation_scores.scores
 
     def _misses(self, scores: Array) -> Array:
         """The probability given to the wrong class, once sigmoid(a·score + b) is fitted to these rows."""

@@ -74,13 +74,13 @@ class Curve:
         """If no threshold reaches the floors, the one that falls least short. `merits` replace the aim's metric."""
         merits = self.merits(aim.metric) if merits is None else merits
         # One more mistake than was seen is assumed, since a threshold is picked where the rows happen to look good.
-        cautious_precisions = self.true / (self.true + self.false + self.row_weight)
-        cautious_recalls = self.true / (self.true[-1] + self.row_weight)
+        lower_precisions = self.true / (self.true + self.false + self.row_weight)
+        lower_recalls = self.true / (self.true[-1] + self.row_weight)
         reach = np.ones(len(self.thresholds))
         if aim.min_precision:
-            reach = np.minimum(reach, cautious_precisions / aim.min_precision)
+            reach = np.minimum(reach, lower_precisions / aim.min_precision)
         if aim.min_recall:
-            reach = np.minimum(reach, cautious_recalls / aim.min_recall)
+            reach = np.minimum(reach, lower_recalls / aim.min_recall)
         place = int(np.where(reach == reach.max(), merits, -np.inf).argmax())
         return Cut(
             float(self.thresholds[place]), float(self.precisions[place]), float(self.recalls[place]), reach[place] == 1

@@ -1,4 +1,4 @@
-"""What the SVM and cells share as candidates: their probabilities come from the predictions of stand-ins."""
+"""What the trainers of the SVM and of cells share: their probabilities come from the predictions of fold models."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import warn
-from kernmill.learner.candidate import Candidate, M
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.options import ClassifierParams
+from kernmill.learner.trainer import M, Trainer
 from kernmill.svm.calibration import Calibration
 
 P = TypeVar("P", bound=ClassifierParams)
 _UNFITTED = Calibration([1.0, 1.0])
 
 
-class CalibratedCandidate(Candidate[P, M]):
+class CalibratedTrainer(Trainer[P, M]):
     @property
     def needs_calibration(self) -> bool:
         return self.params.probability

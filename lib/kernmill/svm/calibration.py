@@ -40,9 +40,9 @@ class Calibration:
         from scipy.optimize import minimize
 
         rows, count = held_out.shape[:2]
-        doubt = 1 / (np.bincount(classes, minlength=count)[classes] + 2)
-        targets = np.repeat(doubt[:, None] / (count - 1), count, axis=1)
-        targets[np.arange(rows), classes] = 1 - doubt
+        smoothing = 1 / (np.bincount(classes, minlength=count)[classes] + 2)
+        targets = np.repeat(smoothing[:, None] / (count - 1), count, axis=1)
+        targets[np.arange(rows), classes] = 1 - smoothing
         weights = weights / weights.sum()
 
         def loss(numbers: Array) -> tuple[float, Array]:

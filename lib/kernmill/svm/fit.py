@@ -14,14 +14,14 @@ from kernmill.data.blocks import Block
 from kernmill.data.matrix import row_norms
 from kernmill.data.predictions import Predictions
 from kernmill.kernels.base import Kernel
-from kernmill.learner.candidate import TUNING_SHARE
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut, joined_folds, scored_fold
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import TrainingSet
 from kernmill.learner.task import Task
+from kernmill.learner.trainer import TUNING_SHARE
 from kernmill.learner.trials import Tuned
-from kernmill.svm.calibrating import CalibratedCandidate, held_parts
+from kernmill.svm.calibrating import CalibratedTrainer, held_parts
 from kernmill.svm.calibration import AWAITED, Calibration
 from kernmill.svm.exact import Fitted, fit_exact
 from kernmill.svm.kmdr import fit_kmdr, fit_smart
@@ -33,7 +33,7 @@ from kernmill.svm.tuning import tune
 _CLEARLY_LIKELIER = 5.4  # half of the χ² that chance passes once in a thousand
 
 
-class SvmCandidate(CalibratedCandidate[SvmParams, SvmModel]):
+class SvmTrainer(CalibratedTrainer[SvmParams, SvmModel]):
     def __init__(self, data: Partitions[Block], params: SvmParams, task: Task) -> None:
         limit = params.time_limit if params.method == "svm" else None
         super().__init__(data, params, replace(task, budget=task.budget.within(limit)))
@@ -42,7 +42,7 @@ class SvmCandidate(CalibratedCandidate[SvmParams, SvmModel]):
     def tuned(self) -> Tuned:
         return tune(self.problem, self.params, self.task.budget.share(TUNING_SHARE))
 
-    def stand_ins(self, rows: Problem, budget: Budget) -> list[SvmModel]:
+    def fold_models(self, rows: Problem, budget: Budget) -> list[SvmModel]:
         return [replace(self._model_of(rows, budget), calibration=AWAITED)]
 
     def fit(self, held: Sequence[HeldOut]) -> SvmModel:

@@ -29,8 +29,8 @@ class Sigmoids:
         """`held_out` has each row's decision values in its own pairs, from an SVM that was not fitted on the row."""
         count, numbers = len(pairs), pairs.number[classes].ravel()
         sizes = np.bincount(classes, minlength=len(pairs.number))
-        doubt = 1 / (sizes[classes, None] + 2)
-        targets, values = np.where(pairs.sign[classes] > 0, 1 - doubt, doubt).ravel(), held_out.ravel()
+        smoothing = 1 / (sizes[classes, None] + 2)
+        targets, values = np.where(pairs.sign[classes] > 0, 1 - smoothing, smoothing).ravel(), held_out.ravel()
         shares = 1 / (sizes[pairs.lower] + sizes[pairs.upper])[numbers]
 
         def loss(both: Array) -> tuple[float, Array]:

@@ -21,9 +21,9 @@ from kernmill.learner.trials import (
     Trial,
     Tuned,
     best_of,
-    doubt_about,
     has_rare_class,
     merit_of,
+    no_skill_warning,
     simplest_near_best,
 )
 from kernmill.learner.validation import (
@@ -35,7 +35,7 @@ from kernmill.learner.validation import (
     split_sample,
     untried_setting,
 )
-from kernmill.metrics.estimates import Judge, Verdicts
+from kernmill.metrics.estimates import BootstrapScorer, ValidationScores
 from kernmill.svm.examples import Examples
 from kernmill.svm.options import SvmParams
 from kernmill.svm.pairs import Pairs
@@ -50,25 +50,31 @@ TOL, STEPS_PER_ROW = 0.02, 50
 class Outcome:
     """How an SVM did on each of some rows."""
 
-    verdicts: Verdicts
+    validation_scores: ValidationScores
     margins: Array  # y·f in the row's worst pair
 
     @staticmethod
     def of(pairs: Pairs, decisions: Array, classes: Array) -> Outcome:
         own = np.take_along_axis(decisions, pairs.number[classes], axis=1) * pairs.sign[classes]
         scores = decisions[:, 0] if len(pairs) == 1 else None
-        return Outcome(Verdicts(choose_classes(pairs, decisions), scores), own.min(axis=1))
+        return Outcome(ValidationScores(choose_classes(pairs, decisions), scores), own.min(axis=1))
 
     @staticmethod
     def concatenate(parts: Sequence[Outcome]) -> Outcome:
         margins = np.concatenate([part.margins for part in parts])
-        return Outcome(Verdicts.concatenate([part.verdicts for part in parts]), margins)
+        return Outcome(ValidationScores.concatenate([part.validation_scores for part in parts]), margins)
 
-    def as_trial(self, setting: Setting, judge: Judge, optimize: str | None) -> Trial:
+    def as_trial(self, setting: Setting, bootstrap: BootstrapScorer, optimize: str | None) -> Trial:
         # A smoothed accuracy: the plain count is too noisy to tell neighbouring settings apart.
-        smooth = judge.mean((1 + np.tanh(4 * self.margins)) / 2)
-        auc = judge.estimate("auc", self.verdicts) if optimize is None and has_rare_class(judge) else None
-        return Trial(setting, merit_of(judge, self.verdicts, optimize, smooth), self.verdicts, auc)
+        smooth = bootstrap.mean((1 + np.tanh(4 * self.margins)) / 2)
+        auc = (
+            bootstrap.estimate("auc", self.validation_scores)
+            if optimize is None and has_rare_class(bootstrap)
+            else None
+        )
+        return Trial(
+            setting, merit_of(bootstrap, self.validation_scores, optimize, smooth), self.validation_scores, auc
+        )
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,7 @@ class _Trials:
                 for piece in measured.pieces(rule.batch_rows):
                     outcomes.append(Outcome.of(rule.pairs, rule.decisions(piece.X), piece.classes))
             trials.append(
-                Outcome.concatenate(outcomes).as_trial(Setting(scale, gamma, C), split.judge, params.optimize)
+                Outcome.concatenate(outcomes).as_trial(Setting(scale, gamma, C), split.bootstrap, params.optimize)
             )
             past_the_best = len(trials) > 3 and best_of(trials).setting.C < trials[-2].setting.C
             if not params.C and (not solved or past_the_best):
@@ -108,10 +114,10 @@ class _Trials:
         return trials
 
 
-def simplest_best(trials: Sequence[Trial], judge: Judge, optimize: str | None) -> Trial:
+def simplest_best(trials: Sequence[Trial], bootstrap: BootstrapScorer, optimize: str | None) -> Trial:
     """The smallest C within half a standard error of the best, and then the widest kernel."""
     best = best_of(trials)
-    error = math.sqrt(max(best.value * (1 - best.value), 0) / len(judge))
+    error = math.sqrt(max(best.value * (1 - best.value), 0) / len(bootstrap))
     tolerance = float(best.merit.values[1:].std()) / 4 if optimize else error / 2
     cost = simplest_near_best(trials, tolerance).setting.C
     ties = [trial for trial in trials if cost == trial.setting.C and trial.value >= best.value - tolerance]
@@ -131,7 +137,7 @@ def tune(problem: Problem, params: SvmParams, budget: Budget) -> Tuned:
         trials = _Trials(params, split, scalings, budget.seconds_left / waves)
         return problem.blocks.spread(pending).flat_map(trials.run).collect("Tuning the SVM")
 
-    pick = partial(simplest_best, judge=split.judge, optimize=params.optimize)
+    pick = partial(simplest_best, bootstrap=split.bootstrap, optimize=params.optimize)
     first = first_gammas(problem.sample, scalings, params, (0.25, 1, 4))
-    best = pick(GammaSearch(run, (1 / 2, 2), split.judge, pick).trials(first, bool(params.given_gammas), budget))
-    return Tuned(best.setting, doubt_about(best.verdicts, split.judge))
+    best = pick(GammaSearch(run, (1 / 2, 2), split.bootstrap, pick).trials(first, bool(params.given_gammas), budget))
+    return Tuned(best.setting, no_skill_warning(best.validation_scores, split.bootstrap))

@@ -13,7 +13,6 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.summary import training_rows
-from kernmill.learner.candidate import TUNING_SHARE, Candidate
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.number_link import NumberLink
@@ -22,6 +21,7 @@ from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import TrainingSet
 from kernmill.learner.task import Task
 from kernmill.learner.terms import Constant, KernelSum
+from kernmill.learner.trainer import TUNING_SHARE, Trainer
 from kernmill.learner.trials import Tuned
 from kernmill.svm.exact import fit_exact
 from kernmill.svm.options import SvmParams
@@ -32,10 +32,10 @@ from kernmill.targets.label_scale import LabelScale
 from kernmill.targets.numbers import Numbers
 
 _USUAL_EPSILON = 0.1
-_STAND_IN_ROWS = 30_000
+_FOLD_MODEL_ROWS = 30_000
 
 
-class SvrCandidate(Candidate[SvmParams, SvrModel]):
+class SvrTrainer(Trainer[SvmParams, SvrModel]):
     def __init__(self, data: Partitions[Block], params: SvmParams, task: Task) -> None:
         super().__init__(data, params, replace(task, budget=task.budget.within(params.time_limit)))
 
@@ -56,13 +56,13 @@ class SvrCandidate(Candidate[SvmParams, SvrModel]):
 
     @property
     def most_share(self) -> float:
-        return min(1, _STAND_IN_ROWS / self.problem.rows)
+        return min(1, _FOLD_MODEL_ROWS / self.problem.rows)
 
     @property
     def needs_calibration(self) -> bool:
         return True  # for the intervals
 
-    def stand_ins(self, rows: Problem, budget: Budget) -> list[SvrModel]:
+    def fold_models(self, rows: Problem, budget: Budget) -> list[SvrModel]:
         return [self._model_of(rows, budget)]
 
     def fit(self, held: Sequence[HeldOut]) -> SvrModel:

@@ -55,7 +55,7 @@ class _Trials:
                 solved &= pool.solve(TOL, deadline, STEPS_PER_ROW)
                 predicted.append(pool.rule().decisions(rows.X[fold.measured])[:, 0])
             errors = np.abs(truth[split.measured] - np.concatenate(predicted))
-            trials.append(Trial(Setting(scale, gamma, C), split.judge.mean(-(errors**params.error_power))))
+            trials.append(Trial(Setting(scale, gamma, C), split.bootstrap.mean(-(errors**params.error_power))))
             if not params.C and (not solved or _simplest_best(trials) is not trials[-1]):
                 break
         return trials

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from kernmill.auto.forms import Forms
-from kernmill.auto.reporting import report_choice, report_validation
-from kernmill.auto.search import search
 from kernmill.core.errors import recording_assumptions
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
@@ -22,8 +19,11 @@ from kernmill.learner.model import Model
 from kernmill.learner.options import OVERRIDES, ClassifierParams, LearnerParams
 from kernmill.learner.splitter import Splitter
 from kernmill.learner.task import Task
+from kernmill.search.encodings import Encodings
+from kernmill.search.halving import search
+from kernmill.search.reporting import report_choice, report_validation
 from kernmill.targets.decision import refuse_unclear_target
-from kernmill.workflows.entrants import entrants_for
+from kernmill.workflows.candidates import candidates_for
 from kernmill.workflows.options import Stated, learner_params
 from kernmill.workflows.thresholding import with_tuned_threshold
 
@@ -68,29 +68,29 @@ def _fit(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Task) -
             weight_unit = summary.total_weight / summary.rows
             blocks = blocks.map(lambda block: replace(block, weights=block.row_weights / weight_unit))
 
-    entrants = entrants_for(Forms(blocks, schema, data.rows, params, task), params)
+    candidates = candidates_for(Encodings(blocks, schema, data.rows, params, task), params)
     target_share = None
     if task.target_type.has_classes and getattr(params, "positive_label", None) is None:
         if summary is None:  # SML has no problem until it is fitted
             summary = (
-                entrants[0].candidate.problem.summary
+                candidates[0].trainer.problem.summary
                 if isinstance(params, ClassifierParams)
                 else training_rows(blocks)[1]
             )
         target_share = _checked_target_share(summary, params)
-    winner = search(entrants, entrants[0].candidate.task.budget)
-    candidate = winner.candidate
-    model = fitted = candidate.finish()
+    winner = search(candidates, candidates[0].trainer.task.budget)
+    trainer = winner.trainer
+    model = fitted = trainer.finish()
     if not task.target_type.has_names:
-        model = fitted = with_extrapolation(fitted, candidate.problem)
+        model = fitted = with_extrapolation(fitted, trainer.problem)
     model = model.overridden(**{name: getattr(params, name) for name in OVERRIDES})
     if params.tunes_threshold:
-        model = with_tuned_threshold(model, candidate)
+        model = with_tuned_threshold(model, trainer)
 
-    if held := candidate.held_out_to_report(fitted):
+    if held := trainer.held_out_to_report(fitted):
         report_validation(model, winner, held)
-    if params.method == "auto" or len(entrants) > 1:
-        report_choice(model, params, winner, entrants)
+    if params.method == "auto" or len(candidates) > 1:
+        report_choice(model, params, winner, candidates)
     if target_share is not None:
         model.details["larger_label_share"] = target_share
     if model.params.get("C"):  # C multiplies the weights, so it is reported for the user's own

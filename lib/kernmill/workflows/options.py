@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from kernmill.auto.options import AutoParams
 from kernmill.core.errors import InputError
 from kernmill.core.options import options_of
 from kernmill.learner.options import LearnerParams
 from kernmill.methods import DEFAULT_METHODS, LEARNER_OPTIONS, METHODS
 from kernmill.metrics.names import PROBABILITY_METRICS
+from kernmill.search.options import AutoParams
 from kernmill.sml.options import SmlParams
 from kernmill.svm.options import SvmParams
 from kernmill.targets.base import Target
@@ -45,8 +45,8 @@ def learner_params(stated: Stated, target_type: type[Target]) -> LearnerParams:
         if name not in own:
             flag = LEARNER_OPTIONS[name].flag
             raise InputError(f"{flag} does not apply to --method {method}. Remove it, or change the method.")
-    if target_type.task not in learner.candidates:
-        able = " or ".join(name for name, other in METHODS.items() if target_type.task in other.candidates)
+    if target_type.task not in learner.trainers:
+        able = " or ".join(name for name, other in METHODS.items() if target_type.task in other.trainers)
         needs = "needs one label a row" if target_type.has_names else "only classifies"
         raise InputError(f"the data has {target_type.plural}, and --method {method} {needs}. Use {able}.")
     params = learner.params(**{**stated, "method": method})

@@ -11,10 +11,10 @@ from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, assume, warn
 from kernmill.data.labels import Label
-from kernmill.learner.candidate import AnyCandidate
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model
 from kernmill.learner.options import LearnerParams
+from kernmill.learner.trainer import AnyTrainer
 from kernmill.metrics.names import THRESHOLD_METRICS
 from kernmill.metrics.thresholds import Aim, Curve, Cut, right_sets
 from kernmill.sml.model import SmlModel
@@ -46,8 +46,8 @@ def has_growing_scores(model: Model) -> bool:
     return model.target_label is None or not model.rule.kernel.is_radial
 
 
-def with_tuned_threshold(model: Model, candidate: AnyCandidate) -> Model:
-    params = candidate.params
+def with_tuned_threshold(model: Model, trainer: AnyTrainer) -> Model:
+    params = trainer.params
     if not model.target.takes_threshold:
         return model
     if has_growing_scores(model):
@@ -57,10 +57,10 @@ def with_tuned_threshold(model: Model, candidate: AnyCandidate) -> Model:
         assume(f"{cause}. --optimize chose only its gamma, and SML's own rule decides, unless you state --threshold.")
         return model
     with progress.step("Choosing the threshold"):
-        held_out = candidate.held_out(model)
+        held_out = trainer.held_out(model)
     held = _Held.of(held_out, model) if held_out else None
     if held is None or not held.truth.any() or held.truth.all():
-        rows = "held-out rows" if candidate.task.validation is None else "rows of --validation-data"
+        rows = "held-out rows" if trainer.task.validation is None else "rows of --validation-data"
         raise InputError(
             f"the {rows} lack a class, so no threshold can be chosen. Add rows of it, or state --threshold."
         )

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kernmill.auto.blend import BlendModel
 from kernmill.core.arrays import Array
 from kernmill.data.columns.base import OnnxInput
 from kernmill.data.matrix import to_dense, widened
@@ -16,6 +15,7 @@ from kernmill.data.scaling import Scaling
 from kernmill.data.schema import WIDE_FROM, Schema
 from kernmill.gp.model import GpSums
 from kernmill.learner.model import Model
+from kernmill.search.blend import BlendModel
 
 _STEPS_OF_RANGE = 10_000  # that float32 must have between a column's least and greatest value
 _STEPS_OF_NEIGHBOURS = 100  # and between two of its usual values

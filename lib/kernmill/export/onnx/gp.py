@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from kernmill.auto.blend import LEAST_CHANCE, BlendModel
 from kernmill.core.arrays import Array, offsets
 from kernmill.data.matrix import to_dense
 from kernmill.data.onnx_graph import Value
@@ -18,6 +17,7 @@ from kernmill.gp.centres import CentreSum
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.model import GpModel
 from kernmill.kernels.learned import LearnedKernel
+from kernmill.search.blend import LEAST_CHANCE, BlendModel
 
 
 @answers_of.register

@@ -1,4 +1,4 @@
-"""The one search: successive halving over candidates and rows.
+"""Successive halving over candidates and rows.
 
 All are tried on few rows, and measured on the same held-out ones. Those that could still win get four times as many.
 """
@@ -13,21 +13,21 @@ import numpy as np
 
 from kernmill.core import progress
 from kernmill.data.schema import Schema
-from kernmill.learner.candidate import AnyCandidate
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
+from kernmill.learner.trainer import AnyTrainer
 from kernmill.metrics.estimates import Estimate
 from kernmill.metrics.names import LOWER_IS_BETTER
 
 _GROWTH, _FIRST_ROWS = 4, 3000
-_LANDSLIDE = 2.5  # times the errors; more rows seldom make up for that, and finding out would be slow
+MIN_MARGIN = 2.5  # times the errors; more rows seldom make up for that, and finding out would be slow
 _SEARCH_SHARE = 0.4  # of the seconds that are left
 
 
 @dataclass(eq=False)
-class Entrant:
+class Candidate:
     name: str  # in a sentence
-    candidate: AnyCandidate
+    trainer: AnyTrainer
     schema: Schema
     least_share: float = 0  # of the rows; 1 for a method that was tuned for their full density
     most_share: float = 1  # below 1 for a method that could not make use of them all
@@ -48,23 +48,23 @@ class Entrant:
 
     @property
     def rounds_left(self) -> float:
-        return math.log(max(min(self.most_share, self.candidate.most_share) / self.share, 1), _GROWTH)
+        return math.log(max(min(self.most_share, self.trainer.most_share) / self.share, 1), _GROWTH)
 
     @property
     def fitted_rows(self) -> int:
         """At most, since some are held out."""
-        return round(self.share * self.candidate.problem.rows)
+        return round(self.share * self.trainer.problem.rows)
 
 
-def search(entrants: Sequence[Entrant], budget: Budget) -> Entrant:
-    """The entrants come in the order of preference: a later one must have a lead that is not chance."""
-    if len(entrants) == 1:
-        return entrants[0]
-    alive, budget = list(entrants), budget.share(_SEARCH_SHARE)
-    for share in _shares(entrants[0].candidate.problem.rows):
-        for place, entrant in enumerate(alive):
-            _try(entrant, share, budget.share(1 / (len(alive) - place)))
-        if not all(entrant.held for entrant in alive):  # there are too few rows to hold any out
+def search(candidates: Sequence[Candidate], budget: Budget) -> Candidate:
+    """The candidates come in the order of preference: a later one must have a lead that is not chance."""
+    if len(candidates) == 1:
+        return candidates[0]
+    alive, budget = list(candidates), budget.share(_SEARCH_SHARE)
+    for share in _shares(candidates[0].trainer.problem.rows):
+        for place, candidate in enumerate(alive):
+            _try(candidate, share, budget.share(1 / (len(alive) - place)))
+        if not all(candidate.held for candidate in alive):  # there are too few rows to hold any out
             continue
         alive = [own for own in alive if not any(_is_beyond_reach(other, own, alive) for other in alive)] or alive
         if len(alive) == 1 or budget.is_spent:
@@ -77,27 +77,27 @@ def _shares(rows: int) -> list[float]:
     return [float(_GROWTH) ** -left for left in range(rounds, -1, -1)]
 
 
-def _try(entrant: Entrant, share: float, budget: Budget) -> None:
-    candidate = entrant.candidate
-    share = min(max(share, entrant.least_share), entrant.most_share, candidate.most_share)
-    if share > entrant.share:
-        entrant.share = share
-        setting = f", with {candidate.tuned.setting}," if candidate.tuned else ""
-        with progress.step(f"Trying {entrant.name}{setting} on {entrant.fitted_rows:,} rows"):
-            entrant.held = candidate.trial(share, budget)
-    if entrant.held:
-        params, by_time = candidate.params, candidate.task.splitter.kind == "time"
-        entrant.rounds.append(
-            entrant.held.deciding_estimates(candidate.problem.target, params.optimize, by_time, params.seed)
+def _try(candidate: Candidate, share: float, budget: Budget) -> None:
+    trainer = candidate.trainer
+    share = min(max(share, candidate.least_share), candidate.most_share, trainer.most_share)
+    if share > candidate.share:
+        candidate.share = share
+        setting = f", with {trainer.tuned.setting}," if trainer.tuned else ""
+        with progress.step(f"Trying {candidate.name}{setting} on {candidate.fitted_rows:,} rows"):
+            candidate.held = trainer.trial(share, budget)
+    if candidate.held:
+        params, by_time = trainer.params, trainer.task.splitter.kind == "time"
+        candidate.rounds.append(
+            candidate.held.deciding_estimates(trainer.problem.target, params.optimize, by_time, params.seed)
         )
 
 
-def _is_beyond_reach(rival: Entrant, own: Entrant, order: Sequence[Entrant]) -> bool:
+def _is_beyond_reach(rival: Candidate, own: Candidate, order: Sequence[Candidate]) -> bool:
     """Whether the rival is far ahead, or would be preferred even if `own` kept gaining as in the last round."""
     is_rival_cut_short = rival.most_share < own.most_share and own.rounds_left > rival.rounds_left > 0
     if rival is own or is_rival_cut_short or min(len(own.merits), len(rival.merits)) < 2:
         return False
-    if own.shortfall > _LANDSLIDE * rival.shortfall and rival.merits[-1].clearly_beats(own.merits[-1]):
+    if own.shortfall > MIN_MARGIN * rival.shortfall and rival.merits[-1].clearly_beats(own.merits[-1]):
         return True
     lead_before, lead = (own.merits[back].value - rival.merits[back].value for back in (-2, -1))
     hoped = Estimate(own.merits[-1].values + max(lead - lead_before, 0) * own.rounds_left)
@@ -106,9 +106,9 @@ def _is_beyond_reach(rival: Entrant, own: Entrant, order: Sequence[Entrant]) -> 
     return not hoped.clearly_beats(rival.merits[-1])
 
 
-def _preferred(entrants: Sequence[Entrant]) -> Entrant:
-    best = entrants[0]
-    for entrant in entrants[1:]:
-        if entrant.merits[-1].clearly_beats(best.merits[-1]):
-            best = entrant
+def _preferred(candidates: Sequence[Candidate]) -> Candidate:
+    best = candidates[0]
+    for candidate in candidates[1:]:
+        if candidate.merits[-1].clearly_beats(best.merits[-1]):
+            best = candidate
     return best

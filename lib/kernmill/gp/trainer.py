@@ -1,4 +1,4 @@
-"""`gp` as a candidate: which rows choose among its fits, and calibrate the one that is chosen."""
+"""The trainer of `gp`: which rows choose among its fits, and calibrate the one that is chosen."""
 
 from __future__ import annotations
 
@@ -12,27 +12,27 @@ import numpy as np
 from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.gp.fit import CAUTIONS, OF_CELLS, Fit, Fitter
+from kernmill.gp.fit import OF_CELLS, SHRINKAGES, Fit, Fitter
 from kernmill.gp.link import Link
 from kernmill.gp.losses import loss_for
 from kernmill.gp.model import GpModel
 from kernmill.gp.options import MOST_FEATURES, GpParams
 from kernmill.gp.sizes import SIZES
-from kernmill.learner.candidate import Candidate, M
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.problem import Problem, class_weights_of
+from kernmill.learner.trainer import M, Trainer
 
 _LINK_VALUES = 60_000  # rows × outputs
 FEWEST_TO_CALIBRATE, _FEWEST_TO_MEASURE = 30, 200
 _BEYOND_CHANCE = 150  # nats; on labels of pure noise, learning the kernel seems to gain up to a few dozen
 
 
-class AnyGpCandidate(Candidate[GpParams, M]):
+class AnyGpTrainer(Trainer[GpParams, M]):
     """Among random rows, each can be left out by a formula. Later rows and other groups need further fits."""
 
     _left_out: HeldOut | None = None  # of the finished model
-    _place: int | None = None  # among the stand-ins, of the one that is like the finished model
+    _place: int | None = None  # among the fold models, of the one that is like the finished model
 
     @cached_property
     def problem(self) -> Problem:
@@ -53,7 +53,7 @@ class AnyGpCandidate(Candidate[GpParams, M]):
 
     @property
     def most_share(self) -> float:
-        return min(1, SIZES[self._level].stand_in_rows / self.problem.rows)
+        return min(1, SIZES[self._level].fold_model_rows / self.problem.rows)
 
     @property
     def needs_calibration(self) -> bool:
@@ -76,28 +76,28 @@ class AnyGpCandidate(Candidate[GpParams, M]):
         """Over a constant model, in all the rows."""
 
 
-class GpCandidate(AnyGpCandidate[GpModel]):
+class GpTrainer(AnyGpTrainer[GpModel]):
     """For classes and label sets."""
 
     @cached_property
     def class_weights(self) -> Array:
         return class_weights_of(self.problem.summary, self.problem.target, self.params.class_weight)
 
-    def stand_ins(self, rows: Problem, budget: Budget) -> list[GpModel]:
+    def fold_models(self, rows: Problem, budget: Budget) -> list[GpModel]:
         """They are quick fits. Those that are yet to be calibrated give their sums as they are."""
         fitter = Fitter(rows, self.params, SIZES["quick"], budget)
         if not self.needs_calibration:
             return [self._self_calibrated(fitter)[0]]
         unchanged = Link((), np.ones(1), np.zeros(rows.target.outputs))
         even = np.ones(len(rows.vocabulary))
-        return [replace(self._model(fitter, fit, unchanged), class_weights=even) for fit in fitter.fits(CAUTIONS)]
+        return [replace(self._model(fitter, fit, unchanged), class_weights=even) for fit in fitter.fits(SHRINKAGES)]
 
     def fit(self, held: Sequence[HeldOut]) -> GpModel:
         fitter = Fitter(self.problem, self.params, SIZES[self._level], self.task.budget)
         if held and len(held[0].rows) >= FEWEST_TO_CALIBRATE:
-            caution = CAUTIONS[self._best_link(held)[0]]
-            (fit,) = fitter.fits([caution])
-            self._place = CAUTIONS.index(caution if fitter.is_small else fit.caution_taken(caution))
+            shrinkage = SHRINKAGES[self._best_link(held)[0]]
+            (fit,) = fitter.fits([shrinkage])
+            self._place = SHRINKAGES.index(shrinkage if fitter.is_small else fit.shrinkage_taken(shrinkage))
             return self._model(fitter, fit, self._best_link(held)[1])
         model, self._left_out = self._self_calibrated(fitter, self.problem.validation is not None)
         return model
@@ -150,5 +150,5 @@ class GpCandidate(AnyGpCandidate[GpModel]):
 
 
 def last_least(losses: Sequence[float]) -> int:
-    """A tie goes to the more cautious fit."""
+    """A tie goes to the fit that shrinks more."""
     return len(losses) - 1 - int(np.argmin(np.round(losses[::-1], 5)))

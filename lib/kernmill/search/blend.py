@@ -18,13 +18,13 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix, is_sparse
 from kernmill.data.predictions import Predictions, Scored
-from kernmill.gp.candidate import GpCandidate
 from kernmill.gp.model import GpModel
+from kernmill.gp.trainer import GpTrainer
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model, Scorer, StoredRows
 from kernmill.learner.parts import Contents, Part
-from kernmill.logistic.fit import LogisticCandidate
+from kernmill.logistic.fit import LogisticTrainer
 from kernmill.logistic.model import LogisticModel
 from kernmill.targets.base import Target
 
@@ -101,11 +101,11 @@ def _completed(logistic: LogisticModel, start: int, class_weights: Array, X: Mat
 
 
 @dataclass
-class BlendCandidate:
-    """Its members are entrants too, so trying it costs no further fit."""
+class BlendTrainer:
+    """Its members are candidates too, so trying it costs no further fit."""
 
-    gp: GpCandidate
-    logistic: LogisticCandidate
+    gp: GpTrainer
+    logistic: LogisticTrainer
     start: int
 
     def __post_init__(self) -> None:

@@ -13,12 +13,12 @@ import numpy as np
 from kernmill.core import lapack
 from kernmill.core.arrays import Array
 from kernmill.data.moments import Moments
-from kernmill.gp.candidate import FEWEST_TO_CALIBRATE, AnyGpCandidate, last_least
 from kernmill.gp.centres import CentreSum
-from kernmill.gp.fit import CAUTIONS, OF_CELLS, Fit, Fitter
+from kernmill.gp.fit import OF_CELLS, SHRINKAGES, Fit, Fitter
 from kernmill.gp.label_power import best_in_small_fits, scales_to_try
 from kernmill.gp.model import GpNumberModel
 from kernmill.gp.sizes import SIZES
+from kernmill.gp.trainer import FEWEST_TO_CALIBRATE, AnyGpTrainer, last_least
 from kernmill.kernels import operator
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
@@ -29,10 +29,10 @@ from kernmill.targets.numbers import NO_LABELS, Numbers
 _SPREAD_CENTRES = 128
 
 
-class GpNumberCandidate(AnyGpCandidate[GpNumberModel]):
+class GpNumberTrainer(AnyGpTrainer[GpNumberModel]):
     @cached_property
     def _targets(self) -> list[Numbers]:
-        """Those that the stand-ins choose from. Where there are none of those, small fits choose."""
+        """Those that the fold models choose from. Where there are none of those, small fits choose."""
         targets = scales_to_try(self.problem)
         if len(targets) == 1 or self.needs_calibration:
             return targets
@@ -41,22 +41,22 @@ class GpNumberCandidate(AnyGpCandidate[GpNumberModel]):
     def _fitter(self, rows: Problem, target: Numbers, level: str, budget: Budget) -> Fitter:
         return Fitter(replace(rows, target=target), self.params, SIZES[level], budget)
 
-    def stand_ins(self, rows: Problem, budget: Budget) -> list[GpNumberModel]:
+    def fold_models(self, rows: Problem, budget: Budget) -> list[GpNumberModel]:
         if not self.needs_calibration:
             return [self._best_model(self._fitter(rows, self._targets[0], "quick", budget))[0]]
         models = []
         for place, target in enumerate(self._targets):
             fitter = self._fitter(rows, target, "quick", budget.share(1 / (len(self._targets) - place)))
-            models += [self._model(fitter, fit)[0] for fit in fitter.fits(CAUTIONS)]
+            models += [self._model(fitter, fit)[0] for fit in fitter.fits(SHRINKAGES)]
         return models
 
     def fit(self, held: Sequence[HeldOut]) -> GpNumberModel:
         if held and len(held[0].rows) >= FEWEST_TO_CALIBRATE:
-            variants = list(product(self._targets, CAUTIONS))
-            target, caution = variants[self._best_place(held)]
+            variants = list(product(self._targets, SHRINKAGES))
+            target, shrinkage = variants[self._best_place(held)]
             fitter = self._fitter(self.problem, target, self._level, self.task.budget)
-            (fit,) = fitter.fits([caution])
-            self._place = variants.index((target, caution if fitter.is_small else fit.caution_taken(caution)))
+            (fit,) = fitter.fits([shrinkage])
+            self._place = variants.index((target, shrinkage if fitter.is_small else fit.shrinkage_taken(shrinkage)))
             model, self._left_out = self._model(fitter, fit)
             return replace(model, calibration=model.calibration.measured_on(held[self._place]))
         fitter = self._fitter(self.problem, self._targets[0], self._level, self.task.budget)

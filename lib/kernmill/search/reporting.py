@@ -5,60 +5,60 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from kernmill.auto.large_svm import LargeSvmCandidate
-from kernmill.auto.search import Entrant
 from kernmill.core.errors import assume, warn
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model
 from kernmill.learner.options import LearnerParams
 from kernmill.learner.parts import Json
 from kernmill.metrics.names import spoken
+from kernmill.search.halving import Candidate
+from kernmill.search.large_svm import LargeSvmTrainer
 
 _NOT_MEASURED = dict.fromkeys(("auc", "accuracy", "rows", "measured_on"))
 
 
-def report_validation(model: Model, winner: Entrant, held: HeldOut) -> None:
+def report_validation(model: Model, winner: Candidate, held: HeldOut) -> None:
     """Under the model's own decision. A method that is not tuned has yet to warn if it has learned nothing."""
-    candidate, target = winner.candidate, winner.candidate.problem.target
-    is_unwarned = candidate.tuned is None or not target.has_names
-    if is_unwarned and (doubt := held.doubt(target, candidate.params.seed)):
-        warn(doubt)
+    trainer, target = winner.trainer, winner.trainer.problem.target
+    is_unwarned = trainer.tuned is None or not target.has_names
+    if is_unwarned and (warning := held.warning(target, trainer.params.seed)):
+        warn(warning)
     decided = replace(held, predictions=target.decided(held.predictions, model.decision, model.has_probabilities))
     model.details["validation"] = _measurement(winner, decided)
 
 
-def report_choice(model: Model, params: LearnerParams, winner: Entrant, entrants: Sequence[Entrant]) -> None:
-    cause = _over_budget(entrants[0]) if winner.candidate.params.method != "svm" else None
+def report_choice(model: Model, params: LearnerParams, winner: Candidate, candidates: Sequence[Candidate]) -> None:
+    cause = _over_budget(candidates[0]) if winner.trainer.params.method != "svm" else None
     if params.method == "svm" and model.params["method"] == "cells":
         assume(
             f"this is not the exact SVM: {cause}. It is one SVM for each cell of the feature space (--method cells). "
             "For one SVM, state --max-support-vectors."
         )
         model.details |= {"converged": False, "returned": "cells"}
-    reasons = ", and ".join(filter(None, [cause, _reason(winner, entrants)]))
+    reasons = ", and ".join(filter(None, [cause, _reason(winner, candidates)]))
     model.details["choice"] = f"Chose {winner.name.replace('the SVM', 'svm')}, because {reasons}."
-    tried = [_entry(own, _measurement(own, own.held)) for own in entrants if own.held]
+    tried = [_entry(own, _measurement(own, own.held)) for own in candidates if own.held]
     model.details["candidates"] = tried or [_entry(winner, model.details.get("validation", _NOT_MEASURED))]
 
 
-def _over_budget(first: Entrant) -> str | None:
-    svm = first.candidate
-    if not isinstance(svm, LargeSvmCandidate) or not svm.surplus:
+def _over_budget(first: Candidate) -> str | None:
+    svm = first.trainer
+    if not isinstance(svm, LargeSvmTrainer) or not svm.surplus:
         return None
     return f"the exact SVM would need about {svm.surplus:,} support vectors, over its budget of {svm.params.budget:,}"
 
 
-def _reason(winner: Entrant, entrants: Sequence[Entrant]) -> str:
-    first, task = entrants[0], winner.candidate.task
+def _reason(winner: Candidate, candidates: Sequence[Candidate]) -> str:
+    first, task = candidates[0], winner.trainer.task
     rows = "validation rows" if task.splitter.is_random else _rows_in_words(winner)
-    if len(entrants) == 1:
+    if len(candidates) == 1:
         return "it is the first choice for such data, and no other was tried"
     if not winner.held or not first.held:
         return "there are too few rows to compare methods on"
     if winner is first:
-        if len({own.candidate.params.method for own in entrants}) > 1:
+        if len({own.trainer.params.method for own in candidates}) > 1:
             return f"no other method was clearly better on {rows}"
-        return f"{entrants[1].name} was not clearly better on {rows}"
+        return f"{candidates[1].name} was not clearly better on {rows}"
     last = min(len(winner.rounds), len(first.rounds)) - 1
     ours, theirs = winner.rounds[last], first.rounds[last]
     metric = max(ours, key=lambda name: ours[name].value - theirs[name].value)
@@ -67,19 +67,19 @@ def _reason(winner: Entrant, entrants: Sequence[Entrant]) -> str:
     return f"its {spoken(metric)} on {rows} is clearly better than that of {rival} ({figures})"
 
 
-def _rows_in_words(entrant: Entrant) -> str:
-    task = entrant.candidate.task
+def _rows_in_words(candidate: Candidate) -> str:
+    task = candidate.trainer.task
     return task.splitter.in_words if task.validation is None else "rows of the validation data"
 
 
-def _measurement(entrant: Entrant, held: HeldOut) -> Json:
-    params = entrant.candidate.params
-    figures = held.figures(entrant.candidate.problem.target, params.optimize, params.seed)
-    return {**figures, "rows": len(held.rows), "measured_on": _rows_in_words(entrant)}
+def _measurement(candidate: Candidate, held: HeldOut) -> Json:
+    params = candidate.trainer.params
+    figures = held.figures(candidate.trainer.problem.target, params.optimize, params.seed)
+    return {**figures, "rows": len(held.rows), "measured_on": _rows_in_words(candidate)}
 
 
-def _entry(entrant: Entrant, measurement: Json) -> Json:
-    candidate = entrant.candidate
-    setting = asdict(candidate.tuned.setting) if candidate.tuned else dict.fromkeys(("scale", "gamma", "C"))
-    fitted = {"name": entrant.name, "fitted_rows": entrant.fitted_rows or candidate.problem.rows}
-    return {"method": candidate.params.method, **setting, **measurement, **fitted}
+def _entry(candidate: Candidate, measurement: Json) -> Json:
+    trainer = candidate.trainer
+    setting = asdict(trainer.tuned.setting) if trainer.tuned else dict.fromkeys(("scale", "gamma", "C"))
+    fitted = {"name": candidate.name, "fitted_rows": candidate.fitted_rows or trainer.problem.rows}
+    return {"method": trainer.params.method, **setting, **measurement, **fitted}

@@ -26,7 +26,7 @@ M = TypeVar("M", bound=Model)
 TUNING_SHARE, _CALIBRATION_SHARE = 0.3, 0.5  # of the seconds that are left
 
 
-class Candidate(ABC, Generic[P, M]):
+class Trainer(ABC, Generic[P, M]):
     """It does nothing until it is asked, and nothing twice."""
 
     def __init__(self, data: Partitions[Block], params: P, task: Task) -> None:
@@ -46,16 +46,16 @@ class Candidate(ABC, Generic[P, M]):
         return None
 
     @abstractmethod
-    def stand_ins(self, rows: Problem, budget: Budget) -> Sequence[M]:
+    def fold_models(self, rows: Problem, budget: Budget) -> Sequence[M]:
         """Models of some of the problem's rows: one, or one for each variant that held-out rows are to choose from."""
 
     @abstractmethod
     def fit(self, held: Sequence[HeldOut]) -> M:
-        """On all the rows. `held` are the predictions of the stand-ins, if it needs a calibration and they exist."""
+        """On all the rows. `held` are the predictions of the fold models, if it needs a calibration and they exist."""
 
     @property
     def most_share(self) -> float:
-        """Of the rows, that a stand-in is worth fitting on."""
+        """Of the rows, that a fold model is worth fitting on."""
         return 1
 
     @property
@@ -63,24 +63,24 @@ class Candidate(ABC, Generic[P, M]):
         return False
 
     def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
-        """The stand-ins' predictions, with the variant and the probabilities that `fit` would take from them."""
+        """The fold models' predictions, with the variant and the probabilities that `fit` would take from them."""
         return held[0]
 
     # What the search asks for
 
     def trial(self, share: float, budget: Budget) -> HeldOut | None:
-        """From stand-ins with this share of the rows that they may take. None if there are too few."""
+        """From fold models with this share of the rows that they may take. None if there are too few."""
         if self.problem.validation is None:
             held = self.further_fits(share, budget)
         else:
             held = self._on_validation_data(
-                self._stand_ins_under(self.problem, None, min(share, self.most_share), budget)
+                self._fold_models_under(self.problem, None, min(share, self.most_share), budget)
             )
         return self.calibrated(held) if held else None
 
     def finish(self) -> M:
-        if self.tuned and self.tuned.doubt:
-            warn(self.tuned.doubt)
+        if self.tuned and self.tuned.warning:
+            warn(self.tuned.warning)
         # The final fit may use up the seconds, so the further fits for a threshold cannot wait.
         is_due = self.params.tunes_threshold and self.task.budget.has_deadline and self.task.validation is None
         if not (self.needs_calibration or is_due):
@@ -115,7 +115,7 @@ class Candidate(ABC, Generic[P, M]):
         is_fitted = partial(holdout.is_fitted, fold=fold)
         with quietly():
             problem = self.problem.as_seen_from(is_fitted)
-        models = self._stand_ins_under(problem, is_fitted, share, budget)
+        models = self._fold_models_under(problem, is_fitted, share, budget)
         return scored_fold(models, problem.without_class_weights(problem.blocks), holdout, fold)
 
     def _fullest_further_fits(self, budget: Budget) -> list[HeldOut]:
@@ -123,7 +123,7 @@ class Candidate(ABC, Generic[P, M]):
         is_hurried = self.task.budget.has_deadline and self.problem.level == "quick"
         return self.further_fits(max(self._further_fits) if self._further_fits and is_hurried else 1, budget)
 
-    def _stand_ins_under(self, problem: Problem, is_fitted: Mask | None, share: float, budget: Budget) -> Sequence[M]:
+    def _fold_models_under(self, problem: Problem, is_fitted: Mask | None, share: float, budget: Budget) -> Sequence[M]:
         seed = self.params.seed
 
         def is_kept(block: Block) -> Array:
@@ -132,7 +132,7 @@ class Candidate(ABC, Generic[P, M]):
 
         rows = problem.only(is_kept)
         with quietly():
-            return self.stand_ins(rows, budget) if rows else []
+            return self.fold_models(rows, budget) if rows else []
 
     def _on_validation_data(self, models: Sequence[M]) -> list[HeldOut]:
         problem, validation = self.problem, self.problem.validation
@@ -142,8 +142,8 @@ class Candidate(ABC, Generic[P, M]):
         )
 
 
-class AnyCandidate(Protocol):
-    """What the search asks of a `Candidate`, or of a blend of them."""
+class AnyTrainer(Protocol):
+    """What the search asks of a `Trainer`, or of a blend of them."""
 
     @property
     def problem(self) -> Problem: ...

@@ -13,12 +13,12 @@ from kernmill.cells.options import CELL_SIZE
 from kernmill.cells.tuning import Choice, NoTrialCells, Tuner
 from kernmill.core.hashing import lottery
 from kernmill.data.blocks import Block
-from kernmill.learner.candidate import TUNING_SHARE
 from kernmill.learner.options import ClassifierParams
 from kernmill.learner.problem import Problem
+from kernmill.learner.trainer import TUNING_SHARE
 from kernmill.learner.trials import Tuned
 from kernmill.svm.examples import Examples
-from kernmill.svm.fit import SvmCandidate
+from kernmill.svm.fit import SvmTrainer
 from kernmill.svm.linear.fit import suits
 from kernmill.svm.options import SvmParams
 from kernmill.svm.pool import Pool
@@ -29,7 +29,7 @@ _SMALL, _LARGE = 1000, 4000
 _SURELY = 1.2  # times the budget; nearer than that, the exact SVM gets its try
 
 
-class LargeSvmCandidate(SvmCandidate):
+class LargeSvmTrainer(SvmTrainer):
     @cached_property
     def tuned(self) -> Tuned:
         return self._denser or self._of_sample
@@ -56,7 +56,7 @@ class LargeSvmCandidate(SvmCandidate):
     @cached_property
     def _of_sample(self) -> Choice:
         tuned = tune(self.problem, self.params, self.task.budget.share(TUNING_SHARE))
-        return replace(Choice.of(self.problem, self.params, tuned.setting), doubt=tuned.doubt)
+        return replace(Choice.of(self.problem, self.params, tuned.setting), warning=tuned.warning)
 
     @cached_property
     def _surplus_of_sample(self) -> int | None:

@@ -1,4 +1,4 @@
-"""The training rows in each form that a candidate may take them in. A form is made when it is first asked for."""
+"""The training rows under each encoding that a candidate may take. Each is made when it is first asked for."""
 
 from __future__ import annotations
 
@@ -21,30 +21,30 @@ if TYPE_CHECKING:  # encodings import pyarrow, which libsvm input can do without
 
 
 @dataclass(frozen=True)
-class Form:
-    """`schema` brings other rows into the same form."""
+class EncodedRows:
+    """`schema` brings other rows into the same encoding."""
 
     blocks: Partitions[Block]
     task: Task
     schema: Schema
 
 
-class Forms:
-    """`blocks` are as they were read. Only a table's columns have more than one form."""
+class Encodings:
+    """`blocks` are as they were read. Only a table's columns have more than one encoding."""
 
     def __init__(self, blocks: Partitions[Block], schema: Schema, rows: int, params: LearnerParams, task: Task) -> None:
         self.blocks, self.schema, self.task = blocks, schema, task
         self._rows, self._params = rows, params
-        self._encoded: dict[bool, Form] = {}
+        self._encoded: dict[bool, EncodedRows] = {}
 
-    def form(self, takes_slots: bool, has_levels: bool = True) -> Form:
+    def encoded_rows(self, takes_slots: bool, has_levels: bool = True) -> EncodedRows:
         if not self.schema.kinds:
-            return Form(self.blocks, self.task, self.schema)
+            return EncodedRows(self.blocks, self.task, self.schema)
         takes_slots &= not self._is_plain
         if takes_slots not in self._encoded:
             self._encoded[takes_slots] = self._with(self._slot_encoder() if takes_slots else self._feature_encoder())
-        form = self._encoded[takes_slots]
-        return form if has_levels else self._without_levels(form)
+        encoded_rows = self._encoded[takes_slots]
+        return encoded_rows if has_levels else self._without_levels(encoded_rows)
 
     @cached_property
     def moving_columns(self) -> list[int]:
@@ -87,7 +87,7 @@ class Forms:
         target = Problem.of(self.blocks, self._params, self.task).target
         return fit_slot_encoder(self.blocks, self._summary, self.schema.kinds, target, self._params.seed)
 
-    def _with(self, encoder: TableEncoder) -> Form:
+    def _with(self, encoder: TableEncoder) -> EncodedRows:
         from kernmill.data.encoding.applying import encoded
         from kernmill.data.encoding.features import FeatureEncoder
         from kernmill.data.encoding.fitting import with_encoder
@@ -98,7 +98,7 @@ class Forms:
         if isinstance(encoder, FeatureEncoder) and any(encoder.rates):
             task = replace(task, encoded_from=partial(self._with_rates_from, encoder))
         validation = None if task.validation is None else encoded(task.validation, schema)
-        return Form(blocks, replace(task, validation=validation, slots=encoder.slots), schema)
+        return EncodedRows(blocks, replace(task, validation=validation, slots=encoder.slots), schema)
 
     def _encoded_by(self, encoder: TableEncoder) -> Partitions[Block]:
         encode = encoder.for_training().apply
@@ -111,13 +111,15 @@ class Forms:
         sample = self._summary.sample()
         return self._encoded_by(with_rates_of(encoder, sample.take(is_fitted(sample)), self._positive_label))
 
-    def _without_levels(self, form: Form) -> Form:
+    def _without_levels(self, encoded_rows: EncodedRows) -> EncodedRows:
         from kernmill.data.encoding.levels import WithoutLevels
 
-        assert form.schema.encoding is not None
-        encoding, task = WithoutLevels.of(form.schema.encoding, self.moving_columns), form.task
+        assert encoded_rows.schema.encoding is not None
+        encoding, task = WithoutLevels.of(encoded_rows.schema.encoding, self.moving_columns), encoded_rows.task
         if task.validation is not None:
             task = replace(task, validation=task.validation.map(encoding.blank))
         if encoded_from := task.encoded_from:
             task = replace(task, encoded_from=lambda is_fitted: encoded_from(is_fitted).map(encoding.blank))
-        return Form(form.blocks.map(encoding.blank), task, replace(form.schema, encoding=encoding))
+        return EncodedRows(
+            encoded_rows.blocks.map(encoding.blank), task, replace(encoded_rows.schema, encoding=encoding)
+        )

@@ -1,4 +1,4 @@
-"""SML as a candidate. It tunes and calibrates itself, so stand-ins serve only thresholds."""
+"""The trainer of SML. It tunes and calibrates itself, so fold models serve only thresholds."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from kernmill.data.summary import training_rows
-from kernmill.learner.candidate import Candidate
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.problem import Problem
+from kernmill.learner.trainer import Trainer
 from kernmill.sml.fit import fit_sml
 from kernmill.sml.model import SmlModel
 from kernmill.sml.options import SmlParams
@@ -21,7 +21,7 @@ from kernmill.sml.options import SmlParams
 _ABOUT_DECISIONS = ("optimize", "target_label", "threshold", "min_precision", "min_recall", "error_costs")
 
 
-class SmlCandidate(Candidate[SmlParams, SmlModel]):
+class SmlTrainer(Trainer[SmlParams, SmlModel]):
     @cached_property
     def _model(self) -> SmlModel:
         return fit_sml(self.data, self.params, self.task)
@@ -36,7 +36,7 @@ class SmlCandidate(Candidate[SmlParams, SmlModel]):
     def fit(self, held: Sequence[HeldOut]) -> SmlModel:
         return self._model
 
-    def stand_ins(self, rows: Problem, budget: Budget) -> list[SmlModel]:
+    def fold_models(self, rows: Problem, budget: Budget) -> list[SmlModel]:
         """With the settings of the fitted model."""
         model, positions = self._model, tuple(range(len(rows.vocabulary)))
         settled: dict[str, Any] = {name: model.params[name] for name in ("gamma", "scale")} | dict.fromkeys(
