@@ -158,9 +158,9 @@ def test_a_category_of_many_values_has_an_effect_for_each():
 
 
 def test_what_it_refuses(cli, tmp_path):
-    X = np.eye(1001)[-20:]
+    X = np.eye(20, 10_001, 9981)
     train = ("train", write_libsvm(tmp_path / "d", X, np.arange(20) % 2), "--model", tmp_path / "m", "--method", "gp")
-    cli(*train, check=False).refused("up to 1,000 features", "--method svm")
+    cli(*train, check=False).refused("up to 10,000 features", "--method svm")
     cli(*train, "--gamma", 1, check=False).refused("--gamma does not apply")
 
 

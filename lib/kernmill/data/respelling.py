@@ -91,13 +91,13 @@ class Evidence:
 
     @staticmethod
     def of(kinds: Sequence[Column], batch: pa.RecordBatch, rules: ReadRules) -> Evidence:
-        validation_scores = {}
+        verdicts = {}
         for place, column in enumerate(kinds):
             if readings := column.readings(batch[column.name], rules):
-                validation_scores[place] = _Verdicts.of(readings)
+                verdicts[place] = _Verdicts.of(readings)
         tallies = {}
         for places in _groups(kinds):
-            if own := [validation_scores[place] for place in places if place in validation_scores]:
+            if own := [verdicts[place] for place in places if place in verdicts]:
                 tallies[places] = _Tally.of(own)
         return Evidence(tallies)
 

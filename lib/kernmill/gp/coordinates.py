@@ -11,15 +11,12 @@ from scipy.special import expit
 from kernmill.core.arrays import Array
 from kernmill.data.matrix import Matrix, select_columns, to_dense
 from kernmill.gp.knots import locate
+from kernmill.gp.projection import Projection, squashed
 from kernmill.learner.parts import Part
 
 _DIRECTION_KNOTS = 17
 _NEAREST_KNOTS = 2e-3
-
-
-def squashed(units: Array) -> Array:
-    """u / √(1 + u²/9): a z-score that stays within ±3."""
-    return units / np.hypot(1, units / 3)
+_PREFIX = "projection_"
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,7 @@ class Coordinates:
     units: Array
     mixing: Array  # mixed × directions, flat
     shifts: Array
+    projection: Projection | None = None  # of wide data, whose result the features above are positions in
 
     @property
     def number_count(self) -> int:
@@ -72,6 +70,7 @@ class Coordinates:
         return squashed((numbers[:, self.mixed] - self.centres) / self.units)
 
     def apply(self, X: Matrix) -> Array:
+        X = self.projection.apply(X) if self.projection else X
         numbers = self.numbers_of(X)
         below, shares = locate(numbers, self.knot_starts, self.knots)
         warped = self.heights.take(below) + shares * self._rises.take(below)
@@ -92,8 +91,12 @@ class Coordinates:
         return result + [np.linspace(0, 1, _DIRECTION_KNOTS)] * len(self.shifts)
 
     def to_part(self) -> Part:
-        return Part("coordinates", arrays={entry.name: getattr(self, entry.name) for entry in fields(self)})
+        arrays = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.name != "projection"}
+        of_projection = vars(self.projection) if self.projection else {}
+        return Part("coordinates", arrays=arrays | {_PREFIX + name: own for name, own in of_projection.items()})
 
     @staticmethod
     def from_part(part: Part) -> Coordinates:
-        return Coordinates(**part.arrays)
+        arrays = dict(part.arrays)
+        own = {name.removeprefix(_PREFIX): arrays.pop(name) for name in part.arrays if name.startswith(_PREFIX)}
+        return Coordinates(**arrays, projection=Projection(**own) if own else None)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from kernmill.core.arrays import Array, offsets
-from kernmill.gp.coordinates import Coordinates, squashed
+from kernmill.gp.coordinates import Coordinates
+from kernmill.gp.projection import squashed
 from kernmill.gp.tree_cuts import tree_cuts
 
 _QUANTILES, _EVEN_STEPS = 24, 8  # knots of a number

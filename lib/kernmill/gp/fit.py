@@ -28,6 +28,7 @@ from kernmill.gp.groups import thinned
 from kernmill.gp.learning import learn
 from kernmill.gp.losses import loss_for
 from kernmill.gp.options import GpParams
+from kernmill.gp.projection import WIDE_ABOVE, fit_projection, plain_numbers
 from kernmill.gp.rows import Rows, draw_distinct
 from kernmill.gp.sizes import Sizes
 from kernmill.kernels.learned import LearnedKernel
@@ -76,7 +77,13 @@ class Fitter:
         self._problem, self._params, self._loss = problem, params, loss_for(problem.target)
         self.target, self._sizes, self._budget = problem.target, sizes, budget
         target, width = problem.target, max(problem.summary.width, 1)
-        self._raw = problem.blocks.map(lambda block: Rows.of(block, target, width))
+        value_counts = np.array([slot.categories for slot in problem.task.slots] or [0] * width)
+        blocks, projection = problem.blocks, None
+        if len(plain_numbers(problem)) > WIDE_ABOVE:
+            projection, for_training = fit_projection(problem)
+            blocks, width = blocks.map(for_training).cache(), projection.width
+            value_counts = np.pad(value_counts[projection.kept], (0, len(projection.shifts)))
+        self._raw = blocks.map(lambda block: Rows.of(block, target, width))
         size = int(np.clip(_SAMPLE_VALUES // (width + target.outputs), sizes.measured_rows, _SAMPLE_ROWS))
         size, row_weight = max(size, params.centres or 0), problem.summary.total_weight / problem.rows
         sample = draw_distinct(self._raw, size + 1, params.seed)
@@ -90,7 +97,6 @@ class Fitter:
         self._distinct_rows = int(problem.summary.total_weight / float(sample.weights.mean()) + 0.5)
         studied = sample if self._has_all_rows else self._with_rare_rows(sample)
 
-        value_counts = np.array([slot.categories for slot in problem.task.slots] or [0] * width)
         learned = learn(
             thinned(studied.with_values(studied.X, self._weight_unit)),
             value_counts > 0,
@@ -100,16 +106,17 @@ class Fitter:
             sizes.batch_rows,
             budget.share(_LEARNING_SHARE),
         )
-        self.coordinates, self._value_counts = (
+        self._of_training_rows, self.coordinates = (
             learned.coordinates,
-            value_counts[learned.coordinates.categories].tolist(),
+            replace(learned.coordinates, projection=projection),
         )
+        self._value_counts = value_counts[learned.coordinates.categories].tolist()
         damping = (
             min(learned.prior_scale, _MOST_DAMPING) if target.outputs == 1 else 1
         )  # a rare one of many would suffer
         self.kernel = learned.kernel.times(self._loss.kernel_factor(learned.noise, learned.squared_error) / damping)
         self._sample, self._studied = (
-            own.with_values(self.coordinates.apply(own.X), self._weight_unit) for own in (sample, studied)
+            own.with_values(learned.coordinates.apply(own.X), self._weight_unit) for own in (sample, studied)
         )
         self._constant = self._loss.constant(
             np.average(sample.truth, axis=0, weights=sample.weights), float(self._sample.weights.sum())
@@ -150,7 +157,7 @@ class Fitter:
 
     @cached_property
     def _data(self) -> Partitions[Rows]:
-        coordinates, unit = self.coordinates, self._weight_unit
+        coordinates, unit = self._of_training_rows, self._weight_unit
         return self._raw.map(lambda rows: rows.with_values(coordinates.apply(rows.X), unit)).cache()
 
     def _exactly(self, kernel: LearnedKernel) -> Fit:

@@ -9,7 +9,8 @@ from kernmill.core.options import choice, option, options_of, same_option
 from kernmill.learner.options import ClassifierParams
 from kernmill.logistic.options import LogisticParams
 
-MOST_FEATURES = 1000
+MOST_FEATURES = 10_000  # as for a vector
+MOST_OTHER_COLUMNS = 300  # than numbers, for `auto`; each keeps its coordinates
 OF_FIXED_KERNELS = ("kernel", "gamma", "degree", "coef0", "scale", "C")
 
 

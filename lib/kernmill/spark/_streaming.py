@@ -66,13 +66,13 @@ def batches(
     """A batch is committed to the checkpoint when the next is asked for. With no interval, stops at the end."""
     if not isinstance(engine, SparkEngine):
         raise InputError("kernmill stream needs a classic Spark session. Use --master or spark-submit, not --remote.")
-    # Spark's thread puts a batch's number and paths in `arrivals`, and waits to hear in `validation_scores` if it was finished.
+    # Spark's thread puts a batch's number and paths in `arrivals`, and waits to hear in `verdicts` if it was finished.
     arrivals: queue.Queue[tuple[int, list[str]]] = queue.Queue()
-    validation_scores: queue.Queue[bool] = queue.Queue()
+    verdicts: queue.Queue[bool] = queue.Queue()
 
     def hand_over(frame: DataFrame, number: int) -> None:
         arrivals.put((number, sorted(row["path"] for row in frame.collect())))
-        if not validation_scores.get():
+        if not verdicts.get():
             raise InterruptedError("the batch was not finished, and will come again after a restart")
 
     def reader(number: int, paths: list[str]) -> Callable[[Expectation], Dataset]:
@@ -106,12 +106,12 @@ def batches(
                 number, paths = arrived
                 yield Batch(str(query.id), number, reader(number, paths))
                 watched.last_finished = number
-                validation_scores.put(True)
+                verdicts.put(True)
         query.awaitTermination()  # raises what stopped it
         watched.check()
     finally:
         with suppress(Py4JError, OSError):
             if query.isActive:
                 engine.spark.sparkContext.setLogLevel("OFF")  # or Spark prints the interruption as a long trace
-            validation_scores.put(False)
+            verdicts.put(False)
             query.stop()

@@ -13,7 +13,7 @@ from kernmill.cells.tuning import NoTrialCells
 from kernmill.core.options import options_of
 from kernmill.data.scaling import Scaling
 from kernmill.data.summary import training_rows
-from kernmill.gp.options import OF_FIXED_KERNELS, GpParams
+from kernmill.gp.options import MOST_FEATURES, MOST_OTHER_COLUMNS, OF_FIXED_KERNELS, GpParams
 from kernmill.gp.trainer import GpTrainer
 from kernmill.learner.gamma_rules import gamma_by_rule
 from kernmill.learner.options import LearnerParams
@@ -31,7 +31,6 @@ from kernmill.search.options import AutoParams
 from kernmill.sml.options import SmlParams
 from kernmill.svm.options import SvmParams
 
-_GP_UP_TO = 300  # columns
 _LOGISTIC_UP_TO = 10  # classes; with more, its trials cost more than the SVM's fit
 _CENTRES_BEYOND_BUDGET = 4000  # so many rows can fit more detail, and the rival SVM has far more terms still
 _SCARCE_ROWS = 500
@@ -116,9 +115,9 @@ class _Choices:
         if any(getattr(self.params, name) != defaults[name] for name in OF_FIXED_KERNELS):
             return False
         if kinds := self.encodings.schema.kinds:
-            return len(kinds) <= _GP_UP_TO
+            return len(kinds) <= MOST_FEATURES and sum(not column.is_plain for column in kinds) <= MOST_OTHER_COLUMNS
         summary = training_rows(self.encodings.blocks)[1]
-        return summary.is_dense and 0 < summary.width <= _GP_UP_TO
+        return summary.is_dense and 0 < summary.width <= MOST_FEATURES
 
     def _candidate(self, params: LearnerParams) -> Candidate:
         learner = METHODS[params.method]

@@ -43,6 +43,9 @@ def _usual_values(model: Model, schema: Schema) -> list[tuple[str, Sequence[Any]
         others = {column.name for column in schema.kinds if not column.is_plain}
         return [(own.name, own.values) for own in schema.summaries if own.name not in others]
     own = model.gp if isinstance(model, BlendModel) else model
+    if isinstance(own, GpSums) and (wide := own.coordinates.projection):
+        ranges = wide.centres[:, None] + np.array([-3, 3]) * wide.units[:, None]
+        return list(zip(map(schema.feature_name, wide.numbers.tolist()), ranges, strict=True))
     if isinstance(own, GpSums):
         pairs = zip(own.coordinates.features.tolist(), own.coordinates.warps, strict=False)
         return [(schema.feature_name(place), knots[[0, -1]]) for place, (knots, _) in pairs]

@@ -16,6 +16,7 @@ from kernmill.gp.cells import CellSums
 from kernmill.gp.centres import CentreSum
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.model import GpModel
+from kernmill.gp.projection import Projection
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.search.blend import LEAST_CHANCE, BlendModel
 
@@ -38,8 +39,19 @@ def ramps_of(values: Value, knot_starts: Array, knots: Array) -> Value:
     return ((values.take(columns) - knots[lower]) / (knots[lower + 1] - knots[lower])).clip(0.0, 1.0)
 
 
+def _squashed(units: Value) -> Value:
+    return units / (1.0 + units * units / 9.0).then("Sqrt")
+
+
+def _projected(X: Value, own: Projection) -> Value:
+    given = X.take(own.numbers)
+    standardised = _squashed((given.then("IsNaN").choose(own.centres, given) - own.centres) / own.units)
+    summary = standardised @ own.matrix + own.shifts
+    return X.graph.side_by_side([X.take(own.kept), summary]) if len(own.kept) else summary
+
+
 def coordinates_of(X: Value, own: Coordinates) -> Value:
-    parts = []
+    X, parts = _projected(X, own.projection) if own.projection else X, []
     if len(own.features):
         given = X.take(own.features)
         numbers = given.then("IsNaN").choose(own.medians, given)
@@ -49,8 +61,7 @@ def coordinates_of(X: Value, own: Coordinates) -> Value:
     if len(own.flagged):
         parts.append(X.take(own.flagged).then("IsNaN").astype(float))
     if len(own.shifts):
-        units = (numbers.take(own.mixed) - own.centres) / own.units
-        squashed = units / (1.0 + units * units / 9.0).then("Sqrt")
+        squashed = _squashed((numbers.take(own.mixed) - own.centres) / own.units)
         parts.append((squashed @ own.mixing.reshape(len(own.mixed), -1) + own.shifts).sigmoid())
     if len(own.categories):
         parts.append(X.take(own.categories))
