@@ -57,7 +57,7 @@ def test_four_nights(cli, night, tmp_path):
     second = night(2, table_of(2).query("plan != 'café'"), new)
     assert second.status == 0 and second.report["live_metrics"]["pr_auc"] > 0.8
     assert "'plan' ('café': 2" in drift_warnings(second)[0] and "0% now" in drift_warnings(second)[0]
-    assert "unseen categories" in " ".join(second.report["warnings"])
+    assert "unseen categories" in " ".join(second.report["warnings"] + second.report["assumptions"])
 
     # A column is dropped. The live model cannot be measured, and the advice works.
     third = night(3, table_of(3).drop(columns="visits"), new)
@@ -83,7 +83,7 @@ def test_a_column_that_is_only_ignored_still_lets_the_models_be_compared(night):
     new = table_of(9, rows=100)
     night(1, table_of(1), new)
     harmful = night(2, table_of(2), new, "--ignore-col", "spend")
-    assert harmful.status == 3 and "pr_auc of 'leave'" in harmful.err and "live model's" in harmful.err
+    assert harmful.status == 3 and "AUC is" in harmful.err and "for the live model" in harmful.err
     harmless = night(2, table_of(2), new, "--ignore-col", "visits")
     assert harmless.status == 0 and harmless.report["live_metrics"]
 

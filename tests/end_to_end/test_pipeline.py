@@ -85,13 +85,13 @@ def test_a_model_worse_than_the_live_one_is_rejected(cli, tmp_path):
     write_day(tmp_path, 1, rows=3000)
     cli("pipeline", "--config", CONFIG, "--run-id", "2026-03-01-a")
     outcome = cli("pipeline", "--config", CONFIG, "--run-id", "2026-03-01-b", "--features-col", "a,b", check=False)
-    assert outcome.status == 3 and "live model's" in outcome.report["error"]
+    assert outcome.status == 3 and "for the live model" in outcome.report["error"]
     assert outcome.report["live_metrics"]["accuracy"] > 0.9 > outcome.report["metrics"]["accuracy"] > 0.7
 
 
 def test_old_versions_are_pruned_and_a_rollback_goes_to_what_was_live(cli, tmp_path):
     write_day(tmp_path, 1)
-    (tmp_path / "two.toml").write_text(CONFIG.read_text().replace("keep = 5", "keep = 2").replace("0.02", "0.1"))
+    (tmp_path / "two.toml").write_text(CONFIG.read_text().replace("keep = 5", "keep = 2"))
     cli(
         "train", "data/2026-03-01/labelled.parquet", "--model", "models/churn", "--id-col", "id", "--C", 1, "--gamma", 1
     )
@@ -128,12 +128,13 @@ def test_copies_of_a_row_stay_on_one_side_of_the_split(cli, tmp_path):
     """Each row has a label of its own, so the labels that the model kept tell which rows it was trained on."""
     distinct, copies = 200, 3
     X = np.tile(label_sets(distinct)[0], (copies, 1))
-    write_libsvm("tags.svm", X, [{row % distinct} for row in range(len(X))])
+    sides = distinct + (X[:, 0] > 0) + 2 * (X[:, 1] > 0)  # which give it something to learn
+    write_libsvm("tags.svm", X, [{row % distinct, int(sides[row])} for row in range(len(X))])
     learner = ("--task", "multilabel", "--method", "sml", "--gamma", 4)
     report = cli("pipeline", "--data", "tags.svm", "--model", "m", "--partitions", 4, *learner).report
 
     trained_on = kept_rows(load_model(Engine().locate("m"), Engine().tasks).model).labels
-    copies_trained_on = Counter(trained_on.codes.tolist())
+    copies_trained_on = Counter(code for code in trained_on.codes.tolist() if int(trained_on.names[code]) < distinct)
     assert set(copies_trained_on.values()) == {copies}
     held_out = distinct - len(copies_trained_on)
     assert 20 < held_out < 60 and report["evaluated_rows"] == held_out * copies

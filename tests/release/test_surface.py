@@ -18,7 +18,7 @@ SURFACES = {release: recorded(release, "surface") for release in RELEASES}
 CHANGED_DEFAULTS = {"max_support_vectors"}
 OF_THE_SVM = {"support_vectors", "converged", "passes", "dual_objective", "duality_gap", "history"}
 OF_THE_SVM |= {f"params.{name}" for name in ("tol", "max_passes", "max_support_vectors", "C", "gamma", "scale")}
-OF_THE_SVM |= {f"params.{name}" for name in ("kernel", "degree", "coef0", "time_limit")}
+OF_THE_SVM |= {f"params.{name}" for name in ("kernel", "degree", "coef0", "time_limit", "epsilon")}
 
 
 def cases(part):

@@ -127,7 +127,7 @@ def test_the_exact_svm_is_the_same_on_spark(cli, on_spark, tmp_path, options):
     local = cli("train", data, "--model", tmp_path / "local", *options.split()).report
     outcome = cli("train", data, "--model", tmp_path / "spark", *options.split(), *on_spark, "--partitions", 3)
     assert outcome.report["converged"] and outcome.report["params"] == local["params"]
-    assert outcome.err.count("duality gap") == outcome.report["passes"] > 1
+    assert len(outcome.report["history"]) == outcome.report["passes"] > 1
     assert outcome.report["dual_objective"] == pytest.approx(local["dual_objective"], rel=1e-5)
     labels = [kernmill.load(tmp_path / name).predict(X) for name in ("local", "spark")]
     assert np.mean(labels[0] == labels[1]) > 0.999

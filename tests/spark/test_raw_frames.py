@@ -47,7 +47,7 @@ def test_the_commands(cli, on_spark, remote, expected, tmp_path):
     new = saved(NEW.assign(plan=NEW["plan"].where(NEW.index > 0, "gold")), tmp_path / "new.parquet")
     report = cli("predict", new, "--model", tmp_path / "m", "--output", tmp_path / "out.csv", *on_spark).report
     np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv")["score"][1:], expected[1:], atol=2e-4)
-    assert any("1 in 'plan' (such as 'gold')" in message for message in report["warnings"])
+    assert any("1 in 'plan' (such as 'gold')" in message for message in report["assumptions"])
 
 
 def test_the_estimator(spark, expected, tmp_path):

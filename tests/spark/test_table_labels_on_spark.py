@@ -26,5 +26,5 @@ def test_label_columns(inspect):
 def test_separators_codes_gaps_and_spellings(inspect):
     texts = ["a,label\n1,07|stay\n2,\n3,?\n", "a,label\n4,Stay|07\n"]
     report = inspect(texts, "--label-separator", "|", "--max-bad-rows", 1).report
-    assert [report[key] for key in ("labels", "label_counts", "bad_rows")] == [["07", "Stay", "stay"], [2, 1, 1], 1]
-    assert any("'Stay' and 'stay'" in warning for warning in report["warnings"])
+    assert [report[key] for key in ("labels", "label_counts", "bad_rows")] == [["07", "Stay"], [2, 2], 1]
+    assert any("'stay' as 'Stay'" in line for line in report["assumptions"])

@@ -136,7 +136,7 @@ def test_a_table_that_does_not_fit_the_model_is_never_scored_silently(cli, tmp_p
     table.to_csv(tmp_path / "d.csv", index=False)
     assert cli("evaluate", tmp_path / "d.csv", "--model", tmp_path / "m").report["metrics"] == trained.report["metrics"]
     cli("predict", tmp_path / "d.csv", "--model", tmp_path / "m", "--features-col", "b", check=False).refused(
-        "2 features"
+        "d.csv:2", "is no vector"
     )
     (tmp_path / "gap.csv").write_text("a,b\n1,2\n,\n3,4\n")
-    assert "gap.csv:3" in cli("predict", tmp_path / "gap.csv", "--model", tmp_path / "m").report["warnings"][0]
+    assert "gap.csv:3" in cli("predict", tmp_path / "gap.csv", "--model", tmp_path / "m").report["assumptions"][0]

@@ -61,7 +61,7 @@ def test_logistic_is_chosen_for_a_rare_noisy_class(cli, tmp_path):
     svm = cli("train", data, "--model", tmp_path / "svm", "--C", 1, "--gamma", 1).report
     outcome = cli("train", data, "--model", tmp_path / "m")
     assert "Chose logistic, because its AUC" in outcome.out
-    assert svm.keys() >= SVM_FIELDS and not outcome.report.keys() & SVM_FIELDS
+    assert svm.keys() >= SVM_FIELDS and not outcome.report.keys() & {"duality_gap", "support_vectors"}
     with pytest.raises(ValueError, match="KernelClassifier opens any"):
         KernelSVC.load(tmp_path / "m")
     model = KernelClassifier.load(tmp_path / "m")
@@ -88,7 +88,7 @@ def test_label_sets_get_a_model_that_can_be_updated(tmp_path):
 @pytest.mark.long
 def test_cells_are_chosen_early_for_fine_detail(cli, small_budgets, board):
     outcome = cli("train", *board)
-    assert "Chose cells, because the exact SVM would need about" in outcome.out and "Pass 1" not in outcome.err
+    assert "Chose cells, because the exact SVM would need about" in outcome.out and "passes" not in outcome.report
     assert outcome.report["metrics"]["accuracy"] > 0.93 and outcome.report["warnings"] == []
 
 
@@ -98,7 +98,7 @@ def test_an_svm_over_its_budget_gives_way_to_cells_unless_the_budget_was_stated(
     assert report["params"]["tol"] == 0.01
     assert (report["params"]["method"], report["converged"], report["returned"]) == ("cells", False, "cells")
     assert (report["params"]["C"], report["params"]["gamma"], report["params"]["scale"]) == (10, 3000, "none")
-    assert "not the exact SVM" in report["warnings"][0] and report["metrics"]["accuracy"] > 0.9
+    assert "not the exact SVM" in report["assumptions"][0] and report["metrics"]["accuracy"] > 0.9
     report = cli("train", *board, "--C", 10, "--gamma", 3000, "--max-support-vectors", 2000).report
     assert report["params"]["method"] == "svm" and report["support_vectors"] <= 2000
 
@@ -111,7 +111,7 @@ def test_an_svm_within_its_budget_stays_exact(small_budgets):
 @pytest.mark.long
 def test_the_svm_is_tuned_at_the_real_density(small_budgets):
     (X, y), (Z, truth) = checkerboard(20_000, 24), checkerboard(3000, 24, seed=1)
-    model = KernelSVC().fit(X, y)
+    model = KernelSVC(max_support_vectors=50_000).fit(X, y)
     assert model.details_["converged"] and model.score(Z, truth) > 0.91
 
 

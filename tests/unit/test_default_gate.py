@@ -85,7 +85,7 @@ def test_a_misjoin_that_spares_a_weak_column_is_rejected(pipeline):
     second["label"] += 3 * second["c"]
     assert pipeline(first).status == 0
     outcome = pipeline(shuffled(second, ["c"], 0))
-    assert outcome.status == 3 and "when it was published" in outcome.err
+    assert outcome.status == 3 and "of its own time" in outcome.err
     assert pipeline(shuffled(second, ["c"], 0), "[gate]\ncompare = false").status == 0
 
 
@@ -102,3 +102,13 @@ def test_a_gate_that_passes_prints_its_metric_and_both_figures(pipeline):
     outcome = pipeline(night("50%", 1, 1500))
     new, live = outcome.report["metrics"]["auc"], outcome.report["live_metrics"]["auc"]
     assert f"AUC is {new:.4f}, against {live:.4f} for the live model and 0.5000 for a constant" in outcome.out
+
+
+def test_a_live_model_that_has_seen_the_held_out_rows_does_not_keep_an_honest_one_out(pipeline, cli, tmp_path):
+    table = night("50%", 0, 1500)
+    table.to_csv(tmp_path / "all.csv", index=False)
+    cli("train", tmp_path / "all.csv", "--model", tmp_path / "model")
+    assert pipeline(table, 'features-col = "c"').status == 3
+    outcome = pipeline(table)
+    outcome.assumed("did not come from this pipeline")
+    assert outcome.status == 0

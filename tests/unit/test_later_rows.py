@@ -89,7 +89,6 @@ def test_a_model_without_the_level_is_stored_and_exported(cli, tmp_path, method)
 
 def test_dates_in_order_are_the_time_and_otherwise_later_dates_get_a_warning():
     (X, y), Z = apart(daily(range(60), 8)), daily(range(60, 70))
-    X = X.drop(columns="number")
     with pytest.warns(KernmillWarning, match="'day' is the time column.*validation=\"random\""):
         KernelClassifier(effort="quick").fit(X, y).predict(Z)
     shuffled = np.random.default_rng(0).permutation(len(y))

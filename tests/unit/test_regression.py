@@ -186,7 +186,7 @@ def test_cv_compare_and_the_pipeline(cli, folder, tmp_path):
     assert list(pd.read_parquet(tmp_path / "o.parquet")) == ["row", "prediction", "lower", "upper"]
     assert cli(*run, "same", "--seed", 1).report["live_metrics"]["rmse"] < 9
     worse = cli(*run, "worse", "--C", 1, "--gamma", 0.1, check=False)
-    assert worse.status == 3 and "rmse is" in worse.err
+    assert worse.status == 3 and "RMSE is" in worse.err
 
 
 WRITTEN = {

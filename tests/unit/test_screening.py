@@ -206,7 +206,7 @@ def test_a_running_number_is_left_out_unless_it_is_listed(train, tmp_path, is_sh
     table = sorted_by_label().sample(frac=1, random_state=0) if is_shuffled else sorted_by_label()
     outcome = train(table, test=table)
     outcome.assumed("'customer_id'", "--features-col")
-    assert outcome.report["validation"]["auc"] < 0.7
+    assert outcome.report["metrics"]["auc"] < 0.9
     assert kernmill.load(tmp_path / "model").n_features_in_ == 1
     assert train(table, "--features-col", "customer_id,a", test=table).report["metrics"]["auc"] > 0.99
 

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from kernmill.core.progress import Advance, Listener, listening
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_OF_A_LONG_STEP, _SECONDS_BETWEEN_LINES = 5, 30
 
 
 class PlainLines(Listener):
-    """How far the work has come is said only once in a while, so a short run prints none of it."""
+    """Only a long step is named, and how far the work has come is said once in a while. A short run prints neither."""
 
     def __init__(self) -> None:
         self._printed = time.monotonic()
+        self._named: set[str] = set()
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
@@ -28,25 +30,29 @@ class PlainLines(Listener):
 
     @contextmanager
     def step(self, title: str) -> Iterator[Advance]:
-        self.status(title)
-        yield lambda done, total: self.status(f"{title}: {done:,} of {total:,} parts are done")
+        naming = threading.Timer(_SECONDS_OF_A_LONG_STEP, self._name, [title])
+        naming.daemon = True
+        naming.start()
+        try:
+            yield lambda done, total: self.status(f"{title}: {done:,} of {total:,} parts are done")
+        finally:
+            naming.cancel()
+
+    def _name(self, title: str) -> None:
+        if title not in self._named:
+            self._named.add(title)
+            self.note(title)
 
 
 class EveryStep(PlainLines):
     """For one who asks to be told: each step is named when it first starts."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._named: set[str] = set()
 
     def status(self, text: str) -> None:
         self.note(text)
 
     @contextmanager
     def step(self, title: str) -> Iterator[Advance]:
-        if title not in self._named:
-            self._named.add(title)
-            self.note(title)
+        self._name(title)
         yield lambda done, total: PlainLines.status(self, f"  {done:,} of {total:,} parts are done")
 
 

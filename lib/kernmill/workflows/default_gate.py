@@ -20,7 +20,7 @@ from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.names import LOWER_IS_BETTER, in_figures, spoken
 from kernmill.metrics.numbers import NumberEvaluation
 from kernmill.workflows.evaluating import evaluated_in_parts, merged, whole_of
-from kernmill.workflows.gates import Measure, Rejected
+from kernmill.workflows.gates import Measure, Metrics, Rejected
 
 PARTS = 20
 # In standard errors: a lead that is proof by itself, one that confirms the fit's own validation, and a real drop.
@@ -56,9 +56,12 @@ class Measured:
         return float(lead), math.sqrt((len(defined) - 1) * defined.var()) if len(defined) else 0.0
 
     def error(self, measure: Measure) -> float:
-        """Its distance from a perfect model."""
-        value = self.value(measure) or 0.0
-        return value if measure.metric in LOWER_IS_BETTER else 1 - value
+        return _error(measure.metric, self.value(measure))
+
+
+def _error(metric: str, value: float | None) -> float:
+    """The distance from a perfect model."""
+    return (value or 0.0) if metric in LOWER_IS_BETTER else 1 - (value or 0.0)
 
 
 def constant_on(rows: Partitions[Block], model: Model, new: Measured) -> Measured:
@@ -92,8 +95,11 @@ class Comparison:
     @property
     def leads(self) -> dict[str, float]:
         """Over the constant, as shares of its error. A published model keeps them, for the next one's gate."""
-        errors = {own: self.constant.error(own) for own in self.measures}
-        return {own.metric: 1 - self.new.error(own) / error for own, error in errors.items() if error}
+        return self.leads_of(self.new.whole.metrics())
+
+    def leads_of(self, metrics: Metrics) -> dict[str, float]:
+        errors = {own.metric: self.constant.error(own) for own in self.measures if metrics.get(own.metric) is not None}
+        return {name: 1 - _error(name, metrics[name]) / error for name, error in errors.items() if error}
 
     def enforce_beats_constant(self, has_validated: bool) -> None:
         """`has_validated` says that the fit's own validation found the same, on other rows."""
@@ -139,7 +145,7 @@ class Comparison:
         if lead + _SURE_DROP * noise < earlier * self.constant.error(measure) / 2:
             raise Rejected(
                 f"{self.in_words(measure)}. That is {self.leads[measure.metric]:.0%} less error, where the live model "
-                f"had {earlier:.0%} less when it was published. Check how the data was made. {_REMEDY}"
+                f"had {earlier:.0%} less on rows of its own time. Check how the data was made. {_REMEDY}"
             )
 
     def in_words(self, measure: Measure, live: Measured | None = None) -> str:

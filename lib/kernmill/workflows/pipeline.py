@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field, replace
 
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, assume
 from kernmill.data.encoding.applying import encoded
 from kernmill.io.readers.formats import check_columns
 from kernmill.io.readers.options import Expectation
@@ -128,14 +128,20 @@ def _pass_gate(
         measures = plan.compared([own for own in usual if same_labels or own.metric != "log_loss"])
         if "target_label" not in plan.stated:
             refuse_unclear_gates(measures, comparison.new.whole)
-        for place, measure in enumerate(measures):
-            comparison.enforce_no_worse(live, measure, None if place else plan.gate.max_drop)
+        if rival.may_know_held_out_rows and plan.gate.max_drop is None:
+            assume(
+                "the live model did not come from this pipeline, and may have been trained on the held-out rows. So "
+                "the new one need only keep half of its lead over a constant. To compare the two, state max-drop."
+            )
+        else:
+            for place, measure in enumerate(measures):
+                comparison.enforce_no_worse(live, measure, None if place else plan.gate.max_drop)
     seed = plan.stated.get("seed", 0)
     comparison.enforce_beats_constant(
         fitted.validated is not None and fitted.validated.beats_constant(model.target, seed)
     )
-    if rival is not None and plan.gate.max_drop is None:
-        comparison.enforce_keeps_lead(rival.live.model.details.get("leads_over_constant", {}))
+    if rival and live and plan.gate.max_drop is None:
+        comparison.enforce_keeps_lead(rival.earlier_leads(comparison, live))
     model.details["leads_over_constant"] = comparison.leads
     runtime.observer.gate_passed([comparison.in_words(measure, live) for measure in measures])
     return live.whole.metrics() if live else None

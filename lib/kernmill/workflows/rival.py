@@ -11,7 +11,7 @@ from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import Expectation
 from kernmill.learner.model import Model
 from kernmill.store.folder import StoredModel
-from kernmill.workflows.default_gate import PARTS, Measured
+from kernmill.workflows.default_gate import PARTS, Comparison, Measured
 from kernmill.workflows.drifting import watch_for_drift
 from kernmill.workflows.evaluating import measure_in_parts, rows_to_measure
 from kernmill.workflows.pipeline_plan import Plan
@@ -43,13 +43,21 @@ class Rival:
         watch_for_drift(runtime, data, live.schema, subject="the live model's training data")
         return Rival(live, data)
 
+    @property
+    def may_know_held_out_rows(self) -> bool:
+        """Since it did not come from this pipeline."""
+        version = self.live.manifest.get("version")
+        return version is None or version.startswith("before-")
+
+    def earlier_leads(self, comparison: Comparison, measured: Measured) -> dict[str, float]:
+        """Over a constant: when it was published, or else in its own validation, or else on today's rows."""
+        details, validated = self.live.model.details, self.live.model.details.get("validation") or {}
+        if not self.may_know_held_out_rows:
+            return dict(details.get("leads_over_constant", {}))
+        return comparison.leads_of(measured.whole.metrics() | validated)
+
     def measured(self, runtime: Runtime, plan: Plan, new: Model) -> Measured:
-        model, version = self.live.model, self.live.manifest.get("version")
-        if version is None or version.startswith("before-"):
-            assume(
-                "the live model did not come from this pipeline. "
-                "If it was trained on the held-out rows, they favour it."
-            )
+        model = self.live.model
         if model.vocabulary.positive != new.vocabulary.positive:
             raise InputError(
                 f"the live model and the new one differ in positive-label, so they cannot be compared. {_REMEDY}"

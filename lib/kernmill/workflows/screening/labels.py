@@ -87,7 +87,8 @@ def _may_be_codes(found: LabelValues) -> bool:
         return True
     if counts[0] > 1 and (np.diff(counts) <= 0).all():
         return True
-    is_smooth = np.mean(np.diff(np.log(counts)) ** 2) < _SMOOTH * np.log(counts).var()  # von Neumann's ratio
+    heights = np.log(counts[1:-1])  # amounts may be capped at their ends
+    is_smooth = np.mean(np.diff(heights) ** 2) < _SMOOTH * heights.var()  # von Neumann's ratio
     return bool(np.mean(counts == 1) < _THIN_TAIL and not is_smooth)
 
 

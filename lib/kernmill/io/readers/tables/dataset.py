@@ -52,6 +52,7 @@ def read_table(table: Table, name: str, options: ReadOptions, expected: Expectat
     data = replace(data, has_weights=columns.weight is not None, has_groups=columns.group is not None)
     if expected.schema and expected.schema.encoding and converted.kinds:
         schema = replace(schema, encoding=expected.schema.encoding, features=expected.schema.features)
+        schema = replace(schema, summaries=expected.schema.summaries, last_dates=expected.schema.last_dates)
         encoded = encoded_with_warnings(data.blocks, schema, data.has_gaps)
         return replace(data, blocks=encoded, unencoded=data.blocks, schema=schema)
     return data
