@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
 
 import kernmill
-from kernmill.gp.relevance import relevant_columns
+from kernmill.gp.relevance import Screen
 from kernmill.sklearn import KernelClassifier, KernelRegressor
 
 
@@ -23,7 +23,7 @@ def mostly_noise(rows, width):
 
 def test_the_screen_finds_effects_and_products_and_little_else():
     X, y = mostly_noise(2000, 400)
-    found = relevant_columns(X * np.sqrt(3), y[:, None], np.zeros((2000, 1)), 64).tolist()
+    found = Screen(X * np.sqrt(3), y[:, None], 64).relevant_columns(np.zeros((2000, 1))).tolist()
     assert found[:5] == [0, 1, 2, 3, 4] and len(found) < 15
 
 

@@ -28,7 +28,7 @@ from kernmill.gp.groups import thinned
 from kernmill.gp.learning import learn
 from kernmill.gp.losses import loss_for
 from kernmill.gp.options import GpParams
-from kernmill.gp.projection import WIDE_ABOVE, fit_projection, plain_numbers
+from kernmill.gp.projection import fit_projection
 from kernmill.gp.rows import Rows, draw_distinct
 from kernmill.gp.sizes import Sizes
 from kernmill.kernels.learned import LearnedKernel
@@ -79,8 +79,8 @@ class Fitter:
         target, width = problem.target, max(problem.summary.width, 1)
         value_counts = np.array([slot.categories for slot in problem.task.slots] or [0] * width)
         blocks, projection = problem.blocks, None
-        if len(plain_numbers(problem)) > WIDE_ABOVE:
-            projection, for_training = fit_projection(problem)
+        if of_wide_data := fit_projection(problem):
+            projection, for_training = of_wide_data
             blocks, width = blocks.map(for_training).cache(), projection.width
             value_counts = np.pad(value_counts[projection.kept], (0, len(projection.shifts)))
         self._raw = blocks.map(lambda block: Rows.of(block, target, width))

@@ -15,13 +15,14 @@ from kernmill.core.arrays import Array
 from kernmill.data.blocks import Block
 from kernmill.data.columns.scores import folds_by_key
 from kernmill.data.matrix import Matrix, select_columns, to_dense
-from kernmill.gp.relevance import relevant_columns
+from kernmill.gp.relevance import Screen
 from kernmill.learner.problem import Problem
 from kernmill.learner.ridge_passes import RidgeRows
 from kernmill.learner.score_fitting import fit_scores, output_mixing
 
 _MOST_COMPONENTS, _MOST_KEPT = 32, 64
-WIDE_ABOVE = 128  # numbers; up to here, a projection might give as many features
+_WIDE_ABOVE = 128  # numbers; up to here, a projection might give as many features
+_LEARNED_UP_TO = 300  # where many matter, so many do better with a relevance each than with a summary
 _SAMPLE_ROWS = 10_000
 
 
@@ -57,19 +58,24 @@ class Projection:
         return np.hstack([to_dense(select_columns(X, self.kept)), self.standardised(X) @ self.matrix + self.shifts])
 
 
-def plain_numbers(problem: Problem) -> Array:
+def _plain_numbers(problem: Problem) -> Array:
     """The features that are a column's own number."""
     if not (slots := problem.task.slots):
         return np.arange(problem.summary.width)
     return np.flatnonzero([not slot.categories and slot.part is None for slot in slots])
 
 
-def fit_projection(problem: Problem) -> tuple[Projection, Callable[[Block], Block]]:
-    """Also its form for the training rows, whose scores come from the folds that they are not in."""
-    target, seed, numbers, nothing = problem.target, problem.seed, plain_numbers(problem), np.empty(0)
+def fit_projection(problem: Problem) -> tuple[Projection, Callable[[Block], Block]] | None:
+    """Also its form for the training rows, whose scores come from folds that they are not in. None if it is not due."""
+    target, seed, numbers, nothing = problem.target, problem.seed, _plain_numbers(problem), np.empty(0)
+    if len(numbers) <= _WIDE_ABOVE:
+        return None
     sample = problem.draw(_SAMPLE_ROWS, "projection")
     scaling = Projection(numbers[:0], numbers, *_centres_and_units(select_columns(sample.X, numbers)), nothing, nothing)
-    mixing = output_mixing(target.outputs, seed)
+    mixing, Z = output_mixing(target.outputs, seed), scaling.standardised(sample.X)
+    screen = Screen(Z, target.truth(sample.labels) @ mixing, _MOST_KEPT)
+    if screen.many_matter and len(numbers) <= _LEARNED_UP_TO:
+        return None
 
     def fold_keys(block: Block) -> Array:
         return block.content_hashes() if block.times is None and block.groups is None else block.row_units
@@ -83,8 +89,7 @@ def fit_projection(problem: Problem) -> tuple[Projection, Callable[[Block], Bloc
     scores = fit_scores(
         problem.blocks.map(ridge_rows).cache("Summarising the columns"), len(numbers), len(mixing.T), seed
     )
-    Z, outputs = scaling.standardised(sample.X), target.truth(sample.labels) @ mixing
-    relevant = relevant_columns(Z, outputs, scores.apply(Z, fold_keys(sample)), _MOST_KEPT)
+    relevant = screen.relevant_columns(scores.apply(Z, fold_keys(sample)))
     kept = np.union1d(np.setdiff1d(np.arange(problem.summary.width), numbers), numbers[relevant])
     components, (weights, intercepts) = _principal_components(Z, seed), scores.model(0)
     shifts = np.append(np.zeros(components.shape[1]), intercepts)
@@ -115,5 +120,5 @@ def _principal_components(Z: Array, seed: int) -> Array:
 
     centred = (Z - Z.mean(axis=0)).astype(np.float32)
     _, sizes, directions = randomized_svd(centred, _MOST_COMPONENTS, n_iter=3, random_state=seed % 2**32)
-    edge = centred.std(axis=0).max() * (np.sqrt(Z.shape[0]) + np.sqrt(Z.shape[1]))
+    edge = centred.std() * (np.sqrt(Z.shape[0]) + np.sqrt(Z.shape[1]))
     return np.asarray(directions[sizes > edge].T, np.float64)

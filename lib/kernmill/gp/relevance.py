@@ -14,24 +14,27 @@ _PAIRS_UP_TO = 2000  # columns; their matrix of products is on the driver
 _SWEEPS = 2
 
 
-def relevant_columns(Z: Array, outputs: Array, linear_fit: Array, most: int) -> Array:
-    """Z has standardised columns. `linear_fit` is that of all the columns, from models that did not see the row.
+class Screen:
+    """Z has standardised columns, of which at most `most` are picked. Each test lets about one in by chance."""
 
-    Each test lets about one column in by chance.
-    """
-    bins = _Bins(Z)
-    centred = outputs - outputs.mean(axis=0)
-    leading = np.linalg.svd(centred, full_matrices=False)[2][:_MOST_OUTPUTS].T
-    residuals, found = centred @ leading, np.empty(0, np.int64)
-    if len(first := bins.related_to(residuals)) > most:  # they matter together, which the linear fit has
-        residuals = (outputs - linear_fit) @ leading
-    else:
-        residuals, found = bins.without_effects(residuals, first), first
-    # With less noise left, weaker effects show.
-    for more in (bins.related_to(residuals), _in_products(Z, residuals)):
-        if len(both := np.union1d(found, more)) <= most:  # otherwise they too matter together, as components do
-            found = both
-    return found
+    def __init__(self, Z: Array, outputs: Array, most: int) -> None:
+        self._Z, self._bins, self._most = Z, _Bins(Z), most
+        self._leading = np.linalg.svd(outputs - outputs.mean(axis=0), full_matrices=False)[2][:_MOST_OUTPUTS].T
+        self._outputs = outputs @ self._leading
+        self._related = self._bins.related_to(self._outputs)
+        self.many_matter = len(self._related) > most
+
+    def relevant_columns(self, linear_fit: Array) -> Array:
+        """`linear_fit` is that of all the columns, from models that did not see the row."""
+        if self.many_matter:  # they matter together, which the linear fit has
+            residuals, found = self._outputs - linear_fit @ self._leading, self._related[:0]
+        else:
+            residuals, found = self._bins.without_effects(self._outputs, self._related), self._related
+        # With less noise left, weaker effects show. If those too are many, they matter together, as components do.
+        for more in (self._bins.related_to(residuals), _in_products(self._Z, residuals)):
+            if len(both := np.union1d(found, more)) <= self._most:
+                found = both
+        return found
 
 
 class _Bins:
