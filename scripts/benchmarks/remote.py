@@ -96,7 +96,7 @@ def kills(cluster, servers, folder):
     given = ("--C", 1, "--gamma", 1)
     cases = {  # the job, its data and options, the line after which the executor dies, and rows to score
         "update": ("update", more, (), "Updating", np.random.default_rng(0).normal(size=(2000, 30))),
-        "cells": ("train", classes, ("--method", "cells", *given), "Training cells", Z),
+        "cells": ("train", classes, ("--method", "cells", *given), "Fitting the cells", Z),
         "logistic": ("train", classes, ("--method", "logistic", *given), "Fitting logistic", Z),
     }
     rows = []

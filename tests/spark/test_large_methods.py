@@ -35,7 +35,7 @@ def scores_of(cli, data, model, *flags):
     ],
 )
 def test_both_engines_and_both_routes_agree(cli, on_spark, remote, tmp_path, monkeypatch, options):
-    monkeypatch.setattr("kernmill.cells.division.CELLS_PER_REGION", 4)
+    monkeypatch.setattr("kernmill.stages.cells.division.CELLS_PER_REGION", 4)
     monkeypatch.setattr("kernmill.logistic.fit._SAMPLE_VALUES", 1_000_000)
     monkeypatch.setitem(SIZES, "normal", replace(SIZES["normal"], measured_rows=600))
     X, y = label_sets(1500) if "sml" in options else sphere(1500, 3)

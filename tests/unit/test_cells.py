@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.svm import SVC
 
-from kernmill.cells import training
+from kernmill.cells.region import SvmSolver
 from kernmill.core.errors import KernmillWarning
 from kernmill.data.matrix import to_dense
 from kernmill.data.predictions import Predictions
@@ -22,19 +22,19 @@ def fitted(X, y, parts=3, weights=None, **options):
 
 @pytest.fixture
 def small_regions(monkeypatch):
-    monkeypatch.setattr("kernmill.cells.division.CELLS_PER_REGION", 4)
+    monkeypatch.setattr("kernmill.stages.cells.division.CELLS_PER_REGION", 4)
 
 
 @pytest.fixture
 def rows_of_cells(monkeypatch):
     """The rows that each cell is trained on, and how many of them are its own."""
-    seen, train_cell = [], training.Trainer._train_cell
+    seen, train_cell = [], SvmSolver._fit_cell
 
     def recording(self, rows, inside, halo):
         seen.append((rows.take(np.append(inside, halo)), len(inside)))
         return train_cell(self, rows, inside, halo)
 
-    monkeypatch.setattr(training.Trainer, "_train_cell", recording)
+    monkeypatch.setattr(SvmSolver, "_fit_cell", recording)
     return seen
 
 
@@ -45,7 +45,7 @@ def test_each_cell_is_svc_on_its_own_rows_and_halo(small_regions, rows_of_cells,
     y = 1 * (y > 0) + (classes > 2) * (np.sin(9 * X[:, 0]) > 0)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
     model = fitted(store(X), y, weights=weights, C=3, gamma=2, cell_size=150, tol=1e-5)
-    assert len(model.index) > 2 and 10 < model.details["cells"] == len(rows_of_cells) < 26
+    assert len(model.cells.index) > 2 and 10 < model.details["cells"] == len(rows_of_cells) < 26
     own_rows = np.concatenate([to_dense(rows.X)[:own] for rows, own in rows_of_cells])
     assert sorted(map(tuple, own_rows)) == sorted(map(tuple, X))  # every row is in exactly one cell
     compared = 0
@@ -61,7 +61,7 @@ def test_each_cell_is_svc_on_its_own_rows_and_halo(small_regions, rows_of_cells,
 
 def test_halos_reach_across_the_borders_of_regions(small_regions, rows_of_cells):
     model = fitted(*checkerboard(3000, 4), C=10, gamma=50, cell_size=100)
-    crossing = [len(set(model.index.cell_of(rows.X))) > 1 for rows, _ in rows_of_cells]
+    crossing = [len(set(model.cells.index.cell_of(rows.X))) > 1 for rows, _ in rows_of_cells]
     assert np.mean(crossing) > 0.5
 
 
@@ -80,7 +80,7 @@ def test_copies_one_class_cells_and_a_class_of_three_rows(small_regions, options
     X, y = np.vstack([X, np.full((20_000, 2), 40.0)]), np.append(y, np.zeros(20_000, int))
     model = fitted(X, y, cell_size=100, **options)
     assert model.scorer()(X).chosen.tolist() == y.tolist()
-    cells = [region.cell(number) for region in model.regions.collect() for number in range(len(region.index))]
+    cells = [region.cell(number) for region in model.cells.regions.collect() for number in range(len(region.index))]
     assert sum(cell.rule is None for cell in cells) > 10 and len(cells) < 60
 
 
@@ -116,7 +116,7 @@ def test_probabilities_are_frequencies(class_weight):
 def test_rows_sent_to_the_model_get_the_same_predictions(small_regions, monkeypatch, fan_out):
     monkeypatch.setattr("kernmill.core.shuffle.FAN_OUT", fan_out)
     monkeypatch.setattr("kernmill.core.shuffle.ONE_STAGE_UP_TO", fan_out)
-    monkeypatch.setattr("kernmill.cells.routed_scoring.TASK_BYTES", 3000)
+    monkeypatch.setattr("kernmill.stages.cells.scoring.TASK_BYTES", 3000)
     X, y = make_blobs(3000, centers=3, cluster_std=4, random_state=0)
     model = fitted(X, y, 5, C=1, gamma=0.1, cell_size=100, probability=True)
     (wave,) = model.score(blocks_of(X, y, 7), broadcast_limit=0)

@@ -54,7 +54,7 @@ def test_cells_find_detail_that_the_centres_miss_and_are_left_out_where_there_is
 @each_path
 def test_one_seed_gives_one_model_on_any_partitioning(monkeypatch, classes, path):
     monkeypatch.setitem(SIZES, "normal", replace(SIZES["normal"], measured_rows=600))
-    monkeypatch.setattr("kernmill.cells.division.CELLS_PER_REGION", 4)
+    monkeypatch.setattr("kernmill.stages.cells.division.CELLS_PER_REGION", 4)
     X = checkerboard(1500, 5)[0]
     X, y = X[np.arange(1800) % 1500], np.floor(5 * X[np.arange(1800) % 1500]).sum(axis=1).astype(int) % classes
     first, other = (fit_model(blocks_of(X, y, parts), {"method": "gp", **path}, CLASSES) for parts in (1, 7))

@@ -5,46 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from kernmill.cells.model import CellsModel
 from kernmill.cells.options import CellsParams
-from kernmill.cells.training import Trained, Trainer
+from kernmill.cells.region import SvmCells, SvmSolver
 from kernmill.cells.tuning import Choice, NoTrialCells, Tuner
 from kernmill.core.errors import warn
+from kernmill.data.matrix import Matrix
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.problem import Problem
+from kernmill.stages.cells.division import Division
+from kernmill.stages.cells.fit import fit_cells
 from kernmill.svm.calibrating import CalibratedTrainer
 from kernmill.svm.calibration import AWAITED
-
-
-@dataclass(frozen=True)
-class _Outline:
-    """What the driver keeps of a region."""
-
-    number: int
-    cells: int
-    support_vectors: int
-    nbytes: int
-    stalled_cells: int
-    left_out_rows: int
-
-    @staticmethod
-    def of(trained: Trained) -> _Outline:
-        region = trained.region
-        support_vectors = int(region.is_support.sum())
-        return _Outline(
-            region.number,
-            len(region.index),
-            support_vectors,
-            region.nbytes,
-            trained.stalled_cells,
-            trained.left_out_rows,
-        )
+from kernmill.svm.examples import Examples
+from kernmill.svm.pairs import pairs_of
 
 
 class CellsTrainer(CalibratedTrainer[CellsParams, CellsModel]):
@@ -76,32 +56,30 @@ class CellsTrainer(CalibratedTrainer[CellsParams, CellsModel]):
 
 def _fit_choice(problem: Problem, params: CellsParams, choice: Choice) -> CellsModel:
     scaling, setting = choice.scaling, choice.setting
-    kernel = params.kernel_at(setting.gamma)
-    trainer = Trainer.plan(problem, scaling, kernel, setting.C, params.tol, params.cell_size)
-    trained = trainer.train(problem.scaled(scaling), problem.summary.block_numbers()).cache("Training cells")
-    outlines = trained.map(_Outline.of).collect()
-    _warn_of_shortfalls(outlines)
+    kernel, sources = params.kernel_at(setting.gamma), problem.summary.block_numbers()
 
-    # A region that no row fell into leaves the index, and the others close up.
-    numbers = np.array([outline.number for outline in outlines])
-    regions = trained.map(lambda own: replace(own.region, number=int(np.searchsorted(numbers, own.region.number))))
+    def draw(size: int) -> Matrix:
+        return scaling.apply(problem.draw(size, "regions", in_proportion=True).X)
+
+    division = Division.plan(draw, problem.rows, problem.row_bytes, params.cell_size, problem.seed)
+    blocks = problem.scaled(scaling).map(lambda block: (sources[int(block.rows[0])], Examples.by_content(block)))
+    fitted = fit_cells(SvmSolver(kernel, setting.C, params.tol, params.cell_size), division, blocks, len(sources))
+    support_vectors, stalled, left_out = np.sum(fitted.summaries, axis=0).tolist()
+    _warn_of_shortfalls(stalled, left_out)
+
+    cells = SvmCells(fitted.index, fitted.regions, fitted.nbytes, len(pairs_of(len(problem.vocabulary))))
     resolved = replace(params, C=setting.C, gamma=setting.gamma, scale=scaling.name).as_reported()
-    details = {
-        "cells": sum(outline.cells for outline in outlines),
-        "support_vectors": sum(outline.support_vectors for outline in outlines),
-    }
-    nbytes = sum(outline.nbytes for outline in outlines)
-    index = trainer.division.regions.keeping(numbers)
-    return CellsModel(problem.vocabulary, scaling, kernel, index, regions, nbytes, None, resolved, details)
+    details = {"cells": fitted.count, "support_vectors": support_vectors}
+    return CellsModel(problem.vocabulary, scaling, kernel, cells, None, resolved, details)
 
 
-def _warn_of_shortfalls(outlines: list[_Outline]) -> None:
-    if stalled := sum(outline.stalled_cells for outline in outlines):
+def _warn_of_shortfalls(stalled: int, left_out: int) -> None:
+    if stalled:
         warn(
             f"the solver stopped at its iteration limit in {stalled:,} cells, which are not optimal. "
             "Scale the features (--scale standard), or lower C, gamma or the degree."
         )
-    if left_out := sum(outline.left_out_rows for outline in outlines):
+    if left_out:
         warn(
             f"some cells could not be split, and were trained on a sample that leaves out {left_out:,} rows. "
             "Raise --cell-size, or use --method logistic."

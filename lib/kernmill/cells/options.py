@@ -2,19 +2,13 @@
 
 from dataclasses import dataclass
 
-from kernmill.core.options import POSITIVE, choice, option, whole
+from kernmill.core.options import POSITIVE, choice, option, same_option
 from kernmill.learner.options import ClassifierParams
-
-CELL_SIZE = 1000
+from kernmill.stages.cells.options import CellOptions
 
 
 @dataclass(frozen=True)
 class CellsParams(ClassifierParams):
     method: str = option("cells", choice("cells"), "The training method.")
-    cell_size: int = option(
-        CELL_SIZE,
-        whole(10, 20_000),
-        "About how many rows a cell has of its own; for gp, with its halo.",
-        "cells auto gp",
-    )
+    cell_size: int = same_option(CellOptions, "cell_size")
     tol: float = option(0.02, POSITIVE, "Stop when the optimality conditions hold within this.")

@@ -1,26 +1,34 @@
-"""A region: a few dozen neighbouring cells, which one task trains and one shard stores."""
+"""Cells that each have an SVM: how a region stores them, and their local solver."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from kernmill.cells.cell import Cell
-from kernmill.core.arrays import Array, offsets, positions_by_value
+from kernmill.cells.cell import Cell, CellSolver
+from kernmill.core.arrays import Array, offsets
 from kernmill.data.labels import Labels
-from kernmill.data.matrix import Matrix, matrix_bytes
+from kernmill.data.matrix import Matrix, compact, matrix_bytes, to_dense
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cell_index import CellIndex
 from kernmill.learner.parts import Shard
+from kernmill.learner.sampling import quotas
+from kernmill.stages.cells.fit import LocalSolver
+from kernmill.stages.cells.scoring import Cells, Region
 from kernmill.svm.examples import Examples
 from kernmill.svm.rule import Rule
 
 _CELL_BITS = 24  # a stored row's key is its region's number, and then its cell's in these last bits
+_CAPPED_AT = 10  # cell sizes, for a cell that cannot be split
+_CHECK_ROWS = 8
+_DENSE_UP_TO = 128  # columns
 
 
 @dataclass(frozen=True)
-class KeptRows:
+class _CellFit:
     """A cell's support vectors, and after them a few of its rows with no multiplier.
 
     Those tell the class of a cell that has only one, and an export is checked on them.
@@ -29,40 +37,20 @@ class KeptRows:
     rows: Examples  # under the model's classes
     multipliers: Array  # one for each other class of the cell
     bias: Array
+    solved: bool
+    left_out_rows: int  # by the cap
 
 
 @dataclass(frozen=True)
-class Region:
-    """Cell c has the rows starts[c]:starts[c + 1]. Multipliers are padded with zeros to the widest cell's."""
+class SvmRegion(Region):
+    """Each cell has its own copy of its rows. Multipliers are padded with zeros to the widest cell's."""
 
-    number: int
     kernel: Kernel
-    index: CellIndex
-    starts: Array
     rows: Examples
     multipliers: Array
     bias_starts: Array
     bias: Array
     _cells: dict[int, Cell] = field(default_factory=dict, init=False, repr=False, compare=False)  # made on demand
-
-    @staticmethod
-    def of(number: int, kernel: Kernel, index: CellIndex, cells: list[KeptRows]) -> Region:
-        width = max(1, *(cell.multipliers.shape[1] for cell in cells))
-        padded = [np.pad(cell.multipliers, ((0, 0), (0, width - cell.multipliers.shape[1]))) for cell in cells]
-        return Region(
-            number,
-            kernel,
-            index,
-            offsets([len(cell.rows) for cell in cells]),
-            Examples.stacked([cell.rows for cell in cells]),
-            np.concatenate(padded),
-            offsets([len(cell.bias) for cell in cells]),
-            np.concatenate([cell.bias for cell in cells]),
-        )
-
-    @property
-    def is_support(self) -> Array:
-        return np.asarray(self.multipliers.any(axis=1))
 
     @property
     def nbytes(self) -> int:
@@ -81,14 +69,6 @@ class Region:
             self._cells[number] = Cell(classes, rule)
         return self._cells[number]
 
-    def decisions(self, X: Matrix) -> Array:
-        """rows × pairs, each row by its nearest cell."""
-        classes = self.rows.class_count
-        decisions = np.empty((X.shape[0], classes * (classes - 1) // 2))
-        for number, own in positions_by_value(self.index.cell_of(X)):
-            decisions[own] = self.cell(number).decisions(X[own], classes)
-        return decisions
-
     def to_shard(self) -> Shard:
         rows = self.rows
         cells = np.repeat(np.arange(len(self.index)), np.diff(self.starts))
@@ -105,13 +85,66 @@ class Region:
         )
 
     @staticmethod
-    def from_shard(shard: Shard, kernel: Kernel) -> Region:
+    def from_shard(shard: Shard, kernel: Kernel) -> SvmRegion:
         assert shard.coefficients is not None
         number, cells = int(shard.keys[0] >> _CELL_BITS), shard.keys & ((1 << _CELL_BITS) - 1)
         rows = Examples(
             np.arange(len(cells)), shard.X, shard.labels.codes, len(shard.labels.names), shard.weights, shard.origins
         )
         index, starts = CellIndex.from_arrays(shard.arrays), offsets(np.bincount(cells))
-        return Region(
-            number, kernel, index, starts, rows, shard.coefficients, shard.arrays["bias_starts"], shard.arrays["bias"]
+        return SvmRegion(
+            number, index, starts, kernel, rows, shard.coefficients, shard.arrays["bias_starts"], shard.arrays["bias"]
         )
+
+
+@dataclass(frozen=True)
+class SvmCells(Cells[SvmRegion]):
+    """Its values are the decisions of the model's pairs of classes."""
+
+    def cell_values(self, region: SvmRegion, cell: int, X: Matrix) -> Array:
+        return region.cell(cell).decisions(X, region.rows.class_count)
+
+
+@dataclass(frozen=True)
+class SvmSolver(LocalSolver[Examples, _CellFit, SvmRegion, tuple[int, int, int]]):
+    kernel: Kernel
+    C: float
+    tol: float
+    cell_size: int
+
+    def prepared(self, rows: Examples) -> Examples:
+        return replace(rows, X=compact(to_dense(rows.X) if rows.X.shape[1] <= _DENSE_UP_TO else rows.X))
+
+    def cell_fitter(self, rows: Examples) -> Callable[[Array, Array], _CellFit]:
+        return partial(self._fit_cell, rows)
+
+    def _fit_cell(self, region_rows: Examples, inside: Array, halo: Array) -> _CellFit:
+        drawn, left_out = inside, max(len(inside) - _CAPPED_AT * self.cell_size, 0)
+        if left_out:
+            classes = region_rows.classes[inside]
+            shares = quotas(np.bincount(classes), len(inside) - left_out)
+            drawn = np.concatenate([inside[classes == code][:share] for code, share in enumerate(shares)])
+        rows = region_rows.take(np.sort(np.append(drawn, halo)))
+        cell, solved = CellSolver(self.kernel, rows, self.C, self.tol).solve(self.C)
+        spare = region_rows.take(inside[:_CHECK_ROWS] if len(inside) else halo[:1])
+        if cell.rule is None:
+            return _CellFit(spare, np.zeros((len(spare), 0)), np.empty(0), solved, left_out)
+        support = replace(cell.rule.support, classes=cell.classes[cell.rule.support.classes])
+        # A class that has no support vector must still show among the kept rows.
+        others = rows.take(~np.isin(rows.classes, support.classes))
+        spare = Examples.stacked([spare, others.take(np.unique(others.classes, return_index=True)[1])])
+        kept = replace(Examples.stacked([support, spare]), class_count=rows.class_count)
+        multipliers = np.pad(cell.rule.multipliers, ((0, len(spare)), (0, 0)))
+        return _CellFit(kept, multipliers, cell.rule.bias, solved, left_out)
+
+    def region(
+        self, number: int, index: CellIndex, rows: Examples, fits: list[_CellFit]
+    ) -> tuple[SvmRegion, tuple[int, int, int]]:
+        """The summary counts support vectors, cells that missed the tolerance, and rows that the cap left out."""
+        width = max(1, *(fit.multipliers.shape[1] for fit in fits))
+        padded = [np.pad(fit.multipliers, ((0, 0), (0, width - fit.multipliers.shape[1]))) for fit in fits]
+        kept, starts = Examples.stacked([fit.rows for fit in fits]), offsets([len(fit.rows) for fit in fits])
+        bias, bias_starts = np.concatenate([fit.bias for fit in fits]), offsets([len(fit.bias) for fit in fits])
+        region = SvmRegion(number, index, starts, self.kernel, kept, np.concatenate(padded), bias_starts, bias)
+        support_vectors = int(region.multipliers.any(axis=1).sum())
+        return region, (support_vectors, sum(not fit.solved for fit in fits), sum(fit.left_out_rows for fit in fits))

@@ -3,34 +3,60 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from kernmill.core.arrays import Array, positions_by_value
-from kernmill.core.partitions import LocalPartitions, Partitions
-from kernmill.core.threads import parallel_each
+from kernmill.core.arrays import Array, offsets
 from kernmill.data.matrix import Matrix, to_dense
-from kernmill.gp.cell_space import CellSpace
 from kernmill.kernels.cell_index import CellIndex
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.kernels.operator import KernelExpansion
 from kernmill.learner.parts import Part, Shard
 from kernmill.learner.terms import Term
+from kernmill.stages.cells.scoring import Cells, Region
+
+_MOST_CORNERS = 12
+_TYPICAL_DISTANCE = 0.3
 
 
 @dataclass(frozen=True)
-class Region:
-    """A few dozen neighbouring cells, which one task fits and one shard stores.
+class CellSpace:
+    """A Euclidean space whose distances are about the learned ones, in which the rows are divided into cells.
 
-    Cell c sums over the shard's rows members[starts[c]:starts[c + 1]], each with its row of `coefficients`.
+    A number is stretched by its factor. A category goes to one of its corners, by its code modulo their count.
     """
 
-    number: int
-    index: CellIndex
+    factors: Array  # of each coordinate
+    corners: Array  # of each category
+
+    @staticmethod
+    def of(kernel: LearnedKernel, category_values: list[int]) -> CellSpace:
+        """For numbers a typical δ apart, w·δ + v·δ² = (w/δ + v)·δ². Two corners are √2 apart."""
+        count = kernel.numbers
+        of_numbers = kernel.linear_weights[:count] / _TYPICAL_DISTANCE + kernel.squared_weights[:count]
+        of_categories = (kernel.linear_weights[count:] + kernel.squared_weights[count:]) / 2
+        corners = np.minimum(np.array(category_values, np.int64), _MOST_CORNERS)
+        return CellSpace(np.sqrt(np.append(of_numbers, of_categories)), corners)
+
+    @property
+    def numbers(self) -> int:
+        return len(self.factors) - len(self.corners)
+
+    def points(self, Z: Array) -> Array:
+        count, starts = self.numbers, self.numbers + offsets(self.corners)
+        points = np.zeros((len(Z), starts[-1]))
+        points[:, :count] = Z[:, :count] * self.factors[:count]
+        places = starts[:-1] + Z[:, count:].astype(np.int64) % self.corners
+        np.put_along_axis(points, places, self.factors[count:], axis=1)
+        return points
+
+
+@dataclass(frozen=True)
+class GpRegion(Region):
+    """Cell c sums over the shard's rows members[starts[c]:starts[c + 1]], each with its row of `coefficients`."""
+
     rows: Shard
-    starts: Array
     members: Array
     coefficients: Array
 
@@ -38,72 +64,42 @@ class Region:
     def nbytes(self) -> int:
         return to_dense(self.rows.X).nbytes + self.members.nbytes + self.coefficients.nbytes + 3 * self.rows.keys.nbytes
 
-    def values(self, kernel: LearnedKernel, Z: Array, points: Array) -> Array:
-        result, rows = np.empty((len(Z), self.coefficients.shape[1])), to_dense(self.rows.X)
-        for cell, own in positions_by_value(self.index.cell_of(points)):
-            span = slice(self.starts[cell], self.starts[cell + 1])
-            result[own] = KernelExpansion(kernel, rows[self.members[span]], self.coefficients[span])(Z[own])
-        return result
-
     def to_shard(self) -> Shard:
         arrays = {"number": np.array([self.number]), "starts": self.starts, "members": self.members}
         return replace(self.rows, arrays=arrays | {"coefficients": self.coefficients.ravel()} | self.index.to_arrays())
 
     @staticmethod
-    def from_shard(shard: Shard) -> Region:
+    def from_shard(shard: Shard) -> GpRegion:
         arrays, rows = shard.arrays, replace(shard, arrays={})
         coefficients = arrays["coefficients"].reshape(len(arrays["members"]), -1)
         index = CellIndex.from_arrays(arrays)
-        return Region(int(arrays["number"][0]), index, rows, arrays["starts"], arrays["members"], coefficients)
+        return GpRegion(int(arrays["number"][0]), index, arrays["starts"], rows, arrays["members"], coefficients)
 
 
 @dataclass(frozen=True)
-class CellSums(Term):
-    """`index` finds a row's region, and the regions are numbered as its cells are."""
-
+class CellSums(Cells[GpRegion], Term):
     kind = "learned_cells"
 
     kernel: LearnedKernel
     space: CellSpace
-    index: CellIndex
-    regions: Partitions[Region]
-    outputs: int
-    nbytes: int
 
-    @cached_property
-    def _by_number(self) -> dict[int, Region]:
-        return {region.number: region for region in self.regions.stream()}
+    def points(self, X: Matrix) -> Matrix:
+        return self.space.points(to_dense(X))
 
-    def values(self, Z: Matrix) -> Array:
-        Z, regions = to_dense(Z), self._by_number
-        points, result = self.space.points(Z), np.empty((len(Z), self.outputs))
-
-        def score(visitors: tuple[int, Array]) -> None:
-            number, own = visitors
-            result[own] = regions[number].values(self.kernel, Z[own], points[own])
-
-        parallel_each(score, list(positions_by_value(self.index.cell_of(points))))
-        return result
-
-    def gathered(self) -> CellSums:
-        """With its regions in this process, so that it can be pickled."""
-        return replace(self, regions=LocalPartitions(list(self._by_number.values())))
+    def cell_values(self, region: GpRegion, cell: int, X: Matrix) -> Array:
+        span = slice(region.starts[cell], region.starts[cell + 1])
+        rows = to_dense(region.rows.X[region.members[span]])
+        return KernelExpansion(self.kernel, rows, region.coefficients[span])(to_dense(X))
 
     def to_part(self) -> Part:
         settings, arrays = self.kernel.stored()
         settings |= {"outputs": self.outputs, "bytes": self.nbytes}
         arrays |= {"factors": self.space.factors, "corners": self.space.corners} | self.index.to_arrays()
-        return Part(self.kind, settings, arrays, self.regions.map(Region.to_shard), keeps_partitions=True)
+        return Part(self.kind, settings, arrays, self.regions.map(GpRegion.to_shard), keeps_partitions=True)
 
     @classmethod
     def from_part(cls, part: Part) -> Self:
         space, index = CellSpace(part.arrays["factors"], part.arrays["corners"]), CellIndex.from_arrays(part.arrays)
-        regions, settings = part.shards.map(Region.from_shard), part.settings
-        return cls(
-            LearnedKernel.restored(part.settings, part.arrays),
-            space,
-            index,
-            regions,
-            settings["outputs"],
-            settings["bytes"],
-        )
+        regions, settings = part.shards.map(GpRegion.from_shard), part.settings
+        kernel = LearnedKernel.restored(settings, part.arrays)
+        return cls(index, regions, settings["bytes"], settings["outputs"], kernel, space)

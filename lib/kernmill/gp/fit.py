@@ -11,16 +11,14 @@ from operator import attrgetter
 
 import numpy as np
 
-from kernmill.cells.division import Division
-from kernmill.cells.options import CELL_SIZE
 from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import assume
 from kernmill.core.partitions import Partitions
 from kernmill.data.copies import arise_by_chance
 from kernmill.gp.additive import Hats
-from kernmill.gp.cell_fit import CellFit, CellFitter
-from kernmill.gp.cell_space import CellSpace
+from kernmill.gp.cell_fit import CellFit, GpSolver, fit_cell_sums
+from kernmill.gp.cells import CellSpace
 from kernmill.gp.centres import CentreSum
 from kernmill.gp.exact import fit_exactly
 from kernmill.gp.global_fit import GlobalFit, fit_globally
@@ -36,6 +34,8 @@ from kernmill.learner.effort import Budget
 from kernmill.learner.parts import Json
 from kernmill.learner.problem import Problem
 from kernmill.learner.terms import Constant, Term
+from kernmill.stages.cells.division import Division
+from kernmill.stages.cells.options import CELL_SIZE
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 40_000, 4_000_000  # what the driver gathers, though never fewer than are measured
 _RARE_ROWS = 200  # of each class that learning should see
@@ -242,5 +242,5 @@ class Fitter:
             self._own_rows_of_cell,
             self._params.seed,
         )
-        fitter = CellFitter(kernel, self._loss, list(whole.terms.values()), space, division, measured.keys)
-        return fitter.fit(data, problem.summary.block_numbers(), problem.target.outputs)
+        solver = GpSolver(kernel, self._loss, list(whole.terms.values()), space, division.cell_size, measured.keys)
+        return fit_cell_sums(solver, division, data, problem.summary.block_numbers())

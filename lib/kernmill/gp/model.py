@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self, cast
 
-from kernmill.cells.routed_scoring import score_in_place
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Vocabulary
-from kernmill.data.matrix import Matrix, to_dense
+from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions, Scored
-from kernmill.gp.cells import CellSums, Region
+from kernmill.gp.cells import CellSums
 from kernmill.gp.centres import CentreSum
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.link import Link
@@ -67,18 +66,12 @@ class GpSums(SumModel):
         if self.cells is None or not self.stays_in_partitions(broadcast_limit):
             yield from super().score(data, broadcast_limit)
             return
-        kernel, space, index = self.cells.kernel, self.cells.space, self.cells.index
         rest = replace(self, terms={name: term for name, term in self.terms.items() if name != "cells"})
 
-        def locate(X: Matrix) -> tuple[Matrix, Array]:
-            Z = rest.coordinates.apply(X)
-            return Z, index.cell_of(space.points(Z))
+        def answer(Z: Matrix, of_cells: Array) -> Predictions:
+            return rest.answer(Z, rest.sums(Z) + of_cells)
 
-        def answer(region: Region, coordinates: Matrix) -> Predictions:
-            Z = to_dense(coordinates)
-            return rest.answer(Z, rest.sums(Z) + region.values(kernel, Z, space.points(Z)))
-
-        yield score_in_place(data, self.cells.regions, len(index), locate, answer, self.batch_rows)
+        yield self.cells.score_in_place(data, rest.prepare, answer, self.batch_rows)
 
     def stored_rows(self) -> StoredRows:
         joint = replace(self.centres.kernel.joint_part(), scale=1.0)

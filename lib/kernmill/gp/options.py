@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kernmill.cells.options import CellsParams
 from kernmill.core.errors import InputError
 from kernmill.core.options import choice, option, options_of, same_option
 from kernmill.learner.options import ClassifierParams
 from kernmill.logistic.options import LogisticParams
+from kernmill.stages.cells.options import CellOptions
 
 MOST_FEATURES = 10_000  # as for a vector
 MOST_OTHER_COLUMNS = 300  # than numbers, for `auto`; each keeps its coordinates
@@ -17,7 +17,7 @@ OF_FIXED_KERNELS = ("kernel", "gamma", "degree", "coef0", "scale", "C")
 @dataclass(frozen=True)
 class GpParams(ClassifierParams):
     method: str = option("gp", choice("gp"), "The training method.")
-    cell_size: int = same_option(CellsParams, "cell_size")
+    cell_size: int = same_option(CellOptions, "cell_size")
     centres: int | None = same_option(LogisticParams, "centres")
 
     def __post_init__(self) -> None:

@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 
-from kernmill.cells.options import CELL_SIZE
 from kernmill.cells.tuning import Choice, NoTrialCells, Tuner
 from kernmill.core.hashing import lottery
 from kernmill.data.blocks import Block
@@ -17,6 +16,7 @@ from kernmill.learner.options import ClassifierParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.trainer import TUNING_SHARE
 from kernmill.learner.trials import Tuned
+from kernmill.stages.cells.options import CELL_SIZE
 from kernmill.svm.examples import Examples
 from kernmill.svm.fit import SvmTrainer
 from kernmill.svm.linear.fit import suits

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernmill.cells.options import CELL_SIZE
 from kernmill.cells.tuning import NoTrialCells, Tuner
 from kernmill.core import progress
 from kernmill.core.errors import InputError
@@ -27,6 +26,7 @@ from kernmill.learner.validation import split_sample
 from kernmill.logistic.options import LogisticParams
 from kernmill.logistic.solver import fit_sample
 from kernmill.logistic.tuning import TRIAL_TOL, Trials, first_gamma, sample_of, trial_basis
+from kernmill.stages.cells.options import CELL_SIZE
 
 _ROUNDS = 3
 _GRADIENT_ROWS = 2000

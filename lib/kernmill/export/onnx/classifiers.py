@@ -8,7 +8,7 @@ from functools import singledispatch
 import numpy as np
 
 from kernmill.cells.model import CellsModel
-from kernmill.cells.region import Region
+from kernmill.cells.region import SvmRegion
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.errors import InputError
 from kernmill.data.matrix import Matrix, csr, stack, to_csr
@@ -70,8 +70,8 @@ def of_logistic(model: LogisticModel, X: Value, width: int) -> Answers:
 def of_cells(model: CellsModel, X: Value, width: int) -> Answers:
     """A loop over the rows, each of which meets only its own region's centres and its own cell's support vectors."""
     graph, classes = X.graph, len(model.vocabulary)
-    graph.check_room(model.nbytes // 8)
-    regions = sorted(model.regions.stream(), key=lambda region: region.number)
+    graph.check_room(model.cells.nbytes // 8)
+    regions = sorted(model.cells.regions.stream(), key=lambda region: region.number)
     rows, weights, biases = zip(*(part for region in regions for part in _cells(graph, region, classes)), strict=True)
     support = Centres.of(graph, model.kernel, stack(rows), width)
     all_weights, all_biases = graph.constant(np.concatenate(weights)), graph.constant(np.concatenate(biases))
@@ -79,7 +79,7 @@ def of_cells(model: CellsModel, X: Value, width: int) -> Answers:
     region_starts = graph.constant(offsets([len(region.index) for region in regions]))
     centres = cell_centres(graph, [region.index for region in regions], width)
     Z = scaled(X, model.scaling, width)
-    region_of_row = (-cell_distances(Z, model.index, 1)).argmax()
+    region_of_row = (-cell_distances(Z, model.cells.index, 1)).argmax()
 
     def decide(turn: Value) -> list[Value]:
         row, region = Z.take(turn.with_axis(0), axis=0), region_of_row.take(turn, axis=0)
@@ -93,7 +93,7 @@ def of_cells(model: CellsModel, X: Value, width: int) -> Answers:
     return _by_vote(decisions.reshape(-1, len(pairs_of(classes))), classes, model.calibration)
 
 
-def _cells(graph: Graph, region: Region, classes: int) -> list[tuple[Matrix, Array, Array]]:
+def _cells(graph: Graph, region: SvmRegion, classes: int) -> list[tuple[Matrix, Array, Array]]:
     """Each cell's rows, their weights in all the model's pairs, and its biases. Each has a row, if of no weight."""
     result = []
     for number in range(len(region.index)):

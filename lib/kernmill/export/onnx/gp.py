@@ -11,8 +11,7 @@ from kernmill.export.onnx.answers import Answers, answers_of, logits_of, of_logi
 from kernmill.export.onnx.classifiers import cell_centres, summed_terms, term_values
 from kernmill.export.onnx.geometry import cell_distances
 from kernmill.gp.additive import Additive
-from kernmill.gp.cell_space import CellSpace
-from kernmill.gp.cells import CellSums
+from kernmill.gp.cells import CellSpace, CellSums
 from kernmill.gp.centres import CentreSum
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.model import GpModel

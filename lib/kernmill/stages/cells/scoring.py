@@ -1,21 +1,103 @@
-"""Scoring with cells too large to broadcast: rows are shuffled to their regions, and the answers back."""
+"""Scoring each row by its own cell: in one process, or by a shuffle of the rows to regions too large to broadcast."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from kernmill.core.arrays import Array, offsets
-from kernmill.core.partitions import Partitions
+from kernmill.core.arrays import Array, offsets, positions_by_value
+from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.core.shuffle import Addressed, meetings, to_targets
+from kernmill.core.threads import parallel_each
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix, stack
 from kernmill.data.predictions import Predictions, Scored
+from kernmill.kernels.cell_index import CellIndex
 
 TASK_BYTES = 32 << 20  # of rows for one copy of a region; a region that gets more is sent to several tasks
+
+
+@dataclass(frozen=True)
+class Region(ABC):
+    """A few dozen neighbouring cells, which one task fits and one shard stores. A subclass has their coefficients."""
+
+    number: int
+    index: CellIndex
+    starts: Array  # cell c has the coefficients starts[c]:starts[c + 1]
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+
+R = TypeVar("R", bound=Region)
+
+
+@dataclass(frozen=True)
+class Cells(ABC, Generic[R]):
+    """`index` finds a row's region, and the regions are numbered as its cells are."""
+
+    index: CellIndex
+    regions: Partitions[R]
+    nbytes: int
+    outputs: int
+
+    def points(self, X: Matrix) -> Matrix:
+        """The rows in the space that is divided."""
+        return X
+
+    @abstractmethod
+    def cell_values(self, region: R, cell: int, X: Matrix) -> Array:
+        """rows × outputs."""
+
+    def _region_values(self, region: R, X: Matrix, points: Matrix) -> Array:
+        result = np.empty((X.shape[0], self.outputs))
+        for cell, own in positions_by_value(region.index.cell_of(points)):
+            result[own] = self.cell_values(region, cell, X[own])
+        return result
+
+    @cached_property
+    def _by_number(self) -> dict[int, R]:
+        return {region.number: region for region in self.regions.stream()}
+
+    def gathered(self) -> Self:
+        """With its regions in this process, so that it can be pickled."""
+        return replace(self, regions=LocalPartitions(list(self._by_number.values())))
+
+    def values(self, X: Matrix) -> Array:
+        regions, points, result = self._by_number, self.points(X), np.empty((X.shape[0], self.outputs))
+
+        def score(visitors: tuple[int, Array]) -> None:
+            number, own = visitors
+            rows = X[own]
+            result[own] = self._region_values(regions[number], rows, rows if points is X else points[own])
+
+        parallel_each(score, list(positions_by_value(self.index.cell_of(points))))
+        return result
+
+    def score_in_place(
+        self,
+        data: Partitions[Block],
+        prepare: Callable[[Matrix], Matrix],
+        answer: Callable[[Matrix, Array], Predictions],
+        batch_rows: int,
+    ) -> Partitions[Scored]:
+        """The regions stay in their partitions. `answer` takes prepared rows and their cells' values."""
+        shared = replace(self, regions=LocalPartitions([]))  # a task cannot refer to the engine's partitions
+
+        def locate(X: Matrix) -> tuple[Matrix, Array]:
+            X = prepare(X)
+            return X, shared.index.cell_of(shared.points(X))
+
+        def predict(region: R, X: Matrix) -> Predictions:
+            return answer(X, shared._region_values(region, X, shared.points(X)))
+
+        return _score_by_shuffle(data, self.regions, len(self.index), locate, predict, batch_rows)
 
 
 @dataclass(frozen=True)
@@ -45,15 +127,7 @@ class _Answers:
         return _Answers(rows, Predictions.concatenate([part.predictions for part in parts]))
 
 
-class Numbered(Protocol):
-    @property
-    def number(self) -> int: ...
-
-
-R = TypeVar("R", bound=Numbered)
-
-
-def score_in_place(
+def _score_by_shuffle(
     data: Partitions[Block],
     regions: Partitions[R],
     region_count: int,
