@@ -9,6 +9,7 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.data.predictions import Predictions
 from kernmill.learner.parts import Part
+from kernmill.stages.calibration import fit_logits
 from kernmill.targets.base import Target
 
 SOFTNESSES = (0.02, 0.2)
@@ -59,25 +60,23 @@ class Link:
     @staticmethod
     def fit(sums: Array, truth: Array, weights: Array, target: Target, are_logits: bool) -> tuple[Link, float]:
         """On sums that were predicted without their own rows. It also gives the mean loss."""
-        from scipy.optimize import minimize
-
         softnesses = () if are_logits else SOFTNESSES
         evidence, rows = _evidence(sums, target, softnesses), float(weights.sum())
         count, shares = evidence.shape[2], weights / weights.sum()
         truth = truth + (shares @ truth - truth) / (rows + 1)  # one more row might have been wrong
-        neutral = np.append([1.0] if are_logits else [0, 0.5, 0.5], np.zeros(target.outputs))
-        priors = np.append(np.full(count, _SLOPE_PRIOR), np.full(target.outputs, _BIAS_PRIOR)) / rows
-
-        def loss(numbers: Array) -> tuple[float, Array]:
-            logits = evidence @ numbers[:count] + numbers[count:]
-            residuals = (target.chances(logits) - truth) * shares[:, None]
-            gradient = np.append(residuals.ravel() @ evidence.reshape(-1, count), residuals.sum(axis=0))
-            penalty = priors @ (numbers - neutral) ** 2 / 2
-            return shares @ target.losses(logits, truth) + penalty, gradient + priors * (numbers - neutral)
-
-        bounds = [(0, np.inf)] * (count - 1) + [(_LEAST_SLOPE, np.inf)] + [(-np.inf, np.inf)] * target.outputs
-        found = minimize(loss, neutral, jac=True, bounds=bounds, options={"maxiter": 100, "ftol": 1e-8})
-        return Link(softnesses, found.x[:count], found.x[count:]), float(found.fun)
+        slopes, biases, loss = fit_logits(
+            evidence.reshape(-1, count),
+            truth,
+            shares,
+            np.array([1.0] if are_logits else [0, 0.5, 0.5]),
+            is_softmax=target.one_label_a_row and target.outputs > 1,
+            with_intercepts=True,
+            least_slopes=np.append(np.zeros(count - 1), _LEAST_SLOPE),
+            precisions=(_SLOPE_PRIOR / rows, _BIAS_PRIOR / rows),
+            tolerances=(1e-8, 1e-5),
+            most_steps=100,
+        )
+        return Link(softnesses, slopes, biases), loss
 
     def to_part(self, class_weights: Array) -> Part:
         arrays = {"slopes": self.slopes, "biases": self.biases, "class_weights": class_weights}

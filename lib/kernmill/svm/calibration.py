@@ -14,6 +14,7 @@ from scipy.special import log_softmax, logit, softmax
 
 from kernmill.core.arrays import Array
 from kernmill.learner.parts import Json
+from kernmill.stages.calibration import fit_logits, platt_smoothing
 from kernmill.svm.pairs import Pairs, pairs_of
 
 
@@ -37,25 +38,20 @@ class Calibration:
 
         `weights` are free of the classes', so that a probability is a frequency.
         """
-        from scipy.optimize import minimize
-
         rows, count = held_out.shape[:2]
-        smoothing = 1 / (np.bincount(classes, minlength=count)[classes] + 2)
+        smoothing = platt_smoothing(classes)
         targets = np.repeat(smoothing[:, None] / (count - 1), count, axis=1)
         targets[np.arange(rows), classes] = 1 - smoothing
-        weights = weights / weights.sum()
-
-        def loss(numbers: Array) -> tuple[float, Array]:
-            """Two slopes, and an intercept for each class."""
-            logs = log_softmax(held_out @ numbers[:2] + numbers[2:], axis=1)
-            residuals = (np.exp(logs) - targets) * weights[:, None]
-            gradient = np.append(np.einsum("rc,rcs->s", residuals, held_out), residuals.sum(axis=0))
-            return -float(weights @ (targets * logs).sum(axis=1)), gradient
-
-        bounds = [(1e-3, np.inf)] * 2 + [(-np.inf, np.inf) if with_intercepts else (0, 0)] * count
-        start = np.append(np.ones(2), np.zeros(count))
-        numbers = minimize(loss, start, jac=True, bounds=bounds, tol=1e-10).x.tolist()
-        return Calibration(numbers[:2], numbers[2:] if with_intercepts else None)
+        slopes, intercepts, _ = fit_logits(
+            held_out.reshape(-1, 2),
+            targets,
+            weights / weights.sum(),
+            np.ones(2),
+            is_softmax=True,
+            with_intercepts=with_intercepts,
+            least_slopes=1e-3,
+        )
+        return Calibration(slopes.tolist(), intercepts.tolist() if with_intercepts else None)
 
     @staticmethod
     def from_json(section: Json) -> Calibration | None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit
 
 from kernmill.core.arrays import Array
+from kernmill.data.matrix import csr
+from kernmill.stages.calibration import fit_logits, platt_smoothing
 from kernmill.svm.pairs import Pairs, pairs_of
 from kernmill.svm.row_by_row import RowProblem
 
@@ -29,17 +30,14 @@ class Sigmoids:
         """`held_out` has each row's decision values in its own pairs, from an SVM that was not fitted on the row."""
         count, numbers = len(pairs), pairs.number[classes].ravel()
         sizes = np.bincount(classes, minlength=len(pairs.number))
-        smoothing = 1 / (sizes[classes, None] + 2)
-        targets, values = np.where(pairs.sign[classes] > 0, 1 - smoothing, smoothing).ravel(), held_out.ravel()
+        smoothing = platt_smoothing(classes)[:, None]
+        targets = np.where(pairs.sign[classes] > 0, 1 - smoothing, smoothing).reshape(-1, 1)
         shares = 1 / (sizes[pairs.lower] + sizes[pairs.upper])[numbers]
-
-        def loss(both: Array) -> tuple[float, Array]:
-            logits = both[:count][numbers] * values + both[count:][numbers]
-            residuals = shares * (expit(logits) - targets)
-            gradient = [np.bincount(numbers, terms, count) for terms in (residuals * values, residuals)]
-            return float(shares @ (np.logaddexp(0, logits) - targets * logits)), np.concatenate(gradient)
-
-        both = minimize(loss, np.zeros(2 * count), jac=True, method="L-BFGS-B", tol=1e-12).x
+        # All the pairs in one fit: a decision value is in its pair's column, and a 1 in that of its pair's intercept.
+        values = np.column_stack([held_out.ravel(), np.ones(len(numbers))]).ravel()
+        columns = np.column_stack([numbers, count + numbers]).ravel()
+        evidence = csr(values, columns, 2 * np.arange(len(numbers) + 1), 2 * count)
+        both = fit_logits(evidence, targets, shares, np.zeros(2 * count), tolerances=(1e-12, 1e-12))[0]
         return Sigmoids(both[:count], both[count:])
 
     def probabilities(self, pairs: Pairs, decisions: Array) -> Array:
