@@ -32,6 +32,7 @@ def fit_calibration(evidence: list[list[Array]], rule: SmlRule, queries: Block) 
         parts.append(_thinned(batch, truth[rows].toarray(), weights[rows], stride, first))
         first = rows.stop
     features, answers, counts = map(np.concatenate, zip(*parts, strict=True))
+    features = np.asfortranarray(features)  # products with four long columns are faster so
     anchor = _PLAIN_ANCHOR if rule.ridge is None else _RIDGE_ANCHOR
     return fit_logits(
         features,
