@@ -12,9 +12,9 @@ from sklearn.tree import DecisionTreeRegressor
 
 import kernmill
 from kernmill.data.synthetic import checkerboard, waves
+from kernmill.gp.first_coordinates import tree_cuts
 from kernmill.gp.knots import locate
 from kernmill.gp.sizes import SIZES
-from kernmill.gp.tree_cuts import tree_cuts
 from kernmill.learner.task import CLASSES
 from kernmill.sklearn import KernelClassifier
 from kernmill.workflows.fit import fit_model

@@ -32,8 +32,7 @@ from kernmill.data.schema import ReadRules
 from kernmill.data.transform import read_columns
 from kernmill.learner import score_fitting, slot_fitting
 from kernmill.learner.slot_fitting import fit_slot_encoder
-from kernmill.store.encodings import build_encoding, describe_encoding
-from kernmill.store.format import decode_arrays, encode_arrays
+from kernmill.store.format import build_encoding, decode_arrays, describe_encoding, encode_arrays
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
 

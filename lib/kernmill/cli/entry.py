@@ -20,7 +20,7 @@ from kernmill.cli.report import Report
 from kernmill.cli.report_files import ReportFiles
 from kernmill.cli.run import Run
 from kernmill.core.errors import InputError, KernmillAssumption, KernmillWarning, UnsureCommit
-from kernmill.core.progress_display import PlainLines, showing_progress
+from kernmill.core.progress import PlainLines, showing_progress
 from kernmill.workflows.gates import Rejected
 
 DONE, FAILED, BAD_INPUT, REJECTED = range(4)

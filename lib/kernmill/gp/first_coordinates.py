@@ -1,18 +1,20 @@
-"""The coordinates that learning starts from."""
+"""The coordinates that learning starts from, with knots at quantiles and at the cuts of one small tree."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.projection import squashed
-from kernmill.gp.tree_cuts import tree_cuts
 
 _QUANTILES, _EVEN_STEPS = 24, 8  # knots of a number
 _ALL_VALUES_UP_TO = 128  # a number with so few has a knot at each, since one exact amount may matter
 _TREE_ROWS, _TREE_OUTPUTS = 10_000, 8
 _TREE_CATEGORIES = 30  # the tree leaves out a column with more
+_LEAVES, _FEWEST_ROWS = 32, 5
 
 
 def first_coordinates(X: Array, truth: Array, is_category: Array, random: np.random.Generator) -> Coordinates:
@@ -84,3 +86,46 @@ def _first_warp(ascending: Array, cuts: Array) -> tuple[Array, Array]:
     at_cuts = np.searchsorted(knots, values[above_cuts - 1])
     rises[at_cuts] = np.maximum(rises[at_cuts], 1 / (_QUANTILES + _EVEN_STEPS))
     return knots, np.append(0, rises.cumsum()) / rises.sum()
+
+
+@dataclass(frozen=True)
+class _Leaf:
+    """Its best cut puts the first `below` rows of one feature's order on one side."""
+
+    orders: Array  # features × its rows, ascending in each feature
+    gain: float
+    feature: int
+    below: int
+
+
+def tree_cuts(columns: Array, truth: Array) -> list[tuple[int, float]]:
+    """Each cut's feature, and the middle between the values on its two sides. `columns` is features × rows."""
+    leaves, cuts = [_leaf(columns, truth, np.argsort(columns, axis=1))], []
+    while len(leaves) < _LEAVES:
+        best = leaves.pop(int(np.argmax([leaf.gain for leaf in leaves])))
+        if best.gain <= 1e-9:
+            break
+        order = best.orders[best.feature]
+        cuts.append((best.feature, float(columns[best.feature, order[best.below - 1 : best.below + 1]].mean())))
+        is_below = np.zeros(len(truth), bool)
+        is_below[order[: best.below]] = True
+        goes_below = is_below[best.orders]
+        for side in (goes_below, ~goes_below):
+            leaves.append(_leaf(columns, truth, best.orders[side].reshape(len(columns), -1)))
+    return cuts
+
+
+def _leaf(columns: Array, truth: Array, orders: Array) -> _Leaf:
+    """With S the sum of the centred truth over the first i of n rows, the squared error falls by ‖S‖²·n / i(n − i)."""
+    count = orders.shape[1]
+    if count < 2 * _FEWEST_ROWS:
+        return _Leaf(orders, 0.0, 0, 0)
+    gains = np.zeros((len(orders), count - 1))
+    for output in truth.T:
+        gains += (output.take(orders[:, :-1]) - output[orders[0]].mean()).cumsum(axis=1) ** 2
+    below = np.arange(1, count)
+    gains *= count / (below * (count - below)) * (np.minimum(below, count - below) >= _FEWEST_ROWS)
+    values = np.take_along_axis(columns, orders, axis=1)
+    gains *= values[:, 1:] > values[:, :-1]
+    feature, place = np.unravel_index(gains.argmax(), gains.shape)
+    return _Leaf(orders, float(gains[feature, place]), int(feature), int(place) + 1)

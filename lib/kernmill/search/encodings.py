@@ -88,9 +88,9 @@ class Encodings:
         return fit_slot_encoder(self.blocks, self._summary, self.schema.kinds, target, self._params.seed)
 
     def _with(self, encoder: TableEncoder) -> EncodedRows:
-        from kernmill.data.encoding.applying import encoded
         from kernmill.data.encoding.features import FeatureEncoder
         from kernmill.data.encoding.fitting import with_encoder
+        from kernmill.data.encoding.surprises import encoded
 
         schema, blocks, task = with_encoder(self.schema, self._summary, encoder), self.blocks, self.task
         if self._summary.gaps.any() or not encoder.is_plain:

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
-from kernmill.core.progress_display import showing_progress
+from kernmill.core.progress import showing_progress
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.array_summaries import with_medians_in_gaps, with_summaries

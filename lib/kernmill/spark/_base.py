@@ -17,7 +17,7 @@ from pyspark.sql import functions as F
 
 from kernmill.core.errors import InputError, recording_assumptions
 from kernmill.core.options import options_of
-from kernmill.core.progress_display import showing_progress
+from kernmill.core.progress import showing_progress
 from kernmill.core.threads import use_threads
 from kernmill.data.schema import Schema
 from kernmill.io.readers.dataset import Dataset

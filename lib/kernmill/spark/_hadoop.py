@@ -19,7 +19,7 @@ from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.io.storage.base import HADOOP_LOCK, ONE_WRITER, Entry, RangeFile, Replacement, Storage, spare_of
 from kernmill.spark._hadoop_writing import write_in_tasks
-from kernmill.spark._java_errors import Py4JJavaError
+from kernmill.spark._jobs import Py4JJavaError
 from kernmill.spark._partitions import SparkPartitions
 from kernmill.spark._s3a import same_bucket
 

@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from pyspark.errors import PySparkException
 
 from kernmill.core.errors import InputError
-from kernmill.spark._java_errors import Py4JError
 
 FAN_IN = 8  # partial results that one merge, or the driver, takes at once
 STREAM_BYTES = 24 << 20
@@ -19,6 +18,16 @@ _MORE_MEMORY = "Give Spark more memory or fewer cores, or raise --partitions."
 
 # Finalisers only queue their work: they may run in the middle of another call to the JVM.
 _releases: deque[Callable[[], object]] = deque()
+try:
+    from py4j.protocol import Py4JError, Py4JJavaError
+except ImportError:
+
+    class Py4JError(Exception):  # type: ignore[no-redef]
+        """Never raised."""
+
+    Py4JJavaError = Py4JError
+
+__all__ = ["Py4JError", "Py4JJavaError"]
 
 
 def release_with(owner: object, release: Callable[[], object]) -> None:

@@ -21,7 +21,7 @@ from kernmill.io.storage.local import LocalStorage
 from kernmill.io.storage.objects import ObjectStorage
 from kernmill.spark._engine import SparkEngine
 from kernmill.spark._hadoop import literal
-from kernmill.spark._java_errors import Py4JError
+from kernmill.spark._jobs import Py4JError
 from kernmill.workflows.watched_folder import WatchedFolder
 
 _FILE_SCHEMA = "path string, modificationTime timestamp, length long, content binary"

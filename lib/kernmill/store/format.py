@@ -22,20 +22,28 @@ from kernmill.data.arrow import (
     rows_array,
     whole_column,
 )
+from kernmill.data.columns.base import Column
 from kernmill.data.columns.kinds import column_of
+from kernmill.data.encoding.features import FeatureEncoder
+from kernmill.data.encoding.joint import JointEncoder
+from kernmill.data.encoding.levels import WithoutLevels
+from kernmill.data.encoding.plain import PlainEncoder
+from kernmill.data.encoding.pools import Pools
+from kernmill.data.encoding.slots import SlotEncoder
+from kernmill.data.encoding.table import TableEncoder
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import Matrix, csr, is_sparse
 from kernmill.data.origins import Origins, ids_as_text
 from kernmill.data.schema import ColumnSummary, Schema
 from kernmill.learner.model import Model, model_of
 from kernmill.learner.parts import Contents, Json, Part, Shard
-from kernmill.store.encodings import build_encoding, describe_encoding
 from kernmill.store.migration import upgraded
 from kernmill.targets.decision import Decision
 from kernmill.targets.names import target_type_of
 
 FORMAT_VERSION = 4
 _ARRAY_PREFIX = "array:"
+_RESTORERS = {own.kind: own.restore for own in (PlainEncoder, FeatureEncoder, SlotEncoder)}
 
 
 def describe(contents: Contents, schema: Schema) -> tuple[Json, dict[str, Array]]:
@@ -176,3 +184,17 @@ def decode_shard(content: bytes, entry: Json | None = None) -> Shard:
         },
         Origins(numpy_array(columns["source_row"]), columns.get("id")) if "source_row" in columns else None,
     )
+
+
+def describe_encoding(encoding: TableEncoder) -> tuple[Json, dict[str, Array]]:
+    pools = Pools()
+    description = {"kind": encoding.kind} | encoding.describe(pools)
+    return description, pools.arrays()
+
+
+def build_encoding(description: Json, arrays: dict[str, Array], kinds: tuple[Column, ...]) -> TableEncoder:
+    if "halves" in description:
+        return JointEncoder(*(build_encoding(half, arrays, kinds) for half in description["halves"]))
+    unnamed = PlainEncoder.kind if "plain" in description else FeatureEncoder.kind  # earlier models store no kind
+    whole = _RESTORERS[description.get("kind", unnamed)](description, arrays, kinds)
+    return WithoutLevels(whole, tuple(description["blanked"])) if "blanked" in description else whole

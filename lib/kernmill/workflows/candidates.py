@@ -15,7 +15,7 @@ from kernmill.data.scaling import Scaling
 from kernmill.data.summary import training_rows
 from kernmill.gp.options import MOST_FEATURES, MOST_OTHER_COLUMNS, OF_FIXED_KERNELS, GpParams
 from kernmill.gp.trainer import GpTrainer
-from kernmill.learner.gamma_rules import gamma_by_rule
+from kernmill.learner.gamma_search import gamma_by_rule
 from kernmill.learner.options import LearnerParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.trials import RARE_BELOW

@@ -12,7 +12,7 @@ from kernmill.core import progress
 from kernmill.core.hashing import mix
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.encoding.applying import encoded
+from kernmill.data.encoding.surprises import encoded
 from kernmill.data.labels import Label, Vocabulary
 from kernmill.data.summary import training_rows
 from kernmill.learner.parts import Json

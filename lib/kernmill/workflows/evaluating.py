@@ -22,10 +22,9 @@ from kernmill.learner.model import Model
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.workflows.drifting import watch_for_drift
 from kernmill.workflows.gates import NO_REQUIREMENTS, Requirements, enforce
-from kernmill.workflows.loading import open_model
 from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, good_rows, read_for_scoring
+from kernmill.workflows.sources import Source, good_rows, open_model, read_for_scoring
 
 _UNKNOWN_LABELS_SHOWN = 5
 

@@ -22,10 +22,9 @@ from kernmill.explain.inputs import Inputs
 from kernmill.io.readers.options import Expectation
 from kernmill.io.writers.output import check_output, write_predictions
 from kernmill.learner.model import Model
-from kernmill.workflows.loading import open_model
 from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, read_source
+from kernmill.workflows.sources import Source, open_model, read_source
 
 if TYPE_CHECKING:
     import pyarrow as pa

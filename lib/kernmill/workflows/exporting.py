@@ -9,8 +9,8 @@ from kernmill.core.errors import InputError, assume, warn
 from kernmill.export.libsvm import exportable, mapping_text, model_text, range_text
 from kernmill.io.storage.base import Location
 from kernmill.io.storage.safe_writes import replace_file
-from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
+from kernmill.workflows.sources import open_model
 
 _SHOWN = 8
 

@@ -11,7 +11,6 @@ from kernmill.data.labels import Vocabulary
 from kernmill.data.schema import Schema
 from kernmill.data.summary import Summary, by_label, training_rows
 from kernmill.io.readers.dataset import Dataset
-from kernmill.learner.class_sizes import check_class_sizes
 from kernmill.learner.effort import Budget
 from kernmill.learner.extrapolation import with_extrapolation
 from kernmill.learner.held_out import HeldOut
@@ -25,6 +24,7 @@ from kernmill.search.reporting import report_choice, report_validation
 from kernmill.targets.decision import refuse_unclear_target
 from kernmill.workflows.candidates import candidates_for
 from kernmill.workflows.options import Stated, learner_params
+from kernmill.workflows.screening.sizes import check_class_sizes
 from kernmill.workflows.thresholding import with_tuned_threshold
 
 
@@ -38,7 +38,7 @@ class Fitted:
         """Of other rows, which were read before there was an encoding."""
         if self.schema.encoding is None:
             return blocks
-        from kernmill.data.encoding.applying import encoded_with_warnings
+        from kernmill.data.encoding.surprises import encoded_with_warnings
 
         return encoded_with_warnings(blocks, self.schema, may_have_gaps)
 

@@ -11,7 +11,7 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import columns_of, first_slots, gap_counts
 from kernmill.data.distinct import Distinct, DistinctByColumn
-from kernmill.data.encoding.applying import encoded
+from kernmill.data.encoding.surprises import encoded
 from kernmill.data.labels import Label, Vocabulary
 from kernmill.data.matrix import is_sparse, nonzeros, to_dense
 from kernmill.data.moments import Moments
@@ -22,10 +22,9 @@ from kernmill.io.readers.options import Expectation
 from kernmill.store.folder import StoredModel
 from kernmill.store.manifests import is_model
 from kernmill.targets.base import Target
-from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.screening import screened
-from kernmill.workflows.sources import Source, read_source
+from kernmill.workflows.sources import Source, open_model, read_source
 
 _Counted = tuple[DistinctByColumn, list[Distinct]]  # of the numbers and dates, and of the other columns
 

@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass, field, replace
 
 from kernmill.core.errors import InputError, assume
-from kernmill.data.encoding.applying import encoded
+from kernmill.data.encoding.surprises import encoded
 from kernmill.io.readers.formats import check_columns
 from kernmill.io.readers.options import Expectation
 from kernmill.io.storage.base import Location
@@ -21,13 +21,12 @@ from kernmill.workflows.drifting import check_watched, watch_for_drift
 from kernmill.workflows.evaluating import measure_in_parts, report_importance, rows_to_measure
 from kernmill.workflows.fit import Fitted
 from kernmill.workflows.gates import Metrics, Rejected, enforce, refuse_unclear_gates
-from kernmill.workflows.loading import open_model
 from kernmill.workflows.options import validation_path
 from kernmill.workflows.pipeline_plan import Plan
 from kernmill.workflows.predicting import Scoring
 from kernmill.workflows.rival import Rival
 from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, read_source
+from kernmill.workflows.sources import Source, open_model, read_source
 from kernmill.workflows.train import fit
 from kernmill.workflows.training_data import read_training
 

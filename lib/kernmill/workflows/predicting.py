@@ -13,10 +13,9 @@ from kernmill.io.writers.tables import Tabulator
 from kernmill.learner.model import Model
 from kernmill.workflows.drifting import watch_for_drift
 from kernmill.workflows.gates import DriftRequirement
-from kernmill.workflows.loading import open_model
 from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, read_for_scoring
+from kernmill.workflows.sources import Source, open_model, read_for_scoring
 
 
 @dataclass(frozen=True)

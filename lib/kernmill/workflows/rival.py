@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from kernmill.core.errors import InputError, assume
-from kernmill.data.encoding.applying import encoded
+from kernmill.data.encoding.surprises import encoded
 from kernmill.data.schema import Schema
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import Expectation

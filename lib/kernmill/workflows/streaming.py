@@ -16,11 +16,10 @@ from kernmill.store.commits import ConcurrentChange
 from kernmill.store.folder import check_storable, save_model
 from kernmill.store.manifests import live_manifest
 from kernmill.workflows.drifting import watch_for_drift
-from kernmill.workflows.loading import open_model
 from kernmill.workflows.options import Stated, validation_path
 from kernmill.workflows.predicting import Scoring
 from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Read, Source, good_rows
+from kernmill.workflows.sources import Read, Source, good_rows, open_model
 from kernmill.workflows.train import fit
 from kernmill.workflows.training_data import read_training
 from kernmill.workflows.updating import StreamPosition, add_rows, last_stored_batch

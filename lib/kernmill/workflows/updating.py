@@ -14,9 +14,8 @@ from kernmill.sml.update import updatable, update_sml
 from kernmill.store.commits import ConcurrentChange, pause
 from kernmill.store.folder import StoredModel, save_model
 from kernmill.store.manifests import is_model, live_manifest
-from kernmill.workflows.loading import open_model
 from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Read, Source, good_rows
+from kernmill.workflows.sources import Read, Source, good_rows, open_model
 from kernmill.workflows.thresholding import has_growing_scores
 
 _ATTEMPTS = 40

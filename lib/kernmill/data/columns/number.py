@@ -16,9 +16,8 @@ import pyarrow.compute as pc
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
 from kernmill.data.columns.base import Column, ColumnEncoder, OnnxInput
-from kernmill.data.columns.numerals import read_numbers
+from kernmill.data.columns.numerals import read_numbers, split_units, without_unit
 from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
-from kernmill.data.columns.units import split_units, without_unit
 from kernmill.data.columns.values import (
     floats_of,
     gap_numbers,

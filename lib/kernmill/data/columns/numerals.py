@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them: with either decimal mark, grouped digits, a currency or a percent sign."""
+"""Numbers as spreadsheets write them: with either decimal mark, grouped digits, a currency, a percent or a unit."""
 
 from __future__ import annotations
 
@@ -14,6 +14,10 @@ from kernmill.data.columns.values import floats_of, mask_of
 
 _CURRENCY = r"^([+(-]?) ?\p{Sc} ?| ?\p{Sc}$"
 _BLANKS = "[ '\u2019\u00a0\u202f]"  # that group digits, as the other mark does
+_LETTER = r"[^\x00-.0-@\[-`{-\x7f]"  # or a slash, or anything beyond ASCII; \pL is slow to compile
+# Letters directly before a number are usually a code's, as in A12, so they need a currency sign or a blank.
+_BEFORE = rf"[A-Za-z]{{0,3}}\p{{Sc}} ?|{_LETTER}{{2,3}}\.? "
+_WITH_UNIT = rf"^(?P<before>{_BEFORE})?(?P<number>[+-]?\d[\d.,]*)(?P<after> ?{_LETTER}{{1,8}})?$"
 
 
 def plain_numbers(text: pa.Array) -> Array | None:
@@ -79,3 +83,20 @@ class MarkEvidence:
         if self.comma > self.point:
             return ","
         return "." if self.point else None
+
+
+def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each value's unit and its number. The unit is null unless the value has both."""
+    parts = pc.extract_regex(text, _WITH_UNIT)
+    before, number, after = (pc.struct_field(parts, name).cast(pa.string()) for name in ("before", "number", "after"))
+    units = pc.binary_join_element_wise(pc.utf8_trim_whitespace(before), "#", pc.utf8_trim_whitespace(after), " ")
+    units = pc.utf8_trim_whitespace(units)
+    return pc.if_else(pc.equal(units, "#"), None, units), number
+
+
+def without_unit(text: pa.Array, unit: str | None) -> pa.Array:
+    """A value with another unit, or with none, stays as it is."""
+    if unit is None:
+        return text
+    before, after = (part.strip() for part in unit.split("#"))
+    return pc.replace_substring_regex(text, rf"^\s*\Q{before}\E ?([+-]?\d[\d.,]*) ?\Q{after}\E\s*$", r"\1")

@@ -1,4 +1,4 @@
-"""Counting the gaps, the unseen categories and the later dates in the rows that a model is applied to."""
+"""Rows that a fitted encoding is applied to, and the gaps, unseen categories and later dates among them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kernmill.core.errors import assume, warn
+from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import columns_of, gap_counts
 from kernmill.data.columns.near_matches import Matches
@@ -82,3 +83,18 @@ class Surprises:
 
 def _listed(items: list[str]) -> str:
     return ", ".join(items[:_SHOWN]) + (f", and some in {len(items) - _SHOWN} more columns" if items[_SHOWN:] else "")
+
+
+def encoded(blocks: Partitions[Block], schema: Schema) -> Partitions[Block]:
+    """Lazy, since features take far more room than the fields that they come from."""
+    return blocks if schema.encoding is None else blocks.flat_map(schema.encoding.apply)
+
+
+def encoded_with_warnings(blocks: Partitions[Block], schema: Schema, may_have_gaps: bool = True) -> Partitions[Block]:
+    """For rows that the encoding was not fitted on. Counting their surprises takes a pass."""
+    if schema.encoding is None or (schema.encoding.is_plain and not may_have_gaps):
+        return blocks
+    surprises = blocks.map(lambda block: Surprises.of(block, schema)).fold(Surprises.merge)
+    if surprises is not None:
+        surprises.tell(schema)
+    return encoded(blocks, schema)

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 from onnx import helper
 
 from kernmill import __version__
+from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.data.onnx_graph import Graph, Value, described
 from kernmill.data.schema import Schema
 from kernmill.export.onnx import classifiers, gp, numbers, similarities  # noqa: F401  (they register their models)
-from kernmill.export.onnx.answers import answers_of
+from kernmill.export.onnx.answers import Answers, answers_of, decided
 from kernmill.export.onnx.columns import features, inputs_of
-from kernmill.export.onnx.outputs import Output, outputs_of
 from kernmill.learner.model import Model
+from kernmill.targets.base import Target
+from kernmill.targets.numbers import Numbers
 
 _OPERATOR_SETS = {"": 20, "ai.onnx.ml": 3}  # onnxruntime 1.17 and later
 _IR_VERSION = 9
@@ -72,3 +75,38 @@ def _serialised(graph: Any, model: Model, schema: Schema) -> bytes:
     facts = {"labels": model.vocabulary.labels, "target_label": model.target_label, "columns": schema.columns}
     helper.set_model_props(result, {name: json.dumps(value) for name, value in facts.items()})
     return bytes(result.SerializeToString())
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    values: Value  # in float64
+    shape: tuple[int, ...] = ()  # of one row's
+    stand_for: Array | None = None  # if the values are positions in this
+
+
+@singledispatch
+def outputs_of(target: Target, model: Model, answers: Answers) -> list[Output]:
+    labels, chances = model.vocabulary.array(), answers.probabilities if model.has_probabilities else None
+    chosen, per_label = decided(target, answers, model.decision, chances).astype(float), (len(labels),)
+    if target.one_label_a_row:
+        outputs = [Output("prediction", chosen, stand_for=labels)]
+    else:
+        outputs = [Output("prediction", chosen, per_label, stand_for=np.arange(2, dtype=np.int64))]
+    if target.label is None:
+        outputs.append(Output("scores", answers.scores, per_label))
+        return outputs if chances is None else [*outputs, Output("probabilities", chances, per_label)]
+    outputs.append(Output("score", answers.score_of(target.place)))
+    return outputs if chances is None else [*outputs, Output("probability", chances.take([target.place]))]
+
+
+@outputs_of.register
+def _of_numbers(target: Numbers, model: Model, answers: Answers) -> list[Output]:
+    outputs, interval = [Output("prediction", answers.chosen)], model.decision.interval
+    if interval is None:
+        return outputs
+    assert answers.spreads is not None
+    for name, reach in (("lower", interval.below), ("upper", interval.above)):
+        bound = answers.chosen + reach * answers.spreads
+        outputs.append(Output(name, bound if interval.least is None else bound.at_least(interval.least)))
+    return outputs

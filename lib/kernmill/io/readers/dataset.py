@@ -15,8 +15,12 @@ from kernmill.data.labels import MAX_LABELS, Labels, Name
 from kernmill.data.matrix import csr, to_csr
 from kernmill.data.schema import ColumnFacts, Schema
 from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Header, IssueKind
-from kernmill.io.readers.label_checks import badly_labelled
-from kernmill.io.readers.label_issues import has_many_whole_labels, refuse_misread_sets, tell_of_doubtful_labels
+from kernmill.io.readers.label_checks import (
+    badly_labelled,
+    has_many_whole_labels,
+    refuse_misread_sets,
+    tell_of_doubtful_labels,
+)
 from kernmill.io.readers.libsvm.numbers import numbers_of
 from kernmill.io.readers.libsvm.parser import UnparsedRows
 from kernmill.io.readers.messages import TABLE_HINT

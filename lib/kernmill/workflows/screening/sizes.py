@@ -1,4 +1,4 @@
-"""How many rows or groups the data is worth, where they differ much in weight or size."""
+"""Whether there are rows enough that count: of each class, and where rows or groups differ much in weight."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, warn
 from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.moments import effective_count
-from kernmill.data.summary import rows_that_count
+from kernmill.data.summary import Summary, rows_that_count
 from kernmill.io.readers.dataset import Dataset
 
 _ENOUGH_ROWS, _ENOUGH_SHARE = 100, 0.1  # either will do
 _ENOUGH_GROUPS = 1.8  # as two groups have, of two thirds and a third of the rows
 _SAMPLED_ROWS = 20_000
+_JUDGED_FROM = 100  # rows; fewer are plainly a toy
+_FEWEST_OTHERS = 5
 
 
 @dataclass(frozen=True)
@@ -71,4 +73,22 @@ def refuse_dominant_group(data: Dataset) -> None:
         raise InputError(
             f"{rows} of one group, so the model cannot be both fitted on most rows and measured on other groups. "
             "Check --group-col: if that value stands for no group, give each of its rows a group of its own."
+        )
+
+
+def check_class_sizes(summary: Summary) -> None:
+    """For one label a row."""
+    rows, counts = summary.rows, summary.counts
+    if rows < _JUDGED_FROM or len(counts) < 2:
+        return
+    alone, (commonest, most) = sum(count == 1 for count in counts.values()), counts.most_common(1)[0]
+    if 2 * alone > rows:
+        raise InputError(
+            f"{alone:,} of the {rows:,} rows have a label that no other row has, so they are no classes. "
+            "Name another column with --label-col; or, if the labels are amounts, state --task regression."
+        )
+    if rows - most < _FEWEST_OTHERS:
+        warn(
+            f"all but {rows - most} of the {rows:,} rows have the label {commonest!r}, which leaves too few of the "
+            "other classes to learn from or to validate on. Add rows of those."
         )

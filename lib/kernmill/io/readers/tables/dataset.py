@@ -13,7 +13,7 @@ from kernmill.io.readers.tables.table import Table
 
 def read_table(table: Table, name: str, options: ReadOptions, expected: Expectation) -> Dataset:
     """The rows come as features if the expected schema has an encoding, and otherwise as they were read."""
-    from kernmill.data.encoding.applying import encoded_with_warnings
+    from kernmill.data.encoding.surprises import encoded_with_warnings
     from kernmill.io.readers.tables.converting import convert
 
     if options.read == "sampled" or options.label_weights:

@@ -20,13 +20,13 @@ from kernmill.io.readers.label_checks import RecordIssue, find_label_issues
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.label_columns import choose_label_columns, labels_of_columns
 from kernmill.io.readers.tables.label_doubts import LabelDoubts, zero_one_lists
-from kernmill.io.readers.tables.label_sets import may_be_one_label, null_if_empty, split_sets, written_as_sets
 from kernmill.io.readers.tables.table import Table, matches
 from kernmill.targets.base import Target
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
 
 _CODE = re.compile(rb"0\d+")
+_BRACKETED = r"^(?s:\[.*\]|\{.*\}|\(.*\)|set\(\))$"  # a list, an array, a set or a tuple, as Python prints them
 
 
 def arrow_labels(name: str, column: pa.Array, as_spelled: bool = False) -> Labels:
@@ -189,3 +189,35 @@ def _typed_labels(name: str, column: pa.Array, faults: Faults) -> tuple[Labels, 
             ),
         )
     return labels, np.full(len(column), are_sets)
+
+
+def written_as_sets(text: pa.Array) -> Array:
+    return mask_of(pc.match_substring_regex(text, ",|" + _BRACKETED))
+
+
+def may_be_one_label(text: pa.Array) -> Array:
+    """Words with commas may be. Numbers with commas, and lists in brackets, are sets."""
+    return ~mask_of(pc.match_substring_regex(text, r"^[\d, ]*$|" + _BRACKETED))
+
+
+def null_if_empty(text: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def split_sets(text: pa.Array, separator: str) -> pa.ListArray:
+    """Lists of labels, from text such as a|b. Where commas join them, ['a', 'b'] and [1 2] are lists too."""
+    if separator == ",":
+        text = _without_brackets(text)
+    lists = pc.split_pattern(text.fill_null(""), separator)
+    parts = pc.ascii_trim_whitespace(lists.values)
+    return pa.ListArray.from_arrays(lists.offsets, null_if_empty(parts))
+
+
+def _without_brackets(text: pa.Array) -> pa.Array:
+    # numpy prints no commas: put them between quoted labels, and between numbers or booleans.
+    bare = pc.replace_substring_regex(text, r"(['\"])\s+(['\"])", ",")
+    spaced_values = pc.match_substring_regex(bare, r"^\[([-\d.\s]|True|False)*\]$")
+    bare = pc.if_else(spaced_values, pc.replace_substring_regex(bare, r"\s+", ","), bare)
+    # Drop the brackets and quotes. Text that had no brackets stays as it was written.
+    bare = pc.replace_substring_regex(bare, r"^set\(|^[\[{(]|[\]})]$|['\"]", "")
+    return pc.if_else(pc.match_substring_regex(text, _BRACKETED), bare, text)

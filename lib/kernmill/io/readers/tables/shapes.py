@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmill.data.columns.date_formats import ANY_DATE, TIME_OF_DAY
-from kernmill.data.columns.numerals import MarkEvidence, read_numbers
-from kernmill.data.columns.units import split_units
+from kernmill.data.columns.numerals import MarkEvidence, read_numbers, split_units
 
 FEW_WORDS = 10
 _MOST_UNITS, _MOST_CODES, _LONGEST = 20, 5000, 40

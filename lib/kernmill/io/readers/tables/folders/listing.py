@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from kernmill.core.errors import InputError
 from kernmill.io.readers.tables.folders.delta import DELTA_LOG, DeltaLog, read_delta_log
-from kernmill.io.readers.tables.folders.markers import committed_files
-from kernmill.io.readers.tables.folders.sink import SINK_LOG, committed_paths
 from kernmill.io.storage.base import Entry, Location, Storage
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _HUDI_LOG = ".hoodie"
+SINK_LOG = "_spark_metadata"
 _LOGS = (DELTA_LOG, SINK_LOG, _HUDI_LOG)
 _Record = DeltaLog | list[str]  # what a log says: a sink's has only paths
+_COMPACT = ".compact"  # such a batch's file also lists those of all the batches before it
+_TRANSACTION = re.compile(r"-tid-(\d+)-")  # in the name of a file that it wrote
 
 
 @dataclass(frozen=True)
@@ -193,3 +196,48 @@ def _longest_ending(path: str, found: set[str]) -> str:
     parts = path.split("/")
     endings = ("/".join(parts[first:]) for first in range(len(parts)))
     return next((ending for ending in endings if ending in found), path)
+
+
+def committed_paths(log: Location) -> list[str]:
+    """As the sink spelled them."""
+    names = [entry.name for entry in log.entries() if re.fullmatch(r"\d+(\.compact)?", entry.name)]
+    name_of = {int(name.removesuffix(_COMPACT)): name for name in sorted(names)}
+    first = max((batch for batch, name in name_of.items() if name.endswith(_COMPACT)), default=0)
+    is_live: dict[str, bool] = {}
+    for batch in range(first, max(name_of, default=-1) + 1):
+        if batch not in name_of:
+            raise _damaged(log, f"batch {batch} is missing")
+        try:
+            _version, *lines = (log / name_of[batch]).read().splitlines()
+            for action in map(json.loads, filter(None, lines)):
+                is_live[unquote(action["path"])] = action.get("action") != "delete"
+        except (ValueError, KeyError, TypeError):
+            raise _damaged(log, f"{name_of[batch]} is no list of files") from None
+    return [path for path, live in is_live.items() if live]
+
+
+def _damaged(log: Location, cause: str) -> InputError:
+    return InputError(f"{log} is damaged: {cause}. Copy it again; or remove it to read every file, finished or not.")
+
+
+def committed_files(storage: Storage, files: list[Entry]) -> list[Entry]:
+    folders = {file.path.rpartition("/")[0] for file in files if _TRANSACTION.search(file.name)}
+    dead = {f"{folder}/{name}" for folder in folders for name in _dead_names(Location(storage, folder))}
+    return [file for file in files if file.path not in dead]
+
+
+def _dead_names(folder: Location) -> set[str]:
+    """Of the files that a commit removed, and of those that a marked transaction wrote and did not commit."""
+    names = {entry.name for entry in folder.entries()}
+    added, dead = set[str](), set[str]()
+    for marker in (folder / name for name in names if name.startswith("_committed_")):
+        try:
+            commit = json.loads(marker.read())
+            added.update(commit["added"])
+            dead.update(commit["removed"])
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{marker} does not list the files that count. Write the folder again.") from None
+    for name in names - added:
+        if (found := _TRANSACTION.search(name)) and names & {f"_started_{found[1]}", f"_committed_{found[1]}"}:
+            dead.add(name)
+    return dead
