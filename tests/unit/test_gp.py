@@ -12,11 +12,11 @@ from sklearn.tree import DecisionTreeRegressor
 
 import kernmill
 from kernmill.data.synthetic import checkerboard, waves
-from kernmill.gp.knots import locate
 from kernmill.gp.sizes import SIZES
 from kernmill.gp.tree_cuts import tree_cuts
 from kernmill.learner.task import CLASSES
 from kernmill.sklearn import KernelClassifier
+from kernmill.stages.additive import locate
 from kernmill.workflows.fit import fit_model
 from mixed_tables import customers, payments, saved
 from support import blocks_of, indicator, label_sets, read_jsonl, write_libsvm

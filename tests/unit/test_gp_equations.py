@@ -7,16 +7,16 @@ from scipy.special import expit, log_softmax
 
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.labels import Vocabulary
-from kernmill.gp.additive import Hats
-from kernmill.gp.exact import fit_exactly
-from kernmill.gp.global_fit import fit_globally
+from kernmill.gp.fit import fit_globally
 from kernmill.gp.learning import Objective
 from kernmill.gp.likelihood import LEAST_NOISE, SOFTNESS
-from kernmill.gp.losses import Logistic, Squares
-from kernmill.gp.rows import Rows
 from kernmill.kernels import operator
 from kernmill.kernels.cpu import learned_loops as loops
 from kernmill.kernels.learned import LearnedKernel
+from kernmill.stages.additive import Hats
+from kernmill.stages.exact import fit_exactly
+from kernmill.stages.losses import Logistic, Squares
+from kernmill.stages.rows import Rows
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
 from support import blocks_of
@@ -147,13 +147,11 @@ def test_the_exact_fit_reaches_the_optimum_from_offsets_that_are_sure_and_often_
 
 @pytest.mark.parametrize(("classes", "loss"), [(2, Logistic()), (3, Squares())])
 @pytest.mark.parametrize("sample_rows", [None, 60])
-def test_with_all_rows_as_centres_the_global_fit_is_the_dense_solve(monkeypatch, classes, loss, sample_rows):
-    monkeypatch.setattr("kernmill.gp.global_fit.TOL", 1e-9)
-    monkeypatch.setattr("kernmill.gp.global_fit.MOST_PASSES", 200)
+def test_with_all_rows_as_centres_the_global_fit_is_the_dense_solve(classes, loss, sample_rows):
     rows, Z = problem(classes), coordinates(50, 2)
     constant, hats = np.full(rows.truth.shape[1], 0.3), Hats.of([KNOTS] * 3, [6, 6])
     data = LocalPartitions([rows.take(own) for own in np.array_split(np.arange(len(rows)), 3)]) if sample_rows else None
     sample, spare = map(rows.take, np.split(np.arange(len(rows)), [sample_rows or len(rows)]))
-    fit = fit_globally(data, sample, spare, rows, KERNEL, hats, constant, loss)
+    fit = fit_globally(data, sample, spare, rows, KERNEL, hats, constant, loss, tol=1e-9, steps=200)
     expected = constant + formula(KERNEL, Z, rows.X) @ dense_solve(formula(KERNEL, rows.X, rows.X), rows, constant)
     np.testing.assert_allclose(sum(term.values(Z) for term in fit.terms.values()), expected, atol=5e-3)

@@ -14,11 +14,11 @@ from kernmill.core.shuffle import Addressed, to_targets
 from kernmill.core.threads import parallel_map
 from kernmill.gp.cell_space import CellSpace
 from kernmill.gp.cells import CellSums, Region
-from kernmill.gp.exact import ExactFit, fit_exactly
-from kernmill.gp.losses import Loss
-from kernmill.gp.rows import Rows
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.terms import Term
+from kernmill.stages.exact import ExactFit, fit_exactly
+from kernmill.stages.losses import Loss
+from kernmill.stages.rows import Rows
 
 _IDLE_SHARE = 0.01
 _CAPPED_AT = 4  # cell sizes, for a cell that cannot be split

@@ -10,9 +10,9 @@ from scipy.special import expit
 
 from kernmill.core.arrays import Array
 from kernmill.data.matrix import Matrix, select_columns, to_dense
-from kernmill.gp.knots import locate
 from kernmill.gp.projection import Projection, squashed
 from kernmill.learner.parts import Part
+from kernmill.stages.additive import locate
 
 _DIRECTION_KNOTS = 17
 _NEAREST_KNOTS = 2e-3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,25 +18,26 @@ from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import assume
 from kernmill.core.partitions import Partitions
+from kernmill.core.threads import threaded_blas
 from kernmill.data.copies import arise_by_chance
-from kernmill.gp.additive import Hats
 from kernmill.gp.cell_fit import CellFit, CellFitter
 from kernmill.gp.cell_space import CellSpace
-from kernmill.gp.centres import CentreSum
-from kernmill.gp.exact import fit_exactly
-from kernmill.gp.global_fit import GlobalFit, fit_globally
 from kernmill.gp.groups import thinned
 from kernmill.gp.learning import learn
-from kernmill.gp.losses import loss_for
 from kernmill.gp.options import GpParams
 from kernmill.gp.projection import fit_projection
-from kernmill.gp.rows import Rows, draw_distinct
 from kernmill.gp.sizes import Sizes
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.effort import Budget
 from kernmill.learner.parts import Json
 from kernmill.learner.problem import Problem
 from kernmill.learner.terms import Constant, Term
+from kernmill.stages.additive import Hats
+from kernmill.stages.centres import CentreSum
+from kernmill.stages.exact import fit_exactly
+from kernmill.stages.losses import Loss, loss_for
+from kernmill.stages.nystroem import Limits, Nystroem, Objective, Sample, fit_nystroem
+from kernmill.stages.rows import Rows, draw_distinct
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 40_000, 4_000_000  # what the driver gathers, though never fewer than are measured
 _RARE_ROWS = 200  # of each class that learning should see
@@ -68,6 +70,37 @@ class Fit:
     def shrinkage_taken(self, asked: Shrinkage) -> Shrinkage:
         """There may have been no time for the cells."""
         return replace(asked, cell_weight=self.details["cell_weight"])
+
+
+@dataclass(frozen=True)
+class GlobalFit:
+    terms: dict[str, Term]
+    left_out: Array  # of the sample
+    smooth_pull: Array
+
+
+def fit_globally(
+    data: Partitions[Rows] | None,
+    sample: Rows,
+    spare: Rows,
+    centres: Rows,
+    kernel: LearnedKernel,
+    hats: Hats,
+    constant: Array,
+    loss: Loss,
+    deadline: float = math.inf,
+    tol: float = 1e-3,
+    steps: int = 40,
+) -> GlobalFit:
+    """The Nyström stage, with the kernel's joint part on the centres and its additive part on the hats."""
+    limits = Limits(tol / 10 if data is None else tol, 1, steps, tol, steps, least_curvature=0.5, deadline=deadline)
+    with progress.step("Fitting all the rows"):
+        with threaded_blas():
+            basis, earlier = Nystroem(kernel.joint_part(), centres), Constant(constant)
+        objective = Objective(basis, loss, hats.effects(kernel.additive_weights, sample.X), [earlier])
+        fit = fit_nystroem(Sample.of(objective, sample), data, limits, spare=spare, with_left_out=True)
+    terms = {"constant": earlier, "additive": fit.effects_term, "centres": fit.basis_term}
+    return GlobalFit(terms, fit.left_out, fit.smooth_pull)
 
 
 class Fitter:

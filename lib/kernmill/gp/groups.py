@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.gp.rows import Rows
+from kernmill.stages.rows import Rows
 
 
 def thinned(sample: Rows) -> Rows:

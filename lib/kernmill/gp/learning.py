@@ -14,11 +14,11 @@ from kernmill.core.threads import stop_if_abandoned
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.first_coordinates import first_coordinates
 from kernmill.gp.likelihood import LEAST_NOISE, Batch, Likelihood, likelihood
-from kernmill.gp.rows import Rows
 from kernmill.gp.shaping import Shaping
 from kernmill.kernels import operator
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.effort import Budget
+from kernmill.stages.rows import Rows
 from kernmill.targets.base import Target
 
 NEIGHBOURHOODS = 4  # in a batch

@@ -14,13 +14,13 @@ from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Matrix, to_dense
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.gp.cells import CellSums, Region
-from kernmill.gp.centres import CentreSum
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.link import Link
 from kernmill.learner.model import SCORES_PER_BATCH, Scorer, StoredRows
 from kernmill.learner.number_link import NumberLink
 from kernmill.learner.parts import Contents, Json, Part
 from kernmill.learner.terms import SumModel, Term
+from kernmill.stages.centres import CentreSum
 from kernmill.targets.base import Target
 from kernmill.targets.decision import Interval
 from kernmill.targets.numbers import Numbers

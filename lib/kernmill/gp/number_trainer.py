@@ -13,7 +13,6 @@ import numpy as np
 from kernmill.core import lapack
 from kernmill.core.arrays import Array
 from kernmill.data.moments import Moments
-from kernmill.gp.centres import CentreSum
 from kernmill.gp.fit import OF_CELLS, SHRINKAGES, Fit, Fitter
 from kernmill.gp.label_power import best_in_small_fits, scales_to_try
 from kernmill.gp.model import GpNumberModel
@@ -24,6 +23,7 @@ from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.number_link import NumberLink, ridge
 from kernmill.learner.problem import Problem
+from kernmill.stages.centres import CentreSum
 from kernmill.targets.numbers import NO_LABELS, Numbers
 
 _SPREAD_CENTRES = 128

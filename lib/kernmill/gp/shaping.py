@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from kernmill.core.arrays import Array
 from kernmill.gp.coordinates import Coordinates
-from kernmill.gp.knots import locate
+from kernmill.stages.additive import locate
 
 MOST_DIRECTIONS = 16
 NATS_PER_WEIGHT = 80  # of the labels' information, for each number in a direction

@@ -14,7 +14,6 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.gp.fit import OF_CELLS, SHRINKAGES, Fit, Fitter
 from kernmill.gp.link import Link
-from kernmill.gp.losses import loss_for
 from kernmill.gp.model import GpModel
 from kernmill.gp.options import MOST_FEATURES, GpParams
 from kernmill.gp.sizes import SIZES
@@ -22,6 +21,7 @@ from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.problem import Problem, class_weights_of
 from kernmill.learner.trainer import M, Trainer
+from kernmill.stages.losses import loss_for
 
 _LINK_VALUES = 60_000  # rows × outputs
 FEWEST_TO_CALIBRATE, _FEWEST_TO_MEASURE = 30, 200

@@ -5,12 +5,13 @@ Only this package knows the processor, and how the work is shared among threads.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from kernmill.core.arrays import Array
+from kernmill.core.threads import stop_if_abandoned
 from kernmill.data.matrix import Matrix, to_dense, widened
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu.layout import Layout
@@ -30,6 +31,7 @@ __all__ = [
     "KernelExpansion",
     "KernelValues",
     "Sums",
+    "Tiles",
     "gradients",
     "gram",
     "gram_for_gain",
@@ -39,7 +41,8 @@ __all__ = [
 ]
 
 AnyKernel = Kernel | LearnedKernel | CustomKernel
-_QUERIES_PER_TILE = 512
+Tiles = Callable[[Matrix], Iterator[tuple[slice, Matrix]]]
+_QUERIES_PER_TILE, _VALUES_PER_TILE = 512, 1 << 17
 
 
 def values(kernel: AnyKernel, rows: Matrix, columns: Matrix) -> Array:
@@ -51,11 +54,13 @@ def values(kernel: AnyKernel, rows: Matrix, columns: Matrix) -> Array:
     return KernelValues(kernel, columns).of(rows)
 
 
-def tiles(kernel: Kernel | LearnedKernel, centres: Matrix, Z: Matrix) -> Iterator[tuple[slice, Array]]:
-    """Some rows of Z at a time, and their centres × rows values. The next tile may overwrite the last."""
+def tiles(kernel: Kernel | LearnedKernel, centres: Matrix) -> Tiles:
+    """For any Z: some of its rows at a time, and their centres × rows values. The next tile may overwrite the last."""
     if isinstance(kernel, LearnedKernel):
-        return LearnedTiles(kernel, to_dense(centres)).tiles(to_dense(Z))
-    return KernelValues(kernel, centres).tiles(Z, _QUERIES_PER_TILE)
+        learned = LearnedTiles(kernel, to_dense(centres))
+        return lambda Z: learned.tiles(to_dense(Z))
+    fixed, step = KernelValues(kernel, centres), max(128, _VALUES_PER_TILE // centres.shape[0])
+    return lambda Z: fixed.tiles(Z, step)
 
 
 def values_by_part(kernel: LearnedKernel, rows: Array) -> tuple[Array, Array | None]:
@@ -90,6 +95,7 @@ class KernelValues:
         count, embedded = len(self._centres), self._layout.embed(Z, np.float64)
         buffer = aligned(count * step, np.float64)
         for start in range(0, Z.shape[0], step):
+            stop_if_abandoned()
             tile = self._centres.products(embedded.queries(start, start + step), 0, count, buffer)
             yield slice(start, start + step), tile
 

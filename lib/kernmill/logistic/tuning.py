@@ -8,14 +8,16 @@ import numpy as np
 
 from kernmill.core import progress
 from kernmill.core.arrays import Array
+from kernmill.core.hashing import lottery
 from kernmill.data.blocks import Block
-from kernmill.data.matrix import to_csr, used_columns
+from kernmill.data.matrix import content_hashes, to_csr, used_columns
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
 from kernmill.learner.effort import Budget
 from kernmill.learner.gamma_search import GammaSearch, Pending
 from kernmill.learner.options import candidates, first_candidate
 from kernmill.learner.problem import Problem
+from kernmill.learner.sampling import quotas
 from kernmill.learner.trials import Setting, Trial, Tuned, best_of, merit_of, no_skill_warning
 from kernmill.learner.validation import (
     Split,
@@ -26,29 +28,46 @@ from kernmill.learner.validation import (
     split_sample,
     untried_setting,
 )
-from kernmill.logistic.basis import Basis, Columns, Nystroem
-from kernmill.logistic.centres import draw_centres
-from kernmill.logistic.loss import logits_of
 from kernmill.logistic.options import LogisticParams
-from kernmill.logistic.solver import Sample, fit_sample
 from kernmill.metrics.estimates import Estimate, ValidationScores
 from kernmill.metrics.names import LOWER_IS_BETTER
+from kernmill.stages.losses import Logistic, Softmax
+from kernmill.stages.nystroem import Basis, Columns, Limits, Nystroem, Objective, Sample, fit_sample
+from kernmill.stages.rows import Rows
 from kernmill.targets.base import Target
 
 TRIAL_CENTRES = 400
-TRIAL_TOL = 1e-3
 _COSTS = tuple(5.0**power for power in range(-1, 8))
 _FIRST_GAMMA = 0.25  # times the natural one: a smooth loss likes a wider kernel than the hinge does
 
 
+def draw_centres(rows: Block, count: int, target: Target, seed: int) -> Block:
+    """Distinct rows of the sample. A rare class gets more than its share, since the boundary lies around it."""
+    distinct = np.unique(content_hashes(rows.X), return_index=True)[1]
+    shuffled = distinct[np.argsort(lottery(rows.rows[distinct], seed, "centres"))]
+    classes = target.strata(rows.labels)[shuffled]
+    shares = quotas(np.bincount(classes), count, rare_rows=count)
+    chosen = np.concatenate([shuffled[classes == code][:share] for code, share in enumerate(shares)])
+    return rows.take(np.sort(shuffled[np.isin(shuffled, chosen)][:count]))  # with too many classes, some get none
+
+
+def nystroem_basis(kernel: Kernel, rows: Block, count: int, target: Target, seed: int) -> Basis:
+    return Nystroem(kernel, Rows.as_given(draw_centres(rows, count, target, seed), target))
+
+
 def trial_basis(kernel: Kernel, rows: Block, target: Target, params: LogisticParams) -> Basis:
     if kernel.is_linear:
-        return Columns(used_columns(to_csr(rows.X))[0])
-    return Nystroem(kernel, draw_centres(rows, min(params.centre_count, TRIAL_CENTRES), target, params.seed))
+        return Columns(kernel, used_columns(to_csr(rows.X))[0])
+    return nystroem_basis(kernel, rows, min(params.centre_count, TRIAL_CENTRES), target, params.seed)
 
 
-def sample_of(rows: Block, basis: Basis, target: Target) -> Sample:
-    return Sample(target, basis.features(rows.X), target.truth(rows.labels), rows.row_weights)
+def sample_of(rows: Block, basis: Basis, target: Target, C: float = 1.0) -> Sample:
+    loss = Softmax if target.one_label_a_row and target.outputs > 1 else Logistic
+    return Sample.of(Objective(basis, loss(least_curvature=1e-6), C=C), Rows.as_given(rows, target))
+
+
+def sample_limits(target: Target) -> Limits:
+    return Limits(sample_tol=1e-3, sample_rounds=25, steps_per_round=12 * min(target.outputs, 3))
 
 
 @dataclass(frozen=True)
@@ -69,15 +88,16 @@ class Trials:
         basis = trial_basis(kernel, rows.take(split.folds[0].fitted), self.target, params)
         whole = sample_of(rows, basis, self.target)
         fitted = [whole.take(fold.fitted) for fold in split.folds]
-        measured = [whole.features[fold.measured] for fold in split.folds]
+        measured = [whole.take(fold.measured) for fold in split.folds]
         unit = kernel.typical_value(mean_square(rows)) * rows.row_weights.mean()
-        parameters = [sample.prior() for sample in fitted]
+        parameters, limits = [sample.constant_parameters() for sample in fitted], sample_limits(self.target)
         trials: list[Trial] = []
         for C in candidates(params.C) or [float(f"{cost / unit:.3g}") for cost in _COSTS]:
             parameters = [
-                fit_sample(own, C, TRIAL_TOL, start).parameters for own, start in zip(fitted, parameters, strict=True)
+                fit_sample(own.with_cost(C), limits, start)[0].parameters
+                for own, start in zip(fitted, parameters, strict=True)
             ]
-            logits = np.concatenate(list(map(logits_of, measured, parameters)))
+            logits = np.concatenate(list(map(Sample.sums, measured, parameters)))
             trials.append(self._judged(Setting(scale, gamma, C), logits, whole.truth[split.measured]))
             if not params.C and self._has_levelled(trials):
                 break

@@ -22,11 +22,12 @@ from kernmill.kernels.rbf import Rbf
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import Task
+from kernmill.learner.terms import KernelSum
 from kernmill.learner.trials import Trial, best_of
 from kernmill.learner.validation import split_sample
 from kernmill.logistic.options import LogisticParams
-from kernmill.logistic.solver import fit_sample
-from kernmill.logistic.tuning import TRIAL_TOL, Trials, first_gamma, sample_of, trial_basis
+from kernmill.logistic.tuning import Trials, first_gamma, sample_limits, sample_of, trial_basis
+from kernmill.stages.nystroem import fit_nystroem
 
 _ROUNDS = 3
 _GRADIENT_ROWS = 2000
@@ -82,9 +83,10 @@ def _from_logistic(problem: Problem, params: LogisticParams) -> Scaling:
         rows = split.rows.take(split.folds[0].fitted)
         rows = rows.with_features(scaling.apply(rows.X))
         basis = trial_basis(params.kernel_at(setting.gamma), rows, target, params)
-        parameters = fit_sample(sample_of(rows, basis, target), setting.C, TRIAL_TOL).parameters
+        term = fit_nystroem(sample_of(rows, basis, target, setting.C), None, sample_limits(target)).basis_term
+        assert isinstance(term, KernelSum)
         Z = rows.X[:: 1 + len(rows) // _GRADIENT_ROWS]
-        squares = squared_gradients(Rbf(setting.gamma), *basis.kernel_sum(parameters[:-1]), Z, int(columns[-1]) + 1)
+        squares = squared_gradients(Rbf(setting.gamma), term.centres, term.coefficients, Z, int(columns[-1]) + 1)
         rounds.append(measured(scaling.reweighted(relative_weights(np.sqrt(squares[columns])) ** 0.5)))
     return max(rounds, key=_value).scaling
 

@@ -10,15 +10,15 @@ from kernmill.data.onnx_graph import Value
 from kernmill.export.onnx.answers import Answers, answers_of, logits_of, of_logits
 from kernmill.export.onnx.classifiers import cell_centres, summed_terms, term_values
 from kernmill.export.onnx.geometry import cell_distances
-from kernmill.gp.additive import Additive
 from kernmill.gp.cell_space import CellSpace
 from kernmill.gp.cells import CellSums
-from kernmill.gp.centres import CentreSum
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.model import GpModel
 from kernmill.gp.projection import Projection
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.search.blend import LEAST_CHANCE, BlendModel
+from kernmill.stages.additive import Additive
+from kernmill.stages.centres import CentreSum
 
 
 @answers_of.register

@@ -13,10 +13,10 @@ from kernmill.core import lapack
 from kernmill.core.arrays import Array
 from kernmill.core.jit import vectorised
 from kernmill.core.threads import stop_if_abandoned, threaded_blas
-from kernmill.gp.losses import Loss
-from kernmill.gp.rows import Rows
 from kernmill.kernels import operator
 from kernmill.kernels.learned import LearnedKernel
+from kernmill.stages.losses import Loss
+from kernmill.stages.rows import Rows
 
 NEWTON_TOL = 0.02  # of the objective, gained by the last step
 _FARTHEST_AIM = 4  # logits; a row that is sure and wrong has hardly any curvature, and would aim far beyond
@@ -48,7 +48,7 @@ def fit_exactly(
             active = np.flatnonzero(is_active)
 
             # With W the curvatures and B = I + √W·K·√W, the step leads to α = √W·B⁻¹·(√W·sums + residuals / √W).
-            curvatures = weights * loss.curvatures(offsets + sums)
+            curvatures = weights * loss.curvatures(offsets + sums)[:, 0]
             if loss.gives_logits:
                 curvatures = np.maximum(curvatures, np.abs(residuals[:, 0]) / _FARTHEST_AIM)
             roots = np.sqrt(curvatures)[active, None]

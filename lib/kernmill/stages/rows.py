@@ -23,7 +23,7 @@ class Rows:
     """A merged row has its copies' total weight and mean truth, and the number and label of the first of them."""
 
     keys: Array  # hashes of the features
-    block: Block  # dense, with weights
+    block: Block  # dense and with weights, if made by `of`
     truth: Array  # rows × outputs
 
     @staticmethod
@@ -32,6 +32,11 @@ class Rows:
         X = to_dense(select_columns(block.X, np.arange(width)))
         keys = content_hashes(np.where(np.isnan(X), np.inf, X))  # a NaN can have any bits
         return Rows(keys, replace(block, X=X, weights=block.row_weights), target.truth(block.labels))
+
+    @staticmethod
+    def as_given(block: Block, target: Target) -> Rows:
+        """Each row is its own key, so none merge, and sparse features stay sparse in `block`."""
+        return Rows(block.rows, block, target.truth(block.labels))
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -2,19 +2,62 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from kernmill.core.arrays import Array, offsets
+from kernmill.core.jit import jit
 from kernmill.data.matrix import Csr, Matrix, csr, to_dense
-from kernmill.gp.knots import locate
 from kernmill.learner.parts import Part
-from kernmill.learner.terms import Term
+from kernmill.learner.terms import Constant, Term
 
 _FEW_ROWS = 16  # for which making a sparse matrix would take longer than its product
+_DENSE_HATS = 500
+
+
+def locate(values: Array, starts: Array, knots: Array) -> tuple[Array, Array]:
+    """For each value, the knot below it and its share of the way to the next. Beyond the ends, it is at the end.
+
+    Column j has the knots knots[starts[j]:starts[j + 1]], at least two.
+    """
+    below, shares = np.empty(values.shape, np.int32), np.empty(values.shape)
+    arguments = (values, np.float64), (starts, np.int64), (knots, np.float64)  # each other type would compile anew
+    _locate(*(np.require(array, dtype, ["C", "W"]) for array, dtype in arguments), below, shares)
+    return below, shares
+
+
+@jit
+def _locate(values: Array, starts: Array, knots: Array, below: Array, shares: Array) -> None:
+    for row in range(values.shape[0]):
+        for column in range(values.shape[1]):
+            value, first = values[row, column], starts[column]
+            spans = starts[column + 1] - first - 1
+            while spans > 1:  # a binary search with no branch to mispredict
+                half = spans >> 1
+                first += half * (knots[first + half] <= value)
+                spans -= half
+            share = (value - knots[first]) / (knots[first + 1] - knots[first])
+            below[row, column], shares[row, column] = first, 0.0 if share < 0 else 1.0 if share > 1 else share
+
+
+@dataclass(frozen=True)
+class Effects:
+    """The features that a Nyström fit has beside those of its basis."""
+
+    features: Callable[[Matrix], Matrix]
+    penalty: Matrix
+    is_dense: Array  # those whose Hessian is held whole, with that of the basis
+    term: Callable[[Array], Term]  # from their weights
+
+
+INTERCEPT = Effects(
+    lambda X: np.ones((X.shape[0], 1)), np.zeros((1, 1)), np.zeros(1, bool), lambda weights: Constant(weights[0])
+)
 
 
 @dataclass(frozen=True)
@@ -39,9 +82,9 @@ class Hats:
     def knots_of(self, place: int) -> Array:
         return self.knots[self.starts[place] : self.starts[place + 1]]
 
-    def features(self, Z: Array) -> Csr:
-        values, places = self.entries(Z)
-        return csr(values.ravel(), places.ravel(), np.arange(len(Z) + 1) * values.shape[1], self.size)
+    def features(self, Z: Matrix) -> Csr:
+        values, places = self.entries(to_dense(Z))
+        return csr(values.ravel(), places.ravel(), np.arange(len(values) + 1) * values.shape[1], self.size)
 
     def entries(self, Z: Array) -> tuple[Array, Array]:
         """Each row's values, and their features. A number is shared between the two knots around it.
@@ -76,6 +119,15 @@ class Hats:
                 blocks.append(sparse.eye_array(count) / additive_weights[place])
         return sparse.csr_array(sparse.block_diag(blocks))
 
+    def effects(self, additive_weights: Array, sample: Array) -> Effects:
+        """The dense hats are those that the rows say most about, beside their prior. A number's hats go together."""
+        counts = np.diff(self.starts)
+        masses = np.asarray(self.features(sample).sum(axis=0), np.float64)
+        masses[: len(self.knots)] = np.repeat(len(sample) / counts[: self.numbers], counts[: self.numbers])
+        needs = masses * np.repeat(additive_weights, counts)
+        is_dense = needs > (np.sort(needs)[-_DENSE_HATS - 1] if len(needs) > _DENSE_HATS else -np.inf)
+        return Effects(self.features, self.penalty(additive_weights), is_dense, partial(Additive, self))
+
 
 @dataclass(frozen=True)
 class Additive(Term):
@@ -86,7 +138,7 @@ class Additive(Term):
 
     def values(self, Z: Matrix) -> Array:
         if Z.shape[0] > _FEW_ROWS:
-            return self.hats.features(to_dense(Z)) @ self.effects
+            return self.hats.features(Z) @ self.effects
         values, places = self.hats.entries(to_dense(Z))
         return np.asarray((values[:, None] @ self.effects[places])[:, 0])
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, log_softmax, logit, softmax
 
 from kernmill.core.arrays import Array
 from kernmill.targets.base import Target
@@ -36,7 +37,7 @@ class Loss(ABC):
 
     @abstractmethod
     def curvatures(self, sums: Array) -> Array:
-        """One for each row, which all the outputs share."""
+        """The second derivatives: rows × outputs, or rows × 1 if the outputs share them, as the exact fit needs."""
 
 
 class Squares(Loss):
@@ -58,11 +59,14 @@ class Squares(Loss):
         return truth - sums
 
     def curvatures(self, sums: Array) -> Array:
-        return np.ones(len(sums))
+        return np.ones((len(sums), 1))
 
 
+@dataclass(frozen=True)
 class Logistic(Loss):
-    """For one output. It ranks the rows of a sure class better than least squares does."""
+    """Each output is a yes or a no. It ranks the rows of a sure class better than least squares does."""
+
+    least_curvature: float = 1e-5
 
     newton_steps = 8
     gives_logits = True
@@ -75,14 +79,30 @@ class Logistic(Loss):
         return logit((mean * rows + 0.5) / (rows + 1))
 
     def values(self, sums: Array, truth: Array) -> Array:
-        return (np.logaddexp(0, sums) - sums * truth)[:, 0]
+        return (np.logaddexp(0, sums) - sums * truth).sum(axis=1)
 
     def residuals(self, sums: Array, truth: Array) -> Array:
-        return truth - expit(sums)
+        return truth - self.chances(sums)
 
     def curvatures(self, sums: Array) -> Array:
-        chances = expit(sums[:, 0])
-        return np.maximum(chances * (1 - chances), 1e-5)
+        chances = self.chances(sums)
+        return np.maximum(chances * (1 - chances), self.least_curvature)
+
+    def chances(self, sums: Array) -> Array:
+        return expit(sums)
+
+
+class Softmax(Logistic):
+    """The outputs are classes, of which a row has one."""
+
+    def constant(self, mean: Array, rows: float) -> Array:
+        return np.log((mean * rows + 0.5) / (rows + 1))
+
+    def values(self, sums: Array, truth: Array) -> Array:
+        return -(log_softmax(sums, axis=1) * truth).sum(axis=1)
+
+    def chances(self, sums: Array) -> Array:
+        return softmax(sums, axis=1)
 
 
 def loss_for(target: Target) -> Loss:

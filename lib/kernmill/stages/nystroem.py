@@ -1,0 +1,427 @@
+"""The fit of all the rows in a limited basis: it minimises Σ w·loss(offset + φ·β + ψ·γ) + ‖β‖² / 2C + γᵀPγ / 2.
+
+φ(x) = L⁻¹·k(centres, x) are Nyström's features, where L·Lᵀ is the centres' Gram matrix, so ‖β‖ is the kernel's norm.
+ψ are the features of the effects: an intercept, or the hats of an additive kernel.
+
+The true Hessian costs rows × features². So a sample on the driver gives the start and the curvature, and L-BFGS learns
+the difference in passes over all the rows. A pass needs only the values k, since φ·β = k·α with α = L⁻ᵀβ.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import eigh, get_blas_funcs
+from scipy.linalg.lapack import dpstrf
+from scipy.sparse.linalg import splu
+
+from kernmill.core import lapack
+from kernmill.core.arrays import Array
+from kernmill.core.partitions import Partitions
+from kernmill.core.threads import threaded_blas
+from kernmill.data.labels import Labels
+from kernmill.data.matrix import Matrix, csr, is_sparse, select_columns, to_dense
+from kernmill.kernels import operator
+from kernmill.kernels.base import Kernel
+from kernmill.kernels.learned import LearnedKernel
+from kernmill.learner.lbfgs import LossSums, Solution, minimise
+from kernmill.learner.terms import KernelSum, Term
+from kernmill.stages.additive import INTERCEPT, Effects
+from kernmill.stages.centres import CentreSum
+from kernmill.stages.losses import Loss
+from kernmill.stages.rows import Rows
+
+# A centre that the others explain up to this share is left out: it would add huge weights and no information.
+_DEPENDENT_BELOW = 1e-8
+_DENSE_COLUMNS = 2000  # with more sparse columns, only the Hessian's diagonal is kept
+_ROWS_AT_ONCE, _VALUES_AT_ONCE = 4096, 1 << 22
+
+
+def _spans(count: int, step: int = _ROWS_AT_ONCE) -> Iterator[slice]:
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+class Basis(ABC):
+    size: int
+    precision: np.dtype  # of the raw values
+    tiles: operator.Tiles  # the raw values, which are all that tasks need
+
+    @abstractmethod
+    def features(self, X: Matrix) -> Matrix:
+        """φ of every row."""
+
+    def to_raw(self, weights: Array) -> Array:
+        """α from β."""
+        return weights
+
+    def from_raw(self, gradient: Array) -> Array:
+        """The gradient in β, from that in α."""
+        return gradient
+
+    @abstractmethod
+    def term(self, weights: Array) -> Term:
+        """φ·weights."""
+
+
+class Nystroem(Basis):
+    def __init__(self, kernel: Kernel | LearnedKernel, centres: Rows) -> None:
+        gram = operator.values(kernel, centres.block.X, centres.block.X)
+        self.precision, gram = gram.dtype, gram.astype(np.float64, copy=False)
+        if self.precision == np.float32:  # whitening would magnify its rounding
+            gram[np.diag_indices(len(gram))] *= 1 + 1e-4
+        factor, pivots, rank, _ = dpstrf(gram, _DEPENDENT_BELOW * max(gram.diagonal().max(), 1e-300), lower=True)
+        if rank == 0:  # every kernel value is 0, so only the effects can be fitted
+            factor, pivots, rank = np.ones((1, 1)), np.ones(1, np.int64), 1
+        self.size, self._kernel, self._centres = int(rank), kernel, centres.take(pivots[:rank] - 1)
+        self.tiles = operator.tiles(kernel, self._centres.block.X)
+        self._whitening = lapack.Factor.of_lower(factor[:rank, :rank]).inverse()  # L⁻¹
+
+    def features(self, X: Matrix) -> Matrix:
+        result, whitening = np.empty((X.shape[0], self.size), np.float32), np.asarray(self._whitening, self.precision)
+        trmm = get_blas_funcs("trmm", [whitening])
+        for span in _spans(X.shape[0], _VALUES_AT_ONCE // self.size):
+            values = operator.values(self._kernel, X[span], self._centres.block.X)
+            result[span] = trmm(1, whitening, values.T, lower=True, overwrite_b=True).T
+        return result
+
+    def to_raw(self, weights: Array) -> Array:
+        return self._whitening.T @ weights
+
+    def from_raw(self, gradient: Array) -> Array:
+        return self._whitening @ gradient
+
+    def term(self, weights: Array) -> Term:
+        coefficients, block = self.to_raw(weights), self._centres.block
+        if isinstance(self._kernel, LearnedKernel):
+            return CentreSum(self._kernel, self._centres.as_shard(coefficients))
+        return KernelSum(self._kernel, block.X, coefficients, block.labels, block.origins)
+
+
+class Columns(Basis):
+    """For the linear kernel, φ is the columns in use, which stay sparse."""
+
+    def __init__(self, kernel: Kernel, columns: Array) -> None:
+        self._kernel, self._columns = kernel, columns if len(columns) else np.zeros(1, np.int64)
+        self.size, self.precision = len(self._columns), np.dtype(np.float64)
+        self.tiles = lambda X: ((span, self.features(X[span]).T) for span in _spans(X.shape[0]))
+
+    def features(self, X: Matrix) -> Matrix:
+        return select_columns(X, self._columns).astype(np.float64)
+
+    def term(self, weights: Array) -> Term:
+        """Each output's weight vector is a centre of its own."""
+        outputs = weights.shape[1]
+        indptr = np.arange(outputs + 1) * self.size
+        vectors = csr(weights.T.flatten(), np.tile(self._columns, outputs), indptr, int(self._columns[-1]) + 1)
+        vectors.eliminate_zeros()
+        return KernelSum(self._kernel, vectors, np.eye(outputs), Labels.absent(outputs), None)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Its parameters are β over γ, with a column for each output."""
+
+    basis: Basis
+    loss: Loss
+    effects: Effects = INTERCEPT
+    earlier: Sequence[Term] = ()  # their sums are the offsets
+    C: float = 1.0
+
+    def penalised(self, sums: LossSums, parameters: Array) -> LossSums:
+        count = self.basis.size
+        slopes = np.vstack([parameters[:count] / self.C, self.effects.penalty @ parameters[count:]])
+        return sums.merge(LossSums(float(np.vdot(parameters, slopes)) / 2, slopes))
+
+    def of_all_rows(self, data: Partitions[Rows], parameters: Array) -> LossSums:
+        """One pass."""
+        basis, loss, earlier, count = self.basis, self.loss, self.earlier, self.basis.size
+        tiles, effect_features = basis.tiles, self.effects.features
+        coefficients, effects = basis.to_raw(parameters[:count]).astype(basis.precision), parameters[count:]
+
+        def of_rows(rows: Rows) -> LossSums:
+            total = LossSums(0.0, np.zeros((count + len(effects), effects.shape[1])))
+            for span in _spans(len(rows), min(4 * _ROWS_AT_ONCE, _VALUES_AT_ONCE // effects.shape[1])):
+                X, truth, weights = rows.block.X[span], rows.truth[span], rows.weights[span]
+                features = effect_features(X)
+                sums = _offsets(earlier, X) + features @ effects
+                total.merge(_loss_sums(loss, tiles(X), coefficients, features, sums, truth, weights))
+            return total
+
+        total = data.map(of_rows).total(LossSums.merge)
+        total.gradient[:count] = basis.from_raw(total.gradient[:count])
+        return self.penalised(total, parameters)
+
+
+def _offsets(terms: Sequence[Term], X: Matrix) -> Array:
+    return sum((term.values(X) for term in terms), np.zeros((X.shape[0], 1)))
+
+
+def _loss_sums(
+    loss: Loss,
+    tiles: Iterable[tuple[slice, Matrix]],
+    coefficients: Array,
+    effect_features: Matrix,
+    sums: Array,
+    truth: Array,
+    weights: Array,
+) -> LossSums:
+    """Σ w·loss and its gradient. `sums` come with the offsets and the effects; the tiles add theirs in place."""
+    residuals, gradient = np.empty(sums.shape), np.zeros(coefficients.shape)
+    for span, tile in tiles:
+        sums[span] += tile.T @ coefficients
+        residuals[span] = weights[span, None] * loss.residuals(sums[span], truth[span])
+        gradient += tile @ residuals[span].astype(coefficients.dtype, copy=False)
+    return LossSums(float(weights @ loss.values(sums, truth)), -np.vstack([gradient, effect_features.T @ residuals]))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows whose features are held in memory."""
+
+    objective: Objective
+    features: Matrix  # φ
+    effect_features: Matrix  # ψ
+    offsets: Array
+    truth: Array
+    weights: Array
+
+    @staticmethod
+    def of(objective: Objective, rows: Rows) -> Sample:
+        X = rows.block.X
+        with threaded_blas(len(rows) * objective.basis.size):
+            features = objective.basis.features(X), objective.effects.features(X)
+        return Sample(objective, *features, _offsets(objective.earlier, X), rows.truth, rows.weights)
+
+    def take(self, rows: Array) -> Sample:
+        features = self.features[rows], self.effect_features[rows]
+        return Sample(self.objective, *features, self.offsets[rows], self.truth[rows], self.weights[rows])
+
+    def with_cost(self, C: float) -> Sample:
+        return replace(self, objective=replace(self.objective, C=C))
+
+    def constant_parameters(self) -> Array:
+        """Zeros, but for an intercept."""
+        parameters = np.zeros((self.features.shape[1] + self.effect_features.shape[1], self.truth.shape[1]))
+        if self.objective.effects is INTERCEPT:
+            mean = self.weights @ self.truth / self.weights.sum()
+            parameters[-1] = self.objective.loss.constant(mean, len(self.weights))
+        return parameters
+
+    def _parts(self, parameters: Array) -> tuple[Array, Array]:
+        """β, and offset + ψ·γ."""
+        count = self.features.shape[1]
+        return parameters[:count].astype(self.features.dtype), self.offsets + self.effect_features @ parameters[count:]
+
+    def sums(self, parameters: Array) -> Array:
+        coefficients, rest = self._parts(parameters)
+        return rest + self.features @ coefficients
+
+    def penalised_loss(self, parameters: Array) -> LossSums:
+        (coefficients, sums), loss, tile = self._parts(parameters), self.objective.loss, (slice(None), self.features.T)
+        total = _loss_sums(loss, [tile], coefficients, self.effect_features, sums, self.truth, self.weights)
+        return self.objective.penalised(total, parameters)
+
+    def curvatures(self, parameters: Array, least: float = 0.0) -> Array:
+        return self.weights[:, None] * self.objective.loss.curvatures(self.sums(parameters)).clip(min=least)
+
+
+class _Hessian:
+    """For output k it is taken as s_k·Σ c·ffᵀ + the penalty, with f = (φ, ψ), c a row's curvature and s_k k's share.
+
+    It is whole among φ and the dense effects, and for the other effects only within each coordinate. With an intercept,
+    φ is centred on its mean μ, which separates the two. Of very many sparse columns, it keeps the diagonal.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        parameters: Array,
+        spare: Iterable[Sample] = (),
+        totals: tuple[float, Array] | None = None,
+        least: float = 0.0,
+    ) -> None:
+        """The sample and the `spare` ones stand for rows with the `totals`, Σ w and Σ w·ψ. c is floored at `least`."""
+        features, objective, effects = sample.features, sample.objective, sample.objective.effects
+        self._sample, self._count, self._has_intercept = sample, features.shape[1], effects is INTERCEPT
+        count, is_wide = self._count, is_sparse(features) and features.shape[1] > _DENSE_COLUMNS
+        self._is_dense = np.append(np.full(count, not is_wide), effects.is_dense)
+
+        curvatures = sample.curvatures(parameters, least)
+        of_rows, shares = curvatures.sum(axis=1), curvatures.sum(axis=0) / curvatures.sum()
+        self._mean = np.zeros(count)
+        if self._has_intercept:
+            self._mean += features.T @ (of_rows / of_rows.sum()).astype(features.dtype)
+
+        matrix, weight, total = np.zeros((self._is_dense.sum(),) * 2, objective.basis.precision), 0.0, 0.0
+        others = ((part, part.curvatures(parameters, least).sum(axis=1)) for part in spare)
+        for part, own in chain([(sample, of_rows)], others):
+            weight, total = weight + part.weights.sum(), total + own.sum()
+            for span in () if is_wide else _spans(len(own)):
+                rows = self._dense_features(part, span)
+                rows *= np.sqrt(own[span, None]).astype(rows.dtype)
+                matrix += rows.T @ rows
+        factor = totals[0] / weight if totals else 1.0
+        matrix *= factor
+        # As the hats of a coordinate sum to 1, Σ c·ψ is the row sum of its block.
+        of_effects = totals[1] * total / weight if totals else sample.effect_features.T @ of_rows
+
+        self._blocks: list[tuple[Array | slice, Callable[[Array], Array]]] = []
+        if is_wide:
+            variances = (features * features).T @ (of_rows / of_rows.sum()) - self._mean**2
+            diagonal = np.outer(variances.clip(min=0) * total * factor, shares) + 1 / objective.C
+            self._blocks.append((slice(count), lambda gradient: gradient / diagonal))
+        elif len(shares) > 1:  # one eigendecomposition serves all the outputs
+            spectrum, vectors = eigh(matrix, driver="evd", check_finite=False)
+            eigenvalues = np.outer(spectrum.clip(min=0), shares) + 1 / objective.C
+            self._blocks.append((self._is_dense, lambda gradient: vectors @ (vectors.T @ gradient / eigenvalues)))
+        else:
+            if matrix.dtype != features.dtype:  # the factor would resolve the features' rounding
+                matrix[np.diag_indices(len(matrix))] *= 1 + 1e-6
+            matrix[np.diag_indices(count)] += 1 / objective.C
+            matrix[count:, count:] += to_dense(effects.penalty[effects.is_dense][:, effects.is_dense])
+            self._factor = lapack.Factor(matrix)
+            self._blocks.append((self._is_dense, self._factor.solve))
+
+        is_rest = ~effects.is_dense
+        self._rest_diagonal = (effects.penalty.diagonal() + of_effects)[is_rest]
+        if self._has_intercept:
+            self._blocks.append((slice(count, None), lambda gradient: gradient / (of_effects * shares)))
+        elif is_rest.any():
+            rest = sparse.csc_array(effects.penalty[is_rest][:, is_rest] + sparse.diags_array(of_effects[is_rest]))
+            self._blocks.append((count + np.flatnonzero(is_rest), splu(rest, permc_spec="NATURAL").solve))
+
+    def _dense_features(self, sample: Sample, span: slice) -> Array:
+        features, count = to_dense(sample.features[span]), self._count
+        result = np.empty((len(features), self._is_dense.sum()), features.dtype)
+        np.subtract(features, self._mean.astype(features.dtype), out=result[:, :count])
+        result[:, count:] = to_dense(sample.effect_features[span][:, self._is_dense[count:]])
+        return result
+
+    def solve(self, gradient: Array) -> Array:
+        """H⁻¹·gradient."""
+        centred, step = gradient.copy(), np.empty_like(gradient)
+        if self._has_intercept:
+            centred[:-1] -= np.outer(self._mean, gradient[-1])
+        for index, solve in self._blocks:
+            step[index] = solve(centred[index])
+        if self._has_intercept:
+            step[-1] -= self._mean @ step[:-1]
+        return step
+
+    def variances(self) -> tuple[Array, Array]:
+        """fᵀ·H⁻¹·f for each row of the sample: of the dense features, and of the others."""
+        sample = self._sample
+        dense = [self._factor.squared_lengths(self._dense_features(sample, own)) for own in _spans(len(sample.truth))]
+        rest = sample.effect_features[:, ~self._is_dense[self._count :]]
+        return np.concatenate(dense), (rest * rest) @ (1 / self._rest_diagonal)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A tolerance is the share of the objective that a Newton step may still gain."""
+
+    sample_tol: float
+    sample_rounds: int  # each takes the Hessian anew
+    steps_per_round: int
+    tol: float = 0.0
+    passes: int = 0
+    least_curvature: float = 0.0  # the floor of the passes' Hessian weights, as a share of their mean
+    deadline: float = math.inf
+
+
+@dataclass(frozen=True)
+class NystroemFit:
+    basis_term: Term
+    effects_term: Term
+    solution: Solution
+    left_out: Array  # if asked for: the sample's sums, each as it would be without its own row
+    smooth_pull: Array  # how much of each row's pull on its own sum went through features that its neighbours share
+
+
+def fit_sample(sample: Sample, limits: Limits, start: Array | None = None) -> tuple[Solution, _Hessian]:
+    """The optimum on the sample alone, and the Hessian that led there."""
+    parameters = sample.constant_parameters() if start is None else start
+    with threaded_blas(math.prod(sample.features.shape)):
+        for _ in range(limits.sample_rounds):
+            hessian = _Hessian(sample, parameters)
+            solution = minimise(
+                sample.penalised_loss, parameters, hessian.solve, limits.sample_tol, limits.steps_per_round
+            )
+            parameters = solution.parameters
+            if solution.converged:
+                break
+    return solution, hessian
+
+
+def fit_nystroem(
+    sample: Sample,
+    data: Partitions[Rows] | None,
+    limits: Limits,
+    *,
+    spare: Rows | None = None,
+    totals: tuple[float, Array] | None = None,
+    start: Array | None = None,
+    with_left_out: bool = False,
+) -> NystroemFit:
+    """`data` is None if the sample has all the rows. `spare` rows are further ones, drawn alike, for the Hessian.
+
+    The data's `totals`, Σ w and Σ w·ψ, save a pass. Left-out sums need a loss whose outputs share their curvature.
+    """
+    objective, count = sample.objective, sample.objective.basis.size
+    is_retaken = with_left_out and objective.loss.newton_steps > 1  # leverages need the Hessian where the fit ends
+    spare_positions = np.arange(len(spare) if spare else 0)
+
+    if data is None:
+        solution, hessian = fit_sample(sample, limits, start)
+        if is_retaken:
+            solution, hessian = fit_sample(sample, limits, solution.parameters)
+    else:
+        if start is None:
+            first = sample
+            # A deadline may leave the start as it is, and leave-one-out would then flatter the rows that gave it.
+            if spare and limits.deadline < math.inf:
+                first = Sample.of(objective, spare.take(spare_positions[: len(sample.truth)]))
+            start = fit_sample(first, limits)[0].parameters
+        totals = totals or _totals(data, objective.effects.features)
+
+        def hessian_at(parameters: Array, least: float) -> _Hessian:
+            spans = _spans(len(spare_positions))
+            parts = (Sample.of(objective, spare.take(spare_positions[span])) for span in spans if spare)
+            with threaded_blas((len(sample.truth) + len(spare_positions)) * count):
+                return _Hessian(sample, parameters, parts, totals, least)
+
+        # A row that looks sure to the sample's fit may not stay so. Its own curvature would allow wild steps.
+        least, started = limits.least_curvature * objective.loss.curvatures(sample.sums(start)).mean(), time.monotonic()
+        hessian = hessian_at(start, least)
+        deadline = limits.deadline - (time.monotonic() - started if is_retaken else 0)
+        of_all_rows = partial(objective.of_all_rows, data)
+        solution = minimise(of_all_rows, start, hessian.solve, limits.tol, limits.passes, deadline)
+        if is_retaken:
+            hessian = hessian_at(solution.parameters, 0)
+
+    parameters = solution.parameters
+    left_out, pull = _left_out(sample, parameters, hessian) if with_left_out else np.empty((2, 0))
+    terms = objective.basis.term(parameters[:count]), objective.effects.term(parameters[count:])
+    return NystroemFit(*terms, solution, left_out, pull)
+
+
+def _totals(data: Partitions[Rows], features: Callable[[Matrix], Matrix]) -> tuple[float, Array]:
+    sums = data.map(lambda rows: np.append(rows.weights.sum(), features(rows.block.X).T @ rows.weights)).total(np.add)
+    return sums[0], sums[1:]
+
+
+def _left_out(sample: Sample, parameters: Array, hessian: _Hessian) -> tuple[Array, Array]:
+    """Without its row, a sum moves against the residual by h / (1 − h), where h is the row's leverage."""
+    sums, (of_dense, of_rest) = sample.sums(parameters), hessian.variances()
+    variances = of_dense + of_rest
+    influences = sample.weights * variances / (1 - (sample.curvatures(parameters)[:, 0] * variances).clip(max=0.95))
+    pulls = influences[:, None] * sample.objective.loss.residuals(sums, sample.truth)
+    return sums - pulls, pulls * (of_dense / variances.clip(min=1e-30))[:, None]
