@@ -86,7 +86,7 @@ class Search:
         step = max(1, _VALUES_PER_TILE // X.shape[0])
         if not isinstance(self.kernel, Kernel):
             for start in range(0, Z.shape[0], step):
-                yield operator.values(self.kernel, Z[start : start + step], X)
+                yield operator.values(self.kernel, Z[start : start + step], X).astype(np.float64)
         else:
             values = KernelValues(self.kernel, X)
             finish = self.kernel.exponents if self.kernel.is_radial else self.kernel.finish
