@@ -13,10 +13,10 @@ from sklearn.tree import DecisionTreeRegressor
 import kernmill
 from kernmill.data.synthetic import checkerboard, waves
 from kernmill.gp.first_coordinates import tree_cuts
-from kernmill.gp.knots import locate
 from kernmill.gp.sizes import SIZES
 from kernmill.learner.task import CLASSES
 from kernmill.sklearn import KernelClassifier
+from kernmill.stages.additive import locate
 from kernmill.workflows.fit import fit_model
 from mixed_tables import customers, payments, saved
 from support import blocks_of, indicator, label_sets, read_jsonl, write_libsvm

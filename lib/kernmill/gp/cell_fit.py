@@ -11,14 +11,14 @@ from kernmill.core.arrays import Array, offsets, positions_in
 from kernmill.core.partitions import Partitions
 from kernmill.data.matrix import Matrix, to_dense
 from kernmill.gp.cells import CellSpace, CellSums, GpRegion
-from kernmill.gp.exact import ExactFit, fit_exactly
-from kernmill.gp.losses import Loss
-from kernmill.gp.rows import Rows
 from kernmill.kernels.cell_index import CellIndex
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.terms import Term
 from kernmill.stages.cells.division import Division
 from kernmill.stages.cells.fit import LocalSolver, fit_cells
+from kernmill.stages.exact import ExactFit, fit_exactly
+from kernmill.stages.losses import Loss
+from kernmill.stages.rows import Rows
 
 _IDLE_SHARE = 0.01
 _CAPPED_AT = 4  # cell sizes, for a cell that cannot be split

@@ -1,1 +1,1 @@
-"""The steps of training that several learners share."""
+"""Stages of a fit. Each takes rows and the sums so far, and gives a term and its left-out sums."""
