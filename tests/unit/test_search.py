@@ -44,7 +44,7 @@ def files(tmp_path):
         (X, {}, "gp"),
         (TRAIN[list("abc")], {}, "gp"),
         (sparse.csr_array(X), {}, "svm"),
-        (np.tile(X, 101), {}, "svm"),
+        (np.tile(X, 101), {}, "gp"),
         (X, {"gamma": 0.3}, "svm"),
         (X, {"time_limit": 100}, "svm"),
     ],
