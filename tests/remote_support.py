@@ -13,6 +13,7 @@ from kernmill.io.engine import Engine
 from kernmill.store.folder import load_model
 from kernmill.store.versions import kept_versions
 from kernmill.workflows import streaming
+from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source
 from support import label_sets, write_libsvm
@@ -67,7 +68,7 @@ def stream_once(name, model, engine=None):
     runtime = Runtime(engine or Engine())
     batch = Batch(f"stream-{name}", 0, partial(Source(name).read_all, runtime.engine))
     stream = streaming.Stream(Source(name), f"checkpoint-{name}", [batch])
-    return streaming.learn_from_stream(runtime, stream, model, {"method": "sml", "gamma": 4})
+    return streaming.learn_from_stream(runtime, stream, model, Request(method="sml", gamma=4))
 
 
 def race_first_batches(monkeypatch, models, engine=None):

@@ -10,6 +10,7 @@ import pytest
 from kernmill.io.engine import Engine
 from kernmill.spark._engine import SparkEngine
 from kernmill.store.folder import load_model
+from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source
 from kernmill.workflows.train import train
@@ -52,7 +53,7 @@ def rows_in(engine, model):
 def test_eight_updates(place):
     engine, models = place
     first, *files = (str(write_libsvm(f"d{seed}", *label_sets(30 + seed, seed=seed))) for seed in range(9))
-    train(Runtime(engine), Source(first), models[0], {"method": "sml", "gamma": 4})
+    train(Runtime(engine), Source(first), models[0], Request(method="sml", gamma=4))
 
     def add(file, model):
         update(Runtime(engine), Source(file), model)
@@ -65,7 +66,7 @@ def test_eight_updates(place):
 def test_a_longer_manifest_is_read_whole_through_another_mount(two_mounts, tmp_path):
     engine, (writing, reading) = Engine(), (f"{mount}/m" for mount in two_mounts)
     data = Source(str(write_libsvm(tmp_path / "d", *label_sets(30))))
-    train(Runtime(engine), data, writing, {"method": "sml", "gamma": 4})
+    train(Runtime(engine), data, writing, Request(method="sml", gamma=4))
     for batches in range(2, 7):
         os.stat(f"{reading}/manifest.json")  # the mount keeps this size for a second
         update(Runtime(engine), data, writing)

@@ -13,11 +13,12 @@ from kernmill.data.synthetic import checkerboard, sphere, waves
 from kernmill.kernels.cell_index import CellIndex
 from kernmill.learner.task import CLASSES
 from kernmill.workflows.fit import fit_model
+from kernmill.workflows.request import Request
 from support import blocks_of
 
 
 def fitted(X, y, parts=3, weights=None, **options):
-    return fit_model(blocks_of(X, y, parts, weights), {"method": "cells", **options}, CLASSES)
+    return fit_model(blocks_of(X, y, parts, weights), Request(method="cells", **options), CLASSES)
 
 
 @pytest.fixture

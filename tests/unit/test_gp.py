@@ -18,6 +18,7 @@ from kernmill.learner.task import CLASSES
 from kernmill.sklearn import KernelClassifier
 from kernmill.stages.additive import locate
 from kernmill.workflows.fit import fit_model
+from kernmill.workflows.request import Request
 from mixed_tables import customers, payments, saved
 from support import blocks_of, indicator, label_sets, read_jsonl, write_libsvm
 
@@ -57,10 +58,10 @@ def test_one_seed_gives_one_model_on_any_partitioning(monkeypatch, classes, path
     monkeypatch.setattr("kernmill.stages.cells.division.CELLS_PER_REGION", 4)
     X = checkerboard(1500, 5)[0]
     X, y = X[np.arange(1800) % 1500], np.floor(5 * X[np.arange(1800) % 1500]).sum(axis=1).astype(int) % classes
-    first, other = (fit_model(blocks_of(X, y, parts), {"method": "gp", **path}, CLASSES) for parts in (1, 7))
+    first, other = (fit_model(blocks_of(X, y, parts), Request(method="gp", **path), CLASSES) for parts in (1, 7))
     assert first.details == other.details and bool(first.details["cells"]) == bool(path)
     np.testing.assert_allclose(other.scorer()(X).probabilities, first.scorer()(X).probabilities, atol=2e-3)
-    reseeded = fit_model(blocks_of(X, y), {"method": "gp", "seed": 1, **path}, CLASSES)
+    reseeded = fit_model(blocks_of(X, y), Request(method="gp", seed=1, **path), CLASSES)
     assert not np.allclose(reseeded.scorer()(X).scores, first.scorer()(X).scores, atol=1e-3)
 
 

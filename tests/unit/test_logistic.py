@@ -11,11 +11,12 @@ from kernmill.core.errors import InputError
 from kernmill.data.synthetic import waves
 from kernmill.learner.task import CLASSES, LABEL_SETS
 from kernmill.workflows.fit import fit_model
+from kernmill.workflows.request import Request
 from support import blocks_of, indicator, label_sets
 
 
 def fitted(X, y, parts=3, weights=None, task=CLASSES, **options):
-    return fit_model(blocks_of(X, y, parts, weights), {"method": "logistic", **options}, task)
+    return fit_model(blocks_of(X, y, parts, weights), Request(method="logistic", **options), task)
 
 
 def peer(C):

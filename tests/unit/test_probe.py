@@ -10,6 +10,7 @@ from kernmill.data.predictions import Predictions
 from kernmill.learner.task import LABEL_SETS
 from kernmill.sklearn import SMLClassifier
 from kernmill.workflows.fit import fit_model
+from kernmill.workflows.request import Request
 from support import blocks_of, indicator, label_sets, write_libsvm
 
 
@@ -18,7 +19,7 @@ from support import blocks_of, indicator, label_sets, write_libsvm
 def test_the_sums_are_those_over_the_nearest_cells(monkeypatch, store, limit):
     monkeypatch.setattr("kernmill.sml.probing.BLOCK_BYTES", 30_000)
     (X, sets), (Z, _) = label_sets(3000), label_sets(200, seed=1)
-    model = fit_model(blocks_of(store(X), sets, 4), {"method": "sml", "gamma": 3, "probe": 3}, LABEL_SETS)
+    model = fit_model(blocks_of(store(X), sets, 4), Request(method="sml", gamma=3, probe=3), LABEL_SETS)
     waves = model.score(blocks_of(store(Z), [0] * 200, 2), limit)
     scores = Predictions.concatenate([own for wave in waves for _, own in wave.collect()]).scores
     X, Z, centres = normalize(X), normalize(Z), model.probe.index.centres

@@ -16,13 +16,14 @@ from kernmill.workflows.gates import Rejected, parse_requirements
 from kernmill.workflows.pipeline import rollback, run_pipeline
 from kernmill.workflows.pipeline_plan import Gate, Plan, Score
 from kernmill.workflows.predicting import predict
+from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source
 from kernmill.workflows.streaming import Stream, StreamTotals, learn_from_stream
 from kernmill.workflows.train import train
 from support import read_jsonl, write_libsvm
 
-SVM = {"C": 1, "gamma": 1}
+SVM = Request(C=1, gamma=1)
 X, Y = sphere(600, 3)
 DATA = Source("data.svm")
 
@@ -88,6 +89,6 @@ def test_a_batch_that_comes_twice_is_learned_once():
     read = partial(DATA.read_all, runtime.engine)
     batches = [SimpleNamespace(stream_id="s", number=number, read=read) for number in (0, 1, 1)]
     stated = {"gamma": 1}
-    totals = learn_from_stream(runtime, Stream(DATA, "checkpoint", batches), "model", stated)
+    totals = learn_from_stream(runtime, Stream(DATA, "checkpoint", batches), "model", Request(**stated))
     assert totals == StreamTotals(batches=3, rows=1200)
     assert stated == {"gamma": 1}

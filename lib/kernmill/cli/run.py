@@ -31,7 +31,7 @@ class Run:
         report_files.paths = list(self.options.report)
         report.wants_importance = any(path.endswith(".html") for path in self.options.report)
         report.add(**{name: path for name in ("data", "test", "model") if (path := getattr(self.job, name))})
-        stated_path = settings.learner_options.get("validation_data")
+        stated_path = settings.given.get("validation_data")
         self.validation_path = str(stated_path) if stated_path else None
         inputs = (self.job.data, self.job.test, self.job.model, self.validation_path)
         report_files.possible_inputs += [path for path in inputs if path]

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernmill.core.options import Options, options_of
-from kernmill.learner.options import OVERRIDES
+from kernmill.learner.options import OVERRIDES, Overrides
 from kernmill.methods import LEARNER_OPTIONS
+
+if TYPE_CHECKING:
+    from kernmill.workflows.request import Request
 
 Declaration = TypeVar("Declaration", bound=Options)
 
@@ -21,14 +25,17 @@ class Settings:
     from_flags: frozenset[str] = frozenset()  # the names in `given` that no configuration file supplied
 
     def build(self, declaration: type[Declaration]) -> Declaration:
-        names = [entry.name for entry in options_of(declaration)]
-        return declaration(**{name: self.given[name] for name in names if name in self.given})
+        return declaration(**self._among([entry.name for entry in options_of(declaration)]))
 
     @property
-    def overrides(self) -> dict[str, object]:
-        """The learner options that also apply to a stored model."""
-        return {name: value for name, value in self.given.items() if name in OVERRIDES}
+    def overrides(self) -> Overrides:
+        return Overrides(**self._among(OVERRIDES))
 
-    @property
-    def learner_options(self) -> dict[str, object]:
-        return {name: value for name, value in self.given.items() if name in LEARNER_OPTIONS}
+    @cached_property
+    def request(self) -> Request:
+        from kernmill.workflows.request import Request  # `kernmill --help` imports no numpy
+
+        return Request(**self._among(LEARNER_OPTIONS))
+
+    def _among(self, names: Container[str]) -> dict[str, Any]:
+        return {name: value for name, value in self.given.items() if name in names}

@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 P = TypeVar("P", bound="LearnerParams")
 
 BROADCAST_LIMIT = 256 << 20
-OVERRIDES = ("target_label", "threshold", "at_least_one", "error_costs", "prediction_interval")  # of stored models too
 
 Searched: TypeAlias = float | tuple[float, ...] | None  # one value, several to choose from, or left open
 
@@ -210,6 +209,21 @@ class LearnerParams(Options):
         shared = options_of(ClassifierParams if are_both else LearnerParams)
         values = {entry.name: getattr(self, entry.name) for entry in shared if entry.name != "method"}
         return declaration(**values | changes)
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """The options that also apply to a stored model. One that is None stays as it was trained."""
+
+    target_label: str | float | None = None
+    threshold: float | None = None
+    at_least_one: bool | None = None
+    error_costs: tuple[float, float] | None = None
+    prediction_interval: float | None = None
+
+
+AS_TRAINED = Overrides()
+OVERRIDES = tuple(vars(AS_TRAINED))
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ from kernmill.store.pickling import packed_state, unpacked_state
 from kernmill.targets.base import Target
 from kernmill.workflows.estimator_options import EstimatorOptions
 from kernmill.workflows.fit import Fitted, fit_rows
-from kernmill.workflows.options import Stated
+from kernmill.workflows.request import Request
 from kernmill.workflows.screening import screened
 from kernmill.workflows.sources import Source
 from kernmill.workflows.summary_words import validation_in_words
@@ -113,26 +113,26 @@ class Estimator(BaseEstimator):
         with use_threads(self._threads), showing_progress(self.verbose):
             yield
 
-    def _stated(self) -> dict[str, Any]:
+    def _request(self) -> Request:
         values = self._options.stated(lambda name: getattr(self, name))
         if isinstance(self.random_state, numbers.Integral):
             values["seed"] = self.random_state
         elif self.random_state is not None:
             values["seed"] = check_random_state(self.random_state).randint(2**31 - 1)
-        return values
+        return Request(**values)
 
     def _fit_matrix(self, X: Any, y: Any, sample_weight: Any, groups: Any, labels_of: LabelsOf) -> Self:
-        stated, is_table, X = self._stated(), not sparse.issparse(X), self._features(X, y, reset=True)
+        request, is_table, X = self._request(), not sparse.issparse(X), self._features(X, y, reset=True)
         (labels, task), rows = labels_of(y), X.shape[0]
         blocks = as_blocks(X, labels, checked_weights(sample_weight, rows))
         data = Dataset(blocks, rows, Schema(features=0), task.target_type)
         with self._fitting():
-            fitted = self._fitted(data, stated, replace(task, is_table=is_table), sample_weight is not None, groups)
+            fitted = self._fitted(data, request, replace(task, is_table=is_table), sample_weight is not None, groups)
         self._adopt(fitted.model, y)
         self._schema = with_summaries(self._input_schema(), X)  # the features' usual values, for `explain`
         return self
 
-    def _fitted(self, data: Dataset, stated: Stated, task: Task, has_weights: bool, groups: Any) -> Fitted:
+    def _fitted(self, data: Dataset, request: Request, task: Task, has_weights: bool, groups: Any) -> Fitted:
         """The data's blocks have their labels and weights."""
         data = replace(
             data,
@@ -143,11 +143,11 @@ class Estimator(BaseEstimator):
         )
         unnamed = None if hasattr(self, "feature_names_in_") else data.schema.columns  # none of which is an id
         reading = ReadOptions(**vars(self._column_options()), task=task.target_type.task, features_col=unnamed)
-        data = screened(data, reading, stated)
+        data = screened(data, reading, request)
         self._schema = data.schema if data.schema.columns else None
-        if (given := stated.get("validation_data")) is not None:
+        if (given := request.common.validation_data) is not None:
             task = replace(task, validation=self._validation_rows(given, task.target_type))
-        return fit_rows(data, data.blocks, stated, task)
+        return fit_rows(data, data.blocks, request, task)
 
     def _validation_rows(self, given: str | tuple[Any, Any], target_type: type[Target]) -> Partitions[Block]:
         if isinstance(given, str):

@@ -23,7 +23,6 @@ from kernmill.sklearn._arrays import (
 from kernmill.sklearn._base import Estimator
 from kernmill.sml.options import SML_METHODS
 from kernmill.targets.classes import Classes
-from kernmill.workflows.options import learner_params
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -64,7 +63,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _will_have_them(self) -> bool:
         try:
-            return not hasattr(self, "_model") and learner_params(self._stated(), Classes).as_reported()["probability"]
+            return not hasattr(self, "_model") and self._request().params_for(Classes).as_reported()["probability"]
         except InputError:  # `fit` reports it
             return False
 

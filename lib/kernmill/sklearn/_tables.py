@@ -62,7 +62,7 @@ class TableEstimator(Estimator):
         return self._importances
 
     def _fit_frame(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
-        stated = self._stated()
+        request = self._request()
         if groups is not None and self.group_col:
             raise InputError("groups and group_col both give the groups. Keep one.")
         self._start_fit(y)
@@ -73,7 +73,7 @@ class TableEstimator(Estimator):
                 data = read_frame(X, self._column_options())
             blocks = with_labels(data, labels, checked_weights(sample_weight, data.rows))
             data = replace(data, blocks=blocks, assumptions=tuple(assumptions))
-            fitted = self._fitted(data, stated, task, sample_weight is not None, groups)
+            fitted = self._fitted(data, request, task, sample_weight is not None, groups)
         kinds = {column.name: column.kind for column in data.columns}
         self._schema, self.columns_ = fitted.schema, kinds | dict.fromkeys(fitted.schema.ignored_columns, "ignored")
         return self._adopt(fitted.model, y)

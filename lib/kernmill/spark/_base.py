@@ -38,7 +38,7 @@ from kernmill.store.manifests import SPARK_METADATA
 from kernmill.store.pickling import packed_state, unpacked_state
 from kernmill.workflows.estimator_options import EstimatorOptions
 from kernmill.workflows.fit import fit_rows
-from kernmill.workflows.options import validation_path
+from kernmill.workflows.request import Request
 from kernmill.workflows.screening import screened
 from kernmill.workflows.sources import Source
 from kernmill.workflows.training_data import read_validation
@@ -202,7 +202,7 @@ class BaseEstimator(PredictorParams, Estimator[Any], DefaultParamsReadable[Any],
 
     def _fitted_on(self, dataset: DataFrame) -> BaseModel:
         engine, surface = engine_for(dataset.sparkSession), self._model_class._surface
-        stated, label, features = surface.stated(self._value), self.getLabelCol(), self.getFeaturesCol()
+        request, label, features = Request(**surface.stated(self._value)), self.getLabelCol(), self.getFeaturesCol()
         columns = (features,) if isinstance(features, str) else tuple(features)
         reading = ReadOptions(**vars(surface.column_options(self._value)))
         options = replace(reading, features_col=columns, label_col=label, weight_col=self._value("weightCol"))
@@ -210,13 +210,13 @@ class BaseEstimator(PredictorParams, Estimator[Any], DefaultParamsReadable[Any],
             with recording_assumptions() as assumptions:
                 data = self._read(frame_table(dataset, "the DataFrame"), options)
             settled = replace(options, task=data.target_type.task)
-            data = screened(replace(data, assumptions=tuple(assumptions)), settled, stated)
+            data = screened(replace(data, assumptions=tuple(assumptions)), settled, request)
             task = Task(data.target_type, data.declared_names)
-            if path := validation_path(stated):
+            if path := request.common.validation_data:
                 task = replace(
                     task, validation=read_validation(engine, Source(path, reading), data.schema, data.target_type)
                 )
-            fitted = fit_rows(data, data.blocks, stated, task)
+            fitted = fit_rows(data, data.blocks, request, task)
         schema = replace(fitted.schema, label_type=self._label_type(dataset, fitted.model))
         kept = _on_the_driver(fitted.model, self._value("broadcast_limit"))
         model = self._model_class()._resetUid(self.uid)._adopt(kept, schema)

@@ -20,7 +20,7 @@ from kernmill.metrics.evaluation import Evaluation
 from kernmill.workflows.evaluating import measure
 from kernmill.workflows.folding import Folding, kind_of_split
 from kernmill.workflows.gates import Metrics
-from kernmill.workflows.options import Stated
+from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source
 from kernmill.workflows.train import fit
@@ -66,13 +66,13 @@ class CrossValidation:
 
 
 def cross_validate(
-    runtime: Runtime, source: Source, stated: Stated, fold_count: int, split: str | None = None
+    runtime: Runtime, source: Source, request: Request, fold_count: int, split: str | None = None
 ) -> CrossValidation:
-    training = read_training(runtime, source, stated, split=split)
+    training = read_training(runtime, source, request, split=split)
     kind = kind_of_split(split, training.dataset.schema, f"--split {split}") or "shuffled"
     blocks, summary = training_rows(training.dataset.blocks)
     has_classes = training.task.target_type.has_classes
-    folding = Folding.plan(blocks, summary, kind, fold_count, stated.get("seed", 0), has_classes)
+    folding = Folding.plan(blocks, summary, kind, fold_count, request.common.seed, has_classes)
 
     # All the labels are declared, so that every fold's metrics have the same denominators.
     all_labels = (*training.task.declared_labels, *summary.counts)
@@ -80,7 +80,7 @@ def cross_validate(
     folds = []
     for number in range(folding.count):
         with progress.listening(progress.Listener()):
-            folds.append(_run_fold(runtime, training, blocks, stated, folding, number))
+            folds.append(_run_fold(runtime, training, blocks, request, folding, number))
         progress.status(f"Fold {number + 1} of {folding.count} done")
 
     fitted = folds[-1].evaluation.vocabulary
@@ -94,11 +94,11 @@ def cross_validate(
 
 
 def _run_fold(
-    runtime: Runtime, training: TrainingData, blocks: Partitions[Block], stated: Stated, folding: Folding, number: int
+    runtime: Runtime, training: TrainingData, blocks: Partitions[Block], request: Request, folding: Folding, number: int
 ) -> Fold:
     rest = blocks.map(lambda block: block.take(folding.sides(block, number)[0]))
     held_out = blocks.map(lambda block: block.take(folding.sides(block, number)[1]))
-    fitted = fit(runtime, training, rest, stated)
+    fitted = fit(runtime, training, rest, request)
     model = fitted.model
     evaluation = measure(runtime, model, encoded(held_out, fitted.schema), training.dataset.has_weights)
     return Fold(evaluation, model.params, model.threshold)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -16,12 +17,12 @@ from kernmill.data.labels import Labels
 from kernmill.data.matrix import as_matrix
 from kernmill.learner.task import CLASSES
 from kernmill.workflows.fit import fit_model
-from kernmill.workflows.options import Stated
+from kernmill.workflows.request import Request
 
 _GRID_SIDE = 300
 _POINTS_SHOWN = 3000
 _EXACT = "The exact SVM, dashed in all three"
-_PANELS: dict[str, Stated] = {
+_PANELS: dict[str, dict[str, Any]] = {
     "KMDR: 50 samples of 100 rows": {"method": "kmdr", "sample_size": 100},
     "Smart sampling: 2,000 candidates": {"method": "ss-kmdr", "sample_size": 100, "smart_size": 2000},
     _EXACT: {"method": "svm"},
@@ -33,7 +34,7 @@ def draw_boundaries(path: Path) -> None:
     moons = Block(np.arange(len(X)), as_matrix(X), Labels((0, 1), y.astype(np.int32)))
     across, up = np.linspace(-1.7, 2.7, _GRID_SIDE), np.linspace(-1.3, 1.8, _GRID_SIDE)
     grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
-    surfaces = {title: _decision_surface(moons, stated, grid) for title, stated in _PANELS.items()}
+    surfaces = {title: _decision_surface(moons, Request(C=1, gamma=2, **own), grid) for title, own in _PANELS.items()}
 
     figure = Figure(figsize=(12, 3.4), layout="constrained")
     points, colours = X[:_POINTS_SHOWN], np.where(y[:_POINTS_SHOWN], "#e08214", "#4393c3")
@@ -45,8 +46,8 @@ def draw_boundaries(path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def _decision_surface(rows: Block, stated: Stated, grid: Array) -> Array:
+def _decision_surface(rows: Block, request: Request, grid: Array) -> Array:
     with progress.listening(progress.Listener()):
-        model = fit_model(LocalPartitions([rows]), {"C": 1, "gamma": 2, **stated}, CLASSES)
+        model = fit_model(LocalPartitions([rows]), request, CLASSES)
         predictions = model.scorer()(as_matrix(grid))
     return predictions.scores.reshape(_GRID_SIDE, _GRID_SIDE)

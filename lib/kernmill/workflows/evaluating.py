@@ -19,10 +19,10 @@ from kernmill.data.schema import Schema
 from kernmill.data.summary import rows_that_count
 from kernmill.io.readers.options import Expectation
 from kernmill.learner.model import Model
+from kernmill.learner.options import AS_TRAINED, Overrides
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.workflows.drifting import watch_for_drift
 from kernmill.workflows.gates import NO_REQUIREMENTS, Requirements, enforce
-from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, good_rows, open_model, read_for_scoring
 
@@ -44,7 +44,7 @@ def evaluate(
     source: Source,
     model_path: str,
     requirements: Requirements = NO_REQUIREMENTS,
-    overrides: Stated | None = None,
+    overrides: Overrides = AS_TRAINED,
 ) -> Evaluation:
     """Measure a stored model. Raises Rejected if it misses a requirement."""
     stored = open_model(runtime, model_path, source.options.task, overrides=overrides)

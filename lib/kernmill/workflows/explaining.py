@@ -22,7 +22,7 @@ from kernmill.explain.inputs import Inputs
 from kernmill.io.readers.options import Expectation
 from kernmill.io.writers.output import check_output, write_predictions
 from kernmill.learner.model import Model
-from kernmill.workflows.options import Stated
+from kernmill.learner.options import AS_TRAINED, Overrides
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, open_model, read_source
 
@@ -112,7 +112,7 @@ def explain(
     output: str | None = None,
     top_k: int | None = None,
     sample_rows: int | None = None,
-    overrides: Stated | None = None,
+    overrides: Overrides = AS_TRAINED,
 ) -> Explanation:
     runtime.refuse_overwriting(inputs=[source.path, model_path], outputs=[output])
     if output:

@@ -23,7 +23,7 @@ from kernmill.search.halving import search
 from kernmill.search.reporting import report_choice, report_validation
 from kernmill.targets.decision import refuse_unclear_target
 from kernmill.workflows.candidates import candidates_for
-from kernmill.workflows.options import Stated, learner_params
+from kernmill.workflows.request import Request
 from kernmill.workflows.screening.sizes import check_class_sizes
 from kernmill.workflows.thresholding import with_tuned_threshold
 
@@ -43,21 +43,21 @@ class Fitted:
         return encoded_with_warnings(blocks, self.schema, may_have_gaps)
 
 
-def fit_rows(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Task) -> Fitted:
+def fit_rows(data: Dataset, blocks: Partitions[Block], request: Request, task: Task) -> Fitted:
     """`data` has been screened, and `blocks` are its rows, or a part of them."""
     with recording_assumptions() as assumptions:
-        fitted = _fit(data, blocks, stated, replace(task, is_table=task.is_table or data.schema.columns is not None))
+        fitted = _fit(data, blocks, request, replace(task, is_table=task.is_table or data.schema.columns is not None))
     fitted.model.details["assumptions"] = list(dict.fromkeys([*data.assumptions, *assumptions]))
     return fitted
 
 
-def fit_model(blocks: Partitions[Block], stated: Stated, task: Task) -> Model:
+def fit_model(blocks: Partitions[Block], request: Request, task: Task) -> Model:
     """For rows whose features are ready, and which need no screening."""
-    return fit_rows(Dataset(blocks, 0, Schema(features=0), task.target_type), blocks, stated, task).model
+    return fit_rows(Dataset(blocks, 0, Schema(features=0), task.target_type), blocks, request, task).model
 
 
-def _fit(data: Dataset, blocks: Partitions[Block], stated: Stated, task: Task) -> Fitted:
-    schema, params = data.schema, learner_params(stated, task.target_type)
+def _fit(data: Dataset, blocks: Partitions[Block], request: Request, task: Task) -> Fitted:
+    schema, params = data.schema, request.params_for(task.target_type)
     params.warn_of_unused()
     task, weight_unit, summary = replace(task, budget=Budget.starting_now(params.effort)), 1.0, None
     if params.measures(task.target_type) or schema.kinds or schema.time_col:

@@ -22,6 +22,7 @@ from kernmill.io.readers.options import Expectation
 from kernmill.store.folder import StoredModel
 from kernmill.store.manifests import is_model
 from kernmill.targets.base import Target
+from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.screening import screened
 from kernmill.workflows.sources import Source, open_model, read_source
@@ -67,7 +68,7 @@ def inspect(runtime: Runtime, source: Source) -> StoredModel | DataDescription:
 
 
 def describe_data(runtime: Runtime, source: Source) -> DataDescription:
-    data = screened(read_source(runtime, source, Expectation(needs_labels=None)), source.options, {})
+    data = screened(read_source(runtime, source, Expectation(needs_labels=None)), source.options, Request())
     blocks, schema, columns = data.blocks.map(Block.usable).filter(len), data.schema, data.columns
     if schema.kinds:
         columns, schema = _with_distinct_values(data, blocks), _with_encoding(data, blocks)

@@ -21,7 +21,6 @@ from kernmill.workflows.drifting import check_watched, watch_for_drift
 from kernmill.workflows.evaluating import measure_in_parts, report_importance, rows_to_measure
 from kernmill.workflows.fit import Fitted
 from kernmill.workflows.gates import Metrics, Rejected, enforce, refuse_unclear_gates
-from kernmill.workflows.options import validation_path
 from kernmill.workflows.pipeline_plan import Plan
 from kernmill.workflows.predicting import Scoring
 from kernmill.workflows.rival import Rival
@@ -52,7 +51,7 @@ def run_pipeline(runtime: Runtime, plan: Plan) -> PipelineResult:
 
     A rerun goes on from the last step that was done: after a publish it only scores, and after that nothing.
     """
-    runtime.refuse_overwriting([*plan.inputs, validation_path(plan.stated)], plan.outputs)
+    runtime.refuse_overwriting([*plan.inputs, plan.request.common.validation_data], plan.outputs)
     folder = runtime.locate(plan.model_path)
     refuse_foreign(folder)
     receipt = folder / RUNS / f"{plan.run_id}.json"
@@ -86,7 +85,7 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> Pipeli
     versions.refuse_taken_name(folder, plan.run_id)
     folder.storage.check_commits(folder.path)
     live = load_model(folder, runtime.engine.tasks) if live_manifest(folder) else None
-    training = read_training(runtime, plan.source, plan.stated, split=plan.split.by)
+    training = read_training(runtime, plan.source, plan.request, split=plan.split.by)
     data = training.dataset
     plan = plan.for_columns_of(data.schema)
     data.target_type.refuse_meaningless({"top_k": plan.score.top_k})
@@ -95,7 +94,7 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> Pipeli
         check_columns(runtime.engine, to_score.path, to_score.options, Expectation(data.schema, needs_labels=False))
     rival = Rival.read(runtime, plan, data, live) if live and plan.gate.compare else None  # before the long fit
     rest, held_out = plan.sides_of_split(data)
-    fitted = fit(runtime, training, rest, plan.stated)
+    fitted = fit(runtime, training, rest, plan.request)
     model, schema = fitted.model, fitted.schema
     runtime.observer.model_fitted(model, schema.features)
 
@@ -104,7 +103,7 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location) -> Pipeli
     evaluation = new.whole
     runtime.observer.evaluated(evaluation)
     report_importance(runtime, model, schema, held_out, round(evaluation.rows))
-    enforce(plan.requirements.metrics, [evaluation], "target_label" in plan.stated)
+    enforce(plan.requirements.metrics, [evaluation], "target_label" in plan.request)
     live_metrics = _pass_gate(
         runtime, plan, fitted, Comparison.of(model, new, constant_on(held_out, model, new)), rival
     )
@@ -125,7 +124,7 @@ def _pass_gate(
         same_labels = rival.live.model.vocabulary.labels == model.vocabulary.labels  # or its log loss omits some rows
         usual = [own for own in comparison.measures if live.value(own) is not None]
         measures = plan.compared([own for own in usual if same_labels or own.metric != "log_loss"])
-        if "target_label" not in plan.stated:
+        if "target_label" not in plan.request:
             refuse_unclear_gates(measures, comparison.new.whole)
         if rival.may_know_held_out_rows and plan.gate.max_drop is None:
             assume(
@@ -135,7 +134,7 @@ def _pass_gate(
         else:
             for place, measure in enumerate(measures):
                 comparison.enforce_no_worse(live, measure, None if place else plan.gate.max_drop)
-    seed = plan.stated.get("seed", 0)
+    seed = plan.request.common.seed
     comparison.enforce_beats_constant(
         fitted.validated is not None and fitted.validated.beats_constant(model.target, seed)
     )

@@ -18,7 +18,7 @@ from kernmill.io.readers.options import FORMAT
 from kernmill.learner.splitter import Sides, Splitter, with_groups_apart
 from kernmill.workflows.folding import kind_of_split
 from kernmill.workflows.gates import Measure, Requirements, parse_requirements
-from kernmill.workflows.options import Stated
+from kernmill.workflows.request import Request
 from kernmill.workflows.run_names import check_run_id
 from kernmill.workflows.sources import Source
 
@@ -74,7 +74,7 @@ class Plan:
     run_id: str
     source: Source
     model_path: str
-    stated: Stated = field(default_factory=dict)
+    request: Request = field(default_factory=Request)
     split: Split = Split()
     gate: Gate = Gate()
     publish: Publish = Publish()
@@ -102,7 +102,7 @@ class Plan:
         """With the live model: the stated metric alone, or what the model was aimed at and then the usual ones."""
         if self.gate.metric:
             return [Measure.parse(self.gate.metric)]
-        aim = "cost" if "error_costs" in self.stated else self.stated.get("optimize")
+        aim = "cost" if self.request.common.error_costs else self.request.common.optimize
         return list(dict.fromkeys([Measure.parse(aim), *usual] if aim else usual))
 
     def for_columns_of(self, schema: Schema) -> Plan:

@@ -11,9 +11,9 @@ from kernmill.io.readers.options import Expectation
 from kernmill.io.writers.output import Waves, check_output, write_predictions
 from kernmill.io.writers.tables import Tabulator
 from kernmill.learner.model import Model
+from kernmill.learner.options import AS_TRAINED, Overrides
 from kernmill.workflows.drifting import watch_for_drift
 from kernmill.workflows.gates import DriftRequirement
-from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, open_model, read_for_scoring
 
@@ -50,7 +50,7 @@ def prepare_scoring(
     source: Source,
     model_path: str,
     top_k: int | None = None,
-    overrides: Stated | None = None,
+    overrides: Overrides = AS_TRAINED,
     requirements: Sequence[DriftRequirement] = (),
 ) -> Scoring:
     stored = open_model(runtime, model_path, source.options.task, overrides=overrides)
@@ -66,7 +66,7 @@ def predict(
     model_path: str,
     output: str,
     top_k: int | None = None,
-    overrides: Stated | None = None,
+    overrides: Overrides = AS_TRAINED,
     requirements: Sequence[DriftRequirement] = (),
 ) -> int:
     """Write a prediction for each row, and return how many there are. A missed requirement raises Rejected first."""

@@ -10,8 +10,8 @@ from kernmill.io.engine import Engine
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.formats import read_dataset
 from kernmill.io.readers.options import Expectation, ReadOptions
+from kernmill.learner.options import AS_TRAINED, Overrides
 from kernmill.store.folder import StoredModel, load_model
-from kernmill.workflows.options import Stated
 from kernmill.workflows.runtime import Runtime
 
 Read = Callable[[Expectation], Dataset]
@@ -46,11 +46,11 @@ def good_rows(data: Dataset) -> int:
 
 
 def open_model(
-    runtime: Runtime, model_path: str, task: str = "auto", version: str | None = None, overrides: Stated | None = None
+    runtime: Runtime, model_path: str, task: str = "auto", version: str | None = None, overrides: Overrides = AS_TRAINED
 ) -> StoredModel:
     """`task` is the one that the user stated for the data, which must then be the model's."""
     stored = load_model(runtime.locate(model_path), runtime.engine.tasks, version)
-    stored = replace(stored, model=stored.model.overridden(**overrides or {}))
+    stored = replace(stored, model=stored.model.overridden(**vars(overrides)))
     runtime.observer.model_in_use(stored.model, stored.schema.features)
     if task not in ("auto", stored.model.target_type.task):
         raise InputError(f"--task {task} is not the task that the model was trained for. Leave it out.")

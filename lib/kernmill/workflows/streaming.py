@@ -10,14 +10,15 @@ from typing import Protocol
 from kernmill.core import progress
 from kernmill.core.errors import InputError
 from kernmill.io.readers.options import Expectation
+from kernmill.learner.options import AS_TRAINED, Overrides
 from kernmill.sml.options import SML_METHODS
 from kernmill.sml.update import updatable
 from kernmill.store.commits import ConcurrentChange
 from kernmill.store.folder import check_storable, save_model
 from kernmill.store.manifests import live_manifest
 from kernmill.workflows.drifting import watch_for_drift
-from kernmill.workflows.options import Stated, validation_path
 from kernmill.workflows.predicting import Scoring
+from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Read, Source, good_rows, open_model
 from kernmill.workflows.train import fit
@@ -51,32 +52,32 @@ class StreamTotals:
     rows: int
 
 
-def with_stream_method(stated: Stated) -> Stated:
+def with_stream_method(request: Request) -> Request:
     """The learner options with a method that can be updated: the stated one, or sml-ridge."""
-    method = stated.get("method", "sml-ridge")
+    method = request.method or "sml-ridge"
     if method not in SML_METHODS:
         raise InputError(
             "a stream trains sml or sml-ridge. To score it with a stored SVM, use --output and no --method."
         )
-    return {**stated, "method": method}
+    return request.replaced(method=method)
 
 
 def learn_from_stream(
-    runtime: Runtime, stream: Stream, model_path: str, stated: Stated, window: int | None = None
+    runtime: Runtime, stream: Stream, model_path: str, request: Request, window: int | None = None
 ) -> StreamTotals:
     """The first rows train a model, unless one is stored. Later rows update it, each batch exactly once."""
-    learner_options = with_stream_method(stated)
+    request = with_stream_method(request)
     runtime.refuse_overwriting(
-        inputs=[stream.source.path, validation_path(stated)], outputs=[model_path, stream.checkpoint]
+        inputs=[stream.source.path, request.common.validation_data], outputs=[model_path, stream.checkpoint]
     )
     folder = runtime.locate(model_path)
     check_storable(folder)
 
     def start_model(batch: Batch) -> int:
-        training = read_training(runtime, stream.source, learner_options, batch=batch.read)
+        training = read_training(runtime, stream.source, request, batch=batch.read)
         data = training.dataset
         if good_rows(data):
-            fitted = fit(runtime, training, data.blocks, learner_options)
+            fitted = fit(runtime, training, data.blocks, request)
             model = updatable(fitted.model)
             runtime.observer.model_fitted(model, fitted.schema.features)
             save_model(folder, model, fitted.schema, base={}, notes={"streams": {batch.stream_id: batch.number}})
@@ -100,7 +101,7 @@ def score_stream(
     model_path: str,
     output: str,
     top_k: int | None = None,
-    overrides: Stated | None = None,
+    overrides: Overrides = AS_TRAINED,
 ) -> StreamTotals:
     """Each batch is scored by the model that is live then, into a file that a repeat of the batch replaces."""
     reading = stream.source.options

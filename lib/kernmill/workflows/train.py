@@ -16,7 +16,7 @@ from kernmill.workflows.drifting import check_watched, watch_for_drift
 from kernmill.workflows.evaluating import measure, report_importance
 from kernmill.workflows.fit import Fitted, fit_rows
 from kernmill.workflows.gates import NO_REQUIREMENTS, Rejected, Requirements, enforce
-from kernmill.workflows.options import Stated, validation_path
+from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, read_source
 from kernmill.workflows.training_data import TrainingData, read_training
@@ -33,18 +33,18 @@ def train(
     runtime: Runtime,
     source: Source,
     model_path: str,
-    stated: Stated,
+    request: Request,
     test: Source | None = None,
     requirements: Requirements = NO_REQUIREMENTS,
 ) -> Trained:
     """A model that misses a requirement on the test data raises Rejected, and does not replace the stored one."""
     runtime.refuse_overwriting(
-        inputs=[source.path, test.path if test else None, validation_path(stated)], outputs=[model_path]
+        inputs=[source.path, test.path if test else None, request.common.validation_data], outputs=[model_path]
     )
     folder = runtime.locate(model_path)
     check_storable(folder)
 
-    training = read_training(runtime, source, stated, may_sample=True)
+    training = read_training(runtime, source, request, may_sample=True)
     data = training.dataset
     check_watched(requirements.drift, data.schema)
     is_sampled = source.options.read == "sampled"  # the width is then unknown until rows are drawn
@@ -52,7 +52,7 @@ def train(
     if test is not None:  # read before the fit, so that a mistake in it costs no training time
         test_data = read_source(runtime, test, Expectation(data.schema, data.target_type, may_grow=is_sampled))
 
-    fitted = fit(runtime, training, data.blocks, stated)
+    fitted = fit(runtime, training, data.blocks, request)
     model, schema = fitted.model, fitted.schema
     if is_sampled and isinstance(model, SvmModel):
         schema = replace(schema, features=int(model.rule.support.X.shape[1]))
@@ -74,14 +74,14 @@ def train(
             raise Rejected("the requirements cannot be checked, since there is no test data.")
         if requirements.drift:
             watch_for_drift(runtime, test_data, schema, requirements.drift)
-        enforce(requirements.metrics, [evaluation], "target_label" in stated)
+        enforce(requirements.metrics, [evaluation], "target_label" in request)
         save_model(folder, model, schema)
     return Trained(model, schema, evaluation)
 
 
-def fit(runtime: Runtime, training: TrainingData, blocks: Partitions[Block], stated: Stated) -> Fitted:
+def fit(runtime: Runtime, training: TrainingData, blocks: Partitions[Block], request: Request) -> Fitted:
     """The model that the options ask for, on `blocks`: all of the training data, or a part of it."""
     with runtime.observer.timed("fit"):
-        fitted = fit_rows(training.dataset, blocks, stated, training.task)
+        fitted = fit_rows(training.dataset, blocks, request, training.task)
     fitted.model.params |= {"task": training.task.target_type.task, "index_base": fitted.schema.index_base}
     return fitted

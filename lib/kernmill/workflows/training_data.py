@@ -19,7 +19,7 @@ from kernmill.svm.options import SvmParams
 from kernmill.targets.base import Target
 from kernmill.targets.classes import Classes
 from kernmill.targets.names import TASKS, target_type_of
-from kernmill.workflows.options import Stated, learner_params, validation_path
+from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.screening import screened
 from kernmill.workflows.sources import Read, Source
@@ -34,7 +34,7 @@ class TrainingData:
 def read_training(
     runtime: Runtime,
     source: Source,
-    stated: Stated,
+    request: Request,
     *,
     may_sample: bool = False,
     batch: Read | None = None,
@@ -46,18 +46,19 @@ def read_training(
     `batch` reads a stream's batch, which may be empty, in place of the whole source.
     `split` is the kind of split that the caller was told to use, which no time or group is then assumed against.
     """
-    told = stated if split in (None, "time", "groups") else {"validation": "random", **stated}
+    is_open = split in (None, "time", "groups") or "validation" in request
+    told = request if is_open else request.replaced(validation="random")
     with recording_assumptions() as assumptions:
         if batch is not None:
             dataset = screened(batch(Expectation(may_be_empty=True)), source.options, told)
         else:
-            _check_before_reading(source.options, stated, may_sample)
+            _check_before_reading(source.options, request, may_sample)
             with runtime.observer.timed("read"):
                 dataset = screened(read_dataset(runtime.engine, source.name, source.options), source.options, told)
             runtime.observer.training_data_read(dataset)
     dataset = replace(dataset, assumptions=tuple(assumptions))
     task = Task(dataset.target_type, declared_labels=dataset.declared_names)
-    if (path := validation_path(stated)) and dataset.rows:
+    if (path := request.common.validation_data) and dataset.rows:
         with runtime.observer.timed("read"):
             validation = read_validation(runtime.engine, Source(path, source.options), dataset.schema, task.target_type)
         task = replace(task, validation=validation)
@@ -69,12 +70,12 @@ def read_validation(engine: Engine, source: Source, schema: Schema, target_type:
     return source.read_all(engine, Expectation(schema, target_type)).blocks
 
 
-def _check_before_reading(reading: ReadOptions, stated: Stated, may_sample: bool) -> None:
-    if "method" in stated:  # otherwise the data decides the method, and so which options apply
-        _check_options(stated, TASKS if reading.task == "auto" else [reading.task])
+def _check_before_reading(reading: ReadOptions, request: Request, may_sample: bool) -> None:
+    if request.method:  # otherwise the data decides the method, and so which options apply
+        _check_options(request, TASKS if reading.task == "auto" else [reading.task])
     if reading.read != "sampled":
         return
-    params = learner_params(stated, Classes)
+    params = request.params_for(Classes)
     if not may_sample or reading.max_bad_rows or not _needs_only_drawn_rows(params):
         raise InputError(
             "--read sampled needs a fit that never looks at every row: train with --method kmdr, or ss-kmdr with "
@@ -84,12 +85,12 @@ def _check_before_reading(reading: ReadOptions, stated: Stated, may_sample: bool
     warn("--read sampled parses the features of the drawn rows only; the other rows went unchecked.")
 
 
-def _check_options(stated: Stated, tasks: Iterable[str]) -> None:
+def _check_options(request: Request, tasks: Iterable[str]) -> None:
     """They must suit one of the tasks."""
     errors = []
     for task in tasks:
         try:
-            learner_params(stated, target_type_of(task))
+            request.params_for(target_type_of(task))
             return
         except InputError as error:
             errors.append(error)

@@ -16,7 +16,7 @@ def execute(run: Run) -> None:
         raise InputError("cv measures no drift, since its folds come from one table. Remove that requirement.")
     source = Source(job.data, run.reading)
     runtime = run.start([source.path])
-    result = cross_validate(runtime, source, run.settings.learner_options, job.folds, job.split)
+    result = cross_validate(runtime, source, run.settings.request, job.folds, job.split)
     run.report.add(
         metrics=result.means,
         metrics_std=result.deviations,

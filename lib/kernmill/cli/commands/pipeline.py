@@ -37,14 +37,14 @@ def _plan(run: Run, name: RunName) -> Plan:
     gate = _section(run, "gate", Gate)
     publish = _section(run, "publish", Publish)
     score = _section(run, "score", Score)
-    stated = dict(run.settings.learner_options)
+    request = run.settings.request
     if run.validation_path:
-        stated["validation_data"] = run.validation_path
+        request = request.replaced(validation_data=run.validation_path)
     return Plan(
         run_id=name.run_id,
         source=Source(name.fill(run.job.data), run.reading),
         model_path=name.fill(run.job.model),
-        stated=stated,
+        request=request,
         split=split,
         gate=gate,
         publish=publish,

@@ -11,7 +11,7 @@ from kernmill.workflows.streaming import Stream, learn_from_stream, score_stream
 
 def execute(run: Run) -> None:
     job = run.job
-    stated = with_stream_method(run.settings.learner_options)  # a wrong method is refused before Spark starts
+    request = with_stream_method(run.settings.request)  # a wrong method is refused before Spark starts
     source = Source(job.data, replace(run.reading, read="all"))
     runtime = run.start([source.path, job.model, job.output, job.checkpoint])
 
@@ -23,4 +23,4 @@ def execute(run: Run) -> None:
     if job.output:
         score_stream(runtime, stream, job.model, job.output, job.top_k, run.settings.overrides)
     else:
-        learn_from_stream(runtime, stream, job.model, stated, job.window)
+        learn_from_stream(runtime, stream, job.model, request, job.window)

@@ -15,4 +15,4 @@ def execute(run: Run) -> None:
     source = Source(job.data, run.reading)
     test = Source(job.test, run.reading) if job.test else None
     runtime = run.start([source.path, test.path if test else None, job.model])
-    train(runtime, source, job.model, run.settings.learner_options, test, requirements)
+    train(runtime, source, job.model, run.settings.request, test, requirements)

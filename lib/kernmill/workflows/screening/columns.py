@@ -21,7 +21,7 @@ from kernmill.data.strings import text_hashes
 from kernmill.data.summary import rows_that_count
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import ReadOptions
-from kernmill.workflows.options import Stated
+from kernmill.workflows.request import Request
 from kernmill.workflows.screening.sizes import effective_groups
 
 _FEWEST_ROWS_IN_TIME = 100  # fewer leave too few later rows to choose by
@@ -29,8 +29,8 @@ _SAMPLED_ROWS = 100_000  # about as many ids does the driver count
 _FEWEST_GROUPS, _REPEATED_SHARE = 10, 0.01
 
 
-def with_roles_settled(data: Dataset, reading: ReadOptions, stated: Stated) -> Dataset:
-    may_choose_split = stated.get("validation", "auto") == "auto" and stated.get("validation_data") is None
+def with_roles_settled(data: Dataset, reading: ReadOptions, request: Request) -> Dataset:
+    may_choose_split = request.common.validation == "auto" and request.common.validation_data is None
     sample = summarise(data.blocks, data.schema.kinds, data.rows, counts_values=False).sample()
     if data.schema.time_col:
         _refuse_one_time(data)

@@ -19,7 +19,7 @@ from kernmill.io.readers.chunks import MANY_WHOLE_LABELS
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import ReadOptions
 from kernmill.targets.numbers import Numbers
-from kernmill.workflows.options import Stated, learner_params
+from kernmill.workflows.request import Request
 
 _JUDGED_FROM = 20  # rows; among fewer, nothing is rare
 _FEW_ROWS, _RARE_SHARE = 5, 0.01
@@ -29,13 +29,13 @@ _SMOOTH = 0.5  # counts in a random order give 2
 _CODE_DIGITS, _CODE_REPEATS = 4, 3
 
 
-def with_task_settled(data: Dataset, reading: ReadOptions, stated: Stated) -> Dataset:
+def with_task_settled(data: Dataset, reading: ReadOptions, request: Request) -> Dataset:
     """For an unstated task. Many different labels are numbers, and a rare fraction does not make a few so."""
     if not data.target_type.has_names:
         _refuse_stray_fractions(data)
         assume("the labels have fractions, so numbers are predicted. See --task.")
         return data
-    if not data.has_many_whole_labels or reading.read == "sampled" or not _suits_numbers(stated):
+    if not data.has_many_whole_labels or reading.read == "sampled" or not _suits_numbers(request):
         return data
     as_numbers = replace(data, blocks=data.blocks.map(_with_numbers), target_type=Numbers)
     found = _values_of(as_numbers)
@@ -57,9 +57,9 @@ def with_task_settled(data: Dataset, reading: ReadOptions, stated: Stated) -> Da
     )
 
 
-def _suits_numbers(stated: Stated) -> bool:
+def _suits_numbers(request: Request) -> bool:
     try:
-        params = learner_params(stated, Numbers)
+        params = request.params_for(Numbers)
     except InputError:
         return False
     return params.optimize is None or params.optimize in Numbers.metric_names
