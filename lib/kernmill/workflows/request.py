@@ -36,7 +36,7 @@ class Request:
         """Of the method that was asked for, or of the default one."""
         target_type.refuse_meaningless(self._stated)
         method = self.method or self._default_method(target_type)
-        learner, values = METHODS[method], dict(self._stated, method=method)
+        learner, values = METHODS[method], dict[str, Any](self._stated, method=method)
         if method == "sml-ridge" and values.get("probability"):  # it always has them
             del values["probability"]
         own = {entry.name for entry in options_of(learner.params)}
@@ -48,7 +48,8 @@ class Request:
             raise InputError(f"the data has {target_type.plural}, and --method {method} {needs}. Use {able}.")
         params = learner.params(**values)
         if target_type.has_names and _needs_probabilities(params):
-            params = learner.params(**dict(values, probability=True))
+            values["probability"] = True
+            params = learner.params(**values)
         _check_threshold(params)
         if params.scale == "learned" and not target_type.has_names:
             raise InputError(
