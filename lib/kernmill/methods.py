@@ -7,12 +7,8 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from kernmill.cells.options import CellsParams
 from kernmill.core.options import Option, choice, options_of
-from kernmill.gp.options import GpParams
-from kernmill.learner.options import ClassifierParams, LearnerParams
-from kernmill.logistic.options import LogisticParams
-from kernmill.search.options import AutoParams
+from kernmill.learner.options import AutoParams, CellsParams, ClassifierParams, GpParams, LearnerParams, LogisticParams
 from kernmill.sml.options import SML_METHODS, SmlParams
 from kernmill.svm.options import SVM_METHODS, SvmParams
 from kernmill.targets.names import NAMED_TASKS, TASKS
@@ -50,7 +46,7 @@ LEARNERS = (
         "GP",
         ("gp",),
         GpParams,
-        _OF_GP | {"regression": "kernmill.gp.number_trainer:GpNumberTrainer"},
+        _OF_GP | {"regression": "kernmill.gp.trainer:GpNumberTrainer"},
         takes_slots=True,
     ),
     Learner("auto", ("auto",), AutoParams, dict.fromkeys(TASKS, "")),  # its candidates are the other learners'

@@ -6,30 +6,24 @@ from libsvm import svmutil
 from sklearn.metrics import roc_auc_score
 
 import kernmill
+from kernmill.core.errors import KernmillWarning
 from kernmill.data.synthetic import checkerboard, sphere, waves
+from kernmill.learner.task import Sizes, Task
 from kernmill.sklearn import KernelClassifier, KernelSVC, SMLClassifier
-from support import label_sets, write_libsvm
+from kernmill.workflows.fit import fit_model
+from kernmill.workflows.request import Request
+from support import blocks_of, label_sets, write_libsvm
 
 SVM_FIELDS = {"support_vectors", "converged", "passes", "dual_objective", "duality_gap", "history"}
 
 
-@pytest.fixture
-def small_budgets(monkeypatch):
-    monkeypatch.setattr("kernmill.svm.options.SUPPORT_VECTOR_BUDGET", 2000)
-    monkeypatch.setattr("kernmill.learner.problem._LARGE_FROM", 5000)
-    monkeypatch.setattr("kernmill.learner.problem._SAMPLE_ROWS", 1200)
+def fitted_as_large(X, y, **options):
+    sizes = Sizes(support_vectors=2000, large_from=5000, sample_rows=1200)
+    return fit_model(blocks_of(X, y), Request(**options), Task(sizes=sizes))
 
 
-@pytest.fixture
-def board(tmp_path):
-    data = write_libsvm(tmp_path / "train.svm", *checkerboard(25_000, 24))
-    return (
-        data,
-        "--test",
-        write_libsvm(tmp_path / "test.svm", *checkerboard(3000, 24, seed=1)),
-        "--model",
-        tmp_path / "m",
-    )
+def accuracy(model, Z, truth):
+    return np.mean(np.array(model.vocabulary.labels)[model.predictor()(Z).chosen] == truth)
 
 
 def rare_and_noisy(rows, seed):
@@ -86,52 +80,54 @@ def test_label_sets_get_a_model_that_can_be_updated(tmp_path):
 
 
 @pytest.mark.long
-def test_cells_are_chosen_early_for_fine_detail(cli, small_budgets, board):
-    outcome = cli("train", *board)
-    assert "Chose cells, because the exact SVM would need about" in outcome.out and "passes" not in outcome.report
-    assert outcome.report["metrics"]["accuracy"] > 0.93 and outcome.report["warnings"] == []
+@pytest.mark.filterwarnings("error")
+def test_cells_are_chosen_early_for_fine_detail():
+    model = fitted_as_large(*checkerboard(25_000, 24))
+    assert "Chose cells, because the exact SVM would need about" in model.details["choice"]
+    assert "passes" not in model.details and accuracy(model, *checkerboard(3000, 24, seed=1)) > 0.93
 
 
 @pytest.mark.long
-def test_an_svm_over_its_budget_gives_way_to_cells_unless_the_budget_was_stated(cli, small_budgets, board):
-    report = cli("train", *board, "--C", 10, "--gamma", 3000, "--tol", 0.01).report
-    assert report["params"]["tol"] == 0.01
-    assert (report["params"]["method"], report["converged"], report["returned"]) == ("cells", False, "cells")
-    assert (report["params"]["C"], report["params"]["gamma"], report["params"]["scale"]) == (10, 3000, "none")
-    assert "not the exact SVM" in report["assumptions"][0] and report["metrics"]["accuracy"] > 0.9
-    report = cli("train", *board, "--C", 10, "--gamma", 3000, "--max-support-vectors", 2000).report
-    assert report["params"]["method"] == "svm" and report["support_vectors"] <= 2000
+@pytest.mark.filterwarnings("ignore::kernmill.core.errors.KernmillWarning")
+def test_an_svm_over_its_budget_gives_way_to_cells_unless_the_budget_was_stated():
+    board = checkerboard(25_000, 24)
+    model = fitted_as_large(*board, C=10, gamma=3000, tol=0.01)
+    params, details = model.params, model.details
+    assert (params["method"], details["converged"], details["returned"]) == ("cells", False, "cells")
+    assert (params["C"], params["gamma"], params["scale"], params["tol"]) == (10, 3000, "none", 0.01)
+    assert "not the exact SVM" in details["assumptions"][0] and accuracy(model, *checkerboard(3000, 24, seed=1)) > 0.9
+    model = fitted_as_large(*board, C=10, gamma=3000, max_support_vectors=2000)
+    assert model.params["method"] == "svm" and model.details["support_vectors"] <= 2000
 
 
-def test_an_svm_within_its_budget_stays_exact(small_budgets):
-    model = KernelClassifier(C=10, gamma=1).fit(*sphere(12_000, 2, noise=0.01))
-    assert model.params_["method"] == "svm" and model.details_["converged"]
+def test_an_svm_within_its_budget_stays_exact():
+    model = fitted_as_large(*sphere(12_000, 2, noise=0.01), C=10, gamma=1)
+    assert model.params["method"] == "svm" and model.details["converged"]
 
 
 @pytest.mark.long
-def test_the_svm_is_tuned_at_the_real_density(small_budgets):
-    (X, y), (Z, truth) = checkerboard(20_000, 24), checkerboard(3000, 24, seed=1)
-    model = KernelSVC(max_support_vectors=50_000).fit(X, y)
-    assert model.details_["converged"] and model.score(Z, truth) > 0.91
+def test_the_svm_is_tuned_at_the_real_density():
+    model = fitted_as_large(*checkerboard(20_000, 24), max_support_vectors=50_000)
+    assert model.details["converged"] and accuracy(model, *checkerboard(3000, 24, seed=1)) > 0.91
 
 
 @pytest.mark.filterwarnings("ignore:this is not the exact SVM")
 @pytest.mark.long
-def test_size_alone_does_not_choose_cells(small_budgets):
+def test_size_alone_does_not_choose_cells():
     (X, y, _), (Z, truth, f) = waves(20_000, 8), waves(10_000, 8, seed=1)
-    model = KernelClassifier(cell_size=200, scale="none").fit(X, y)
-    assert {candidate["method"] for candidate in model.details_["candidates"]} == {"svm", "logistic", "cells"}
-    assert model.params_["method"] != "cells" and model.score(Z, truth) > np.mean((f > 0) == truth) - 0.015
+    model = fitted_as_large(X, y, cell_size=200, scale="none")
+    assert {candidate["method"] for candidate in model.details["candidates"]} == {"svm", "logistic", "cells"}
+    assert model.params["method"] != "cells" and accuracy(model, Z, truth) > np.mean((f > 0) == truth) - 0.015
 
 
 @pytest.mark.long
-def test_data_in_map_order_gets_a_warning(cli, small_budgets, tmp_path):
+@pytest.mark.filterwarnings("error")
+def test_data_in_map_order_gets_a_warning():
     X, y = checkerboard(25_000, 24)
     order = np.lexsort(np.floor(X * 8).T)
-    train = ("train", write_libsvm(tmp_path / "d", X[order], y[order]), "--model", tmp_path / "m", "--cell-size", 300)
-    report = cli(*train).report
-    assert report["params"]["method"] == "cells" and "--validation runs" in report["warnings"][0]
-    assert cli(*train, "--validation", "random").report["warnings"] == []
+    with pytest.warns(KernmillWarning, match="--validation runs"):
+        assert fitted_as_large(X[order], y[order], cell_size=300).params["method"] == "cells"
+    fitted_as_large(X[order], y[order], cell_size=300, validation="random")
 
 
 @pytest.mark.parametrize("options", ["--centres 40", "--kernel linear", "--scale learned --centres 40"])

@@ -11,19 +11,15 @@ from kernmill.data.matrix import to_dense
 from kernmill.data.predictions import Predictions
 from kernmill.data.synthetic import checkerboard, sphere, waves
 from kernmill.kernels.cell_index import CellIndex
-from kernmill.learner.task import CLASSES
+from kernmill.learner.task import Sizes, Task
 from kernmill.workflows.fit import fit_model
 from kernmill.workflows.request import Request
 from support import blocks_of
 
 
 def fitted(X, y, parts=3, weights=None, **options):
-    return fit_model(blocks_of(X, y, parts, weights), Request(method="cells", **options), CLASSES)
-
-
-@pytest.fixture
-def small_regions(monkeypatch):
-    monkeypatch.setattr("kernmill.stages.cells.division.CELLS_PER_REGION", 4)
+    task = Task(sizes=Sizes(cells_per_region=4))
+    return fit_model(blocks_of(X, y, parts, weights), Request(method="cells", **options), task)
 
 
 @pytest.fixture
@@ -41,7 +37,7 @@ def rows_of_cells(monkeypatch):
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("classes", [2, 3])
-def test_each_cell_is_svc_on_its_own_rows_and_halo(small_regions, rows_of_cells, store, classes):
+def test_each_cell_is_svc_on_its_own_rows_and_halo(rows_of_cells, store, classes):
     X, y = sphere(2400, 3, noise=0.1)
     y = 1 * (y > 0) + (classes > 2) * (np.sin(9 * X[:, 0]) > 0)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
@@ -60,13 +56,13 @@ def test_each_cell_is_svc_on_its_own_rows_and_halo(small_regions, rows_of_cells,
     assert compared > 8
 
 
-def test_halos_reach_across_the_borders_of_regions(small_regions, rows_of_cells):
+def test_halos_reach_across_the_borders_of_regions(rows_of_cells):
     model = fitted(*checkerboard(3000, 4), C=10, gamma=50, cell_size=100)
     crossing = [len(set(model.cells.index.cell_of(rows.X))) > 1 for rows, _ in rows_of_cells]
     assert np.mean(crossing) > 0.5
 
 
-def test_one_seed_gives_one_model_on_any_partitioning(small_regions):
+def test_one_seed_gives_one_model_on_any_partitioning():
     X, y = sphere(3000, 3)
     first, *others = (fitted(X, y, parts, cell_size=150) for parts in (1, 4, 11))
     for other in others:
@@ -76,7 +72,7 @@ def test_one_seed_gives_one_model_on_any_partitioning(small_regions):
 
 
 @pytest.mark.parametrize("options", [{"C": 10, "gamma": 1}, {}, {"probability": True}], ids=str)
-def test_copies_one_class_cells_and_a_class_of_three_rows(small_regions, options):
+def test_copies_one_class_cells_and_a_class_of_three_rows(options):
     X, y = make_blobs([1500, 1500, 3], centers=[[-20, 0], [20, 0], [20, 9]], cluster_std=[1, 1, 0.1], random_state=0)
     X, y = np.vstack([X, np.full((20_000, 2), 40.0)]), np.append(y, np.zeros(20_000, int))
     model = fitted(X, y, cell_size=100, **options)
@@ -114,7 +110,7 @@ def test_probabilities_are_frequencies(class_weight):
 
 
 @pytest.mark.parametrize("fan_out", [1024, 2])
-def test_rows_sent_to_the_model_get_the_same_predictions(small_regions, monkeypatch, fan_out):
+def test_rows_sent_to_the_model_get_the_same_predictions(monkeypatch, fan_out):
     monkeypatch.setattr("kernmill.core.shuffle.FAN_OUT", fan_out)
     monkeypatch.setattr("kernmill.core.shuffle.ONE_STAGE_UP_TO", fan_out)
     monkeypatch.setattr("kernmill.stages.cells.scoring.TASK_BYTES", 3000)

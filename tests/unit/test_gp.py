@@ -1,7 +1,6 @@
 """`--method gp` as users meet it."""
 
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,8 +12,7 @@ from sklearn.tree import DecisionTreeRegressor
 import kernmill
 from kernmill.data.synthetic import checkerboard, waves
 from kernmill.gp.first_coordinates import tree_cuts
-from kernmill.gp.sizes import SIZES
-from kernmill.learner.task import CLASSES
+from kernmill.learner.task import Sizes, Task
 from kernmill.sklearn import KernelClassifier
 from kernmill.stages.additive import locate
 from kernmill.workflows.fit import fit_model
@@ -53,15 +51,14 @@ def test_cells_find_detail_that_the_centres_miss_and_are_left_out_where_there_is
 
 @pytest.mark.parametrize("classes", [2, 3])
 @each_path
-def test_one_seed_gives_one_model_on_any_partitioning(monkeypatch, classes, path):
-    monkeypatch.setitem(SIZES, "normal", replace(SIZES["normal"], measured_rows=600))
-    monkeypatch.setattr("kernmill.stages.cells.division.CELLS_PER_REGION", 4)
+def test_one_seed_gives_one_model_on_any_partitioning(classes, path):
+    task = Task(sizes=Sizes(measured_rows=600, cells_per_region=4))
     X = checkerboard(1500, 5)[0]
     X, y = X[np.arange(1800) % 1500], np.floor(5 * X[np.arange(1800) % 1500]).sum(axis=1).astype(int) % classes
-    first, other = (fit_model(blocks_of(X, y, parts), Request(method="gp", **path), CLASSES) for parts in (1, 7))
+    first, other = (fit_model(blocks_of(X, y, parts), Request(method="gp", **path), task) for parts in (1, 7))
     assert first.details == other.details and bool(first.details["cells"]) == bool(path)
     np.testing.assert_allclose(other.scorer()(X).probabilities, first.scorer()(X).probabilities, atol=2e-3)
-    reseeded = fit_model(blocks_of(X, y), Request(method="gp", seed=1, **path), CLASSES)
+    reseeded = fit_model(blocks_of(X, y), Request(method="gp", seed=1, **path), task)
     assert not np.allclose(reseeded.scorer()(X).scores, first.scorer()(X).scores, atol=1e-3)
 
 

@@ -1,5 +1,7 @@
 """The parts of `gp`, against the equations written out in float64."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -7,7 +9,6 @@ from scipy.special import expit, log_softmax
 
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.labels import Vocabulary
-from kernmill.gp.fit import fit_globally
 from kernmill.gp.learning import Objective
 from kernmill.gp.likelihood import LEAST_NOISE, SOFTNESS
 from kernmill.kernels import operator
@@ -16,7 +17,9 @@ from kernmill.kernels.learned import LearnedKernel
 from kernmill.stages.additive import Hats
 from kernmill.stages.exact import fit_exactly
 from kernmill.stages.losses import Logistic, Squares
+from kernmill.stages.nystroem import nystroem_stage
 from kernmill.stages.rows import Rows
+from kernmill.stages.stage import Fit, TrainingRows, constant_stage, fit_stages
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
 from support import blocks_of
@@ -150,8 +153,9 @@ def test_the_exact_fit_reaches_the_optimum_from_offsets_that_are_sure_and_often_
 def test_with_all_rows_as_centres_the_global_fit_is_the_dense_solve(classes, loss, sample_rows):
     rows, Z = problem(classes), coordinates(50, 2)
     constant, hats = np.full(rows.truth.shape[1], 0.3), Hats.of([KNOTS] * 3, [6, 6])
-    data = LocalPartitions([rows.take(own) for own in np.array_split(np.arange(len(rows)), 3)]) if sample_rows else None
+    data = LocalPartitions([rows.take(own) for own in np.array_split(np.arange(len(rows)), 3)])
     sample, spare = map(rows.take, np.split(np.arange(len(rows)), [sample_rows or len(rows)]))
-    fit = fit_globally(data, sample, spare, rows, KERNEL, hats, constant, loss, tol=1e-9, steps=200)
+    stages = [partial(constant_stage, constant), partial(nystroem_stage, KERNEL, rows, hats, tol=1e-9, steps=200)]
+    fit = sum(fit_stages(stages, TrainingRows(data, sample, spare, not sample_rows, loss)), Fit())
     expected = constant + formula(KERNEL, Z, rows.X) @ dense_solve(formula(KERNEL, rows.X, rows.X), rows, constant)
     np.testing.assert_allclose(sum(term.values(Z) for term in fit.terms.values()), expected, atol=5e-3)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -9,13 +11,14 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from kernmill.core.errors import InputError
 from kernmill.data.synthetic import waves
-from kernmill.learner.task import CLASSES, LABEL_SETS
+from kernmill.learner.task import CLASSES, LABEL_SETS, Sizes
 from kernmill.workflows.fit import fit_model
 from kernmill.workflows.request import Request
 from support import blocks_of, indicator, label_sets
 
 
-def fitted(X, y, parts=3, weights=None, task=CLASSES, **options):
+def fitted(X, y, parts=3, weights=None, task=CLASSES, route=None, **options):
+    task = replace(task, sizes=Sizes(feature_values=300_000)) if route == "passes" else task  # 300 rows
     return fit_model(blocks_of(X, y, parts, weights), Request(method="logistic", **options), task)
 
 
@@ -30,9 +33,7 @@ def same_features(model, X):
 
 
 @pytest.fixture(params=["all rows on the driver", "passes"])
-def route(request, monkeypatch):
-    if request.param == "passes":
-        monkeypatch.setattr("kernmill.logistic.fit._SAMPLE_VALUES", 300_000)  # 300 rows
+def route(request):
     return request.param
 
 
@@ -41,7 +42,7 @@ def route(request, monkeypatch):
 def test_it_matches_scikit_learn_on_the_same_features(route, classes, store):
     X, y = make_classification(2000, 8, n_informative=5, n_classes=classes, flip_y=0.1, random_state=0)
     weights = np.random.default_rng(0).uniform(0.5, 2, 2000)
-    model = fitted(store(X), y, weights=weights, C=3, gamma=0.1, centres=60)
+    model = fitted(store(X), y, weights=weights, C=3, gamma=0.1, centres=60, route=route)
     features = same_features(model, X)
     expected = peer(3).fit(features, y, weights).predict_proba(features)
     assert model.details["converged"] and (model.details["passes"] > 2) == (route == "passes")
@@ -50,7 +51,7 @@ def test_it_matches_scikit_learn_on_the_same_features(route, classes, store):
 
 def test_each_label_of_a_set_is_a_regression_of_its_own(route):
     X, sets = label_sets(1500)
-    model = fitted(X, sets, task=LABEL_SETS, C=2, gamma=0.1, centres=50)
+    model = fitted(X, sets, task=LABEL_SETS, C=2, gamma=0.1, centres=50, route=route)
     features, predictions = same_features(model, X), model.scorer()(X)
     expected = np.array([peer(2).fit(features, own).predict_proba(features)[:, 1] for own in indicator(sets, 4).T]).T
     np.testing.assert_allclose(predictions.probabilities, expected, atol=5e-3)
@@ -62,7 +63,7 @@ def test_the_linear_kernel_is_plain_logistic_regression(route, width):
     random = np.random.default_rng(0)
     X = sparse.random_array((1500, width), density=min(0.3, 20 / width), format="csr", random_state=random)
     y = (X @ random.normal(size=width) + 0.3 * random.normal(size=1500) > 0).astype(int)
-    model = fitted(X, y, kernel="linear", C=2)
+    model = fitted(X, y, kernel="linear", C=2, route=route)
     assert model.details["model_rows"] == 1
     np.testing.assert_allclose(model.scorer()(X).scores, peer(2).fit(X, y).decision_function(X), atol=2e-2)
 
@@ -86,12 +87,14 @@ def test_class_weights_move_the_decision_and_not_the_probabilities():
 
 def test_one_seed_gives_one_model_on_any_partitioning(route):
     X, y, _ = waves(2500, 4)
-    first, *others = (fitted(X, y, parts, centres=80) for parts in (1, 4, 9))
+    first, *others = (fitted(X, y, parts, centres=80, route=route) for parts in (1, 4, 9))
     for other in others:
         assert other.params == first.params
         np.testing.assert_array_equal(other.kernel_sum.centres, first.kernel_sum.centres)
         np.testing.assert_allclose(other.scorer()(X).scores, first.scorer()(X).scores, atol=1e-3)
-    assert not np.array_equal(fitted(X, y, centres=80, seed=1).kernel_sum.centres, first.kernel_sum.centres)
+    assert not np.array_equal(
+        fitted(X, y, centres=80, seed=1, route=route).kernel_sum.centres, first.kernel_sum.centres
+    )
 
 
 def test_copies_and_a_class_of_three_rows():

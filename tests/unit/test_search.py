@@ -14,10 +14,13 @@ from sklearn.metrics import roc_auc_score
 import kernmill
 from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.data.synthetic import waves
+from kernmill.learner.task import Sizes, Task
 from kernmill.sklearn import KernelClassifier, SMLClassifier
 from kernmill.workflows.exporting import export_libsvm, export_onnx
+from kernmill.workflows.fit import fit_model
+from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
-from support import label_sets
+from support import blocks_of, label_sets
 
 
 def plain_table(rows, seed):
@@ -93,18 +96,17 @@ def test_label_sets_get_gp_only_where_auto_is_stated(cli, tmp_path):
 
 
 @pytest.mark.long
-def test_a_candidate_that_is_far_behind_gets_no_more_rows(monkeypatch, capsys):
-    monkeypatch.setattr("kernmill.search.halving._FIRST_ROWS", 100)
+def test_a_candidate_that_is_far_behind_gets_no_more_rows():
     rows = np.random.default_rng(0).random((1600, 12))
-    labels = 1 * (rows[:, 0] % 0.5 > 0.25)
-    model = KernelClassifier(effort="thorough", centres=200, verbose=True).fit(rows, labels)
-    assert [(own["method"], own["fitted_rows"]) for own in model.details_["candidates"]] == [
-        ("gp", 400),
-        ("logistic", 400),
-    ]
-    assert (
-        "Trying gp on 100 rows" in (progress := capsys.readouterr().err) and "Trying logistic, with gamma" in progress
-    )
+    task = Task(is_table=True, sizes=Sizes(first_trial_rows=100))
+    model = fit_model(blocks_of(rows, 1 * (rows[:, 0] % 0.5 > 0.25)), Request(effort="thorough", centres=200), task)
+    tried = [(candidate["method"], candidate["fitted_rows"]) for candidate in model.details["candidates"]]
+    assert tried == [("gp", 400), ("logistic", 400)]
+
+
+def test_the_search_shows_its_progress(capsys):
+    KernelClassifier(verbose=True, centres=50).fit(sparse.csr_array(X), y)
+    assert "Trying the SVM, with gamma" in (progress := capsys.readouterr().err) and "Trying logistic" in progress
 
 
 @pytest.mark.long

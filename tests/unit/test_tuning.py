@@ -9,10 +9,10 @@ from kernmill.data.summary import training_rows
 from kernmill.data.synthetic import checkerboard, sphere
 from kernmill.kernels.gradients import squared_gradients
 from kernmill.kernels.rbf import Rbf
+from kernmill.learner.folds import sample_folds
 from kernmill.learner.problem import Problem
 from kernmill.learner.splitter import Splitter
 from kernmill.learner.task import Task
-from kernmill.learner.validation import split_sample
 from kernmill.metrics.estimates import BootstrapScorer, ValidationScores
 from kernmill.sklearn import KernelClassifier
 from kernmill.svm.options import SvmParams
@@ -190,7 +190,7 @@ def test_runs_hold_out_the_same_stretch_of_every_class():
     params = SvmParams(validation="runs")
     blocks, summary = training_rows(blocks_of(random.normal(size=(4000, 2)), y))
     splitter = Splitter.plan(blocks, summary, "runs", seed=0, has_classes=True)
-    split = split_sample(Problem.of(blocks.map(splitter.placed), params, Task(splitter=splitter)), params)
+    split = sample_folds(Problem.of(blocks.map(splitter.placed), params, Task(splitter=splitter)), params, 6000)
     for fold in split.folds:
         is_measured = np.isin(np.arange(4000), fold.measured)
         assert np.count_nonzero(np.diff(is_measured)) < 60  # with runs for each class apart, there are hundreds

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from kernmill.cells.cell import Cell, CellSolver
 from kernmill.core.arrays import Array, offsets
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, compact, matrix_bytes, to_dense
@@ -18,6 +17,7 @@ from kernmill.learner.parts import Shard
 from kernmill.learner.sampling import quotas
 from kernmill.stages.cells.fit import LocalSolver
 from kernmill.stages.cells.scoring import Cells, Region
+from kernmill.svm.cell import Cell, CellSolver
 from kernmill.svm.examples import Examples
 from kernmill.svm.rule import Rule
 

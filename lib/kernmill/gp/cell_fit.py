@@ -3,36 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kernmill.core.arrays import Array, offsets, positions_in
-from kernmill.core.partitions import Partitions
 from kernmill.data.matrix import Matrix, to_dense
 from kernmill.gp.cells import CellSpace, CellSums, GpRegion
 from kernmill.kernels.cell_index import CellIndex
 from kernmill.kernels.learned import LearnedKernel
-from kernmill.learner.terms import Term
+from kernmill.learner.terms import Term, sum_of
 from kernmill.stages.cells.division import Division
 from kernmill.stages.cells.fit import LocalSolver, fit_cells
 from kernmill.stages.exact import ExactFit, fit_exactly
 from kernmill.stages.losses import Loss
 from kernmill.stages.rows import Rows
+from kernmill.stages.stage import Fit, TrainingRows
 
 _IDLE_SHARE = 0.01
+_UNDONE = 0.3  # of a row's pull on the earlier fit; measured against rows that were really left out
 _CAPPED_AT = 4  # cell sizes, for a cell that cannot be split
 
 _Cell = tuple[Array, Array, ExactFit]  # with the positions of its rows in the region, and among the measured keys
 _Summary = tuple[int, Array, Array]  # stored rows, positions among the measured keys, and their left-out sums
-
-
-@dataclass(frozen=True)
-class CellFit:
-    term: CellSums
-    left_out: Array  # the measured rows' sums, each without its own row
-    cells: int
-    rows: int
 
 
 @dataclass(frozen=True)
@@ -48,7 +41,7 @@ class GpSolver(LocalSolver[Rows, _Cell, GpRegion, _Summary]):
         return self.space.points(to_dense(X))
 
     def cell_fitter(self, rows: Rows) -> Callable[[Array, Array], _Cell]:
-        earlier_sums = np.sum([term.values(rows.X) for term in self.earlier], axis=0)
+        earlier_sums = sum_of(self.earlier, rows.X)
         places = positions_in(self.measured_keys, rows.keys)
         idle_share = _IDLE_SHARE if self.loss.gives_logits else 0  # under least squares, a row that fits still counts
 
@@ -69,13 +62,30 @@ class GpSolver(LocalSolver[Rows, _Cell, GpRegion, _Summary]):
         return region, (len(used), np.concatenate(measured), np.concatenate([fit.left_out for fit in exact]))
 
 
-def fit_cell_sums(solver: GpSolver, division: Division, data: Partitions[Rows], sources: dict[int, int]) -> CellFit:
+def cells_stage(
+    kernel: LearnedKernel,
+    space: CellSpace,
+    division: Division,
+    sources: dict[int, int],
+    rows: TrainingRows,
+    earlier: Fit,
+) -> Fit:
     """`sources` numbers the blocks by their first rows."""
-    blocks = data.map(lambda rows: (sources[int(rows.block.rows[0])], rows.merged()))
+    solver = GpSolver(kernel, rows.loss, list(earlier.terms.values()), space, division.cell_size, rows.measured.keys)
+    blocks = rows.data.map(lambda part: (sources[int(part.block.rows[0])], part.merged()))
     fitted = fit_cells(solver, division, blocks, len(sources))
-    rows, measured, sums = zip(*fitted.summaries, strict=True)
-    outputs = sums[0].shape[1]
-    left_out = np.zeros((len(solver.measured_keys), outputs))
+    counts, measured, sums = zip(*fitted.summaries, strict=True)
+    left_out = np.zeros_like(rows.measured.truth, np.float64)
     left_out[np.concatenate(measured)] = np.concatenate(sums)
-    term = CellSums(fitted.index, fitted.regions, fitted.nbytes, outputs, solver.kernel, solver.space)
-    return CellFit(term, left_out, fitted.count, sum(rows))
+    # A row pulls the earlier fit toward itself, and the cells, fitted to its neighbours, undo a part of that.
+    left_out += _UNDONE * earlier.shared_pull
+    term = CellSums(fitted.index, fitted.regions, fitted.nbytes, left_out.shape[1], kernel, space)
+    return Fit({"cells": term}, left_out, details={"model_rows": sum(counts), "cells": fitted.count})
+
+
+def with_cell_weight(fit: Fit, weight: float) -> Fit:
+    """One stage's fit. That of the cells is multiplied by the weight."""
+    if not isinstance(term := fit.terms.get("cells"), CellSums):
+        return fit
+    terms: dict[str, Term] = {"cells": replace(term, kernel=term.kernel.times(weight))}
+    return Fit(terms, weight * fit.left_out, details=fit.details | {"cell_weight": weight}) if weight else Fit()

@@ -1,48 +1,39 @@
-"""Training of `gp`: the kernel from a sample, then the exact fit of a small table, or the global fit and the cells."""
+"""Training of `gp`: the kernel is learned from a sample, and then its list of stages is fitted."""
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from operator import attrgetter
 
 import numpy as np
 
-from kernmill.core import progress
-from kernmill.core.arrays import Array
 from kernmill.core.errors import assume
-from kernmill.core.partitions import Partitions
-from kernmill.core.threads import threaded_blas
 from kernmill.data.copies import arise_by_chance
-from kernmill.gp.cell_fit import CellFit, GpSolver, fit_cell_sums
+from kernmill.gp.cell_fit import cells_stage, with_cell_weight
 from kernmill.gp.cells import CellSpace
 from kernmill.gp.groups import thinned
 from kernmill.gp.learning import learn
-from kernmill.gp.options import GpParams
 from kernmill.gp.projection import fit_projection
-from kernmill.gp.sizes import Sizes
+from kernmill.gp.sizes import GpSizes
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.effort import Budget
-from kernmill.learner.parts import Json
+from kernmill.learner.options import CELL_SIZE, GpParams
 from kernmill.learner.problem import Problem
-from kernmill.learner.terms import Constant, Term
 from kernmill.stages.additive import Hats
 from kernmill.stages.cells.division import Division
-from kernmill.stages.cells.options import CELL_SIZE
-from kernmill.stages.centres import CentreSum
-from kernmill.stages.exact import fit_exactly
-from kernmill.stages.losses import Loss, loss_for
-from kernmill.stages.nystroem import Limits, Nystroem, Objective, Sample, fit_nystroem
+from kernmill.stages.exact import exact_stage, fit_exactly
+from kernmill.stages.losses import loss_for
+from kernmill.stages.nystroem import nystroem_stage
 from kernmill.stages.rows import Rows, draw_distinct
+from kernmill.stages.stage import Fit, Stage, TrainingRows, constant_stage, fit_stages
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 40_000, 4_000_000  # what the driver gathers, though never fewer than are measured
 _RARE_ROWS = 200  # of each class that learning should see
 _MOST_EFFECTS = 1 << 22  # category values × outputs; L-BFGS keeps about 25 copies of them on the driver
-UNDONE = 0.3  # of a row's pull on the global fit; measured against rows that were really left out
 _CHANCE_COPIES = 0.2  # of a row; with more, copies are taken for separate observations
 _MOST_DAMPING = 2.5
 _CELL_OVERHEAD = 1.8  # the time of routing and scoring the rows, beside that of the solves
@@ -61,52 +52,10 @@ OF_CELLS = (Shrinkage(1.0), Shrinkage(0.5), Shrinkage(0.0))
 SHRINKAGES = (*OF_CELLS, Shrinkage(0.0, 1 / 4), Shrinkage(0.0, 1 / 16))
 
 
-@dataclass(frozen=True)
-class Fit:
-    terms: dict[str, Term]
-    left_out: Array  # the sums of the measured rows, each as it would be without its own row
-    details: Json
-
-    def shrinkage_taken(self, asked: Shrinkage) -> Shrinkage:
-        """There may have been no time for the cells."""
-        return replace(asked, cell_weight=self.details["cell_weight"])
-
-
-@dataclass(frozen=True)
-class GlobalFit:
-    terms: dict[str, Term]
-    left_out: Array  # of the sample
-    smooth_pull: Array
-
-
-def fit_globally(
-    data: Partitions[Rows] | None,
-    sample: Rows,
-    spare: Rows,
-    centres: Rows,
-    kernel: LearnedKernel,
-    hats: Hats,
-    constant: Array,
-    loss: Loss,
-    deadline: float = math.inf,
-    tol: float = 1e-3,
-    steps: int = 40,
-) -> GlobalFit:
-    """The Nyström stage, with the kernel's joint part on the centres and its additive part on the hats."""
-    limits = Limits(tol / 10 if data is None else tol, 1, steps, tol, steps, least_curvature=0.5, deadline=deadline)
-    with progress.step("Fitting all the rows"):
-        with threaded_blas():
-            basis, earlier = Nystroem(kernel.joint_part(), centres), Constant(constant)
-        objective = Objective(basis, loss, hats.effects(kernel.additive_weights, sample.X), [earlier])
-        fit = fit_nystroem(Sample.of(objective, sample), data, limits, spare=spare, with_left_out=True)
-    terms = {"constant": earlier, "additive": fit.effects_term, "centres": fit.basis_term}
-    return GlobalFit(terms, fit.left_out, fit.smooth_pull)
-
-
 class Fitter:
     """It learns the kernel as it is made. From then on its rows are coordinates, whose mean weight is about 1."""
 
-    def __init__(self, problem: Problem, params: GpParams, sizes: Sizes, budget: Budget) -> None:
+    def __init__(self, problem: Problem, params: GpParams, sizes: GpSizes, budget: Budget) -> None:
         self._problem, self._params, self._loss = problem, params, loss_for(problem.target)
         self.target, self._sizes, self._budget = problem.target, sizes, budget
         target, width = problem.target, max(problem.summary.width, 1)
@@ -177,58 +126,31 @@ class Fitter:
         """The rows that fits leave out, one at a time."""
         if self.is_small:
             return self._sample
-        first = self._sample.take(np.arange(min(len(self._sample), self._sizes.measured_rows)))
+        most = min(self._sizes.measured_rows, self._problem.task.sizes.measured_rows)
+        first = self._sample.take(np.arange(min(len(self._sample), most)))
         return first.take(np.argsort(first.keys))
 
     def fits(self, shrinkages: Sequence[Shrinkage]) -> list[Fit]:
-        """Neighbours with one factor share the work."""
-        fits = []
+        """Neighbours with one kernel factor share the work."""
+        coordinates, unit, sample, measured = self._of_training_rows, self._weight_unit, self._sample, self.measured
+        data = self._raw.map(lambda rows: rows.with_values(coordinates.apply(rows.X), unit))
+        spare = sample.take(np.arange(len(measured), len(sample)))
+        is_all = self._has_all_rows and not len(spare)
+        rows, fits = TrainingRows(data if self.is_small else data.cache(), measured, spare, is_all, self._loss), []
+        no_cells = Fit(details={"coordinates": self.coordinates.count, "model_rows": 0, "cells": 0, "cell_weight": 0.0})
         for factor, alike in groupby(shrinkages, attrgetter("kernel_factor")):
-            kernel, weights = self.kernel.times(factor), [own.cell_weight for own in alike]
-            fits += [self._exactly(kernel)] * len(weights) if self.is_small else self._in_parts(kernel, weights)
+            weights = [shrinkage.cell_weight for shrinkage in alike]
+            of_stages = fit_stages(self._stages(self.kernel.times(factor), any(weights)), rows)
+            fits += [sum((with_cell_weight(fit, weight) for fit in of_stages), no_cells) for weight in weights]
         return fits
 
-    @cached_property
-    def _data(self) -> Partitions[Rows]:
-        coordinates, unit = self._of_training_rows, self._weight_unit
-        return self._raw.map(lambda rows: rows.with_values(coordinates.apply(rows.X), unit)).cache()
-
-    def _exactly(self, kernel: LearnedKernel) -> Fit:
-        rows = self._sample
-        with progress.step("Fitting all the rows"):
-            fit = fit_exactly(kernel, rows, self._constant, self._loss, np.arange(len(rows)))
-        terms = {"constant": Constant(self._constant), "centres": CentreSum(kernel, rows.as_shard(fit.coefficients))}
-        return Fit(terms, self._constant + fit.left_out, {"model_rows": len(rows), "cells": 0, "cell_weight": 0.0})
-
-    def _in_parts(self, kernel: LearnedKernel, cell_weights: Sequence[float]) -> list[Fit]:
-        data, measured, centres = self._data, self.measured, self._centres()
-        is_everything = self._has_all_rows and len(measured) == len(self._sample)
-        deadline = self._budget.share(_GLOBAL_SHARE if any(cell_weights) else 1).deadline
-        whole = fit_globally(
-            None if is_everything else data,
-            measured,
-            self._sample.take(np.arange(len(measured), len(self._sample))),
-            centres,
-            kernel,
-            self._hats(),
-            self._constant,
-            self._loss,
-            deadline,
-        )
-        without_cells = Fit(whole.terms, whole.left_out, {"model_rows": len(centres), "cells": 0, "cell_weight": 0.0})
-        if not any(cell_weights) or not self._has_time_for_cells():
-            return [without_cells] * len(cell_weights)
-
-        cells = self._fit_cells(data, whole, measured)
-        # A row pulls the global fit toward itself, and the cells, fitted to its neighbours, undo a part of that.
-        of_cells = cells.left_out + UNDONE * whole.smooth_pull
-
-        def with_cells(weight: float) -> Fit:
-            terms = whole.terms | {"cells": replace(cells.term, kernel=cells.term.kernel.times(weight))}
-            details = {"model_rows": cells.rows, "cells": cells.cells, "cell_weight": weight}
-            return Fit(terms, whole.left_out + weight * of_cells, details)
-
-        return [with_cells(weight) if weight else without_cells for weight in cell_weights]
+    def _stages(self, kernel: LearnedKernel, has_cells: bool) -> list[Stage]:
+        constant = partial(constant_stage, self._constant)
+        if self.is_small:
+            return [constant, partial(exact_stage, kernel)]
+        deadline = self._budget.share(_GLOBAL_SHARE if has_cells else 1).deadline
+        nystroem = partial(nystroem_stage, kernel, self._centres(), self._hats(), deadline=deadline)
+        return [constant, nystroem, self._cells_stage] if has_cells else [constant, nystroem]
 
     def _centres(self) -> Rows:
         count = self._params.centres or self._sizes.centre_count(self._distinct_rows)
@@ -264,7 +186,9 @@ class Fitter:
         kept = [max(min(count, 100), int(count * share)) for count in self._value_counts]
         return Hats.of(self.coordinates.number_knots(), kept)
 
-    def _fit_cells(self, data: Partitions[Rows], whole: GlobalFit, measured: Rows) -> CellFit:
+    def _cells_stage(self, rows: TrainingRows, earlier: Fit) -> Fit:
+        if not self._has_time_for_cells():
+            return Fit()
         problem, sample = self._problem, self._sample
         kernel, space = self.kernel.joint_part(), CellSpace.of(self.kernel, self._value_counts)
         row_bytes = 4 * (self.coordinates.count + 3 * problem.target.outputs) + 2 * space.points(sample.X[:1]).nbytes
@@ -273,7 +197,6 @@ class Fitter:
             self._distinct_rows,
             row_bytes,
             self._own_rows_of_cell,
-            self._params.seed,
+            problem,
         )
-        solver = GpSolver(kernel, self._loss, list(whole.terms.values()), space, division.cell_size, measured.keys)
-        return fit_cell_sums(solver, division, data, problem.summary.block_numbers())
+        return cells_stage(kernel, space, division, problem.summary.block_numbers(), rows, earlier)

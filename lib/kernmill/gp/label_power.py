@@ -13,11 +13,12 @@ from kernmill.core.hashing import uniform
 from kernmill.data.blocks import Block
 from kernmill.data.moments import Moments
 from kernmill.gp.fit import OF_CELLS, Fitter
-from kernmill.gp.options import GpParams
 from kernmill.gp.sizes import SIZES
 from kernmill.learner.held_out import quietly
 from kernmill.learner.number_link import NumberLink
+from kernmill.learner.options import GpParams
 from kernmill.learner.problem import Problem
+from kernmill.learner.terms import sum_of
 from kernmill.targets.label_scale import LabelScale
 from kernmill.targets.numbers import Numbers
 
@@ -67,8 +68,6 @@ def _trial_error(problem: Problem, params: GpParams) -> float:
     link = NumberLink.starting(problem, problem.target).with_line(
         fit.left_out[:, 0], rows.block.labels.row_numbers, rows.weights
     )
-    Z = fitter.coordinates.apply(measured.X)
-    errors = measured.labels.row_numbers - link.numbers(
-        np.sum([term.values(Z)[:, 0] for term in fit.terms.values()], axis=0)
-    )
+    sums = sum_of(fit.terms.values(), fitter.coordinates.apply(measured.X))[:, 0]
+    errors = measured.labels.row_numbers - link.numbers(sums)
     return float(np.average(np.abs(errors) ** params.error_power, weights=measured.row_weights))

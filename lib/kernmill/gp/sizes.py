@@ -22,7 +22,7 @@ class Growing:
 
 
 @dataclass(frozen=True)
-class Sizes:
+class GpSizes:
     """The second growth of a pair takes over on tables of some hundred thousand rows."""
 
     batch_rows: int
@@ -41,7 +41,7 @@ class Sizes:
 
 
 SIZES = {
-    "quick": Sizes(
+    "quick": GpSizes(
         batch_rows=320,
         steps=(Growing(100, 40, 120), Growing(2000, 0, 250)),
         exact_up_to=1500,
@@ -50,7 +50,7 @@ SIZES = {
         cell_factor=0.5,
         fold_model_rows=20_000,
     ),
-    "normal": Sizes(
+    "normal": GpSizes(
         batch_rows=384,
         steps=(Growing(50, 80, 300), Growing(600, 0, 800)),
         exact_up_to=3500,
@@ -59,7 +59,7 @@ SIZES = {
         cell_factor=1,
         fold_model_rows=60_000,
     ),
-    "thorough": Sizes(
+    "thorough": GpSizes(
         batch_rows=768,
         steps=(Growing(50, 80, 600), Growing(300, 0, 1200)),
         exact_up_to=6000,

@@ -2,37 +2,56 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import product
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from kernmill.core import progress
+from kernmill.core import lapack, progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.gp.fit import OF_CELLS, SHRINKAGES, Fit, Fitter
+from kernmill.core.threads import parallel_map
+from kernmill.data.moments import Moments
+from kernmill.gp.fit import OF_CELLS, SHRINKAGES, Fitter
+from kernmill.gp.label_power import best_in_small_fits, scales_to_try
 from kernmill.gp.link import Link
-from kernmill.gp.model import GpModel
-from kernmill.gp.options import MOST_FEATURES, GpParams
+from kernmill.gp.model import GpModel, GpNumberModel
 from kernmill.gp.sizes import SIZES
+from kernmill.kernels import operator
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
+from kernmill.learner.number_link import NumberLink, ridge
+from kernmill.learner.options import MOST_FEATURES, GpParams
 from kernmill.learner.problem import Problem, class_weights_of
-from kernmill.learner.trainer import M, Trainer
+from kernmill.learner.trainer import M, Trainer, once
+from kernmill.stages.centres import CentreSum
 from kernmill.stages.losses import loss_for
+from kernmill.stages.stage import Fit
+from kernmill.targets.base import Target
+from kernmill.targets.numbers import NO_LABELS, Numbers
 
 _LINK_VALUES = 60_000  # rows × outputs
-FEWEST_TO_CALIBRATE, _FEWEST_TO_MEASURE = 30, 200
+_FEWEST_TO_CALIBRATE, _FEWEST_TO_MEASURE = 30, 200
+_SPREAD_CENTRES = 128
 _BEYOND_CHANCE = 150  # nats; on labels of pure noise, learning the kernel seems to gain up to a few dozen
 
 
-class AnyGpTrainer(Trainer[GpParams, M]):
-    """Among random rows, each can be left out by a formula. Later rows and other groups need further fits."""
+L = TypeVar("L", Link, NumberLink)
+
+
+class AnyGpTrainer(Trainer[GpParams, M], Generic[M, L]):
+    """Among random rows, each can be left out by a formula. Later rows and other groups need fold models.
+
+    Either way, those rows choose a variant: a target to fit, and a shrinkage.
+    """
 
     _left_out: HeldOut | None = None  # of the finished model
-    _place: int | None = None  # among the fold models, of the one that is like the finished model
+    _chosen: int | None = None  # the variant of the finished model
 
     @cached_property
     def problem(self) -> Problem:
@@ -64,91 +83,207 @@ class AnyGpTrainer(Trainer[GpParams, M]):
         held, left_out = super().held_out_to_report(model), self._left_out
         if held or left_out is None:
             return held
-        if self._nats_gained(left_out) > _BEYOND_CHANCE:
+        if self.problem.rows * self._nats_gained(left_out) > _BEYOND_CHANCE:
             return left_out
         if self._level == "quick" or self.problem.rows < _FEWEST_TO_MEASURE:
             return None
         with progress.step("Validating"):
             return self.held_out(model)
 
+    def fold_models(self, rows: Problem, budget: Budget) -> list[M]:
+        """They are quick fits."""
+        targets, models = self._targets(), []
+        for index, target in enumerate(targets):
+            fitter = self._fitter(rows, target, "quick", budget.share(1 / (len(targets) - index)))
+            if not self.needs_calibration:
+                return [self._best_by_left_out(fitter)[0]]
+            models += [self._fold_model(fitter, fit) for fit in fitter.fits(SHRINKAGES)]
+        return models
+
+    def fit(self, held: Sequence[HeldOut]) -> M:
+        if not held or len(held[0].rows) < _FEWEST_TO_CALIBRATE:
+            fitter = self._fitter(self.problem, self._targets()[0], self._level, self.task.budget)
+            model, self._left_out = self._best_by_left_out(fitter, self.problem.validation is not None)
+            return model
+        variants = list(product(self._targets(), SHRINKAGES))
+        target, shrinkage = variants[self._best_variant(held)]
+        fitter = self._fitter(self.problem, target, self._level, self.task.budget)
+        (fit,) = fitter.fits([shrinkage])
+        if not fitter.is_small:  # there may have been no time for the cells
+            shrinkage = replace(shrinkage, cell_weight=fit.details["cell_weight"])
+        self._chosen = variants.index((target, shrinkage))
+        return self._calibrated_on(held[self._chosen], fitter, fit)
+
+    def _fitter(self, rows: Problem, target: Target, level: str, budget: Budget) -> Fitter:
+        return Fitter(replace(rows, target=target), self.params, SIZES[level], budget)
+
+    def _best_variant(self, held: Sequence[HeldOut]) -> int:
+        return _last_least(list(map(self._fold_loss, held))) if self._chosen is None else self._chosen
+
+    def _best_by_left_out(self, fitter: Fitter, asks_validation_data: bool = False) -> tuple[M, HeldOut]:
+        """Also its predictions for rows that are each left out."""
+        fits = fitter.fits(OF_CELLS[:1] if fitter.is_small else OF_CELLS)
+        links, losses = zip(*parallel_map(partial(self._left_out_link, fitter), fits), strict=True)
+        if not asks_validation_data:
+            best = _last_least(losses)
+            return self._model(fitter, fits[best], links[best])
+        models = [self._model(fitter, fit, link) for fit, link in zip(fits, links, strict=True)]
+        held = self._on_validation_data([model for model, _ in models])
+        best = _last_least(list(map(self._loss, held)))
+        return self._with_validation_data(models[best][0], held[best]), models[best][1]
+
+    # What each kind of target provides
+
+    def _targets(self) -> Sequence[Target]:
+        return [self.problem.target]
+
+    @abstractmethod
+    def _left_out_link(self, fitter: Fitter, fit: Fit) -> tuple[L, float]:
+        """The link that the left-out sums give, and their loss under it."""
+
+    @abstractmethod
+    def _model(self, fitter: Fitter, fit: Fit, link: L) -> tuple[M, HeldOut]:
+        """Also its predictions for rows that are each left out."""
+
+    @abstractmethod
+    def _fold_model(self, fitter: Fitter, fit: Fit) -> M: ...
+
+    @abstractmethod
+    def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> M:
+        """`held` has the predictions of the fold models of the same variant."""
+
+    def _with_validation_data(self, model: M, held: HeldOut) -> M:
+        return model
+
+    @abstractmethod
+    def _loss(self, held: HeldOut) -> float:
+        """Of a finished model's predictions, in nats a row."""
+
+    def _fold_loss(self, held: HeldOut) -> float:
+        return self._loss(held)
+
     @abstractmethod
     def _nats_gained(self, held: HeldOut) -> float:
-        """Over a constant model, in all the rows."""
+        """Over a constant model, for each row."""
 
 
-class GpTrainer(AnyGpTrainer[GpModel]):
+class GpTrainer(AnyGpTrainer[GpModel, Link]):
     """For classes and label sets."""
 
     @cached_property
     def class_weights(self) -> Array:
         return class_weights_of(self.problem.summary, self.problem.target, self.params.class_weight)
 
-    def fold_models(self, rows: Problem, budget: Budget) -> list[GpModel]:
-        """They are quick fits. Those that are yet to be calibrated give their sums as they are."""
-        fitter = Fitter(rows, self.params, SIZES["quick"], budget)
-        if not self.needs_calibration:
-            return [self._self_calibrated(fitter)[0]]
-        unchanged = Link((), np.ones(1), np.zeros(rows.target.outputs))
-        even = np.ones(len(rows.vocabulary))
-        return [replace(self._model(fitter, fit, unchanged), class_weights=even) for fit in fitter.fits(SHRINKAGES)]
-
-    def fit(self, held: Sequence[HeldOut]) -> GpModel:
-        fitter = Fitter(self.problem, self.params, SIZES[self._level], self.task.budget)
-        if held and len(held[0].rows) >= FEWEST_TO_CALIBRATE:
-            shrinkage = SHRINKAGES[self._best_link(held)[0]]
-            (fit,) = fitter.fits([shrinkage])
-            self._place = SHRINKAGES.index(shrinkage if fitter.is_small else fit.shrinkage_taken(shrinkage))
-            return self._model(fitter, fit, self._best_link(held)[1])
-        model, self._left_out = self._self_calibrated(fitter, self.problem.validation is not None)
-        return model
-
     def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
         if not self.needs_calibration:
             return held[0]
-        place, link = self._best_link(held)
-        return self._linked(held[place], link)
-
-    def _nats_gained(self, held: HeldOut) -> float:
-        target, rows = self.problem.target, held.rows
-        mean = np.average(target.truth(rows.labels), axis=0, weights=rows.row_weights).clip(1e-9, 1 - 1e-9)[None]
-        logits = held.outputs - target.weight_logits(self.class_weights)
-        gains = target.losses(target.logits_of(mean), mean) - target.losses(logits, target.truth(rows.labels))
-        return self.problem.rows * float(np.average(gains, weights=rows.row_weights))
-
-    def _self_calibrated(self, fitter: Fitter, asks_validation_data: bool = False) -> tuple[GpModel, HeldOut]:
-        """The fit with the least loss, and its predictions for rows that are each left out."""
-        fits, rows = fitter.fits(OF_CELLS[:1] if fitter.is_small else OF_CELLS), fitter.measured
-        links, losses = zip(*(self._link(fit.left_out, rows.truth, rows.weights) for fit in fits), strict=True)
-        models = [self._model(fitter, fit, link) for fit, link in zip(fits, links, strict=True)]
-        if asks_validation_data and len(models) > 1:
-            even = [replace(model, class_weights=np.ones_like(model.class_weights)) for model in models]
-            losses = tuple(held.log_loss(self.problem.target) for held in self._on_validation_data(even))
-        best = last_least(losses)
-        return models[best], HeldOut.of(rows.block, models[best].link(fits[best].left_out))
-
-    def _best_link(self, held: Sequence[HeldOut]) -> tuple[int, Link]:
-        rows = held[0].rows
-        truth, weights = self.problem.target.truth(rows.labels), rows.row_weights / rows.row_weights.mean()
-        links, losses = zip(*(self._link(own.outputs, truth, weights) for own in held), strict=True)
-        best = last_least(losses) if self._place is None else self._place
-        return best, links[best]
+        best = held[self._best_variant(held)]
+        link = self._fold_link(best)[0]
+        return replace(best, predictions=link.predictions(best.outputs, self.problem.target, self.class_weights))
 
     def _link(self, sums: Array, truth: Array, weights: Array) -> tuple[Link, float]:
         target = self.problem.target
         some = slice(None, None, 1 + len(sums) // max(1000, _LINK_VALUES // target.outputs))
         return Link.fit(sums[some], truth[some], weights[some], target, loss_for(target).gives_logits)
 
-    def _linked(self, held: HeldOut, link: Link) -> HeldOut:
-        return replace(held, predictions=link.predictions(held.outputs, self.problem.target, self.class_weights))
+    def _left_out_link(self, fitter: Fitter, fit: Fit) -> tuple[Link, float]:
+        return self._link(fit.left_out, fitter.measured.truth, fitter.measured.weights)
 
-    def _model(self, fitter: Fitter, fit: Fit, link: Link) -> GpModel:
-        details = {"coordinates": fitter.coordinates.count, **fit.details}
+    def _fold_link(self, held: HeldOut) -> tuple[Link, float]:
+        weights = held.rows.row_weights
+        return self._link(held.outputs, self.problem.target.truth(held.rows.labels), weights / weights.mean())
+
+    def _model(self, fitter: Fitter, fit: Fit, link: Link) -> tuple[GpModel, HeldOut]:
         labels, params = self.problem.vocabulary, self.params.as_reported()
-        return GpModel(
-            self.task.target_type, labels, fitter.coordinates, fit.terms, params, details, link, self.class_weights
+        model = GpModel(
+            self.task.target_type, labels, fitter.coordinates, fit.terms, params, fit.details, link, self.class_weights
         )
+        return model, HeldOut.of(fitter.measured.block, model.link(fit.left_out))
+
+    def _fold_model(self, fitter: Fitter, fit: Fit) -> GpModel:
+        """It gives its sums as they are."""
+        model, _ = self._model(fitter, fit, Link((), np.ones(1), np.zeros(fitter.target.outputs)))
+        return replace(model, class_weights=np.ones_like(self.class_weights))
+
+    def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> GpModel:
+        return self._model(fitter, fit, self._fold_link(held)[0])[0]
+
+    def _loss(self, held: HeldOut) -> float:
+        target = self.problem.target
+        losses = target.losses(held.outputs - target.weight_logits(self.class_weights), target.truth(held.rows.labels))
+        return float(np.average(losses, weights=held.rows.row_weights))
+
+    def _fold_loss(self, held: HeldOut) -> float:
+        return self._fold_link(held)[1]
+
+    def _nats_gained(self, held: HeldOut) -> float:
+        target, rows = self.problem.target, held.rows
+        mean = np.average(target.truth(rows.labels), axis=0, weights=rows.row_weights).clip(1e-9, 1 - 1e-9)[None]
+        return float(target.losses(target.logits_of(mean), mean)[0]) - self._loss(held)
 
 
-def last_least(losses: Sequence[float]) -> int:
+class GpNumberTrainer(AnyGpTrainer[GpNumberModel, NumberLink]):
+    @once
+    def _targets(self) -> list[Numbers]:
+        """Fold models choose among the label's scales. Where there are none of those, small fits do."""
+        targets = scales_to_try(self.problem)
+        if len(targets) == 1 or self.needs_calibration:
+            return targets
+        return [best_in_small_fits(targets, self.problem, self.params)]
+
+    def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
+        return held[self._best_variant(held)]
+
+    def _left_out_link(self, fitter: Fitter, fit: Fit) -> tuple[NumberLink, float]:
+        """A merged row's error is that of its first copy, since the mean of several would err less."""
+        rows, sums = fitter.measured, fit.left_out[:, 0]
+        link = NumberLink.starting(self.problem, fitter.target)
+        link = link.with_line(sums, rows.block.labels.row_numbers, rows.weights)
+        return link, self._loss(HeldOut.of(rows.block, link.predictions(sums)))
+
+    def _model(self, fitter: Fitter, fit: Fit, link: NumberLink) -> tuple[GpNumberModel, HeldOut]:
+        rows, sums = fitter.measured, fit.left_out[:, 0]
+        link, unexplained = link.with_spreads(sums, rows.block.labels.row_numbers - link.numbers(sums), rows.weights)
+        spread, row_terms = _spread_term(fitter, unexplained)
+        link = link.measured_on(HeldOut.of(rows.block, link.predictions(sums, row_terms)))
+        if self.params.optimize == "mae":
+            link = link.at_median()
+        details = fit.details | {"label_power": link.scale.power}
+        params = self.params.as_reported() | {"probability": False}
+        model = GpNumberModel(Numbers, NO_LABELS, fitter.coordinates, fit.terms, params, details, link, spread)
+        return model, HeldOut.of(rows.block, link.predictions(sums, row_terms))
+
+    def _fold_model(self, fitter: Fitter, fit: Fit) -> GpNumberModel:
+        return self._model(fitter, fit, self._left_out_link(fitter, fit)[0])[0]
+
+    def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> GpNumberModel:
+        return self._with_validation_data(self._fold_model(fitter, fit), held)
+
+    def _with_validation_data(self, model: GpNumberModel, held: HeldOut) -> GpNumberModel:
+        return replace(model, calibration=model.calibration.measured_on(held))
+
+    def _loss(self, held: HeldOut) -> float:
+        power = self.params.error_power
+        return math.log(np.average(np.abs(held.errors) ** power, weights=held.rows.row_weights) + 1e-300) / power
+
+    def _nats_gained(self, held: HeldOut) -> float:
+        weights = held.rows.row_weights
+        variance = Moments.of(held.rows.labels.row_numbers, weights).deviation ** 2
+        return math.log((variance + 1e-300) / (np.average(held.errors**2, weights=weights) + 1e-300)) / 2
+
+
+def _spread_term(fitter: Fitter, values: Array) -> tuple[CentreSum, Array]:
+    """A ridge regression of the measured rows' values under the learned kernel, and each one's without itself."""
+    rows, kernel = fitter.measured, fitter.kernel.times(1 / fitter.kernel.diagonal)
+    # A column may move the spread and not the mean.
+    kernel = replace(kernel, additive_weights=kernel.additive_weights + 2 / len(kernel.additive_weights))
+    some = rows.take(np.arange(min(len(rows), _SPREAD_CENTRES)))
+    gram = operator.values(kernel, some.X, some.X).astype(np.float64) + 1e-4 * np.eye(len(some))
+    whitening = lapack.Factor(gram).inverse().T
+    coefficients, left_out = ridge(operator.values(kernel, rows.X, some.X) @ whitening, values, rows.weights)
+    return CentreSum(kernel, some.as_shard((whitening @ coefficients)[:, None])), left_out
+
+
+def _last_least(losses: Sequence[float]) -> int:
     """A tie goes to the fit that shrinks more."""
     return len(losses) - 1 - int(np.argmin(np.round(losses[::-1], 5)))

@@ -19,7 +19,6 @@ from kernmill.data.blocks import Block
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.learner.holdout import Holdout
 from kernmill.learner.options import BROADCAST_LIMIT
-from kernmill.learner.trials import JUDGED_FROM, no_skill_warning
 from kernmill.metrics.estimates import BootstrapScorer, Estimate, ValidationScores
 from kernmill.metrics.names import CLASS_METRICS, LOWER_IS_BETTER
 from kernmill.targets.base import Target
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from kernmill.learner.model import Model
 
 BOOTSTRAP_GROUPS = 64
+_JUDGED_FROM = 100  # held-out rows, which can tell a model from a constant
 _LEAST_R2 = 0.01
 _BEYOND_CHANCE = 3  # standard errors
 _GROUPS_BY_TIME = 15  # long ones, since the days of one spell are alike
@@ -54,11 +54,6 @@ class HeldOut:
 
     def with_probabilities(self, probabilities: Array) -> HeldOut:
         return replace(self, predictions=replace(self.predictions, probabilities=probabilities, evidence=None))
-
-    def log_loss(self, target: Target) -> float:
-        """Of a model whose scores are logits."""
-        losses = target.losses(self.outputs, target.truth(self.rows.labels))
-        return float(np.average(losses, weights=self.rows.row_weights))
 
     @property
     def outputs(self) -> Array:
@@ -117,7 +112,7 @@ class HeldOut:
             return no_skill_warning(self.validation_scores, bootstrap, ranking_will_do=True)
         if (
             target.has_names
-            or len(bootstrap) < JUDGED_FROM
+            or len(bootstrap) < _JUDGED_FROM
             or self._estimates_of_numbers(bootstrap)["r2"].value > _LEAST_R2
         ):
             return None
@@ -128,7 +123,7 @@ class HeldOut:
 
     def beats_constant(self, target: Target, seed: int) -> bool:
         """Beyond chance. Label sets are not judged."""
-        if not target.one_label_a_row or len(self.rows) < JUDGED_FROM:
+        if not target.one_label_a_row or len(self.rows) < _JUDGED_FROM:
             return False
         bootstrap = self.bootstrap(target, seed)
         if not target.has_names:
@@ -137,7 +132,7 @@ class HeldOut:
             ours, constant = bootstrap.estimate("auc", self.validation_scores), 0.5
         else:
             ours, constant = bootstrap.estimate("accuracy", self.validation_scores), bootstrap.class_shares.max()
-        return ours.lead_over(Estimate(np.full_like(ours.values, constant))) > _BEYOND_CHANCE
+        return _is_beyond_chance(ours, constant)
 
     def figures(self, target: Target, optimize: str | None, seed: int) -> dict[str, float]:
         """For the report."""
@@ -153,6 +148,23 @@ class HeldOut:
             target, optimize, False, seed
         )
         return {name: abs(estimate.value) for name, estimate in found.items()}
+
+
+def _is_beyond_chance(estimate: Estimate, of_constant: float) -> bool:
+    return estimate.lead_over(Estimate(np.full_like(estimate.values, of_constant))) > _BEYOND_CHANCE
+
+
+def no_skill_warning(scores: ValidationScores, bootstrap: BootstrapScorer, ranking_will_do: bool) -> str | None:
+    """The warning that is due if a model of classes has learned nothing."""
+    error, baseline_error = 1 - bootstrap.estimate("accuracy", scores).value, 1 - bootstrap.class_shares.max()
+    if len(bootstrap) < _JUDGED_FROM or error <= 0.95 * baseline_error:
+        return None
+    if ranking_will_do and bootstrap.can_rank and _is_beyond_chance(bootstrap.estimate("auc", scores), 0.5):
+        return None
+    return (
+        "on validation rows, no setting did clearly better than always predicting the commonest label. "
+        "Check the features for sentinels and ids; for a rare class, try --class-weight balanced."
+    )
 
 
 @contextmanager

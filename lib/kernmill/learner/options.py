@@ -1,4 +1,4 @@
-"""The options that every learner has. Flags, TOML keys and both kinds of estimator derive from the declarations."""
+"""The learners' options, but for the SVM's and SML's own. Flags, TOML keys and estimators derive from these."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from kernmill.core.options import (
     option,
     options_of,
     real,
+    same_option,
     whole,
 )
 from kernmill.kernels.names import KERNELS, kernel_class
@@ -35,6 +36,9 @@ if TYPE_CHECKING:
 P = TypeVar("P", bound="LearnerParams")
 
 BROADCAST_LIMIT = 256 << 20
+CELL_SIZE, CENTRES = 1000, 1000
+MOST_FEATURES = 10_000  # for gp, as for a vector
+OF_FIXED_KERNELS = ("kernel", "gamma", "degree", "coef0", "scale", "C")
 
 Searched: TypeAlias = float | tuple[float, ...] | None  # one value, several to choose from, or left open
 
@@ -259,6 +263,58 @@ class ClassifierParams(LearnerParams):
     def scaling_is_open(self) -> bool:
         """A gamma belongs to one scale, as does the C of a kernel with no gamma."""
         return self.scale is None and (self.gamma if self.has_gamma else self.C) is None
+
+
+@dataclass(frozen=True)
+class CellsParams(ClassifierParams):
+    method: str = option("cells", choice("cells"), "The training method.")
+    cell_size: int = option(
+        CELL_SIZE,
+        whole(10, 20_000),
+        "About how many rows a cell has of its own; for gp, with its halo.",
+        "cells auto gp",
+    )
+    tol: float = option(0.02, POSITIVE, "Stop when the optimality conditions hold within this.")
+
+
+@dataclass(frozen=True)
+class LogisticParams(ClassifierParams):
+    method: str = option("logistic", choice("logistic"), "The training method.")
+    centres: int | None = option(
+        None,
+        whole(1, 10_000),
+        "How many training rows the kernel sum runs over. Unset: 1,000, or 4,000 where auto finds the SVM over budget; "
+        "for gp, all the rows of a small table.",
+        "logistic auto gp",
+    )
+
+    @property
+    def centre_count(self) -> int:
+        return self.centres or CENTRES
+
+
+@dataclass(frozen=True)
+class AutoParams(ClassifierParams):
+    method: str = option("auto", choice("auto"), "The training method.")
+    cell_size: int = same_option(CellsParams, "cell_size")
+    centres: int | None = same_option(LogisticParams, "centres")
+
+
+@dataclass(frozen=True)
+class GpParams(AutoParams):
+    method: str = option("gp", choice("gp"), "The training method.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for entry in options_of(self):
+            if entry.name in OF_FIXED_KERNELS and getattr(self, entry.name) != entry.default:
+                raise InputError(
+                    f"{entry.flag} does not apply to --method gp, which learns its own kernel. "
+                    "Remove it, or change the method."
+                )
+
+    def as_reported(self) -> dict[str, Any]:
+        return super().as_reported() | dict.fromkeys(OF_FIXED_KERNELS) | {"probability": True}
 
 
 def _json_value(value: object) -> object:

@@ -23,8 +23,6 @@ from kernmill.learner.task import Task
 from kernmill.targets.base import Target
 from kernmill.targets.numbers import Numbers
 
-_LARGE_FROM = 50_000
-_SAMPLE_ROWS = 12_000
 _SAMPLE_BYTES = 32 << 20  # what the driver gathers and broadcasts, though never under 1,000 rows
 _RARE_ROWS = 400  # of a rare class in a sample: with fewer, validation cannot tell settings apart
 VALIDATION_NUMBERS_FROM = 1 << 50  # so that no validation row has a training row's number
@@ -65,7 +63,7 @@ class Problem:
     @property
     def is_large(self) -> bool:
         """Whether the tuning sample is much sparser than the data."""
-        return self.rows > _LARGE_FROM
+        return self.rows > self.task.sizes.large_from
 
     def only(self, is_kept: Mask) -> Problem | None:
         """None if those rows are too few to fit. Scalings stay those of all the rows."""
@@ -140,7 +138,7 @@ class Problem:
     @cached_property
     def sample(self) -> Block:
         """The rows that tuning works on."""
-        return self.draw(_SAMPLE_ROWS, "tuning")
+        return self.draw(self.task.sizes.sample_rows, "tuning")
 
     @cached_property
     def validation(self) -> Validation | None:
@@ -156,7 +154,7 @@ class Problem:
             return replace(_coded(known, target, weights), rows=known.rows + VALIDATION_NUMBERS_FROM)
 
         blocks = data.map(coded).filter(len)
-        size = int(np.clip(_SAMPLE_BYTES * summary.rows / summary.nbytes, 1000, _SAMPLE_ROWS))
+        size = int(np.clip(_SAMPLE_BYTES * summary.rows / summary.nbytes, 1000, self.task.sizes.sample_rows))
         known = {name: count for name, count in summary.counts.items() if target.vocabulary.places([name])[0] >= 0}
         counts = by_label(target.vocabulary, known) if target.has_classes else None
         holdout = Holdout.plan(summary.rows, len(weights), counts, Splitter(), self.seed).without_fitting()

@@ -24,6 +24,7 @@ from kernmill.learner.units import UnitKeys, Units, run_positions
 
 Sides = Callable[[Block], tuple[Array, Array]]  # masks of the rows to fit, and of those to measure
 
+HELD_SHARE = 0.2  # of the rows, for one fold
 _TIMES, _COPY_SAMPLE_BYTES = 100_000, 8 << 20  # what the driver gathers
 _MANY_EQUALS = 10  # of a row
 _STRETCHES = 40

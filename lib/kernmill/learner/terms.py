@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
@@ -84,6 +85,10 @@ class KernelSum(Term):
         return cls(kernel_from_json(part.settings["kernel"]), shard.X, shard.coefficients, shard.labels, shard.origins)
 
 
+def sum_of(terms: Iterable[Term], Z: Matrix) -> Array:
+    return sum((term.values(Z) for term in terms), np.zeros((Z.shape[0], 1)))
+
+
 class SumModel(Model):
     """predictions = link(Σ term(prepare(x)))."""
 
@@ -104,7 +109,7 @@ class SumModel(Model):
         return self._predict
 
     def sums(self, Z: Matrix) -> Array:
-        return np.sum([term.values(Z) for term in self.terms.values()], axis=0)
+        return sum_of(self.terms.values(), Z)
 
     def _predict(self, X: Matrix) -> Predictions:
         Z = self.prepare(X)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cached_property, partial
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial, wraps
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from kernmill.core import progress
 from kernmill.core.arrays import Array
@@ -19,17 +20,32 @@ from kernmill.learner.model import Model
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import Task
-from kernmill.learner.trials import Tuned
+from kernmill.learner.tuner import Tuned
 
 P = TypeVar("P", bound=LearnerParams)
 M = TypeVar("M", bound=Model)
-TUNING_SHARE, _CALIBRATION_SHARE = 0.3, 0.5  # of the seconds that are left
+R = TypeVar("R")
+_CALIBRATION_SHARE = 0.5  # of the seconds that are left
+
+
+def once(method: Callable[[Any], R]) -> Callable[[Any], R]:
+    """For a step that trains, and so should not be a property. Its result is kept."""
+
+    @wraps(method)
+    def kept(self: Any) -> R:
+        if (name := f"_result_of_{method.__qualname__}") not in vars(self):
+            vars(self)[name] = method(self)
+        return cast(R, vars(self)[name])
+
+    return kept
 
 
 class Trainer(ABC, Generic[P, M]):
     """It does nothing until it is asked, and nothing twice."""
 
     def __init__(self, data: Partitions[Block], params: P, task: Task) -> None:
+        if limit := params.method == "svm" and getattr(params, "time_limit", None):
+            task = replace(task, budget=task.budget.within(limit))
         self.data, self.params, self.task = data, params, task
         self._further_fits: dict[float, list[HeldOut]] = {}  # by share
 
@@ -40,8 +56,7 @@ class Trainer(ABC, Generic[P, M]):
         assert isinstance(self.params, ClassifierParams)
         return Problem.of(self.data, self.params, self.task)
 
-    @cached_property
-    def tuned(self) -> Tuned | None:
+    def tune(self) -> Tuned[Any] | None:
         """The setting of a fixed kernel."""
         return None
 
@@ -79,8 +94,8 @@ class Trainer(ABC, Generic[P, M]):
         return self.calibrated(held) if held else None
 
     def finish(self) -> M:
-        if self.tuned and self.tuned.warning:
-            warn(self.tuned.warning)
+        if (tuned := self.tune()) and tuned.warning:
+            warn(tuned.warning)
         # The final fit may use up the seconds, so the further fits for a threshold cannot wait.
         is_due = self.params.tunes_threshold and self.task.budget.has_deadline and self.task.validation is None
         if not (self.needs_calibration or is_due):
@@ -155,10 +170,9 @@ class AnyTrainer(Protocol):
     def task(self) -> Task: ...
 
     @property
-    def tuned(self) -> Tuned | None: ...
-
-    @property
     def most_share(self) -> float: ...
+
+    def tune(self) -> Tuned[Any] | None: ...
 
     def trial(self, share: float, budget: Budget) -> HeldOut | None: ...
 

@@ -2,51 +2,122 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
+from kernmill.core.hashing import lottery
 from kernmill.core.threads import threaded_blas
+from kernmill.data.blocks import Block
+from kernmill.data.matrix import Matrix, content_hashes, to_csr, used_columns
+from kernmill.kernels.base import Kernel
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
+from kernmill.learner.options import LogisticParams
 from kernmill.learner.problem import Problem
-from kernmill.learner.trainer import TUNING_SHARE, Trainer
-from kernmill.learner.trials import Setting, Tuned
+from kernmill.learner.sampling import quotas
+from kernmill.learner.terms import KernelSum
+from kernmill.learner.trainer import Trainer, once
+from kernmill.learner.tuner import Grid, Outcome, TrialSolver, Tuned, Tuner, scaled
 from kernmill.logistic.model import LogisticModel
-from kernmill.logistic.options import LogisticParams
-from kernmill.logistic.tuning import nystroem_basis, sample_limits, sample_of, tune
-from kernmill.stages.nystroem import Basis, Columns, NystroemFit, fit_nystroem
+from kernmill.metrics.estimates import ValidationScores
+from kernmill.stages.losses import Logistic, Softmax
+from kernmill.stages.nystroem import (
+    Basis,
+    Columns,
+    Limits,
+    Nystroem,
+    NystroemFit,
+    Objective,
+    Sample,
+    fit_nystroem,
+    fit_sample,
+)
 from kernmill.stages.rows import Rows
 from kernmill.svm.calibration import Calibration
+from kernmill.targets.base import Target
 
+# A smooth loss likes a wider kernel than the hinge does.
+LOGISTIC_GRID = Grid((0.25,), gamma_step=3, costs=tuple(5.0 ** np.arange(-1, 8)), patience=1, least_gain=1e-3)
+_TRIAL_CENTRES = 400
 _TOL, _FOLD_MODEL_TOL = 1e-6, 1e-5
 _FEWEST_TO_CALIBRATE = 100
 _MOST_PASSES = 300
-_SAMPLE_VALUES = 20_000_000  # float32 features of the sample on the driver
 _TRUTH_VALUES = 1 << 24  # rows × outputs that a pass holds at once
 _MOST_WEIGHTS = 1 << 24  # L-BFGS keeps about 25 copies of them on the driver
 
 
-class LogisticTrainer(Trainer[LogisticParams, LogisticModel]):
-    @cached_property
-    def tuned(self) -> Tuned:
-        return tune(self.problem, self.params, self.task.budget.share(TUNING_SHARE))
+def _nystroem(kernel: Kernel, rows: Block, count: int, target: Target, seed: int) -> Basis:
+    """On distinct rows of the sample. A rare class gets more than its share, since the boundary lies around it."""
+    distinct = np.unique(content_hashes(rows.X), return_index=True)[1]
+    shuffled = distinct[np.argsort(lottery(rows.rows[distinct], seed, "centres"))]
+    classes = target.strata(rows.labels)[shuffled]
+    shares = quotas(np.bincount(classes), count, rare_rows=count)
+    chosen = np.concatenate([shuffled[classes == code][:share] for code, share in enumerate(shares)])
+    centres = rows.take(np.sort(shuffled[np.isin(shuffled, chosen)][:count]))  # with too many classes, some get none
+    return Nystroem(kernel, Rows.as_given(centres, target))
 
-    @cached_property
-    def _solver(self) -> LogisticFit:
-        return LogisticFit(self.problem, self.params, self.tuned.setting)
+
+def _sample_of(rows: Block, basis: Basis, target: Target, C: float = 1.0) -> Sample:
+    loss = Softmax if target.one_label_a_row and target.outputs > 1 else Logistic
+    return Sample.of(Objective(basis, loss(least_curvature=1e-6), C=C), Rows.as_given(rows, target))
+
+
+def _sample_limits(target: Target) -> Limits:
+    return Limits(sample_tol=1e-3, sample_rounds=25, steps_per_round=12 * min(target.outputs, 3))
+
+
+class LogisticTrials(TrialSolver[LogisticParams]):
+    """By log loss, with few centres."""
+
+    gives_probabilities = True
+
+    def path(
+        self, kernel: Kernel, fitted: Block, measured: Block, costs: Sequence[float], deadline: float
+    ) -> Iterator[Outcome]:
+        target, basis, parameters = self.target, self._basis(kernel, fitted), None
+        to_fit, to_measure = _sample_of(fitted, basis, target), _sample_of(measured, basis, target)
+        for C in costs:
+            parameters = fit_sample(to_fit.with_cost(C), _sample_limits(target), parameters)[0].parameters
+            logits = to_measure.sums(parameters)
+            predictions = target.predictions(logits, np.ones(len(target.vocabulary)))
+            scores = None if target.has_classes and target.outputs > 1 else predictions.scores
+            losses = target.losses(logits, to_measure.truth) / (1 if target.has_classes else target.outputs)
+            yield Outcome(ValidationScores(predictions.chosen, scores), -losses)
+
+    def expansion(self, kernel: Kernel, fitted: Block, C: float) -> tuple[Matrix, Array]:
+        sample = _sample_of(fitted, self._basis(kernel, fitted), self.target, C)
+        term = fit_nystroem(sample, None, _sample_limits(self.target)).basis_term
+        assert isinstance(term, KernelSum)
+        return term.centres, term.coefficients
+
+    def _basis(self, kernel: Kernel, rows: Block) -> Basis:
+        if kernel.is_linear:
+            return Columns(kernel, used_columns(to_csr(rows.X))[0])
+        return _nystroem(kernel, rows, min(self.params.centre_count, _TRIAL_CENTRES), self.target, self.params.seed)
+
+
+class LogisticTrainer(Trainer[LogisticParams, LogisticModel]):
+    @once
+    def tune(self) -> Tuned[LogisticParams]:
+        return Tuner(self.problem, LogisticTrials(self.params, self.problem.target, LOGISTIC_GRID)).tune()
+
+    @once
+    def _solver(self) -> _LogisticFit:
+        return _LogisticFit(self.problem, self.tune())
 
     def fold_models(self, rows: Problem, budget: Budget) -> list[LogisticModel]:
-        return [self._solver.fit(rows, _FOLD_MODEL_TOL, budget)]
+        return [self._solver().fit(rows, _FOLD_MODEL_TOL, budget)]
 
     def fit(self, held: Sequence[HeldOut]) -> LogisticModel:
         slope, class_weights = self._slope_and_weights(held)
-        return replace(self._solver.fit(self.problem, _TOL, self.task.budget), slope=slope, class_weights=class_weights)
+        return replace(
+            self._solver().fit(self.problem, _TOL, self.task.budget), slope=slope, class_weights=class_weights
+        )
 
     @property
     def needs_calibration(self) -> bool:
@@ -69,26 +140,22 @@ class LogisticTrainer(Trainer[LogisticParams, LogisticModel]):
         return found.slopes[0], np.exp(-np.array(found.intercepts))
 
 
-class LogisticFit:
+class _LogisticFit:
     """One setting with its centres. Each fit starts where the last one ended."""
 
-    def __init__(self, problem: Problem, params: LogisticParams, setting: Setting) -> None:
-        self._problem, self._target = problem, problem.target
-        self._params = replace(
-            params, C=setting.C, gamma=setting.gamma, scale=setting.scale, centres=params.centre_count
-        )
-        self._kernel = params.kernel_at(setting.gamma)
-        self._scaling = problem.scaling(setting.scale, centred=not self._kernel.is_radial)
-        rows = problem.draw(max(_SAMPLE_VALUES // max(params.centre_count, 1000), params.centre_count), "logistic")
-        self._rows = rows.with_features(self._scaling.apply(rows.X))
+    def __init__(self, problem: Problem, tuned: Tuned[LogisticParams]) -> None:
+        self._problem, self._target, self._kernel, self._scaling = problem, problem.target, tuned.kernel, tuned.scaling
+        self._params = params = replace(tuned.params, centres=tuned.params.centre_count)
+        size = max(problem.task.sizes.feature_values // max(params.centre_count, 1000), params.centre_count)
+        self._rows = scaled(problem.draw(size, "logistic"), self._scaling)
         self._parameters: Array | None = None
         with threaded_blas(len(self._rows) * params.centre_count):
-            self._sample = sample_of(self._rows, self._choose_basis(), self._target, self._params.cost)
+            self._sample = _sample_of(self._rows, self._choose_basis(), self._target, self._params.cost)
 
     def _choose_basis(self) -> Basis:
         params = self._params
         if not self._kernel.is_linear:
-            return nystroem_basis(self._kernel, self._rows, params.centre_count, self._target, params.seed)
+            return _nystroem(self._kernel, self._rows, params.centre_count, self._target, params.seed)
         columns = self._problem.stats.columns
         if len(columns) * self._target.outputs > _MOST_WEIGHTS:
             raise InputError(
@@ -102,7 +169,7 @@ class LogisticFit:
         data = rows.scaled(self._scaling).flat_map(
             lambda block: (Rows.as_given(piece, target) for piece in block.pieces(step))
         )
-        limits = replace(sample_limits(target), tol=tol, passes=_MOST_PASSES, deadline=budget.deadline)
+        limits = replace(_sample_limits(target), tol=tol, passes=_MOST_PASSES, deadline=budget.deadline)
         if len(self._rows) == rows.rows:
             limits = replace(limits, sample_tol=tol)
         weight = self._sample.weights.mean() * rows.rows

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from kernmill.learner.model import Model, Scorer, StoredRows
 from kernmill.learner.parts import Contents, Part
 from kernmill.logistic.fit import LogisticTrainer
 from kernmill.logistic.model import LogisticModel
+from kernmill.search.halving import Candidate
 from kernmill.targets.base import Target
 
 LEAST_CHANCE = 1e-12
@@ -100,6 +101,17 @@ def _completed(logistic: LogisticModel, start: int, class_weights: Array, X: Mat
     return mean_of([of_gp, of_logistic], logistic.target, class_weights)
 
 
+def blend(gp: Candidate, logistic: Candidate) -> Candidate:
+    schema, start = gp.schema, 0
+    if schema.encoding and logistic.schema.encoding and not schema.takes_matrices:
+        from kernmill.data.encoding.joint import JointEncoder  # it imports pyarrow, which arrays can do without
+
+        encoding, start = JointEncoder(schema.encoding, logistic.schema.encoding), schema.features
+        schema = replace(schema, encoding=encoding, features=encoding.width)
+    trainer = BlendTrainer(cast(GpTrainer, gp.trainer), cast(LogisticTrainer, logistic.trainer), start)
+    return Candidate("the mean of gp and logistic", trainer, schema)
+
+
 @dataclass
 class BlendTrainer:
     """Its members are candidates too, so trying it costs no further fit."""
@@ -110,7 +122,10 @@ class BlendTrainer:
 
     def __post_init__(self) -> None:
         self.problem, self.params, self.task = self.gp.problem, self.gp.params, self.gp.task
-        self.tuned, self.most_share = None, self.gp.most_share
+        self.most_share = self.gp.most_share
+
+    def tune(self) -> None:
+        return None
 
     def trial(self, share: float, budget: Budget) -> HeldOut | None:
         return self._mean(self.gp.trial(share, budget.share(1 / 2)), self.logistic.trial(share, budget))

@@ -15,11 +15,12 @@ from kernmill.core import progress
 from kernmill.data.schema import Schema
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
+from kernmill.learner.problem import Problem
 from kernmill.learner.trainer import AnyTrainer
 from kernmill.metrics.estimates import Estimate
 from kernmill.metrics.names import LOWER_IS_BETTER
 
-_GROWTH, _FIRST_ROWS = 4, 3000
+_GROWTH = 4
 MIN_MARGIN = 2.5  # times the errors; more rows seldom make up for that, and finding out would be slow
 _SEARCH_SHARE = 0.4  # of the seconds that are left
 
@@ -61,7 +62,7 @@ def search(candidates: Sequence[Candidate], budget: Budget) -> Candidate:
     if len(candidates) == 1:
         return candidates[0]
     alive, budget = list(candidates), budget.share(_SEARCH_SHARE)
-    for share in _shares(candidates[0].trainer.problem.rows):
+    for share in _shares(candidates[0].trainer.problem):
         for place, candidate in enumerate(alive):
             _try(candidate, share, budget.share(1 / (len(alive) - place)))
         if not all(candidate.held for candidate in alive):  # there are too few rows to hold any out
@@ -72,8 +73,8 @@ def search(candidates: Sequence[Candidate], budget: Budget) -> Candidate:
     return _preferred([own for own in alive if own.held] or alive[:1])
 
 
-def _shares(rows: int) -> list[float]:
-    rounds = int(math.log(max(rows / _FIRST_ROWS, 1), _GROWTH))
+def _shares(problem: Problem) -> list[float]:
+    rounds = int(math.log(max(problem.rows / problem.task.sizes.first_trial_rows, 1), _GROWTH))
     return [float(_GROWTH) ** -left for left in range(rounds, -1, -1)]
 
 
@@ -82,7 +83,7 @@ def _try(candidate: Candidate, share: float, budget: Budget) -> None:
     share = min(max(share, candidate.least_share), candidate.most_share, trainer.most_share)
     if share > candidate.share:
         candidate.share = share
-        setting = f", with {trainer.tuned.setting}," if trainer.tuned else ""
+        setting = f", with gamma {tuned.gamma:g} and C {tuned.params.cost:g}," if (tuned := trainer.tune()) else ""
         with progress.step(f"Trying {candidate.name}{setting} on {candidate.fitted_rows:,} rows"):
             candidate.held = trainer.trial(share, budget)
     if candidate.held:

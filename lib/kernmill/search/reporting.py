@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from kernmill.core.errors import assume, warn
 from kernmill.learner.held_out import HeldOut
@@ -20,7 +20,7 @@ _NOT_MEASURED = dict.fromkeys(("auc", "accuracy", "rows", "measured_on"))
 def report_validation(model: Model, winner: Candidate, held: HeldOut) -> None:
     """Under the model's own decision. A method that is not tuned has yet to warn if it has learned nothing."""
     trainer, target = winner.trainer, winner.trainer.problem.target
-    is_unwarned = trainer.tuned is None or not target.has_names
+    is_unwarned = trainer.tune() is None or not target.has_names
     if is_unwarned and (warning := held.warning(target, trainer.params.seed)):
         warn(warning)
     decided = replace(held, predictions=target.decided(held.predictions, model.decision, model.has_probabilities))
@@ -43,9 +43,10 @@ def report_choice(model: Model, params: LearnerParams, winner: Candidate, candid
 
 def _over_budget(first: Candidate) -> str | None:
     svm = first.trainer
-    if not isinstance(svm, LargeSvmTrainer) or not svm.surplus:
+    if not isinstance(svm, LargeSvmTrainer) or not (needed := svm.estimate_excess()):
         return None
-    return f"the exact SVM would need about {svm.surplus:,} support vectors, over its budget of {svm.params.budget:,}"
+    budget = svm.task.sizes.support_vectors
+    return f"the exact SVM would need about {needed:,} support vectors, over its budget of {budget:,}"
 
 
 def _reason(winner: Candidate, candidates: Sequence[Candidate]) -> str:
@@ -80,6 +81,7 @@ def _measurement(candidate: Candidate, held: HeldOut) -> Json:
 
 def _entry(candidate: Candidate, measurement: Json) -> Json:
     trainer = candidate.trainer
-    setting = asdict(trainer.tuned.setting) if trainer.tuned else dict.fromkeys(("scale", "gamma", "C"))
+    tuned = trainer.tune()
+    setting = {name: tuned and getattr(tuned.params, name) for name in ("scale", "gamma", "C")}
     fitted = {"name": candidate.name, "fitted_rows": candidate.fitted_rows or trainer.problem.rows}
     return {"method": trainer.params.method, **setting, **measurement, **fitted}

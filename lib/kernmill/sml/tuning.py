@@ -17,15 +17,12 @@ from kernmill.data.scaling import ColumnStats
 from kernmill.data.summary import training_rows
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.operator import KernelExpansion, Sums
-from kernmill.learner.effort import Budget
-from kernmill.learner.gamma_search import GammaSearch, Pending
 from kernmill.learner.options import candidates
 from kernmill.learner.problem import check_validation_data, checked_target
 from kernmill.learner.sampling import sample_rows
-from kernmill.learner.splitter import Splitter, sides
+from kernmill.learner.splitter import HELD_SHARE, Splitter, sides
 from kernmill.learner.task import Task
-from kernmill.learner.trials import Setting, Trial, best_of
-from kernmill.learner.validation import HELD_SHARE
+from kernmill.learner.tuner import Trial, best_of, climbed
 from kernmill.metrics.estimates import Estimate
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.names import LOWER_IS_BETTER
@@ -114,12 +111,11 @@ def choose_gamma(trial: GammaTrial, rule: SmlRule, params: SmlParams) -> float:
     spread = ColumnStats.of(trial.queries).mean_squared_distance
     unit = 1.0 if rule.norm == "l2" and spread > 0.01 else 2 / spread  # one large column makes unit rows alike
 
-    def run(pending: Pending) -> list[Trial]:
-        merits = _merits(trial, rule, [gamma for _, gamma in pending], params)
-        return [Trial(Setting("none", gamma, 1), Estimate(np.full(2, merit))) for gamma, merit in merits.items()]
+    def run(gammas: Sequence[float]) -> list[Trial]:
+        merits = _merits(trial, rule, gammas, params)
+        return [Trial("none", gamma, 1, Estimate(np.full(2, merit))) for gamma, merit in merits.items()]
 
-    first = {"none": allowed or (unit * _GRID).tolist()}
-    return best_of(GammaSearch(run, _STEPS).trials(first, bool(allowed), Budget())).setting.gamma
+    return best_of(run(allowed) if allowed else climbed(run((unit * _GRID).tolist()), run, _STEPS)).gamma
 
 
 def _merits(trial: GammaTrial, rule: SmlRule, gammas: Sequence[float], params: SmlParams) -> dict[float, float]:

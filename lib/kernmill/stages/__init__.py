@@ -1,1 +1,1 @@
-"""Stages of a fit. Each takes rows and the sums so far, and gives a term and its left-out sums."""
+"""The fits that learners share. `stage.py` says what a stage is."""

@@ -9,14 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernmill.core import lapack
+from kernmill.core import lapack, progress
 from kernmill.core.arrays import Array
 from kernmill.core.jit import vectorised
 from kernmill.core.threads import stop_if_abandoned, threaded_blas
 from kernmill.kernels import operator
 from kernmill.kernels.learned import LearnedKernel
+from kernmill.learner.terms import sum_of
+from kernmill.stages.centres import CentreSum
 from kernmill.stages.losses import Loss
 from kernmill.stages.rows import Rows
+from kernmill.stages.stage import Fit, TrainingRows
 
 NEWTON_TOL = 0.02  # of the objective, gained by the last step
 _FARTHEST_AIM = 4  # logits; a row that is sure and wrong has hardly any curvature, and would aim far beyond
@@ -28,6 +31,16 @@ _FULL_STEP = 0.7
 class ExactFit:
     coefficients: Array  # α
     left_out: Array  # for each measured row, K·α as it would be without that row
+
+
+def exact_stage(kernel: LearnedKernel, rows: TrainingRows, earlier: Fit) -> Fit:
+    """For a table whose rows are all measured."""
+    measured = rows.measured
+    with progress.step("Fitting all the rows"):
+        offsets = sum_of(earlier.terms.values(), measured.X)
+        fit = fit_exactly(kernel, measured, offsets, rows.loss, np.arange(len(measured)))
+    term = CentreSum(kernel, measured.as_shard(fit.coefficients))
+    return Fit({"centres": term}, fit.left_out, details={"model_rows": len(measured)})
 
 
 def fit_exactly(

@@ -23,7 +23,7 @@ from scipy.linalg import eigh, get_blas_funcs
 from scipy.linalg.lapack import dpstrf
 from scipy.sparse.linalg import splu
 
-from kernmill.core import lapack
+from kernmill.core import lapack, progress
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
 from kernmill.core.threads import threaded_blas
@@ -33,11 +33,12 @@ from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.lbfgs import LossSums, Solution, minimise
-from kernmill.learner.terms import KernelSum, Term
-from kernmill.stages.additive import INTERCEPT, Effects
+from kernmill.learner.terms import KernelSum, Term, sum_of
+from kernmill.stages.additive import INTERCEPT, Effects, Hats
 from kernmill.stages.centres import CentreSum
 from kernmill.stages.losses import Loss
 from kernmill.stages.rows import Rows
+from kernmill.stages.stage import Fit, TrainingRows
 
 # A centre that the others explain up to this share is left out: it would add huge weights and no information.
 _DEPENDENT_BELOW = 1e-8
@@ -151,17 +152,13 @@ class Objective:
             for span in _spans(len(rows), min(4 * _ROWS_AT_ONCE, _VALUES_AT_ONCE // effects.shape[1])):
                 X, truth, weights = rows.block.X[span], rows.truth[span], rows.weights[span]
                 features = effect_features(X)
-                sums = _offsets(earlier, X) + features @ effects
+                sums = sum_of(earlier, X) + features @ effects
                 total.merge(_loss_sums(loss, tiles(X), coefficients, features, sums, truth, weights))
             return total
 
         total = data.map(of_rows).total(LossSums.merge)
         total.gradient[:count] = basis.from_raw(total.gradient[:count])
         return self.penalised(total, parameters)
-
-
-def _offsets(terms: Sequence[Term], X: Matrix) -> Array:
-    return sum((term.values(X) for term in terms), np.zeros((X.shape[0], 1)))
 
 
 def _loss_sums(
@@ -198,11 +195,7 @@ class Sample:
         X = rows.block.X
         with threaded_blas(len(rows) * objective.basis.size):
             features = objective.basis.features(X), objective.effects.features(X)
-        return Sample(objective, *features, _offsets(objective.earlier, X), rows.truth, rows.weights)
-
-    def take(self, rows: Array) -> Sample:
-        features = self.features[rows], self.effect_features[rows]
-        return Sample(self.objective, *features, self.offsets[rows], self.truth[rows], self.weights[rows])
+        return Sample(objective, *features, sum_of(objective.earlier, X), rows.truth, rows.weights)
 
     def with_cost(self, C: float) -> Sample:
         return replace(self, objective=replace(self.objective, C=C))
@@ -411,6 +404,30 @@ def fit_nystroem(
     left_out, pull = _left_out(sample, parameters, hessian) if with_left_out else np.empty((2, 0))
     terms = objective.basis.term(parameters[:count]), objective.effects.term(parameters[count:])
     return NystroemFit(*terms, solution, left_out, pull)
+
+
+def nystroem_stage(
+    kernel: LearnedKernel,
+    centres: Rows,
+    hats: Hats,
+    rows: TrainingRows,
+    earlier: Fit,
+    *,
+    deadline: float = math.inf,
+    tol: float = 1e-3,
+    steps: int = 40,
+) -> Fit:
+    """The kernel's joint part is on the centres, and its additive part on the hats."""
+    data = None if rows.is_all_measured else rows.data
+    limits = Limits(tol if data else tol / 10, 1, steps, tol, steps, least_curvature=0.5, deadline=deadline)
+    with progress.step("Fitting all the rows"):
+        with threaded_blas():
+            basis = Nystroem(kernel.joint_part(), centres)
+        effects = hats.effects(kernel.additive_weights, rows.measured.X)
+        sample = Sample.of(Objective(basis, rows.loss, effects, list(earlier.terms.values())), rows.measured)
+        fit = fit_nystroem(sample, data, limits, spare=rows.spare, with_left_out=True)
+    terms = {"additive": fit.effects_term, "centres": fit.basis_term}
+    return Fit(terms, fit.left_out - sample.offsets, fit.smooth_pull, {"model_rows": len(centres)})
 
 
 def _totals(data: Partitions[Rows], features: Callable[[Matrix], Matrix]) -> tuple[float, Array]:

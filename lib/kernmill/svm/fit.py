@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from kernmill.core.errors import warn
-from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block
 from kernmill.data.matrix import row_norms
 from kernmill.data.predictions import Predictions
 from kernmill.kernels.base import Kernel
@@ -18,9 +15,8 @@ from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut, joined_folds, scored_fold
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import TrainingSet
-from kernmill.learner.task import Task
-from kernmill.learner.trainer import TUNING_SHARE
-from kernmill.learner.trials import Tuned
+from kernmill.learner.trainer import once
+from kernmill.learner.tuner import Tuned, Tuner
 from kernmill.svm.calibrating import CalibratedTrainer, held_parts
 from kernmill.svm.calibration import AWAITED, Calibration
 from kernmill.svm.exact import Fitted, fit_exact
@@ -28,44 +24,43 @@ from kernmill.svm.kmdr import fit_kmdr, fit_smart
 from kernmill.svm.linear import fit as linear
 from kernmill.svm.model import SvmModel
 from kernmill.svm.options import SvmParams
-from kernmill.svm.tuning import tune
+from kernmill.svm.trials import SVM_GRID, SvmTrials
 
 _CLEARLY_LIKELIER = 5.4  # half of the χ² that chance passes once in a thousand
 
 
 class SvmTrainer(CalibratedTrainer[SvmParams, SvmModel]):
-    def __init__(self, data: Partitions[Block], params: SvmParams, task: Task) -> None:
-        limit = params.time_limit if params.method == "svm" else None
-        super().__init__(data, params, replace(task, budget=task.budget.within(limit)))
-
-    @cached_property
-    def tuned(self) -> Tuned:
-        return tune(self.problem, self.params, self.task.budget.share(TUNING_SHARE))
+    @once
+    def tune(self) -> Tuned[SvmParams]:
+        params, grid = self.params, SVM_GRID
+        if params.method == "kmdr":
+            grid = replace(grid, fitted_rows=min(params.subsample_rows, grid.fitted_rows))
+        return Tuner(self.problem, SvmTrials(params, self.problem.target, grid)).tune()
 
     def fold_models(self, rows: Problem, budget: Budget) -> list[SvmModel]:
         return [replace(self._model_of(rows, budget), calibration=AWAITED)]
 
     def fit(self, held: Sequence[HeldOut]) -> SvmModel:
-        return replace(self._of_all_rows, calibration=self.calibration(held) if self.needs_calibration else None)
+        return replace(self._of_all_rows(), calibration=self.calibration(held) if self.needs_calibration else None)
 
-    @cached_property
+    @once
     def _of_all_rows(self) -> SvmModel:
         return self._model_of(self.problem, self.task.budget)
 
     def _model_of(self, rows: Problem, budget: Budget) -> SvmModel:
-        setting = self.tuned.setting
-        params = replace(self.params, C=setting.C, gamma=setting.gamma, scale=setting.scale)
-        kernel = params.kernel_at(setting.gamma)
-        scaling = self.problem.scaling(setting.scale, centred=not kernel.is_radial)
+        tuned = self.tune()
+        params, kernel, scaling = tuned.params, tuned.kernel, tuned.scaling
+        if params.method == "svm":
+            params = replace(params, max_support_vectors=params.max_support_vectors or self.task.sizes.support_vectors)
+        else:
+            params = replace(params, sample_size=params.subsample_rows)
         fitted = _fit_rule(replace(rows.training, blocks=rows.scaled(scaling)), kernel, params, budget.deadline)
         rule = fitted.rule
         if len(rule) and (advice := kernel.advice(row_norms(rule.support.X, "l2").max() ** 2)):
             warn(advice)
         fitted.tell_of_shortfall()
-        is_exact = params.method == "svm"
-        defaults = {"max_support_vectors": params.budget} if is_exact else {"sample_size": params.subsample_rows}
         details = {"support_vectors": len(rule)} | fitted.details
-        return SvmModel(rows.vocabulary, scaling, rule, None, params.as_reported() | defaults, details)
+        return SvmModel(rows.vocabulary, scaling, rule, None, params.as_reported(), details)
 
     def further_fits(self, share: float, budget: Budget) -> list[HeldOut]:
         """Other samples give another rule, so a drawn one answers for itself, except on its support vectors."""
@@ -73,7 +68,7 @@ class SvmTrainer(CalibratedTrainer[SvmParams, SvmModel]):
         is_row_alone = splitter.is_random and not splitter.has_copies and self.task.encoded_from is None
         if not held or self.params.method == "svm" or not is_row_alone:
             return held
-        problem, drawn = self.problem, replace(self._of_all_rows, calibration=AWAITED)
+        problem, drawn = self.problem, replace(self._of_all_rows(), calibration=AWAITED)
         rows, holdout = problem.without_class_weights(problem.blocks), problem.holdout
         (own,) = joined_folds(scored_fold([drawn], rows, holdout, fold) for fold in range(holdout.folds))
         numbers = held[0].rows.rows

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 
 from kernmill.core.options import POSITIVE, choice, option, real, whole
 from kernmill.learner.options import ClassifierParams
 
 SVM_METHODS = ("svm", "kmdr", "ss-kmdr")
-
-
-SUPPORT_VECTOR_BUDGET = 100_000
 _SAMPLING = "kmdr ss-kmdr"
 
 
@@ -45,7 +43,8 @@ class SvmParams(ClassifierParams):
 
     @property
     def budget(self) -> int:
-        return self.max_support_vectors or SUPPORT_VECTOR_BUDGET
+        """The trainer has filled in the default."""
+        return self.max_support_vectors or sys.maxsize
 
     @property
     def subsample_rows(self) -> int:

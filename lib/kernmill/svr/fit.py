@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 
-from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.summary import training_rows
+from kernmill.kernels.base import Kernel
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.number_link import NumberLink
 from kernmill.learner.parts import Json
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import TrainingSet
-from kernmill.learner.task import Task
 from kernmill.learner.terms import Constant, KernelSum
-from kernmill.learner.trainer import TUNING_SHARE, Trainer
-from kernmill.learner.trials import Tuned
+from kernmill.learner.trainer import Trainer, once
+from kernmill.learner.tuner import Outcome, Trial, TrialSolver, Tuned, Tuner
+from kernmill.metrics.estimates import BootstrapScorer, ValidationScores
 from kernmill.svm.exact import fit_exact
+from kernmill.svm.examples import Examples
 from kernmill.svm.options import SvmParams
+from kernmill.svm.pool import Pool
+from kernmill.svm.trials import STEPS_PER_ROW, SVM_GRID, TOL
 from kernmill.svr.model import SvrModel
 from kernmill.svr.sides import SIDES, both_sides, numbers_of
-from kernmill.svr.tuning import tune
 from kernmill.targets.label_scale import LabelScale
 from kernmill.targets.numbers import Numbers
 
@@ -35,10 +36,29 @@ _USUAL_EPSILON = 0.1
 _FOLD_MODEL_ROWS = 30_000
 
 
-class SvrTrainer(Trainer[SvmParams, SvrModel]):
-    def __init__(self, data: Partitions[Block], params: SvmParams, task: Task) -> None:
-        super().__init__(data, params, replace(task, budget=task.budget.within(params.time_limit)))
+@dataclass(frozen=True)
+class _SvrTrials(TrialSolver[SvmParams]):
+    """The label is standardised, and `unit` is its deviation."""
 
+    epsilon: float
+    unit: float
+
+    def path(
+        self, kernel: Kernel, fitted: Block, measured: Block, costs: Sequence[float], deadline: float
+    ) -> Iterator[Outcome]:
+        sides = both_sides(fitted, self.target.truth(fitted.labels)[:, 0], self.epsilon / self.unit)
+        pool = Pool(kernel, Examples.by_number(sides), costs[0] / self.unit, TOL)
+        for C in costs:
+            pool.raise_cost(C / self.unit)
+            is_solved, predicted = pool.solve(TOL, deadline, STEPS_PER_ROW), pool.rule().decisions(measured.X)
+            errors = np.abs(self.target.truth(measured.labels) - predicted)[:, 0]
+            yield Outcome(ValidationScores(predicted, None), -(errors**self.params.error_power), is_solved)
+
+    def tolerance(self, best: Trial, bootstrap: BootstrapScorer) -> float:
+        return self.grid.least_gain * abs(best.value)
+
+
+class SvrTrainer(Trainer[SvmParams, SvrModel]):
     @property
     def _scale(self) -> LabelScale:
         return cast(Numbers, self.problem.target).scale
@@ -50,9 +70,12 @@ class SvrTrainer(Trainer[SvmParams, SvrModel]):
             return self.params.epsilon
         return _USUAL_EPSILON if self.params.C else float(f"{_USUAL_EPSILON * self._scale.unit:.3g}")
 
-    @cached_property
-    def tuned(self) -> Tuned:
-        return tune(self.problem, self.params, self._epsilon, self._scale.unit, self.task.budget.share(TUNING_SHARE))
+    @once
+    def tune(self) -> Tuned[SvmParams]:
+        unit = self._scale.unit
+        costs = tuple(unit * cost for cost in SVM_GRID.costs)
+        grid = replace(SVM_GRID, costs=costs, patience=1, least_gain=0.01, fitted_rows=3000)
+        return Tuner(self.problem, _SvrTrials(self.params, self.problem.target, grid, self._epsilon, unit)).tune()
 
     @property
     def most_share(self) -> float:
@@ -76,15 +99,15 @@ class SvrTrainer(Trainer[SvmParams, SvrModel]):
         return replace(model, calibration=link.measured_on(replace(held[0], predictions=link.predictions(sums))))
 
     def _model_of(self, rows: Problem, budget: Budget) -> SvrModel:
-        setting, scale, epsilon = self.tuned.setting, self._scale, self._epsilon / self._scale.unit
-        params = replace(self.params, C=setting.C, gamma=setting.gamma, scale=setting.scale, epsilon=self._epsilon)
-        kernel = params.kernel_at(setting.gamma)
-        scaling = self.problem.scaling(setting.scale, centred=not kernel.is_radial)
+        tuned, scale, epsilon = self.tune(), self._scale, self._epsilon / self._scale.unit
+        most = tuned.params.max_support_vectors or self.task.sizes.support_vectors
+        params = replace(tuned.params, epsilon=self._epsilon, max_support_vectors=most)
+        kernel, scaling = tuned.kernel, tuned.scaling
         sides = rows.scaled(scaling).map(
             lambda block: both_sides(block, scale.apply(block.labels.row_numbers), epsilon)
         )
         data = TrainingSet.counted(*training_rows(sides), SIDES)
-        fitted = fit_exact(data, kernel, replace(params, C=setting.C / scale.unit), budget.deadline)
+        fitted = fit_exact(data, kernel, replace(params, C=params.cost / scale.unit), budget.deadline)
         fitted.tell_of_shortfall()
 
         rule, support = fitted.rule, fitted.rule.support
@@ -97,7 +120,7 @@ class SvrTrainer(Trainer[SvmParams, SvrModel]):
         }
         details = {"support_vectors": len(rule)} | _in_label_units(fitted.details, scale.unit)
         link = replace(NumberLink.starting(self.problem, self.problem.target), scale=LabelScale())
-        return SvrModel(scaling, terms, link, params.as_reported() | {"max_support_vectors": params.budget}, details)
+        return SvrModel(scaling, terms, link, params.as_reported(), details)
 
 
 def _in_label_units(certificate: Json, unit: float) -> Json:

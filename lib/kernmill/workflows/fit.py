@@ -18,11 +18,11 @@ from kernmill.learner.model import Model
 from kernmill.learner.options import OVERRIDES, ClassifierParams, LearnerParams
 from kernmill.learner.splitter import Splitter
 from kernmill.learner.task import Task
+from kernmill.search.candidates import candidates_for
 from kernmill.search.encodings import Encodings
 from kernmill.search.halving import search
 from kernmill.search.reporting import report_choice, report_validation
 from kernmill.targets.decision import refuse_unclear_target
-from kernmill.workflows.candidates import candidates_for
 from kernmill.workflows.request import Request
 from kernmill.workflows.screening.sizes import check_class_sizes
 from kernmill.workflows.thresholding import with_tuned_threshold

@@ -6,10 +6,9 @@ from typing import Any
 
 from kernmill.core.errors import InputError
 from kernmill.core.options import options_of
-from kernmill.learner.options import LearnerParams
+from kernmill.learner.options import AutoParams, LearnerParams
 from kernmill.methods import DEFAULT_METHODS, LEARNER_OPTIONS, METHODS
 from kernmill.metrics.names import PROBABILITY_METRICS
-from kernmill.search.options import AutoParams
 from kernmill.sml.options import SmlParams
 from kernmill.svm.options import SvmParams
 from kernmill.targets.base import Target

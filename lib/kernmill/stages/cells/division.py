@@ -11,8 +11,8 @@ from kernmill.core.arrays import Array, positions_by_value
 from kernmill.core.hashing import lottery
 from kernmill.data.matrix import Matrix
 from kernmill.kernels.cell_index import SAMPLE_ROWS_PER_CELL, CellIndex
+from kernmill.learner.problem import Problem
 
-CELLS_PER_REGION = 40
 _REGION_BYTES = 48 << 20
 _SAMPLE_ROWS_PER_REGION = 300
 _GUEST_SHARE = 0.7  # copies sent across region borders, for each row
@@ -28,9 +28,12 @@ class Division:
     seed: int
 
     @staticmethod
-    def plan(draw: Callable[[int], Matrix], rows: float, row_bytes: float, cell_size: int, seed: int) -> Division:
+    def plan(
+        draw: Callable[[int], Matrix], rows: float, row_bytes: float, cell_size: int, problem: Problem
+    ) -> Division:
         """Draws the regions' borders from a sample. `draw` gives about as many points as it is asked for."""
-        region_rows = np.clip(_REGION_BYTES / row_bytes, 4 * cell_size, CELLS_PER_REGION * cell_size)
+        seed, most_cells = problem.seed, problem.task.sizes.cells_per_region
+        region_rows = np.clip(_REGION_BYTES / row_bytes, 4 * cell_size, most_cells * cell_size)
         count = max(rows / region_rows, 1)
         sample = draw(int(_SAMPLE_ROWS_PER_REGION * count))
         regions = CellIndex.build(sample, count, seed)

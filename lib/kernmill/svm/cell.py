@@ -1,7 +1,8 @@
-"""One cell's SVM, over the classes that occur in it."""
+"""The SVM of a cell or of a fold, over the classes that occur in it."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,10 +51,10 @@ class CellSolver:
         if len(self._classes) > 1:
             self._pool = Pool(kernel, replace(rows, classes=own_classes, class_count=len(self._classes)), C, tol)
 
-    def solve(self, C: float, steps_per_row: int = STEPS_PER_ROW) -> tuple[Cell, bool]:
+    def solve(self, C: float, deadline: float = math.inf, steps_per_row: int = STEPS_PER_ROW) -> tuple[Cell, bool]:
         """The cell, and whether it got within the tolerance."""
         if self._pool is None:
             return Cell(self._classes, None), True
         self._pool.raise_cost(C)
-        solved = self._pool.solve(self._tol, steps_per_row=steps_per_row)
+        solved = self._pool.solve(self._tol, deadline, steps_per_row)
         return Cell(self._classes, self._pool.rule()), solved
