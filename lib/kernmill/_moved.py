@@ -22,7 +22,7 @@ MOVED = {
 
 
 class Record:
-    """Takes an old object's attributes, for `store.object_pickles` to read."""
+    """Takes an old object's attributes, for `store.pickling` to read."""
 
     def __init__(self, *_: object) -> None:
         pass

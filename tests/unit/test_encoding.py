@@ -9,39 +9,44 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
 
 from kernmill.core.hashing import mix
-from kernmill.data.columns.category import MOST_COUNTED, CategoryEncoder, ValueCounts
+from kernmill.data.columns.base import TrainingColumn
+from kernmill.data.columns.category_encoders import MOST_COUNTED, OneHotEncoder, ValueCounts
 from kernmill.data.columns.date import DateEncoder
 from kernmill.data.columns.number import NumberColumn, NumberEncoder
+from kernmill.data.columns.scores import RateEncoder, rate_folds
 from kernmill.data.columns.text import TextCounts, TextEncoder
 from kernmill.data.columns.words import BUCKETS
 from kernmill.data.distinct import Distinct
-from kernmill.data.encoding.rates import RateEncoder, folds_of
 
 keys_of = NumberColumn("a").rate_keys
 
 
+def fitted(encoder_class, values, has_gaps=False, counts=None):
+    return encoder_class.fit(TrainingColumn(values, len(values), has_gaps, counts))
+
+
 def test_a_number_is_a_squashed_z_score_and_a_rank():
     values = np.random.default_rng(0).exponential(5, 3000).round()
-    features = NumberEncoder.fit(values, has_gaps=False).apply(values)
+    features = fitted(NumberEncoder, values).apply(values)
     z = stats.zscore(values)
     np.testing.assert_allclose(features[:, 0], 0.7 * z / np.sqrt(1 + z**2 / 9), atol=1e-9)
     np.testing.assert_allclose(features[:, 1], 0.7 * stats.zscore(stats.rankdata(values)), atol=0.01)
 
 
 def test_a_gap_is_the_median_with_a_flag_and_an_outlier_is_bounded():
-    encoder = NumberEncoder.fit(np.array([1, 2, np.nan, 7, 100, 3.0]), has_gaps=True)
+    encoder = fitted(NumberEncoder, np.array([1, 2, np.nan, 7, 100, 3.0]), has_gaps=True)
     gap, median, outlier = encoder.apply(np.array([np.nan, 3, 3e38]))
     assert gap.tolist() == [*median[:2], 1] and median[2] == 0
     assert outlier[0] == pytest.approx(2.1)
 
 
 def test_a_column_of_two_values_is_a_flag():
-    assert NumberEncoder.fit(np.array([5, 9, 5.0]), False).apply(np.array([9, 5.0])).tolist() == [[1], [0]]
+    assert fitted(NumberEncoder, np.array([5, 9, 5.0])).apply(np.array([9, 5.0])).tolist() == [[1], [0]]
 
 
 def test_a_date_has_its_weekday_and_season():
     days = np.array(["2024-03-02", "2024-03-04", "2024-03-09", "2025-03-02"], "datetime64[D]").astype(float)
-    saturday, monday, next_saturday, next_year = DateEncoder.fit(days, False).apply(days)
+    saturday, monday, next_saturday, next_year = fitted(DateEncoder, days).apply(days)
     week, year, weekend = [3, 6], [2, 5], 8
     np.testing.assert_allclose(saturday[week], next_saturday[week], atol=1e-9)
     np.testing.assert_allclose(saturday[year], next_year[year], atol=0.01)
@@ -51,9 +56,9 @@ def test_a_date_has_its_weekday_and_season():
 
 def test_rare_and_unseen_categories_share_a_feature():
     column = pa.array(["a"] * 60 + ["b"] * 5 + ["c"] * 4 + [None])
-    encoder = CategoryEncoder.fit(ValueCounts.of(column), column, len(column), has_gaps=True)
+    encoder = fitted(OneHotEncoder, column, has_gaps=True, counts=ValueCounts.of(column))
     new = pa.array(["b", "a", "c", "d", None])
-    assert encoder.apply(new).places.tolist() == [1, 0, 2, 2, 3]
+    assert encoder.apply(new).indices.tolist() == [1, 0, 2, 2, 3]
     assert encoder.unseen(new) == (1, "'d'")
 
 
@@ -61,7 +66,7 @@ def test_too_many_categories_are_not_kept_and_the_common_ones_are_still_found():
     parts = [pa.array([f"{part}-{number}" for number in range(MOST_COUNTED // 2 + 1)] + ["x"] * 9) for part in "ab"]
     first, second = map(ValueCounts.of, parts)
     assert first.table is not None and first.merge(second).table is None
-    encoder = CategoryEncoder.fit(first.merge(second), parts[0][-100:], 10**7, has_gaps=False)
+    encoder = OneHotEncoder.fit(TrainingColumn(parts[0][-100:], 10**7, counts=first.merge(second)))
     assert encoder.values == ("x",) and len(encoder.seen) == 1
 
 
@@ -71,7 +76,8 @@ def similarities(X):
 
 def fitted_text(texts):
     halves = pa.array(texts[:2]), pa.array(texts[2:])
-    return TextEncoder.fit(TextCounts.of(halves[0]).merge(TextCounts.of(halves[1])), len(texts)).apply(pa.array(texts))
+    counts = TextCounts.of(halves[0]).merge(TextCounts.of(halves[1]))
+    return fitted(TextEncoder, texts, counts=counts).apply(pa.array(texts))
 
 
 def test_long_text_is_sublinear_tf_idf():
@@ -101,7 +107,7 @@ def test_short_text_has_words_pieces_and_pairs(part, length, options):
 def test_a_rate_is_the_smoothed_log_odds():
     column = keys_of(np.repeat([1.0, 2, np.nan, 4], [10, 20, 6, 4]))
     is_second = np.repeat([True, False, True], [10, 20, 10])
-    encoder = RateEncoder.fit(column, is_second, folds_of(np.arange(40)))
+    encoder = RateEncoder.fit(column, is_second, rate_folds(np.arange(40)))
     expected = [logit(15 / 20), logit(5 / 30), logit(11 / 16), 0, 0]  # each starts with 10 rows, 5 of them second
     np.testing.assert_allclose(encoder.apply(keys_of(np.array([1, 2, np.nan, 4, 9])), None)[:, 0], expected, atol=1e-6)
 
@@ -111,7 +117,7 @@ def test_no_training_row_sees_its_own_label():
     column, is_second, folds = (
         keys_of(random.integers(0, 800, 6000).astype(float)),
         random.random(6000) < 0.5,
-        folds_of(np.arange(6000)),
+        rate_folds(np.arange(6000)),
     )
     encoder = RateEncoder.fit(column, is_second, folds)
     assert roc_auc_score(is_second, encoder.apply(column, None)) > 0.65

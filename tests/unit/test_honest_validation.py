@@ -88,10 +88,10 @@ def test_the_seed_reaches_the_rates_and_the_bootstrap():
     assert draws[0][0] == draws[1][0] and (draws[0][1:] != draws[1][1:]).all()
 
 
-def test_the_seed_reaches_the_sample_that_an_encoding_is_fitted_on(monkeypatch):
-    monkeypatch.setattr("kernmill.data.encoding.fitting._SAMPLE_ROWS", 200)
-    X, y = noisy(600, 0)
-    frame = pd.DataFrame({"x": X[:, 0], "kind": list("ab") * 300})
+def test_the_seed_reaches_the_sample_that_an_encoding_is_fitted_on():
+    """The table is so wide that the sample has about 200 of its rows."""
+    X, y = noisy(260, 0)
+    frame = pd.DataFrame({"x": X[:, 0], "wide": list(np.ones((260, 10_000), np.float32))})
     first, other = (KernelClassifier(seed=seed, C=1, gamma=0.1).fit(frame, y)._schema.summaries for seed in (0, 1))
     assert first[0].values != other[0].values
 

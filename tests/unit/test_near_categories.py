@@ -8,7 +8,7 @@ import pytest
 
 import kernmill
 from kernmill.core.errors import KernmillAssumption
-from kernmill.data.columns.near_matches import loose_hashes
+from kernmill.data.columns.category_encoders import loose_hashes
 from kernmill.data.encoding.drift import measure_drift
 from kernmill.data.labels import loose_spelling
 from kernmill.io.engine import Engine

@@ -22,17 +22,19 @@ from kernmill.data.blocks import Block
 from kernmill.data.columns.kinds import column_of
 from kernmill.data.columns.scores import folds_by_key
 from kernmill.data.columns.words import word_counts
-from kernmill.data.encoding import commonest
-from kernmill.data.encoding.fitting import summarise
+from kernmill.data.encoding.commonest import ValueBudget
+from kernmill.data.encoding.fitting import fit_encoding, summarise
 from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.faults import Faults
 from kernmill.data.labels import Labels, Vocabulary
+from kernmill.data.matrix import to_dense
 from kernmill.data.onnx_graph import Graph, Value, described
-from kernmill.data.schema import ReadRules
+from kernmill.data.schema import ReadRules, Schema
 from kernmill.data.transform import read_columns
-from kernmill.learner import score_fitting, slot_fitting
+from kernmill.learner.score_fitting import RidgeSettings
 from kernmill.learner.slot_fitting import fit_slot_encoder
-from kernmill.store.format import build_encoding, decode_arrays, describe_encoding, encode_arrays
+from kernmill.store.format import decode_arrays, encode_arrays
+from kernmill.store.schemas import build_schema, describe_schema
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
 
@@ -53,22 +55,21 @@ def block_of(columns, labels=None, weights=None):
     return Block(np.arange(len(batch)), X, labels, weights, strings=strings)
 
 
-def fitted(columns, labels=None, weights=None, pieces=1, seed=0, target_type=Classes):
+def fitted(columns, labels=None, weights=None, pieces=1, seed=0, target_type=Classes, **limits):
     block, kinds = block_of(columns, labels, weights), tuple(columns)
     blocks = LocalPartitions(list(block.pieces(-(-len(block) // pieces))))
     target = target_type.of(Vocabulary.of(block.labels.names))
-    return fit_slot_encoder(blocks, summarise(blocks, kinds, len(block)), kinds, target, seed)
+    return fit_slot_encoder(blocks, summarise(blocks, kinds, len(block)), kinds, target, seed, **limits)
 
 
 def slots_of(encoder, columns):
-    return np.concatenate([piece.X for piece in encoder.apply(block_of(columns))])
+    return np.concatenate([to_dense(piece.X) for piece in encoder.apply(block_of(columns))])
 
 
 def stored_and_loaded(encoder):
-    description, arrays = describe_encoding(encoder)
-    manifest = json.dumps(description)
-    assert len(manifest) < 2000
-    return build_encoding(json.loads(manifest), decode_arrays(encode_arrays(arrays)), encoder.kinds)
+    description, arrays = describe_schema(Schema(encoder.width, kinds=encoder.kinds, encoding=encoder))
+    assert len(json.dumps(description["encoding"])) < 2000
+    return build_schema(json.loads(json.dumps(description)), decode_arrays(encode_arrays(arrays))).encoding
 
 
 def by_onnx(encoder, given):
@@ -86,7 +87,7 @@ def test_numbers_stay_as_they_are():
     values = [0.1, None, 1e12 + 1, -999]
     encoder = fitted({NUMBER: values})
     X = slots_of(encoder, {NUMBER: values})
-    assert encoder.slots == (Slot("n", None, 0),) and X.dtype == np.float64
+    assert encoder.slots == (Slot(None, 0),) and X.dtype == np.float64
     np.testing.assert_array_equal(X[:, 0], [0.1, np.nan, 1e12 + 1, np.nan])
 
 
@@ -104,11 +105,11 @@ def test_a_date_has_its_day_and_its_cycles():
 def test_codes_go_from_the_commonest_value_and_a_gap_has_its_own():
     encoder = fitted({CATEGORY: ["z", "café", None, "z", "b", "z", "NA"]}, pieces=3)
     new = {CATEGORY: ["z", None, "b", "café", "new"]}
-    assert encoder.slots == (Slot("c", None, 5),)
+    assert encoder.slots == (Slot(None, 5),)
     assert slots_of(encoder, new)[:, 0].tolist() == [1, 2, 3, 4, 0]
-    assert encoder.value_names(0, [0.0, 1.0, 2.0, 4.0]) == ["(other)", "z", "(missing)", "café"]
+    assert encoder.encoders[0].known.to_pylist() == ["z", "", "b", "cafe\u0301"]
     assert encoder.categories(0) == ["z", "b", "cafe\u0301"]
-    assert encoder.unseen(0, block_of(new).strings[0]) == (1, "'new'")
+    assert encoder.encoders[0].unseen(block_of(new).strings[0]) == (1, "'new'")
 
 
 def test_what_training_did_not_count_has_code_zero():
@@ -122,26 +123,27 @@ def test_a_million_values_each_keep_their_code():
     codes = slots_of(encoder, {CATEGORY: ids})[:, 0]
     assert encoder.slots[0].categories == 1_050_001
     assert np.bincount(codes.astype(int)).tolist() == [0, 4, 3] + [1] * 1_049_998
-    assert encoder.value_names(0, codes[:500]) == list(map(str, ids[:500]))
+    assert encoder.encoders[0].known.take(codes[:500].astype(int) - 1).to_pylist() == list(map(str, ids[:500]))
     assert slots_of(encoder, {CATEGORY: ["0077", "900000", "1050000"]})[:, 0].tolist() == [1, 2, 0]
     assert len(encoder.categories(0)) == 1000
     assert len(pickle.dumps(encoder)) < 10 * len(ids)
 
 
-@pytest.mark.parametrize(("budget", "size"), [("MOST_VALUES", 3000), ("MOST_BYTES", 18_000)])
+@pytest.mark.parametrize("limit", [{"values": 3000}, {"text_bytes": 18_000}])
 @pytest.mark.parametrize("pieces", [1, 5])
-def test_the_columns_share_one_budget_and_the_commonest_values_stay(monkeypatch, budget, size, pieces):
-    monkeypatch.setattr(commonest, budget, size)
-    monkeypatch.setattr(commonest, "_FIELDS_PER_SHARE", 10_000)
+def test_the_columns_share_one_budget_and_the_commonest_values_stay(limit, pieces):
+    budget = ValueBudget(**limit, fields_per_share=10_000)
     random = np.random.default_rng(0)
     table = pd.DataFrame({"c": random.integers(0, 40_000, 50_000), "few": random.integers(0, 50, 50_000)})
     table = table.map("v{:05}".format)
     with pytest.warns(KernmillWarning, match="the rarest of 'c' count as unseen"):
-        encoder = fitted({CATEGORY: table["c"], replace(CATEGORY, name="few"): table["few"]}, pieces=pieces)
+        encoder = fitted(
+            {CATEGORY: table["c"], replace(CATEGORY, name="few"): table["few"]}, pieces=pieces, budget=budget
+        )
     expected = table["c"].value_counts().sort_index().sort_values(ascending=False, kind="stable")[:2950]
     assert [slot.categories for slot in encoder.slots] == [2951, 51]
-    assert encoder.value_names(0, np.arange(1, 2951)) == expected.index.tolist()
-    assert encoder.unseen(0, pa.array(["w"])).example == "'w', rare ones included"
+    assert encoder.encoders[0].known.to_pylist() == expected.index.tolist()
+    assert encoder.encoders[0].unseen(pa.array(["w"])).example == "'w', rare ones included"
 
 
 def test_onnx_gives_the_same_slots():
@@ -156,6 +158,28 @@ def test_onnx_gives_the_same_slots():
     days = (moments - pd.Timestamp(0)) / pd.Timedelta(days=1)
     assert (expected[:, -1] > 0).tolist() == [True] * 9 + [False] * 2
     np.testing.assert_allclose(by_onnx(encoder, {"n": numbers, "d": days, "c": spelled}), expected, atol=1e-9)
+
+
+def test_onnx_reads_a_category_alike_for_features_and_for_slots():
+    training = {CATEGORY: ["7", "café", "true", None, "-12"] * 10}
+    summary = summarise(LocalPartitions([block_of(training)]), (CATEGORY,), 50)
+    one_hot = stored_and_loaded(fit_encoding(summary, (CATEGORY,), False, None))
+    spelled = ["+7", "007.00", "CAFÉ", "TRUE", "NA", "-012.0", "new"]
+    assert one_hot.categories(0) == ["-12", "7", "cafe\u0301", "true"]
+    np.testing.assert_array_equal(by_onnx(one_hot, {"c": spelled}), np.eye(6)[[1, 1, 2, 3, 5, 0, 4]])
+    assert by_onnx(fitted(training), {"c": spelled})[:, 0].tolist() == [3, 3, 4, 5, 1, 2, 0]
+
+
+def test_two_encodings_side_by_side_each_lose_their_levels_and_are_stored():
+    columns = {DATE: [f"2024-03-{day:02}" for day in range(1, 21)], NUMBER: np.arange(20.0) % 7}
+    summary = summarise(LocalPartitions([block_of(columns)]), tuple(columns), 20)
+    halves = fitted(columns), fit_encoding(summary, tuple(columns), False, None)
+    expected = np.hstack([slots_of(half, columns) for half in halves])
+    expected[:, [0, 3, 5, 6, 7, 10]] = 0  # the days and the time of the year, as slots and as features
+    joint = stored_and_loaded(halves[0].without_levels([0]).joined(halves[1].without_levels([0])))
+    np.testing.assert_array_equal(slots_of(joint, columns), expected)
+    given = {"d": block_of(columns).X[:, 0], "n": columns[NUMBER]}
+    np.testing.assert_allclose(by_onnx(joint, given), expected, atol=1e-6)
 
 
 def texts(rows, classes=2, seed=0):
@@ -181,12 +205,11 @@ each_wide_kind = pytest.mark.parametrize("column", MAKERS, ids=["text", "vector"
 
 @each_wide_kind
 @pytest.mark.parametrize("classes", [2, 3])
-def test_scores_are_those_of_a_weighted_ridge_on_the_other_folds(monkeypatch, column, classes):
-    monkeypatch.setattr(score_fitting, "_PENALTIES", (2.0,))
-    monkeypatch.setattr(score_fitting, "_SPARSE_TOLERANCE", 1e-6)
+def test_scores_are_those_of_a_weighted_ridge_on_the_other_folds(column, classes):
+    ridge = RidgeSettings(penalties=(2.0,), sparse_tolerance=1e-6)
     values, labels = MAKERS[column](300, classes)
     weights = np.random.default_rng(0).choice([0, 1, 7.0], 300)
-    encoder = fitted({column: values}, labels, weights, pieces=3, seed=5)
+    encoder = fitted({column: values}, labels, weights, pieces=3, seed=5, ridge=ridge)
     if column is TEXT:
         read = pa.array(values)
         X = encoder.encoders[0].words.listed_features(read).toarray().astype(float)
@@ -212,7 +235,7 @@ def test_scores_are_those_of_a_weighted_ridge_on_the_other_folds(monkeypatch, co
 
     np.testing.assert_allclose(slots_of(encoder, {column: values})[:, -Y.shape[1] :], reference(weights > 0), atol=1e-3)
     in_training = slots_of(encoder.for_training(), {column: values})[:, -Y.shape[1] :]
-    folds = folds_by_key(column.content_hashes(read), 5)
+    folds = folds_by_key(column.fold_keys(read, block_of({column: values})), 5)
     for fold in range(5):
         expected = reference((folds != fold) & (weights > 0))
         np.testing.assert_allclose(in_training[folds == fold], expected[folds == fold], atol=1e-3)
@@ -239,7 +262,7 @@ def test_one_seed_gives_one_encoding_on_any_partitioning_and_after_storing(colum
     )
     expected = slots_of(whole.for_training(), {column: values})
     assert np.isnan(expected[4]).all() and np.isnan(expected).sum() == whole.width
-    assert [slot.part for slot in whole.slots[-3:]] == ["score 1", "score 2", "score 3"]
+    assert whole.slots.count(Slot("score")) == 3
     np.testing.assert_allclose(slots_of(stored_and_loaded(cut).for_training(), {column: values}), expected, atol=1e-4)
     assert np.nanmax(np.abs(slots_of(other.for_training(), {column: values}) - expected)) > 0.05
     np.testing.assert_allclose(slots_of(whole, {column: values[:1]}), slots_of(whole, {column: values})[:1], atol=1e-9)
@@ -274,11 +297,10 @@ def test_each_of_a_set_of_labels_has_its_score():
     assert roc_auc_score(truth, slots_of(encoder.for_training(), {VECTOR: list(X)})[:, -3:], average=None).min() > 0.95
 
 
-def test_a_text_keeps_its_commonest_features_within_the_budget(monkeypatch):
+def test_a_text_keeps_its_commonest_features_within_the_budget():
     values, labels = texts(300)
     every = fitted({TEXT: values}, labels).encoders[0].words
-    monkeypatch.setattr(slot_fitting, "MOST_WEIGHTS", 600)
-    kept = fitted({TEXT: values}, labels).encoders[0]
+    kept = fitted({TEXT: values}, labels, ridge=RidgeSettings(most_weights=600)).encoders[0]
     rows_with_it = (every.listed_features(pa.array(values)) != 0).sum(axis=0)
     is_kept = np.isin(every.buckets, kept.words.buckets)
     assert len(kept.scores.weights) == 600 and rows_with_it[is_kept].min() >= rows_with_it[~is_kept].max()
@@ -306,7 +328,7 @@ def test_a_long_vector_has_its_principal_components_and_a_short_one_its_numbers(
     columns = {VECTOR: values, short: [vector[:32] for vector in values]}
     encoder = fitted(columns, labels)
     S, expected = slots_of(encoder, columns), PCA(32, svd_solver="full").fit_transform(np.array(values, float))
-    assert [slot.name for slot in encoder.slots[31:34]] == ["v (component 32)", "v (score)", "s (number 1)"]
+    assert [slot.part for slot in encoder.slots[31:34]] == ["component", "score", "number"]
     np.testing.assert_allclose(S[:, :32] * np.sign(S[0, :32] * expected[0]), expected, atol=1e-6)
     np.testing.assert_array_equal(S[:, 33:], columns[short])
 

@@ -77,7 +77,7 @@ class Block:
             None if self.skipped is None else self.skipped[positions],
             tuple(column.take(positions) for column in self.strings),
             None if self.source_rows is None else self.source_rows[positions],
-            *(None if own is None else own[positions] for own in (self.times, self.groups, self.places, self.units)),
+            *(None if keys is None else keys[positions] for keys in (self.times, self.groups, self.places, self.units)),
         )
 
     def content_hashes(self) -> Array:

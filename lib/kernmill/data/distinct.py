@@ -73,6 +73,6 @@ class DistinctByColumn:
     def merge(self, other: DistinctByColumn) -> DistinctByColumn:
         return DistinctByColumn._smallest(np.hstack([self.hashes, other.hashes]), self.most)
 
-    def column(self, place: int) -> Distinct:
-        hashes = self.hashes[place]
+    def column(self, index: int) -> Distinct:
+        hashes = self.hashes[index]
         return Distinct(hashes[hashes != _NONE], self.most)

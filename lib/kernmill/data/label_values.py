@@ -29,13 +29,13 @@ class LabelValues:
         return LabelValues(values, counts, rows[firsts])._ends()
 
     def merge(self, other: LabelValues) -> LabelValues:
-        values, counts, rows = (np.append(own, vars(other)[name]) for name, own in vars(self).items())
+        values, counts, rows = (np.append(array, vars(other)[name]) for name, array in vars(self).items())
         order = np.lexsort((rows, values))
         distinct, starts = np.unique(values[order], return_index=True)
         return LabelValues(distinct, np.add.reduceat(counts[order], starts), rows[order][starts])._ends()
 
-    def take(self, places: Array) -> LabelValues:
-        return LabelValues(self.values[places], self.counts[places], self.first_rows[places])
+    def take(self, indices: Array) -> LabelValues:
+        return LabelValues(self.values[indices], self.counts[indices], self.first_rows[indices])
 
     def _ends(self) -> LabelValues:
         return self if len(self.values) <= 2 * _KEPT else self.take(np.r_[:_KEPT, -_KEPT:0])

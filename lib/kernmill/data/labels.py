@@ -117,10 +117,10 @@ class Labels:
 
     def respelled(self, spellings: Mapping[str, str]) -> Labels:
         """With each of these spellings replaced. A set that then has a label twice keeps one."""
-        places: dict[Name, int] = {}
+        indices: dict[Name, int] = {}
         texts = (name.decode(errors="replace") if isinstance(name, bytes) else as_text(name) for name in self.names)
-        codes = np.array([places.setdefault(spellings.get(text, text), len(places)) for text in texts], np.int32)
-        merged = replace(self, names=tuple(places), codes=codes[self.codes])
+        codes = np.array([indices.setdefault(spellings.get(text, text), len(indices)) for text in texts], np.int32)
+        merged = replace(self, names=tuple(indices), codes=codes[self.codes])
         if self.indptr is None:
             return merged
         matrix = merged.matrix().copy()
@@ -150,13 +150,13 @@ class Labels:
 
     @staticmethod
     def concatenate(parts: Sequence[Labels]) -> Labels:
-        places: dict[Name, int] = {}
+        indices: dict[Name, int] = {}
         codes = []
         for part in parts:
-            new_codes = np.array([places.setdefault(name, len(places)) for name in part.names], np.int32)
+            new_codes = np.array([indices.setdefault(name, len(indices)) for name in part.names], np.int32)
             codes.append(new_codes[part.codes])
         labels_per_row = np.concatenate([np.diff(part.pointers) for part in parts])
-        whole = Labels.ragged(list(places), np.concatenate(codes), offsets(labels_per_row))
+        whole = Labels.ragged(list(indices), np.concatenate(codes), offsets(labels_per_row))
         if parts[0].numbers is None:
             return whole
         return replace(whole, numbers=np.concatenate([part.row_numbers for part in parts]))
@@ -204,8 +204,8 @@ class Vocabulary:
         return isinstance(self._example, str)
 
     @cached_property
-    def _places(self) -> dict[Name, int]:
-        return {label: place for place, label in enumerate(self.labels)}
+    def _indices(self) -> dict[Name, int]:
+        return {label: index for index, label in enumerate(self.labels)}
 
     @cached_property
     def _by_spelling(self) -> dict[str, str]:
@@ -218,7 +218,7 @@ class Vocabulary:
         if not self.is_text:
             return None
         text = as_text(name)
-        if text in self._places or text == self.positive:
+        if text in self._indices or text == self.positive:
             return None
         return self._by_spelling.get(loose_spelling(text))
 
@@ -247,31 +247,31 @@ class Vocabulary:
 
     @cached_property
     def _remembered(self) -> dict[int, tuple[tuple[Name, ...], Array]]:
-        """The places of long tuples, which come back with each batch. Holding a tuple keeps its id its own."""
+        """The indices of long tuples, which come back with each batch. Holding a tuple keeps its id its own."""
         return {}
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def _looked_up(self, names: Iterable[Name]) -> Array:
-        places = self._places
-        as_they_are = places if self.positive is None else {}  # most are spelled so, which spares reading them
-        found = [as_they_are[name] if name in as_they_are else places.get(self.read(name), -1) for name in names]
+        indices = self._indices
+        as_they_are = indices if self.positive is None else {}  # most are spelled so, which spares reading them
+        found = [as_they_are[name] if name in as_they_are else indices.get(self.read(name), -1) for name in names]
         return np.array(found, np.int32)
 
     def place_of_stated(self, label: Name) -> int:
         """For a label in an option. Against the rest, it is the positive label's own name, 1 or −1."""
         label = label.item() if isinstance(label, np.generic) else label
-        (place,) = self.places([label])
-        if self.positive is not None and place != 1:
-            (place,) = Vocabulary(self.labels).places([label])
-        return int(place)
+        (index,) = self.places([label])
+        if self.positive is not None and index != 1:
+            (index,) = Vocabulary(self.labels).places([label])
+        return int(index)
 
-    def spoken(self, place: int) -> str:
+    def spoken(self, index: int) -> str:
         """A label for a sentence. Against the rest, it says what 1 and −1 stand for."""
         if self.positive is None:
-            return repr(self.labels[place])
-        return f"1 ({self.positive!r})" if place else f"-1 (all but {self.positive!r})"
+            return repr(self.labels[index])
+        return f"1 ({self.positive!r})" if index else f"-1 (all but {self.positive!r})"
 
     def listed(self) -> str:
         return ", ".join(map(repr, self.labels[:10]))
@@ -284,11 +284,11 @@ class Vocabulary:
 
     def indicator(self, labels: Labels) -> tuple[Csr, Array]:
         """A 0/1 CSR matrix of the known labels, and each row's number of unknown ones."""
-        places, pointers = self.places(labels.names)[labels.codes], labels.pointers
-        known = places >= 0
+        indices, pointers = self.places(labels.names)[labels.codes], labels.pointers
+        known = indices >= 0
         indptr = offsets(known)[pointers]
         unknown = np.diff(pointers) - np.diff(indptr)
-        matrix = csr(np.ones(indptr[-1], np.float32), places[known], indptr, len(self))
+        matrix = csr(np.ones(indptr[-1], np.float32), indices[known], indptr, len(self))
         matrix.sum_duplicates()
         matrix.data[:] = 1
         return matrix, unknown
@@ -301,7 +301,7 @@ class Vocabulary:
         """Known labels under their own names, without repeats, and naming only those that occur."""
         matrix, _ = self.indicator(labels)
         used, codes = np.unique(matrix.indices, return_inverse=True)
-        return Labels.ragged([self.labels[place] for place in used], codes, matrix.indptr.astype(np.int64))
+        return Labels.ragged([self.labels[index] for index in used], codes, matrix.indptr.astype(np.int64))
 
     def array(self) -> Array:
         return np.array(self.labels, object if self.labels and isinstance(self.labels[0], str) else None)

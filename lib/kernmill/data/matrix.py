@@ -148,7 +148,7 @@ def _is_mostly_unused(X: Csr) -> bool:
 
 
 def used_columns(X: Csr) -> tuple[Array, Array]:
-    """The columns that a CSR matrix uses, and for each stored value its place among them."""
+    """The columns that a CSR matrix uses, and for each stored value its position among them."""
     if _is_mostly_unused(X):
         return np.unique(X.indices, return_inverse=True)
     used = np.zeros(X.shape[1], bool)
@@ -165,13 +165,13 @@ def select_columns(X: Matrix, columns: Array) -> Matrix:
         taken, missing = X[:, inside], len(columns) - len(inside)
         return np.pad(taken, ((0, 0), (0, missing))) if missing else taken
     if _is_mostly_unused(X):
-        places = positions_in(columns, X.indices)
+        positions = positions_in(columns, X.indices)
     else:
-        inside, place_of = columns[: np.searchsorted(columns, X.shape[1])], np.full(X.shape[1], -1, np.int32)
-        place_of[inside] = np.arange(len(inside))
-        places = place_of[X.indices]
-    kept = places >= 0
-    return csr(X.data[kept], places[kept], offsets(kept)[X.indptr], len(columns))
+        inside, position_of = columns[: np.searchsorted(columns, X.shape[1])], np.full(X.shape[1], -1, np.int32)
+        position_of[inside] = np.arange(len(inside))
+        positions = position_of[X.indices]
+    kept = positions >= 0
+    return csr(X.data[kept], positions[kept], offsets(kept)[X.indptr], len(columns))
 
 
 def row_norms(X: Matrix, norm: str) -> Array:

@@ -58,10 +58,11 @@ class Graph:
 
     def node(self, operator: str, inputs: Sequence[Any], outputs: int, **attributes: Any) -> list[Value]:
         names = [
-            "" if own is None else own.name if isinstance(own, Value) else self.constant(own).name for own in inputs
+            "" if value is None else value.name if isinstance(value, Value) else self.constant(value).name
+            for value in inputs
         ]
         results = [self.new_value() for _ in range(outputs)]
-        self.nodes.append(helper.make_node(operator, names, [own.name for own in results], **attributes))
+        self.nodes.append(helper.make_node(operator, names, [value.name for value in results], **attributes))
         return results
 
     def apply(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
@@ -74,16 +75,16 @@ class Graph:
         """Each float64 result of body(0), ..., body(count − 1), stacked along a new first axis."""
         outer, self.nodes = self.nodes, []
         turn, goes_on = self.new_value(), self.new_value()
-        results = [own.then("Identity") for own in (goes_on, *body(turn))]
+        results = [value.then("Identity") for value in (goes_on, *body(turn))]
         inputs = [described(turn.name, np.int64, ()), described(goes_on.name, bool, ())]
-        outputs = [described(results[0].name, bool, ()), *(described(own.name, float, None) for own in results[1:])]
+        outputs = [described(results[0].name, bool, ()), *(described(value.name, float, None) for value in results[1:])]
         inner, self.nodes = helper.make_graph(self.nodes, turn.name, inputs, outputs), outer
         return self.node("Loop", [count, None], len(results) - 1, body=inner)
 
 
 def _operator(name: str, is_reflected: bool = False) -> Callable[[Value, Any], Value]:
-    def method(own: Value, other: Any) -> Value:
-        return own.graph.apply(name, other, own) if is_reflected else own.then(name, other)
+    def method(value: Value, other: Any) -> Value:
+        return value.graph.apply(name, other, value) if is_reflected else value.then(name, other)
 
     return method
 
@@ -149,8 +150,8 @@ class Value:
         return self.argmax().equals(np.arange(width))
 
     def is_among_largest(self, count: int) -> Value:
-        _, places = self.graph.node("TopK", [self, [count]], 2)
-        return (self * 0.0).then("ScatterElements", places, places.astype(float) + 1.0, axis=1) > 0.0
+        _, indices = self.graph.node("TopK", [self, [count]], 2)
+        return (self * 0.0).then("ScatterElements", indices, indices.astype(float) + 1.0, axis=1) > 0.0
 
     def trimmed(self) -> Value:
         """A column of strings, without blanks at their ends."""
@@ -158,6 +159,11 @@ class Value:
         padded = self.graph.apply("Concat", [["x"]], self, axis=0)
         pieces, _ = self.graph.node("StringSplit", [padded], 2, maxsplit=0)
         return pieces.reshape(-1, 1).rows_between([1], [2**62])
+
+    def looked_up(self, table: dict[str, int]) -> Value:
+        """For strings. 0 for what the table lacks."""
+        entries = {"keys_strings": list(table), "values_int64s": list(table.values())}
+        return self.then("LabelEncoder", domain="ai.onnx.ml", default_int64=0, **entries)
 
     def sigmoid(self) -> Value:
         return 1.0 / (1.0 + (-self).then("Exp"))

@@ -31,10 +31,10 @@ class Predictions:
         return self.scores if target == 1 else 0.0 - self.scores
 
     def take(self, rows: Array) -> Predictions:
-        return Predictions(**{name: own[rows] for name, own in self._present().items()})
+        return Predictions(**{name: values[rows] for name, values in self._present().items()})
 
     def _present(self) -> dict[str, Array]:
-        return {name: own for name, own in vars(self).items() if own is not None}
+        return {name: values for name, values in vars(self).items() if values is not None}
 
     @staticmethod
     def concatenate(parts: list[Predictions]) -> Predictions:

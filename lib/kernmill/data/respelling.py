@@ -23,7 +23,7 @@ from kernmill.data.schema import ReadRules
 _FEWEST_PROOFS = 2
 _SHOWN = 8
 
-Places = tuple[int, ...]  # of columns, among the kinds
+Group = tuple[int, ...]  # indices of columns
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _Tally:
     open_rows: int  # that have no proof
 
     @staticmethod
-    def of(columns: Sequence[_Verdicts]) -> _Tally:
+    def of(columns: Sequence[_Readings]) -> _Tally:
         is_proof = np.array([column.is_proof for column in columns])
         is_open = np.array([column.is_open for column in columns])
         is_proven = is_proof.any(axis=0)
@@ -58,78 +58,78 @@ class _Tally:
             self.open_rows + other.open_rows,
         )
 
-    def plain_spelling(self, own: str | None) -> str | None:
-        """The one to take in place of `own`, if there is one."""
+    def plain_spelling(self, current: str | None) -> str | None:
+        """The one to take instead of `current`, if there is one."""
         fitting = [spelling for spelling, count in self.refused.items() if not count]
         is_decided = len(fitting) == 1 or (len(fitting) > 1 and not self.open_values)
         is_plain = self.proofs >= _FEWEST_PROOFS and self.proven_rows > self.open_rows
-        return fitting[0] if self.refused[own] and is_decided and is_plain else None
+        return fitting[0] if self.refused[current] and is_decided and is_plain else None
 
 
 @dataclass(frozen=True)
-class _Verdicts:
-    """On each value of one column."""
+class _Readings:
+    """What the spellings make of each value of one column."""
 
     refused: dict[str | None, int]
     is_proof: Array
     is_open: Array
 
     @staticmethod
-    def of(readings: dict[str | None, Array]) -> _Verdicts:
+    def of(readings: dict[str | None, Array]) -> _Readings:
         values = np.array(list(readings.values()))  # spellings × rows
         is_refused = np.isnan(values) & ~np.isnan(values).all(axis=0)
         is_open = np.fmin.reduce(values) < np.fmax.reduce(values)
         refused = dict(zip(readings, is_refused.sum(axis=1).tolist(), strict=True))
-        return _Verdicts(refused, is_refused.any(axis=0) & ~is_open, is_open)
+        return _Readings(refused, is_refused.any(axis=0) & ~is_open, is_open)
 
 
 @dataclass(frozen=True)
 class Evidence:
     """What some rows show: of each column alone, and of all those that share a kind and a spelling."""
 
-    tallies: dict[Places, _Tally] = field(default_factory=dict)
+    tallies: dict[Group, _Tally] = field(default_factory=dict)
 
     @staticmethod
     def of(kinds: Sequence[Column], batch: pa.RecordBatch, rules: ReadRules) -> Evidence:
-        verdicts = {}
-        for place, column in enumerate(kinds):
+        by_column = {}
+        for index, column in enumerate(kinds):
             if readings := column.readings(batch[column.name], rules):
-                verdicts[place] = _Verdicts.of(readings)
+                by_column[index] = _Readings.of(readings)
         tallies = {}
-        for places in _groups(kinds):
-            if own := [verdicts[place] for place in places if place in verdicts]:
-                tallies[places] = _Tally.of(own)
+        for group in _groups(kinds):
+            if read := [by_column[index] for index in group if index in by_column]:
+                tallies[group] = _Tally.of(read)
         return Evidence(tallies)
 
     def merge(self, other: Evidence) -> Evidence:
         both = {
-            places: own.merge(other.tallies[places]) for places, own in self.tallies.items() if places in other.tallies
+            group: tally.merge(other.tallies[group]) for group, tally in self.tallies.items() if group in other.tallies
         }
         return Evidence(self.tallies | other.tallies | both)
 
     def disputes(self, kinds: Sequence[Column]) -> bool:
         """Whether a column's own spelling refuses a value that another reads."""
-        return any(tally.refused[kinds[places[0]].spelling] for places, tally in self.tallies.items())
+        return any(tally.refused[kinds[group[0]].spelling] for group, tally in self.tallies.items())
 
 
-def _groups(kinds: Sequence[Column]) -> list[Places]:
+def _groups(kinds: Sequence[Column]) -> list[Group]:
     """The columns that training found written alike, and after those each column alone."""
     alike = defaultdict(list)
-    for place, column in enumerate(kinds):
-        alike[column.kind, column.spelling].append(place)
-    return [tuple(places) for places in alike.values() if len(places) > 1] + [(place,) for place in range(len(kinds))]
+    for index, column in enumerate(kinds):
+        alike[column.kind, column.spelling].append(index)
+    return [tuple(group) for group in alike.values() if len(group) > 1] + [(index,) for index in range(len(kinds))]
 
 
-def respelled(kinds: Sequence[Column], evidence: Evidence, place: str) -> tuple[Column, ...]:
+def respelled(kinds: Sequence[Column], evidence: Evidence, source: str) -> tuple[Column, ...]:
     """The kinds as the input writes them, with an assumption for each change. The evidence must be of all its rows."""
     changed: dict[int, Column] = {}
-    for places in _groups(kinds):
-        first, tally = kinds[places[0]], evidence.tallies.get(places)
-        if tally and places[0] not in changed and (spelling := tally.plain_spelling(first.spelling)):
-            changed |= {own: replace(kinds[own], spelling=spelling) for own in places}
-            names = ", ".join(repr(kinds[own].name) for own in places[:_SHOWN]) + (", ..." if places[_SHOWN:] else "")
+    for group in _groups(kinds):
+        first, tally = kinds[group[0]], evidence.tallies.get(group)
+        if tally and group[0] not in changed and (spelling := tally.plain_spelling(first.spelling)):
+            changed |= {index: replace(kinds[index], spelling=spelling) for index in group}
+            names = ", ".join(repr(kinds[index].name) for index in group[:_SHOWN]) + (", ..." if group[_SHOWN:] else "")
             assume(
-                f"{place}: the values in {names} are not written as in training, and are all read as with "
+                f"{source}: the values in {names} are not written as in training, and are all read as with "
                 f"{first.spelling_flag(spelling)}. State that option, or another, since a few rows may not show it."
             )
-    return tuple(changed.get(own, column) for own, column in enumerate(kinds))
+    return tuple(changed.get(index, column) for index, column in enumerate(kinds))

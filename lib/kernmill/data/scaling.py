@@ -30,14 +30,14 @@ class ColumnStats:
     @staticmethod
     def of(block: Block) -> ColumnStats:
         X, weights = to_csr(block.X), block.row_weights
-        columns, places = used_columns(X)
+        columns, positions = used_columns(X)
         total, entry_weights = float(weights.sum()), np.repeat(weights, np.diff(X.indptr))
-        present = np.bincount(places, entry_weights, len(columns))
-        mean = np.bincount(places, entry_weights * X.data, len(columns)) / total
-        squares = np.bincount(places, entry_weights * (X.data - mean[places]) ** 2, len(columns))
-        absent = np.where(np.bincount(places, minlength=len(columns)) == len(block), 0, total - present)
+        present = np.bincount(positions, entry_weights, len(columns))
+        mean = np.bincount(positions, entry_weights * X.data, len(columns)) / total
+        squares = np.bincount(positions, entry_weights * (X.data - mean[positions]) ** 2, len(columns))
+        absent = np.where(np.bincount(positions, minlength=len(columns)) == len(block), 0, total - present)
         largest = np.zeros(len(columns))
-        np.maximum.at(largest, places, np.abs(X.data, dtype=np.float64))
+        np.maximum.at(largest, positions, np.abs(X.data, dtype=np.float64))
         return ColumnStats(total, columns, present, mean, squares + absent * mean**2, largest, bool((X.data < 0).any()))
 
     def merge(self, other: ColumnStats) -> ColumnStats:
@@ -148,8 +148,8 @@ class Scaling:
             values = (X.data if is_sparse(X) else X).astype(np.float64)
             X = with_values(X, np.sign(values) * np.sqrt(np.abs(values)))
         if is_sparse(X):
-            columns, places = used_columns(X)
-            X = with_values(X, X.data * self.factors_of(columns)[places])
+            columns, positions = used_columns(X)
+            X = with_values(X, X.data * self.factors_of(columns)[positions])
         else:
             X = X * self.factors_of(np.arange(X.shape[1]))
         return normalised(X, "l2") if self.name == "sqrt-idf" else X

@@ -62,14 +62,14 @@ class Schema:
     group_col: str | None = None
     last_dates: dict[str, float] | None = None  # by column, in days since 1970; none if later rows validated the model
 
-    def feature_name(self, place: int) -> str:
+    def feature_name(self, index: int) -> str:
         """A libsvm file's features go by their indices, and an array's by their positions."""
         names = self.columns or ()
-        if len(names) == self.features and place < len(names):
-            return names[place]
+        if len(names) == self.features and index < len(names):
+            return names[index]
         if len(names) == 1:
-            return f"{names[0]}[{place}]"
-        return str(place if self.index_base_assumed else place + self.index_base)
+            return f"{names[0]}[{index}]"
+        return str(index if self.index_base_assumed else index + self.index_base)
 
     def watches(self, column: Column) -> bool:
         """For drift. New rows are expected to be later."""

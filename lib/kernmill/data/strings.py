@@ -43,11 +43,11 @@ def text_hashes(column: pa.Array) -> Array:
 
 @jit
 def _hash_values(codes: Array, bounds: Array, hashes: Array) -> None:
-    """hash = Σ mix(256 · place + byte), over the value's bytes."""
+    """hash = Σ mix(256 · offset + byte), over the value's bytes."""
     for row in range(len(hashes)):
         total = np.uint64(0)
-        for place in range(bounds[row + 1] - bounds[row]):
-            total += _mix_one(np.uint64(256 * place + codes[bounds[row] + place]))
+        for offset in range(bounds[row + 1] - bounds[row]):
+            total += _mix_one(np.uint64(256 * offset + codes[bounds[row] + offset]))
         hashes[row] = total
 
 
@@ -62,7 +62,7 @@ def _are_plain_names(codes: Array, bounds: Array, longest: int) -> bool:
         start, stop = bounds[row], bounds[row + 1]
         if not 0 < stop - start <= longest or codes[start] < _FIRST_LETTER or codes[stop - 1] == _BLANK:
             return False
-        for place in range(start, stop):
-            if not _BLANK <= codes[place] <= _LAST_PRINTABLE:
+        for offset in range(start, stop):
+            if not _BLANK <= codes[offset] <= _LAST_PRINTABLE:
                 return False
     return True

@@ -31,19 +31,19 @@ def read_columns(
     written = [batch[column.name] for column in kinds]
     plain = _plain_columns(kinds, written, rules)
     numbers, strings = [np.empty((0, len(batch)))], []
-    for place, column in enumerate(kinds):
-        if place in plain:
-            numbers.append(plain[place])
+    for index, column in enumerate(kinds):
+        if index in plain:
+            numbers.append(plain[index])
         elif column.is_string:
-            strings.append(column.read(written[place], rules, faults))
+            strings.append(column.read(written[index], rules, faults))
         else:
-            numbers.append(column.read(written[place], rules, faults).T.reshape(column.slots, len(batch)))
+            numbers.append(column.read(written[index], rules, faults).T.reshape(column.slots, len(batch)))
     return compact(np.ascontiguousarray(np.concatenate(numbers).T)), tuple(strings)
 
 
 def _plain_columns(kinds: Sequence[Column], written: Sequence[pa.Array], rules: ReadRules) -> dict[int, Array]:
-    """By place, the 1 × rows values of the columns that have nothing to report and nothing to respell."""
-    with_points = {place: written[place] for place, column in enumerate(kinds) if column.takes_plain_numbers(rules)}
+    """By index, the 1 × rows values of the columns that have nothing to report and nothing to respell."""
+    with_points = {index: written[index] for index, column in enumerate(kinds) if column.takes_plain_numbers(rules)}
     plain: dict[int, Array] = {}
     for run in runs_of(with_points, rules.stated_gaps):
         is_done = run.is_plain & ~np.isnan(run.values).any(axis=1) if rules.gap_remedy else run.is_plain
@@ -66,22 +66,22 @@ class Transform:
     schema: Schema
     rules: ReadRules
 
-    def read(self, batches: Sequence[pa.RecordBatch], place: str) -> list[Block]:
+    def read(self, batches: Sequence[pa.RecordBatch], source: str) -> list[Block]:
         """A whole input, not yet encoded. If it is plainly in another spelling, it is read so, as an assumption."""
         kinds = self.schema.kinds
         results = self._read_each(kinds, batches)
         if any(faults.bad.any() for _, faults in results):
             evidence = reduce(Evidence.merge, (Evidence.of(kinds, batch, self.rules) for batch in batches))
-            if (others := respelled(kinds, evidence, place)) != kinds:
+            if (others := respelled(kinds, evidence, source)) != kinds:
                 results = self._read_each(others, batches)
         for block, faults in results:
             if faults.bad.any():
                 row = int(faults.bad.argmax())
-                raise InputError(f"{place} row {block.rows[row] + 1}: {faults.describe(row)}")
+                raise InputError(f"{source} row {block.rows[row] + 1}: {faults.describe(row)}")
         return [block for block, _ in results]
 
     def read_part(self, batch: pa.RecordBatch) -> Block:
-        """Some rows of an input. They cannot tell how the rest is written, nor their own place in it."""
+        """Some rows of an input. They cannot tell how the rest is written, nor their own position in it."""
         ((block, faults),) = self._read_each(self.schema.kinds, [batch])
         if faults.bad.any():
             raise InputError(faults.describe(int(faults.bad.argmax())))

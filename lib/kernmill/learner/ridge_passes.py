@@ -59,8 +59,8 @@ class RidgeRows:
         width = X.shape[1]
         if not is_sparse(X):
             return RidgeRows(numbers, width, np.arange(width), X, Y, weights, folds)
-        used, places = used_columns(X)
-        return RidgeRows(numbers, width, used, csr(X.data, places, X.indptr, len(used)), Y, weights, folds)
+        used, positions = used_columns(X)
+        return RidgeRows(numbers, width, used, csr(X.data, positions, X.indptr, len(used)), Y, weights, folds)
 
     @staticmethod
     def joined(parts: Sequence[RidgeRows]) -> RidgeRows:
@@ -145,7 +145,7 @@ class Ridge:
     mean_outputs: Array  # ȳ
     diagonal: Array  # of XᵀDX − ΣD μμᵀ
     right_side: Array
-    stiffness: Array | float = 1.0  # each weight's factor on λ
+    penalty_factors: Array | float = 1.0  # each weight's factor on λ
 
     @staticmethod
     def of(blocks: Partitions[RidgeRows]) -> Ridge | None:
@@ -158,16 +158,16 @@ class Ridge:
         right_side = sums.xy.whole() - means * sums.y
         return Ridge(blocks, sums.rows, sums.entries, sums.weight, means, mean_outputs, diagonal, right_side)
 
-    def favouring_telling_features(self) -> Ridge:
+    def favouring_predictive_words(self) -> Ridge:
         """For counts of words: a weight's penalty falls with r, by how much the rows with its word differ from ȳ.
 
         It is λ · 2 / (1 + r / mean r), after Wang and Manning (2012). Each model takes r from its own rows.
         """
         totals = self.means * self.weight
         prior = _PRIOR_ROWS * totals[:, 0].sum() / max(self.entries, 1)
-        telling = _ratio(np.abs(self.right_side), totals + prior)
-        usual = _ratio(_dot(telling, self.diagonal), self.diagonal.sum(axis=0))
-        return replace(self, stiffness=2 / (1 + _ratio(telling, usual)))
+        r = _ratio(np.abs(self.right_side), totals + prior)
+        mean_r = _ratio(_dot(r, self.diagonal), self.diagonal.sum(axis=0))
+        return replace(self, penalty_factors=2 / (1 + _ratio(r, mean_r)))
 
     def intercepts(self, W: Array) -> Array:
         """Every model gets the ȳ of all the rows. The other folds' ȳ is low where a fold's is high, and would tell."""
@@ -180,8 +180,8 @@ class Ridge:
         """
         W, residual, earlier_penalty = np.zeros_like(self.right_side), self.right_side.copy(), 0.0
         for penalty in penalties:
-            residual += (earlier_penalty - penalty) * self.stiffness * W
-            self._improve(W, residual, penalty * self.stiffness, tolerance)
+            residual += (earlier_penalty - penalty) * self.penalty_factors * W
+            self._improve(W, residual, penalty * self.penalty_factors, tolerance)
             earlier_penalty = penalty
             yield W.copy()
 

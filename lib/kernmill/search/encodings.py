@@ -15,7 +15,6 @@ from kernmill.learner.problem import Problem
 from kernmill.learner.task import Task
 
 if TYPE_CHECKING:  # encodings import pyarrow, which libsvm input can do without
-    from kernmill.data.encoding.features import FeatureEncoder
     from kernmill.data.encoding.fitting import TableSummary
     from kernmill.data.encoding.table import TableEncoder
 
@@ -48,14 +47,10 @@ class Encodings:
 
     @cached_property
     def moving_columns(self) -> list[int]:
-        """The places of those that rise or fall with the rows' times."""
+        """The indices of those that rise or fall with the rows' times."""
         if not (self.schema.time_col and self.schema.kinds):
             return []
-        from kernmill.data.encoding.levels import moving_with
-
-        sample = self._summary.sample()
-        assert sample.times is not None
-        moving = moving_with(sample.times, sample, self.schema.kinds)
+        moving = self._summary.moving_columns()
         has_others = len(moving) < len(self.schema.kinds) or any(column.is_date for column in self.schema.kinds)
         return moving if has_others else []
 
@@ -88,38 +83,32 @@ class Encodings:
         return fit_slot_encoder(self.blocks, self._summary, self.schema.kinds, target, self._params.seed)
 
     def _with(self, encoder: TableEncoder) -> EncodedRows:
-        from kernmill.data.encoding.features import FeatureEncoder
-        from kernmill.data.encoding.fitting import with_encoder
-        from kernmill.data.encoding.surprises import encoded
-
-        schema, blocks, task = with_encoder(self.schema, self._summary, encoder), self.blocks, self.task
+        blocks, task = self.blocks, replace(self.task, slots=encoder.slots)
         if self._summary.gaps.any() or not encoder.is_plain:
             blocks = self._encoded_by(encoder)
-        if isinstance(encoder, FeatureEncoder) and any(encoder.rates):
+        if encoder.rates:
             task = replace(task, encoded_from=partial(self._with_rates_from, encoder))
-        validation = None if task.validation is None else encoded(task.validation, schema)
-        return EncodedRows(blocks, replace(task, validation=validation, slots=encoder.slots), schema)
+        if task.validation is not None:
+            task = replace(task, validation=task.validation.flat_map(encoder.apply))
+        return EncodedRows(blocks, task, self._summary.fitted_schema(self.schema, encoder))
 
     def _encoded_by(self, encoder: TableEncoder) -> Partitions[Block]:
         encode = encoder.for_training().apply
         return self.blocks.map(Block.usable).filter(len).flat_map(encode).cache("Encoding the columns as features")
 
-    def _with_rates_from(self, encoder: FeatureEncoder, is_fitted: Mask) -> Partitions[Block]:
+    def _with_rates_from(self, encoder: TableEncoder, is_fitted: Mask) -> Partitions[Block]:
         """The fitted rows' rates would otherwise differ by just the labels of the others, and so give those away."""
-        from kernmill.data.encoding.fitting import with_rates_of
+        return self._encoded_by(self._summary.with_rates_from(encoder, is_fitted, self._positive_label))
 
-        sample = self._summary.sample()
-        return self._encoded_by(with_rates_of(encoder, sample.take(is_fitted(sample)), self._positive_label))
+    def _without_levels(self, rows: EncodedRows) -> EncodedRows:
+        assert rows.schema.encoding is not None
+        encoder, task = rows.schema.encoding.without_levels(self.moving_columns), rows.task
 
-    def _without_levels(self, encoded_rows: EncodedRows) -> EncodedRows:
-        from kernmill.data.encoding.levels import WithoutLevels
+        def blank(block: Block) -> Block:
+            return block.with_features(encoder.blank(block.X))
 
-        assert encoded_rows.schema.encoding is not None
-        encoding, task = WithoutLevels.of(encoded_rows.schema.encoding, self.moving_columns), encoded_rows.task
         if task.validation is not None:
-            task = replace(task, validation=task.validation.map(encoding.blank))
+            task = replace(task, validation=task.validation.map(blank))
         if encoded_from := task.encoded_from:
-            task = replace(task, encoded_from=lambda is_fitted: encoded_from(is_fitted).map(encoding.blank))
-        return EncodedRows(
-            encoded_rows.blocks.map(encoding.blank), task, replace(encoded_rows.schema, encoding=encoding)
-        )
+            task = replace(task, encoded_from=lambda is_fitted: encoded_from(is_fitted).map(blank))
+        return EncodedRows(rows.blocks.map(blank), task, replace(rows.schema, encoding=encoder))

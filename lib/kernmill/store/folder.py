@@ -26,7 +26,6 @@ from kernmill.store.format import (
     describe,
     encode_arrays,
     encode_shard,
-    schema_of,
 )
 from kernmill.store.manifests import (
     DATA_FOLDER,
@@ -46,6 +45,7 @@ from kernmill.store.manifests import (
     stored_versions,
 )
 from kernmill.store.migration import ROWS
+from kernmill.store.schemas import build_schema
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _load(folder: Location, manifest: Manifest, engine: Partitions[Any]) -> Stor
         return decoded
 
     values = decode_arrays(_verified(arrays, folder.storage.read(arrays), files[arrays]))
-    return StoredModel(build_model(manifest, values, shards_of), schema_of(manifest, values), manifest)
+    return StoredModel(build_model(manifest, values, shards_of), build_schema(manifest["input"], values), manifest)
 
 
 def refuse_foreign(folder: Location) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,37 +22,28 @@ from kernmill.data.arrow import (
     rows_array,
     whole_column,
 )
-from kernmill.data.columns.base import Column
-from kernmill.data.columns.kinds import column_of
-from kernmill.data.encoding.features import FeatureEncoder
-from kernmill.data.encoding.joint import JointEncoder
-from kernmill.data.encoding.levels import WithoutLevels
-from kernmill.data.encoding.plain import PlainEncoder
-from kernmill.data.encoding.pools import Pools
-from kernmill.data.encoding.slots import SlotEncoder
-from kernmill.data.encoding.table import TableEncoder
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import Matrix, csr, is_sparse
 from kernmill.data.origins import Origins, ids_as_text
-from kernmill.data.schema import ColumnSummary, Schema
+from kernmill.data.schema import Schema
 from kernmill.learner.model import Model, model_of
 from kernmill.learner.parts import Contents, Json, Part, Shard
 from kernmill.store.migration import upgraded
+from kernmill.store.schemas import describe_schema
 from kernmill.targets.decision import Decision
 from kernmill.targets.names import target_type_of
 
 FORMAT_VERSION = 4
 _ARRAY_PREFIX = "array:"
-_RESTORERS = {own.kind: own.restore for own in (PlainEncoder, FeatureEncoder, SlotEncoder)}
 
 
 def describe(contents: Contents, schema: Schema) -> tuple[Json, dict[str, Array]]:
     """What the manifest says of the model itself, and the arrays that go with it."""
-    described_input, arrays = _describe_schema(schema)
+    described_input, arrays = describe_schema(schema)
     parts = {}
     for name, part in contents.parts.items():
         parts[name] = {"kind": part.kind, "settings": part.settings, "keeps_partitions": part.keeps_partitions}
-        arrays |= {f"{name}.{own}": values for own, values in part.arrays.items()}
+        arrays |= {f"{name}.{key}": values for key, values in part.arrays.items()}
     description = {
         "kind": contents.kind,
         "method": contents.params["method"],
@@ -69,28 +60,6 @@ def describe(contents: Contents, schema: Schema) -> tuple[Json, dict[str, Array]
     return description, arrays
 
 
-def _describe_schema(schema: Schema) -> tuple[Json, dict[str, Array]]:
-    described = asdict(replace(schema, encoding=None))
-    if schema.encoding is None:
-        return described, {}
-    encoding, arrays = describe_encoding(schema.encoding)
-    return described | {"encoding": encoding}, arrays
-
-
-def _with_tuples(stored: Json) -> Json:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-
-
-def schema_of(description: Json, arrays: dict[str, Array]) -> Schema:
-    stored = description["input"]
-    fields = _with_tuples(stored)
-    fields["kinds"] = tuple(column_of(**_with_tuples(column)) for column in stored.get("kinds", ()))
-    fields["summaries"] = tuple(ColumnSummary(**_with_tuples(own)) for own in stored.get("summaries", ()))
-    if stored.get("encoding"):
-        fields["encoding"] = build_encoding(stored["encoding"], arrays, fields["kinds"])
-    return Schema(**fields)
-
-
 def build_model(
     description: Json,
     arrays: dict[str, Array],
@@ -105,8 +74,8 @@ def build_model(
     parts = {}
     for name, part in description["parts"].items():
         prefix, keeps_partitions = f"{name}.", part.get("keeps_partitions", False)
-        own = {key.removeprefix(prefix): values for key, values in arrays.items() if key.startswith(prefix)}
-        parts[name] = Part(part["kind"], part["settings"], own, shards_of(name, keeps_partitions), keeps_partitions)
+        of_part = {key.removeprefix(prefix): values for key, values in arrays.items() if key.startswith(prefix)}
+        parts[name] = Part(part["kind"], part["settings"], of_part, shards_of(name, keeps_partitions), keeps_partitions)
     vocabulary = Vocabulary(
         tuple(description["labels"]), description["positive_label"], description.get("positive_is_distinct", False)
     )
@@ -184,17 +153,3 @@ def decode_shard(content: bytes, entry: Json | None = None) -> Shard:
         },
         Origins(numpy_array(columns["source_row"]), columns.get("id")) if "source_row" in columns else None,
     )
-
-
-def describe_encoding(encoding: TableEncoder) -> tuple[Json, dict[str, Array]]:
-    pools = Pools()
-    description = {"kind": encoding.kind} | encoding.describe(pools)
-    return description, pools.arrays()
-
-
-def build_encoding(description: Json, arrays: dict[str, Array], kinds: tuple[Column, ...]) -> TableEncoder:
-    if "halves" in description:
-        return JointEncoder(*(build_encoding(half, arrays, kinds) for half in description["halves"]))
-    unnamed = PlainEncoder.kind if "plain" in description else FeatureEncoder.kind  # earlier models store no kind
-    whole = _RESTORERS[description.get("kind", unnamed)](description, arrays, kinds)
-    return WithoutLevels(whole, tuple(description["blanked"])) if "blanked" in description else whole

@@ -1,4 +1,8 @@
-"""Pickles hold the model format's own contents, and so name none of Kernmill's private classes."""
+"""Pickles hold the model format's own contents, and so name none of Kernmill's private classes.
+
+Version 0.1.0 pickled its private objects as they stood. Those arrive as bags of attributes (see `kernmill._moved`),
+which are read as format version 1.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ from typing import Any
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import LocalPartitions
+from kernmill.data.labels import Labels
 from kernmill.data.schema import Schema
 from kernmill.learner.model import Model
 from kernmill.learner.parts import Json, Shard
@@ -17,10 +22,9 @@ from kernmill.store.format import (
     describe,
     encode_arrays,
     encode_shard,
-    schema_of,
 )
 from kernmill.store.migration import ROWS
-from kernmill.store.object_pickles import model_from_objects, schema_from_object
+from kernmill.store.schemas import build_schema
 
 _PACKED = "_packed_model"
 
@@ -40,8 +44,8 @@ def unpacked_state(state: dict[str, Any], model_name: str = "_model") -> dict[st
     if _PACKED in state:
         state[model_name], state["_schema"] = _unpack(state.pop(_PACKED))
     elif model_name in state:
-        state[model_name] = model_from_objects(state[model_name])
-        state["_schema"] = schema_from_object(state.get("_schema"))
+        state[model_name] = _model_from_objects(state[model_name])
+        state["_schema"] = Schema(**vars(state["_schema"])) if state.get("_schema") else None
     return state
 
 
@@ -71,4 +75,42 @@ def _unpack(packed: Json) -> tuple[Model, Schema | None]:
         return LocalPartitions([decode_shard(content) for content in shards.get(part, ())])
 
     model = build_model(description, arrays, shards_of, packed["function"])
-    return model, schema_of(description, arrays) if packed["has_schema"] else None
+    return model, build_schema(description["input"], arrays) if packed["has_schema"] else None
+
+
+def _model_from_objects(pickled: object) -> Model:
+    model = vars(pickled)
+    rule = vars(model["rule"])
+    if "support" in rule:
+        scaling, sections, arrays = model["scaling"], {"svm": {"slopes": model["slopes"]}}, {"bias": rule["bias"]}
+        shards = [_shard(rule["support"], rule["multipliers"])]
+    else:
+        scaling, sections = rule["scaling"], _sml_sections(model, rule)
+        arrays = {name: rule[name] for name in ("sizes", "label_weights", "threshold") if rule[name] is not None}
+        shards = [_shard(block, block.coefficients) for block in vars(model["rows"])["_sources"]]
+    kernel = dict(vars(rule["kernel"]))
+    function = kernel.pop("function")
+    description = {
+        "method": model["params"]["method"],
+        "labels": model["vocabulary"].labels,
+        "positive_label": model["vocabulary"].positive,
+        "multilabel": model.get("multilabel", False),
+        "kernel": kernel,
+        "scaling": {"name": scaling.name, "unseen": scaling.unseen},
+        "params": model["params"],
+        "details": model["details"],
+    }
+    arrays |= {f"scaling_{name}": getattr(scaling, name) for name in ("columns", "factors", "centre")}
+    return build_model(description | sections, arrays, lambda *_: LocalPartitions(shards), function)
+
+
+def _sml_sections(model: Json, rule: Json) -> dict[str, Json]:
+    sml = {name: rule[name] for name in ("norm", "label_set", "total_weight")}
+    sections = {"sml": sml | {"rows_seen": model["rows_seen"], "bytes": model["nbytes"]}}
+    if rule["ridge"] is not None:
+        sections["ridge"] = dict(vars(rule["ridge"]))
+    return sections
+
+
+def _shard(block: Any, coefficients: Any) -> Shard:
+    return Shard(block.rows, block.X, Labels(**vars(block.labels)), block.weights, coefficients)

@@ -1,15 +1,14 @@
-"""What every kind of column offers.
+"""What every kind of column offers, and what each of its encoders does.
 
 A `Column` reads Arrow's values into a block: numbers go to `Block.X`, with NaN for a gap, and strings to
-`Block.strings`. Reading needs only the column's own fields, which the model stores. Fitting gives a `ColumnEncoder`,
-whose fields the model stores too, and which turns the values that were read into features. Its `ColumnSlots`
-do the same for a learner that takes slots.
+`Block.strings`. A fitted `ColumnEncoder` turns those into numbers for a learner. Each kind names two encoders: one
+gives *features*, which are scaled for a fixed kernel, and one gives *slots*, which are few and unscaled, for `gp`.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
@@ -20,32 +19,25 @@ from numpy.typing import DTypeLike
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
 from kernmill.data.blocks import Block
-from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
+from kernmill.data.columns.scores import RateEncoder, Scores
 from kernmill.data.columns.values import mask_of, simplified, without_gaps
+from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.faults import Faults
 from kernmill.data.matrix import Matrix, content_hashes, to_dense
 from kernmill.data.schema import ColumnSummary, ReadRules
 from kernmill.data.strings import text_hashes
 
 if TYPE_CHECKING:
-    from kernmill.data.encoding.rates import RateEncoder
     from kernmill.data.onnx_graph import Value
 
 Values: TypeAlias = Any  # one column of a block: a NumPy array of numbers, or an Arrow array of strings
 
 
 class OneHot(NamedTuple):
-    """Features that are 1 at one place in each row, and otherwise 0."""
+    """Features that are 1 at one index in each row, and otherwise 0."""
 
-    places: Array
+    indices: Array
     width: int
-
-
-class Unseen(NamedTuple):
-    """How many of a column's values training did not have, and the first of them in words."""
-
-    rows: int
-    example: str
 
 
 class OnnxInput(NamedTuple):
@@ -61,8 +53,26 @@ class Counts(Protocol):
 
 
 @dataclass(frozen=True)
+class TrainingColumn:
+    """What an encoder is fitted on."""
+
+    sample: Values  # uniform; that of a text has only nulls
+    rows: int
+    has_gaps: bool = False
+    counts: Any = None  # the merged results of the column's `count`
+    # The rest is only for slots.
+    commonest: tuple[pa.Array, bool] | None = None  # a category's values, with "" for a gap; and whether those are all
+    fit_scores: Callable[[Callable[[Values], Matrix], int], Scores] | None = None  # on these features, of this width
+    most_features: int = 0  # that `fit_scores` can afford
+
+
+@dataclass(frozen=True)
 class ColumnEncoder(ABC):
-    """What fitting has learned of one column. Its fields are arrays or JSON's values, and are stored by name."""
+    """What fitting has learned of one column. The model stores its fields by name."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, training: TrainingColumn) -> Self: ...
 
     @property
     @abstractmethod
@@ -71,22 +81,27 @@ class ColumnEncoder(ABC):
     @abstractmethod
     def apply(self, values: Values) -> Matrix | OneHot: ...
 
+    def apply_out_of_fold(self, values: Values, fold_keys: Callable[[], Array]) -> Matrix | OneHot:
+        """For the rows that it was fitted on. It differs only if the encoder has seen their labels."""
+        return self.apply(values)
+
+    def onnx(self, values: Value) -> Value:
+        """`apply` as a graph in float64, on the result of the column's `onnx_read`."""
+        raise NotImplementedError
+
     @property
-    def level_places(self) -> Sequence[int]:
-        """The features that would tell a later row from an earlier one, if the column moves with time."""
+    def level_indices(self) -> Sequence[int]:
+        """The outputs that would tell a later row from an earlier one, if the column moves with time."""
         return range(self.width)
 
     @property
-    def categories(self) -> Sequence[str] | None:
-        """The values that have a feature of their own, if the column has such."""
-        return None
+    def slots(self) -> tuple[Slot, ...]:
+        """What each output holds; none if they are features."""
+        return ()
 
-    def matched(self, values: Values) -> Values:
-        """The values, with a known category in place of each unseen one that nearly matches it."""
-        return values
-
-    def unseen(self, values: Values) -> Unseen | None:
-        return None
+    def __getstate__(self) -> dict[str, object]:
+        """Tasks make the cached tables anew, since those are far larger than the fields."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
 
 @dataclass(frozen=True)
@@ -98,8 +113,8 @@ class Column(ABC):
     spelling: str | None = None
     kept: tuple[str, ...] = ()  # spellings of a gap that are values in a column of strings
 
-    encoder_class: ClassVar[type[ColumnEncoder]]
-    slots_class: ClassVar[type[ColumnSlots]]
+    feature_encoder: ClassVar[type[ColumnEncoder]]
+    slot_encoder: ClassVar[type[ColumnEncoder]]
     is_string: ClassVar[bool] = False  # it goes to `Block.strings`, and not to `Block.X`
     is_plain: ClassVar[bool] = False  # its values can be a feature as they are
     has_words: ClassVar[bool] = False  # too long to sample or compare as a whole; its words explain it
@@ -168,12 +183,9 @@ class Column(ABC):
         """Of one block of the training rows."""
         return None
 
-    @abstractmethod
-    def fit_encoder(self, sample: Values, counts: Any, rows: int, has_gaps: bool) -> ColumnEncoder:
-        """`counts` are the merged results of `count`, over all the `rows`."""
-
-    @abstractmethod
-    def fit_slots(self, training: TrainingColumn) -> ColumnSlots: ...
+    def fold_keys(self, values: Values, block: Block) -> Array:
+        """Rows with one key share a fold: those of a group or a period, or else those with the same value."""
+        return self.content_hashes(values) if block.times is None and block.groups is None else block.row_units
 
     def rate_keys(self, values: Values) -> Array | None:
         """A uint64 for each row, the same for equal values; None if this kind gets no rates."""
@@ -184,11 +196,13 @@ class Column(ABC):
     @abstractmethod
     def onnx_input(self) -> OnnxInput: ...
 
-    @abstractmethod
-    def onnx_features(
-        self, given: Value, encoder: Any, rate: RateEncoder | None, stated_gaps: tuple[str, ...]
-    ) -> tuple[list[Value], Value | None]:
-        """`read` and the encoder's `apply` as a graph; and the rate, if the column has one."""
+    def onnx_read(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:
+        """`read` as a graph. A gap is NaN, or the empty string."""
+        raise NotImplementedError
+
+    def onnx_rates(self, values: Value, rates: RateEncoder, encoder: Any) -> Value:
+        """`rate_keys` and the rates' `apply` as a graph."""
+        raise NotImplementedError
 
     # Warnings, drift and explanations
 
@@ -247,4 +261,4 @@ def gap_counts(block: Block, kinds: Sequence[Column]) -> Array:
     """For each column of a block that is not yet encoded. A vector's gap shows in all its slots."""
     of_slots = np.isnan(to_dense(block.X)).sum(axis=0).tolist()
     pairs = zip(kinds, first_slots(kinds), strict=True)
-    return np.array([block.strings[start].null_count if own.is_string else of_slots[start] for own, start in pairs])
+    return np.array([block.strings[start].null_count if kind.is_string else of_slots[start] for kind, start in pairs])

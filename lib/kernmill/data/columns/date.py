@@ -1,4 +1,4 @@
-"""A column of dates, read as days since 1970, and encoded as a trend and its cycles."""
+"""Columns of dates, read as days since 1970 and encoded as a trend and its cycles; and of times of day."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,18 +16,16 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
-from kernmill.data.columns.base import OnnxInput
+from kernmill.data.columns.base import ColumnEncoder, OnnxInput, TrainingColumn
 from kernmill.data.columns.centuries import USUAL_FIRST_YEAR
-from kernmill.data.columns.date_formats import FORMATS, ISO, count_dates, days_of_moments, read_dates
-from kernmill.data.columns.number import NumberColumn, NumberEncoder, onnx_numbers
-from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
+from kernmill.data.columns.date_formats import FORMATS, ISO, count_dates, days_of_moments, read_dates, read_times_of_day
+from kernmill.data.columns.number import NumberColumn, NumberEncoder
 from kernmill.data.columns.values import is_moment, is_text, mask_of, simplified, without_gaps
 from kernmill.data.columns.zones import NO_ZONE, SEVERAL
 from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.schema import ReadRules
 
 if TYPE_CHECKING:
-    from kernmill.data.encoding.rates import RateEncoder
     from kernmill.data.onnx_graph import Value
 
 _CYCLE_WEIGHT = 0.5
@@ -36,20 +34,15 @@ _MILLISECONDS = 86_400_000.0  # of a day
 _PERIODS = np.array([_YEAR, 7, 1])  # in days: the time of the year, of the week and of the day
 
 
-@dataclass(frozen=True)
 class DateEncoder(NumberEncoder):
     """The date as a number, a point on a circle for each cycle, and a flag for the weekend."""
-
-    @staticmethod
-    def fit(sample: Array, has_gaps: bool) -> DateEncoder:
-        return DateEncoder(**vars(NumberEncoder.fit(sample, has_gaps)))
 
     @property
     def width(self) -> int:
         return super().width + 2 * len(_PERIODS) + 1
 
     @property
-    def level_places(self) -> Sequence[int]:
+    def level_indices(self) -> Sequence[int]:
         """The date as a number, and the sine and the cosine of the year."""
         count = super().width
         return [*range(count), count, count + len(_PERIODS)]
@@ -57,43 +50,48 @@ class DateEncoder(NumberEncoder):
     def apply(self, values: Array) -> Array:
         days = values.astype(np.float64)
         angles = 2 * np.pi * (days[:, None] / _PERIODS % 1)
-        is_weekend = (np.floor(days) + 3) % 7 >= 5  # day 0 was a Thursday
-        cycles = np.column_stack([np.sin(angles), np.cos(angles), is_weekend])
+        cycles = np.column_stack([np.sin(angles), np.cos(angles), _weekday(days) >= 5])
         return np.hstack([super().apply(values), _CYCLE_WEIGHT * np.where(np.isnan(cycles), 0, cycles)])
 
-    def onnx(self, given: Value, is_gap: Value) -> list[Value]:
-        angles = given / _PERIODS * (2 * np.pi)
-        weekday = given.then("Floor") + 3.0
-        is_weekend = weekday - 7.0 * (weekday / 7.0).then("Floor") >= 5.0
-        cycles = [angles.then("Sin"), (angles + np.pi / 2).then("Sin"), is_weekend.astype(float)]
-        return [*super().onnx(given, is_gap), is_gap.choose(0.0, _CYCLE_WEIGHT * given.graph.side_by_side(cycles))]
+    def onnx(self, values: Value) -> Value:
+        angles, is_weekend = values / _PERIODS * (2 * np.pi), _onnx_weekday(values) >= 5.0
+        side_by_side = values.graph.side_by_side
+        cycles = side_by_side([angles.then("Sin"), (angles + np.pi / 2).then("Sin"), is_weekend.astype(float)])
+        return side_by_side([super().onnx(values), values.then("IsNaN").choose(0.0, _CYCLE_WEIGHT * cycles)])
 
 
-@dataclass(frozen=True)
-class DateSlots(ColumnSlots):
-    """The days since 1970, the weekday from Monday's 0, and the shares of the day and of the year that have passed."""
+class DateSlots(ColumnEncoder):
+    """The days since 1970, the weekday, and the shares of the day and of the year that have passed."""
 
-    def named(self, column: str) -> list[Slot]:
-        return [Slot(column, part) for part in (None, "weekday", "time of day", "time of year")]
+    width = 4
+    slots = (Slot(), Slot("weekday"), Slot("time of day"), Slot("time of year"))
+    level_indices = (0, 3)
 
-    @property
-    def level_places(self) -> Sequence[int]:
-        return [0, 3]
+    @classmethod
+    def fit(cls, training: TrainingColumn) -> Self:
+        return cls()
 
-    def apply(self, values: Array, keys: Array | None) -> Array:
+    def apply(self, values: Array) -> Array:
         days = values.astype(np.float64)
-        whole_days, years = np.floor(days), days / _YEAR
-        weekday = (whole_days + 3) % 7  # day 0 was a Thursday
+        years = days / _YEAR
         # Rounded, so that one time of day is the same number on every day.
-        time_of_day = np.round((days - whole_days) * _MILLISECONDS) / _MILLISECONDS
-        return np.column_stack([days, weekday, time_of_day, years - np.floor(years)])
+        time_of_day = np.round((days - np.floor(days)) * _MILLISECONDS) / _MILLISECONDS
+        return np.column_stack([days, _weekday(days), time_of_day, years - np.floor(years)])
 
-    def onnx(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:
-        days = _onnx_days(given, stated_gaps)
-        whole_days, years = days.then("Floor"), days / _YEAR
-        weekday = (whole_days + 3.0) - 7.0 * ((whole_days + 3.0) / 7.0).then("Floor")
-        time_of_day = ((days - whole_days) * _MILLISECONDS).then("Round") / _MILLISECONDS
-        return given.graph.side_by_side([days, weekday, time_of_day, years - years.then("Floor")])
+    def onnx(self, values: Value) -> Value:
+        years = values / _YEAR
+        time_of_day = ((values - values.then("Floor")) * _MILLISECONDS).then("Round") / _MILLISECONDS
+        return values.graph.side_by_side([values, _onnx_weekday(values), time_of_day, years - years.then("Floor")])
+
+
+def _weekday(days: Array) -> Array:
+    """From Monday's 0. Day 0 was a Thursday."""
+    return np.asarray((np.floor(days) + 3) % 7)
+
+
+def _onnx_weekday(days: Value) -> Value:
+    shifted = days.then("Floor") + 3.0
+    return shifted - 7.0 * (shifted / 7.0).then("Floor")
 
 
 @dataclass(frozen=True)
@@ -104,8 +102,8 @@ class DateColumn(NumberColumn):
     first_year: int = USUAL_FIRST_YEAR  # of the hundred that years of two digits stand for
 
     kind = "date"
-    encoder_class = DateEncoder
-    slots_class = DateSlots
+    feature_encoder = DateEncoder
+    slot_encoder = DateSlots
     is_plain = False
     is_date = True
     can_drift = False  # new rows are expected to be later
@@ -130,15 +128,15 @@ class DateColumn(NumberColumn):
         return stated, self.spelling
 
     def _describe_stray(self, value: str, rules: ReadRules) -> str:
-        place = f"{quoted(value)} in the column {self.name!r}"
+        subject = f"{quoted(value)} in the column {self.name!r}"
         if self.zone == SEVERAL and not np.isnan(self._days(pa.array([value]), rules, NO_ZONE)[0]):
             return (
-                f"{place} has no zone, and training's times have several, so it could be in any of them. "
+                f"{subject} has no zone, and training's times have several, so it could be in any of them. "
                 "Write its offset, as in 08:30+01:00, or train on times without zones."
             )
         as_words = f" If it holds words, pass --text-col {shlex.quote(self.name)}." if rules.is_training else ""
         return (
-            f"{place} is no date like {rules.date_format or self.spelling or ISO}. "
+            f"{subject} is no date like {rules.date_format or self.spelling or ISO}. "
             f"Correct it, or state --date-format.{self._other_remedies(value, rules)}{as_words}"
         )
 
@@ -158,37 +156,45 @@ class DateColumn(NumberColumn):
     def as_text(self, value: object) -> str:
         return str(value).removesuffix(".0")  # as in 20240131.0
 
-    def fit_encoder(self, sample: Array, counts: None, rows: int, has_gaps: bool) -> DateEncoder:
-        return DateEncoder.fit(sample, has_gaps)
-
-    def fit_slots(self, training: TrainingColumn) -> DateSlots:
-        return DateSlots()
-
     def rate_keys(self, values: Array) -> None:
         return None
 
     def onnx_input(self) -> OnnxInput:
         return OnnxInput(self.name, np.float64)
 
-    def onnx_features(
-        self, given: Value, encoder: NumberEncoder, rate: RateEncoder | None, stated_gaps: tuple[str, ...]
-    ) -> tuple[list[Value], None]:
-        return encoder.onnx(*onnx_numbers(_onnx_days(given, stated_gaps), ())), None
+    def onnx_read(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:
+        days = given.astype(float)
+        for gap_day in _gap_days(stated_gaps):
+            days = days.then("Floor").equals(float(gap_day)).choose(np.nan, days)
+        return days
 
     def shown(self, values: Array) -> pa.Array:
         seconds = pa.array(np.round(values.astype(np.float64) * 86_400), from_pandas=True).cast(pa.int64())
         return pc.replace_substring(seconds.cast(pa.timestamp("s")).cast(pa.string()), " 00:00:00", "")
 
-    def looks_like_id(self, sample: Array, rows: int) -> bool:
-        return False
 
+class TimeColumn(NumberColumn):
+    """Its values are seconds since midnight."""
 
-def _onnx_days(given: Value, stated_gaps: tuple[str, ...]) -> Value:
-    """With NaN on the days that stand for a gap."""
-    days = given.astype(float)
-    for gap_day in _gap_days(stated_gaps):
-        days = days.then("Floor").equals(float(gap_day)).choose(np.nan, days)
-    return days
+    kind = "time"
+    is_plain = False
+
+    def _parse(self, written: pa.Array, rules: ReadRules) -> tuple[Array, Array]:
+        present = without_gaps(written, rules.stated_gaps)
+        return read_times_of_day(present.cast(pa.string())), mask_of(present.is_null())
+
+    def _describe_stray(self, value: str, rules: ReadRules) -> str:
+        return (
+            f"{quoted(value)} in the column {self.name!r} is no time of day like 15:17. "
+            f"Correct it.{self._other_remedies(value, rules)}"
+        )
+
+    def readings(self, written: pa.Array, rules: ReadRules) -> dict[str | None, Array]:
+        return {}
+
+    def shown(self, values: Array) -> pa.Array:
+        seconds = pa.array(np.round(values), from_pandas=True).cast(pa.int32())
+        return pc.cast(seconds.cast(pa.time32("s")), pa.string())
 
 
 @lru_cache(maxsize=64)

@@ -48,9 +48,9 @@ _SECONDS_A_DAY = 86_400
 def days_of_moments(column: pa.Array, zone: str | None = None) -> Array:
     """Of Arrow's dates or timestamps. `zone` is as for `read_dates`."""
     seconds = np.floor(floats_of(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6)
-    if not (own_zone := pa.types.is_timestamp(column.type) and column.type.tz):
+    if not (stated_zone := pa.types.is_timestamp(column.type) and column.type.tz):
         return _as_days(clock_to_utc(seconds, zone))
-    return _as_days(utc_to_clock(seconds, own_zone) if zone == NO_ZONE else seconds)
+    return _as_days(utc_to_clock(seconds, stated_zone) if zone == NO_ZONE else seconds)
 
 
 def read_times_of_day(text: pa.Array) -> Array:
@@ -84,12 +84,12 @@ def _read_strict_iso(text: pa.Array, zone: str | None) -> Array | None:
     """The usual case, and a quick one. None unless every value has a zone, or none has."""
     if pc.match_substring_regex(text, _STRICT_ISO).false_count:
         return None
-    for own_zone in [None] if zone == NO_ZONE else [None, "UTC"]:
+    for stated_zone in [None] if zone == NO_ZONE else [None, "UTC"]:
         with suppress(pa.ArrowInvalid):
-            moment = pa.timestamp("s", own_zone)
+            moment = pa.timestamp("s", stated_zone)
             text[:8].cast(moment)  # Arrow is slow to fail on many values
             seconds = floats_of(text.cast(moment).view(pa.int64()))
-            return seconds if own_zone else clock_to_utc(seconds, zone)
+            return seconds if stated_zone else clock_to_utc(seconds, zone)
     return None
 
 

@@ -6,20 +6,12 @@ from typing import Any
 
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.category import CategoryColumn
-from kernmill.data.columns.date import DateColumn
+from kernmill.data.columns.date import DateColumn, TimeColumn
 from kernmill.data.columns.number import NumberColumn
 from kernmill.data.columns.text import TextColumn
-from kernmill.data.columns.time_of_day import TimeColumn
 from kernmill.data.columns.vector import VectorColumn
 
-KINDS: dict[str, type[Column]] = {
-    "number": NumberColumn,
-    "date": DateColumn,
-    "time": TimeColumn,
-    "category": CategoryColumn,
-    "text": TextColumn,
-    "vector": VectorColumn,
-}
+KINDS = {kind.kind: kind for kind in (NumberColumn, DateColumn, TimeColumn, CategoryColumn, TextColumn, VectorColumn)}
 
 
 def column_of(name: str, kind: str, **fields: Any) -> Column:

@@ -1,4 +1,4 @@
-"""A column of numbers, as features that a few extreme values cannot dominate."""
+"""A column of numbers. Its features are such that a few extreme values cannot dominate, and its slot is its value."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
-from kernmill.data.columns.base import Column, ColumnEncoder, OnnxInput
+from kernmill.data.columns.base import Column, ColumnEncoder, OnnxInput, TrainingColumn
 from kernmill.data.columns.numerals import read_numbers, split_units, without_unit
-from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
+from kernmill.data.columns.scores import RateEncoder
 from kernmill.data.columns.values import (
     floats_of,
     gap_numbers,
@@ -34,7 +34,6 @@ from kernmill.data.faults import Faults
 from kernmill.data.schema import ColumnSummary, ReadRules
 
 if TYPE_CHECKING:
-    from kernmill.data.encoding.rates import RateEncoder
     from kernmill.data.onnx_graph import Value
 
 _KNOTS = 256
@@ -61,18 +60,19 @@ class NumberEncoder(ColumnEncoder):
     ranks: Array  # of the knots
     flags_gaps: bool
 
-    @staticmethod
-    def fit(sample: Array, has_gaps: bool) -> NumberEncoder:
+    @classmethod
+    def fit(cls, training: TrainingColumn) -> Self:
+        sample, has_gaps = training.sample, training.has_gaps
         values, median = np.sort(sample[~np.isnan(sample)]).astype(np.float64), median_of(sample)
         distinct = np.unique(values) if len(values) else np.zeros(1)
         if len(distinct) <= 2:
             unit = float(distinct[-1] - distinct[0]) or max(abs(median), 1.0)
-            return NumberEncoder(median, float(distinct[0]), unit, np.empty(0), np.empty(0), has_gaps)
+            return cls(median, float(distinct[0]), unit, np.empty(0), np.empty(0), has_gaps)
         knots = np.unique(np.quantile(values, np.linspace(0, 1, _KNOTS), method="nearest"))
         middles = (np.searchsorted(values, knots, "left") + np.searchsorted(values, knots, "right")) / 2
-        own = np.interp(values, knots, middles)
-        ranks = (middles - own.mean()) / own.std()
-        return NumberEncoder(median, float(values.mean()), float(values.std()) or 1.0, knots, ranks, has_gaps)
+        row_ranks = np.interp(values, knots, middles)
+        ranks = (middles - row_ranks.mean()) / row_ranks.std()
+        return cls(median, float(values.mean()), float(values.std()) or 1.0, knots, ranks, has_gaps)
 
     @property
     def width(self) -> int:
@@ -92,31 +92,33 @@ class NumberEncoder(ColumnEncoder):
             features.append(is_gap)
         return np.array(features).T
 
-    def onnx(self, given: Value, is_gap: Value) -> list[Value]:
-        """`apply` as a graph."""
-        filled = is_gap.choose(self.median, given)
+    def onnx(self, values: Value) -> Value:
+        is_gap = values.then("IsNaN")
+        filled = is_gap.choose(self.median, values)
         units = (filled - self.centre) / self.unit
         if len(self.knots):
             squashed = units / (1.0 + units * units / 9.0).then("Sqrt")
             features = [_VIEW_WEIGHT * squashed, _VIEW_WEIGHT * _interpolated(filled, self.knots, self.ranks)]
         else:
             features = [units.clip(-3.0, 3.0)]
-        return [*features, is_gap.astype(float)] if self.flags_gaps else features
+        return values.graph.side_by_side([*features, is_gap.astype(float)] if self.flags_gaps else features)
 
 
-@dataclass(frozen=True)
-class NumberSlot(ColumnSlots):
+class NumberSlot(ColumnEncoder):
     """The value as it is."""
 
-    def named(self, column: str) -> list[Slot]:
-        return [Slot(column)]
+    width = 1
+    slots = (Slot(),)
 
-    def apply(self, values: Array, keys: Array | None) -> Array:
+    @classmethod
+    def fit(cls, training: TrainingColumn) -> Self:
+        return cls()
+
+    def apply(self, values: Array) -> Array:
         return values[:, None]
 
-    def onnx(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:
-        values, is_gap = onnx_numbers(given, stated_gaps)
-        return is_gap.choose(np.nan, values)
+    def onnx(self, values: Value) -> Value:
+        return values
 
 
 @dataclass(frozen=True)
@@ -127,8 +129,8 @@ class NumberColumn(Column):
     currency: str | None = None  # the sign beside training's numbers
 
     kind = "number"
-    encoder_class: ClassVar[type[ColumnEncoder]] = NumberEncoder
-    slots_class: ClassVar[type[ColumnSlots]] = NumberSlot
+    feature_encoder: ClassVar[type[ColumnEncoder]] = NumberEncoder
+    slot_encoder: ClassVar[type[ColumnEncoder]] = NumberSlot
     is_plain = True
     can_drift = True
 
@@ -165,8 +167,8 @@ class NumberColumn(Column):
         elif is_moment(written.type):
             values, is_gap = np.full(len(written), np.nan), mask_of(without_gaps(written, rules.stated_gaps).is_null())
         else:
-            bare = without_unit(written, self.unit)
-            values, is_gap = _parse_text(bare, rules.decimal or self.spelling, rules.stated_gaps)
+            present = without_gaps(without_unit(written, self.unit), rules.stated_gaps)
+            values, is_gap = read_numbers(present, rules.decimal or self.spelling), mask_of(present.is_null())
             values = np.where(self._in_other_currency(written), np.nan, values) if self.currency else values
         if rules.stated_gaps:
             is_gap = is_gap | np.isin(values, gap_numbers(rules.stated_gaps))
@@ -182,20 +184,22 @@ class NumberColumn(Column):
         if not (self.is_plain and (has_unit or (self.currency and self._in_other_currency(text)[0]))):
             return None
         example = f", such as {quoted(str(usual[0]).strip())}" if usual else ""
-        own = (self.unit or "").strip("# ") or self.currency
-        problem = f"has another unit than its numbers in {own}" if own else "has a unit, unlike its other numbers"
+        unit = (self.unit or "").strip("# ") or self.currency
+        problem = f"has another unit than its numbers in {unit}" if unit else "has a unit, unlike its other numbers"
         as_codes = f" If they are codes, pass --categorical-col {shlex.quote(self.name)}." if rules.is_training else ""
         return f"{quoted(value)} in the column {self.name!r} {problem}{example}. Write them all in one unit.{as_codes}"
 
     def _describe_stray(self, value: str, rules: ReadRules) -> str:
-        place, mark = f"{quoted(value)} in the column {self.name!r}", rules.decimal or self.spelling
+        subject, mark = f"{quoted(value)} in the column {self.name!r}", rules.decimal or self.spelling
         marks = [other for other in ".," if np.isfinite(read_numbers(pa.array([value]), other)[0])]
         if mark is None and len(marks) == 2 and "," in value:
-            return f"the comma of {place} may mark decimals or thousands. Write it without one, or state --decimal."
+            return f"the comma of {subject} may mark decimals or thousands. Write it without one, or state --decimal."
         if marks and (mark or ".") not in marks and marks[0] in value:
-            own = "comma" if mark == "," else "point"
-            return f"{place} is no number with a decimal {own}. Write all its numbers alike, or check --decimal."
-        return f"{place} is not a finite number. Correct it.{self._other_remedies(value, rules)}"
+            mark_name = "comma" if mark == "," else "point"
+            return (
+                f"{subject} is no number with a decimal {mark_name}. Write all its numbers alike, or check --decimal."
+            )
+        return f"{subject} is not a finite number. Correct it.{self._other_remedies(value, rules)}"
 
     def _other_remedies(self, value: str, rules: ReadRules) -> str:
         remedies = ""
@@ -222,12 +226,6 @@ class NumberColumn(Column):
         digits, exponent = f"{float(value):.16e}".split("e")
         return f"{digits.replace('.', '')}e{int(exponent) - 16}"
 
-    def fit_encoder(self, sample: Array, counts: None, rows: int, has_gaps: bool) -> NumberEncoder:
-        return NumberEncoder.fit(sample, has_gaps)
-
-    def fit_slots(self, training: TrainingColumn) -> ColumnSlots:
-        return NumberSlot()
-
     def rate_keys(self, values: Array) -> Array | None:
         """The bits as float32, so that a reader's choice of type does not matter. A gap counts as infinity."""
         rounded = values.astype(np.float32) + np.float32(0)  # + 0 turns −0 into 0
@@ -237,28 +235,32 @@ class NumberColumn(Column):
     def onnx_input(self) -> OnnxInput:
         return OnnxInput(self.name, np.float32)
 
-    def onnx_features(
-        self, given: Value, encoder: NumberEncoder, rate: RateEncoder | None, stated_gaps: tuple[str, ...]
-    ) -> tuple[list[Value], Value | None]:
-        values, is_gap = onnx_numbers(given, stated_gaps)
-        return encoder.onnx(values, is_gap), _onnx_rates(values, is_gap, rate) if rate else None
+    def onnx_read(self, given: Value, stated_gaps: tuple[str, ...]) -> Value:
+        return onnx_numbers(given, stated_gaps)
+
+    def onnx_rates(self, values: Value, rates: RateEncoder, encoder: NumberEncoder) -> Value:
+        """The largest float32 stands for a gap."""
+        keys = np.nan_to_num(rates.keys.astype(np.uint32).view(np.float32))
+        filled = values.then("IsNaN").choose(float(np.finfo(np.float32).max), values).astype(np.float32)
+        table = {"keys_floats": keys.tolist(), "values_floats": rates.log_odds[: len(keys)].tolist()}
+        return filled.then("LabelEncoder", domain="ai.onnx.ml", default_float=0.0, **table).astype(float)
 
     def summary(self, sample: Array) -> ColumnSummary:
         """The middle of each tenth of the values, and the two ends."""
         present = np.sort(sample[~np.isnan(sample)])
-        places = np.round(_USUAL_SHARES * (len(present) - 1)).astype(np.int64)
-        usual = sorted(set(present[places].tolist())) if len(present) else [0.0]
+        indices = np.round(_USUAL_SHARES * (len(present) - 1)).astype(np.int64)
+        usual = sorted(set(present[indices].tolist())) if len(present) else [0.0]
         return ColumnSummary(self.name, tuple(usual), tuple(self.bin_counts(sample, usual).tolist()))
 
     def bins_of(self, values: Array, usual: Sequence[Any]) -> Array:
         """A number within the range of the usual ones is at the nearest."""
         borders = np.array(usual[:-1]) / 2 + np.array(usual[1:]) / 2
-        places = np.searchsorted(borders, values)
+        indices = np.searchsorted(borders, values)
         low, high = float(usual[0]), float(usual[-1])
         slack = 1e-6 * max(abs(low), abs(high))  # another file may round them otherwise
-        places[(values < low - slack) | (values > high + slack)] = len(usual)
-        places[np.isnan(values)] = len(usual) + 1
-        return places
+        indices[(values < low - slack) | (values > high + slack)] = len(usual)
+        indices[np.isnan(values)] = len(usual) + 1
+        return indices
 
     def bin_names(self, usual: Sequence[Any]) -> list[str]:
         return [*(f"values near {value:.4g}" for value in usual), f"values outside {usual[0]:.4g} to {usual[-1]:.4g}"]
@@ -272,30 +274,26 @@ class NumberColumn(Column):
     def looks_like_id(self, sample: Array, rows: int) -> bool:
         """Whole numbers that never repeat, if they are named like an id or lie too close for chance."""
         name = self.name
-        if len(sample) < _FEWEST_IDS or (sample != np.round(sample)).any() or len(np.unique(sample)) < len(sample):
+        if not self.is_plain or len(sample) < _FEWEST_IDS:
+            return False
+        if (sample != np.round(sample)).any() or len(np.unique(sample)) < len(sample):
             return False
         is_named_so = name.lower() in _ID_NAMES or name.endswith(("Id", "ID"))
         is_named_so |= name.lower().endswith(("_id", " id", "_key"))
         return is_named_so or float(np.ptp(sample.astype(np.float64))) < max(1.5 * rows, len(sample) ** 2 / 20)
 
 
-def _parse_text(text: pa.Array, mark: str | None, stated_gaps: tuple[str, ...]) -> tuple[Array, Array]:
-    present = without_gaps(text, stated_gaps)
-    return read_numbers(present, mark), mask_of(present.is_null())
-
-
 def numbers_as_text(values: Array) -> pa.Array:
     return pa.array(values, from_pandas=True).cast(pa.string())
 
 
-def onnx_numbers(given: Value, stated_gaps: tuple[str, ...]) -> tuple[Value, Value]:
-    """An input as float64, and a mask of its gaps."""
+def onnx_numbers(given: Value, stated_gaps: tuple[str, ...]) -> Value:
+    """An input as float64, with NaN for each stated gap."""
     values = given.astype(float)
-    is_gap = values.then("IsNaN")
     for number in gap_numbers(stated_gaps):
         for form in {number, float(np.float32(number))}:  # as a float64 or a float32 input holds it
-            is_gap = is_gap | values.equals(form)
-    return values, is_gap
+            values = values.equals(form).choose(np.nan, values)
+    return values
 
 
 def _interpolated(values: Value, knots: Array, heights: Array) -> Value:
@@ -303,10 +301,3 @@ def _interpolated(values: Value, knots: Array, heights: Array) -> Value:
     if len(knots) == 1:
         return values * 0.0 + heights
     return ((values - knots[:-1]) / np.diff(knots)).clip(0.0, 1.0) @ np.diff(heights)[:, None] + heights[0]
-
-
-def _onnx_rates(values: Value, is_gap: Value, rate: RateEncoder) -> Value:
-    keys = rate.keys.astype(np.uint32).view(np.float32)
-    known = is_gap.choose(float(np.finfo(np.float32).max), values).astype(np.float32)
-    table = {"keys_floats": np.nan_to_num(keys).tolist(), "values_floats": rate.log_odds[: len(keys)].tolist()}
-    return known.then("LabelEncoder", domain="ai.onnx.ml", default_float=0.0, **table).astype(float)

@@ -31,7 +31,7 @@ _FIRST_ROWS = 4
 class Run:
     """Columns of one type. A plain one has only gaps, and finite numbers as a program would write them."""
 
-    places: Array
+    places: Array  # the columns' indices
     written: pa.Array  # end to end, and if text, trimmed
     values: Array  # columns × rows, with NaN for a gap; only those of plain columns mean anything
     is_plain: Array
@@ -39,7 +39,7 @@ class Run:
 
 def runs_of(columns: Mapping[int, pa.Array], stated_gaps: tuple[str, ...]) -> Iterator[Run]:
     """The columns have one length. Those that are neither numbers nor text are in no run."""
-    for places, written in _end_to_end(columns):
+    for indices, written in _end_to_end(columns):
         if is_text(written.type):
             written, values, is_read = _read_text(written, stated_gaps)
         else:
@@ -47,27 +47,27 @@ def runs_of(columns: Mapping[int, pa.Array], stated_gaps: tuple[str, ...]) -> It
             is_read = np.isnan(values) | ~unusable(values)
         if stated_gaps:
             values = np.where(np.isin(values, gap_numbers(stated_gaps)), np.nan, values)
-        is_plain = np.asarray(is_read.reshape(len(places), -1).all(axis=1))
-        yield Run(places, written, values.reshape(len(places), -1), is_plain)
+        is_plain = np.asarray(is_read.reshape(len(indices), -1).all(axis=1))
+        yield Run(indices, written, values.reshape(len(indices), -1), is_plain)
 
 
 def starting_with_numbers(columns: Mapping[int, pa.Array], stated_gaps: tuple[str, ...]) -> dict[int, pa.Array]:
     """Those whose first rows are plain. Finding that a whole column of words is none would be slow."""
-    heads = {place: column.slice(0, _FIRST_ROWS) for place, column in columns.items()}
-    return {place: columns[place] for run in runs_of(heads, stated_gaps) for place in run.places[run.is_plain].tolist()}
+    heads = {index: column.slice(0, _FIRST_ROWS) for index, column in columns.items()}
+    return {index: columns[index] for run in runs_of(heads, stated_gaps) for index in run.places[run.is_plain].tolist()}
 
 
 def _end_to_end(columns: Mapping[int, pa.Array]) -> Iterator[tuple[Array, pa.Array]]:
     by_type: dict[int, list[int]] = defaultdict(list)
-    for place, column in columns.items():
-        by_type[column.type.id].append(place)
-    for places in by_type.values():
-        first = columns[places[0]]
+    for index, column in columns.items():
+        by_type[column.type.id].append(index)
+    for indices in by_type.values():
+        first = columns[indices[0]]
         if len(first) and (is_plain_number(first.type) or is_text(first.type) or pa.types.is_null(first.type)):
             step = max(1, _VALUES_PER_RUN // len(first))
-            for start in range(0, len(places), step):
-                own = places[start : start + step]
-                yield np.array(own), pa.concat_arrays([columns[place] for place in own])
+            for start in range(0, len(indices), step):
+                batch = indices[start : start + step]
+                yield np.array(batch), pa.concat_arrays([columns[index] for index in batch])
 
 
 def _read_text(text: pa.Array, stated_gaps: tuple[str, ...]) -> tuple[pa.Array, Array, Array]:

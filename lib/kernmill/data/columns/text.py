@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +13,10 @@ from scipy import sparse
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.data.columns.base import Column, ColumnEncoder
+from kernmill.data.columns.base import Column, ColumnEncoder, TrainingColumn
 from kernmill.data.columns.scores import Scores
-from kernmill.data.columns.slots import ColumnSlots, TrainingColumn
 from kernmill.data.columns.values import mask_of
 from kernmill.data.columns.words import BUCKETS, bucket_counts
-from kernmill.data.encoding.pools import Pools, restored
 from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.faults import Faults
 from kernmill.data.matrix import Csr, Matrix, normalised, select_columns, to_csr, with_values
@@ -40,7 +39,7 @@ class TextCounts:
 
     @staticmethod
     def of(column: pa.Array) -> TextCounts:
-        parts = [counts.indices + place * BUCKETS for place, counts in enumerate(bucket_counts(column, is_short=True))]
+        parts = [counts.indices + part * BUCKETS for part, counts in enumerate(bucket_counts(column, is_short=True))]
         buckets, rows = np.unique(np.concatenate(parts), return_counts=True)
         return TextCounts(buckets, rows, len(utf8_bytes(column)[0]))
 
@@ -61,8 +60,9 @@ class TextEncoder(ColumnEncoder):
     rare_idf: float  # of all the others, so that words which an update brings still count
     is_short: bool
 
-    @staticmethod
-    def fit(counts: TextCounts, rows: int) -> TextEncoder:
+    @classmethod
+    def fit(cls, training: TrainingColumn) -> Self:
+        counts, rows = training.counts, training.rows
         is_short = counts.total_bytes <= _SHORT_UP_TO * rows
 
         def idf(rows_with_it: Array) -> Array:
@@ -70,7 +70,7 @@ class TextEncoder(ColumnEncoder):
             return (plain**_IDF_POWER_OF_SHORT if is_short else plain).astype(np.float32)
 
         kept = (counts.rows > 1) & (is_short | (counts.buckets < BUCKETS))
-        return TextEncoder(counts.buckets[kept], idf(counts.rows[kept]), float(idf(np.ones(1))[0]), is_short)
+        return cls(counts.buckets[kept], idf(counts.rows[kept]), float(idf(np.ones(1))[0]), is_short)
 
     @property
     def width(self) -> int:
@@ -82,16 +82,12 @@ class TextEncoder(ColumnEncoder):
         table[self.buckets] = self.idfs
         return table.reshape(-1, BUCKETS)
 
-    def __getstate__(self) -> dict[str, object]:
-        """Tasks make the table anew, since it is far larger than what it is made of."""
-        return {name: value for name, value in vars(self).items() if name != "_idf_by_bucket"}
-
     def apply(self, values: pa.Array, lengths: tuple[float, ...] = _LENGTHS) -> Csr:
         parts = []
-        for place, counts in enumerate(bucket_counts(values, self.is_short)):
-            idfs = self._idf_by_bucket[place, counts.indices]
+        for part, counts in enumerate(bucket_counts(values, self.is_short)):
+            idfs = self._idf_by_bucket[part, counts.indices]
             unit = normalised(with_values(counts, (1 + np.log(counts.data)) * idfs), "l2")
-            parts.append(with_values(unit, np.float32(lengths[place]) * to_csr(unit).data))
+            parts.append(with_values(unit, np.float32(lengths[part]) * to_csr(unit).data))
         return sparse.hstack(parts, format="csr")
 
     def listed_features(self, values: pa.Array) -> Matrix:
@@ -100,43 +96,41 @@ class TextEncoder(ColumnEncoder):
 
 
 @dataclass(frozen=True)
-class TextScores(ColumnSlots):
+class TextScores(ColumnEncoder):
     """The scores' features are the buckets that `words` lists. A gap is NaN."""
 
     words: TextEncoder
     scores: Scores
 
-    @staticmethod
-    def fit(training: TrainingColumn) -> TextScores:
-        every = TextEncoder.fit(training.counts, training.rows)
+    @classmethod
+    def fit(cls, training: TrainingColumn) -> Self:
+        assert training.fit_scores is not None
+        every = TextEncoder.fit(training)
         commonest = np.sort(np.argsort(every.idfs, kind="stable")[: training.most_features])
         words = replace(every, buckets=every.buckets[commonest], idfs=every.idfs[commonest])
-        return TextScores(words, training.fit_scores(words.listed_features, len(commonest)))
+        return cls(words, training.fit_scores(words.listed_features, len(commonest)))
 
-    def named(self, column: str) -> list[Slot]:
-        return self.scores.named(column)
+    @property
+    def width(self) -> int:
+        return self.scores.width
 
-    def apply(self, values: pa.Array, keys: Array | None) -> Array:
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        return (Slot("score"),) * self.width
+
+    def apply(self, values: pa.Array, keys: Array | None = None) -> Array:
         scores = self.scores.apply(self.words.listed_features(values), keys)
         scores[mask_of(values.is_null())] = np.nan
         return scores
 
-    def onnx(self, *_: object) -> NoReturn:
-        raise AssertionError("the column has no ONNX input")
-
-    def describe(self, pools: Pools) -> dict[str, Any]:
-        return {"words": pools.described(self.words), "scores": pools.described(self.scores)}
-
-    @classmethod
-    def restore(cls, description: dict[str, Any], arrays: dict[str, Array]) -> Self:
-        words, scores = restored(description["words"], arrays), restored(description["scores"], arrays)
-        return cls(TextEncoder(**words), Scores(**scores))
+    def apply_out_of_fold(self, values: pa.Array, fold_keys: Callable[[], Array]) -> Array:
+        return self.apply(values, fold_keys())
 
 
 class TextColumn(Column):
     kind = "text"
-    encoder_class = TextEncoder
-    slots_class = TextScores
+    feature_encoder = TextEncoder
+    slot_encoder = TextScores
     is_string = True
     has_words = True
 
@@ -149,17 +143,8 @@ class TextColumn(Column):
     def count(self, values: pa.Array) -> TextCounts:
         return TextCounts.of(values)
 
-    def fit_encoder(self, sample: pa.Array, counts: TextCounts, rows: int, has_gaps: bool) -> TextEncoder:
-        return TextEncoder.fit(counts, rows)
-
-    def fit_slots(self, training: TrainingColumn) -> TextScores:
-        return TextScores.fit(training)
-
     def onnx_input(self) -> NoReturn:
         raise InputError(
             f"ONNX cannot express the hashed words of the text column {self.name!r}. Serve this model with "
             "kernmill.load, or train it with its text columns in --ignore-col or --categorical-col."
         )
-
-    def onnx_features(self, *_: object) -> NoReturn:
-        self.onnx_input()

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernmill.core.arrays import Array, offsets, owners
+from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.data.columns.values import floats_of, is_list, is_plain_number, lengths_of, mask_of
 
@@ -55,14 +55,20 @@ class VectorCells:
         X, fits = np.zeros((len(self.lengths), length)), self.lengths == length
         if (is_whole := fits & ~self.is_sparse).any():
             X[is_whole] = floats_of(self.lists.filter(is_whole).flatten()).reshape(-1, length)
-        if self.index_lists is not None and (is_scattered := fits & self.is_sparse).any():
-            lists, index_lists = self.lists.filter(is_scattered), self.index_lists.filter(is_scattered)
-            counts, indices = lengths_of(lists), floats_of(index_lists.flatten())
-            if not np.array_equal(lengths_of(index_lists), counts) or not ((indices >= 0) & (indices < length)).all():
-                raise InputError(
-                    f"the column {self.name!r} has a sparse vector whose indices do not fit its values or its size. "
-                    "Build it again."
-                )
-            rows = np.flatnonzero(is_scattered)[owners(offsets(counts))]
-            X[rows, indices.astype(np.int64)] = floats_of(lists.flatten())
+        if (is_scattered := fits & self.is_sparse).any():
+            lists = self.lists.filter(is_scattered)
+            rows = np.repeat(np.flatnonzero(is_scattered), lengths_of(lists))
+            X[rows, self.sparse_indices(is_scattered, length)] = floats_of(lists.flatten())
         return X
+
+    def sparse_indices(self, rows: Array, limit: float = np.inf) -> Array:
+        """Of the sparse rows under this mask, end to end."""
+        assert self.index_lists is not None
+        index_lists = self.index_lists.filter(rows)
+        indices, are_as_many = floats_of(index_lists.flatten()), lengths_of(index_lists) == lengths_of(self.lists)[rows]
+        if not (are_as_many.all() and ((indices >= 0) & (indices < limit)).all()):
+            raise InputError(
+                f"the column {self.name!r} has a sparse vector whose indices do not fit its values or its size. "
+                "Build it again."
+            )
+        return indices.astype(np.int64)

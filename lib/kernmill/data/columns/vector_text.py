@@ -31,12 +31,12 @@ def parsed_lists(name: str, text: pa.Array, faults: Faults, remedy: str = "") ->
     is_list, is_cut = mask_of(pc.match_substring_regex(text, _LIST)), mask_of(pc.match_substring(text, "..."))
 
     def describe(row: int) -> str:
-        place = f"{quoted(text[row].as_py())} in the column {name!r}"
+        subject = f"{quoted(text[row].as_py())} in the column {name!r}"
         if is_list[row]:
             return (
-                f"{place} lacks numbers, which NumPy has replaced by '...'. Write the arrays as lists, or to Parquet."
+                f"{subject} lacks numbers, which NumPy has replaced by '...'. Write the arrays as lists, or to Parquet."
             )
-        return f"{place} is no vector. Write a list of numbers, such as [0.5, 2].{remedy}"
+        return f"{subject} is no vector. Write a list of numbers, such as [0.5, 2].{remedy}"
 
     is_whole = is_list & ~is_cut
     faults.add(mask_of(text.is_valid()) & ~is_whole, describe)

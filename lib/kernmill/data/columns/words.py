@@ -62,8 +62,8 @@ def _pair_counts(words: pa.Array, in_turn: Csr) -> Csr:
 
 
 def _counted(rows: Array, buckets: Array, row_count: int) -> Csr:
-    places = (rows.astype(np.int32), buckets.astype(np.int32))
-    return sparse.csr_array((np.ones(len(rows), np.float32), places), shape=(row_count, BUCKETS))
+    positions = (rows.astype(np.int32), buckets.astype(np.int32))
+    return sparse.csr_array((np.ones(len(rows), np.float32), positions), shape=(row_count, BUCKETS))
 
 
 def bucket_counts(column: pa.Array, is_short: bool) -> list[Csr]:
@@ -77,7 +77,7 @@ def bucket_counts(column: pa.Array, is_short: bool) -> list[Csr]:
 
 def _product(counts: Csr, view: Csr) -> Csr:
     """counts · view, through the buckets in use: scipy's product takes time and memory by the width."""
-    used, places = np.unique(view.indices, return_inverse=True)
-    narrow = to_csr(counts @ csr(view.data, places, view.indptr, len(used)))
+    used, positions = np.unique(view.indices, return_inverse=True)
+    narrow = to_csr(counts @ csr(view.data, positions, view.indptr, len(used)))
     narrow.sort_indices()
     return csr(narrow.data, used[narrow.indices], narrow.indptr, BUCKETS)

@@ -31,5 +31,5 @@ def with_summaries(schema: Schema, X: Matrix) -> Schema:
     if X.shape[1] >= WIDE_FROM:
         return schema
     sample = to_dense(X[np.unique(np.linspace(0, X.shape[0] - 1, _ROWS).astype(np.int64))])
-    summaries = (NumberColumn(schema.feature_name(place)).summary(column) for place, column in enumerate(sample.T))
+    summaries = (NumberColumn(schema.feature_name(index)).summary(column) for index, column in enumerate(sample.T))
     return replace(schema, summaries=tuple(summaries))

@@ -6,16 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
+from scipy.special import bdtrc
 
 from kernmill.core.arrays import Array
+from kernmill.core.hashing import mix
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column, Values, columns_of
-from kernmill.data.encoding.unseen import is_drift
 from kernmill.data.schema import ColumnSummary, Schema
+from kernmill.data.strings import text_hashes
 
 _DRIFTED_FROM = 0.25  # the customary bound of the population stability index
 FEWEST_ROWS = 50
+HELD_OUT_FROM = 0.8  # of the rows' places, so by time the latest fifth
+_COUNTED_VALUES = 4000
+_SIGNIFICANCE, _SLACK, _MANY_MORE = 1e-3, 1.25, 0.05
 
 
 def summaries_of(sample: Block, kinds: Sequence[Column]) -> tuple[ColumnSummary, ...]:
@@ -73,6 +79,57 @@ def _left_to_chance(trained_counts: Array, rows: Array | int) -> Array:
 
 
 @dataclass(frozen=True)
+class HeldOutValues:
+    """How often held-out rows have a category that the other training rows lack. Later rows are judged against that.
+
+    It counts the rows on each side for the values with the least hashes, which are a uniform sample.
+    """
+
+    hashes: Array  # ascending
+    fitted: Array
+    held_out: Array
+    held_out_rows: int  # whatever their value
+
+    @staticmethod
+    def of(values: pa.Array, is_held_out: Array) -> HeldOutValues:
+        coded = values.dictionary_encode()
+        size = len(coded.dictionary)
+        codes = np.asarray(coded.indices.fill_null(size))
+        fitted, held_out = (np.bincount(codes[side], minlength=size)[:size] for side in (~is_held_out, is_held_out))
+        return HeldOutValues._least(mix(text_hashes(coded.dictionary)), fitted, held_out, int(is_held_out.sum()))
+
+    @staticmethod
+    def _least(hashes: Array, fitted: Array, held_out: Array, held_out_rows: int) -> HeldOutValues:
+        distinct, indices = np.unique(hashes, return_inverse=True)
+        fitted, held_out = (np.bincount(indices, side)[:_COUNTED_VALUES] for side in (fitted, held_out))
+        return HeldOutValues(distinct[:_COUNTED_VALUES], fitted, held_out, held_out_rows)
+
+    def merge(self, other: HeldOutValues) -> HeldOutValues:
+        return self._least(
+            np.append(self.hashes, other.hashes),
+            np.append(self.fitted, other.fitted),
+            np.append(self.held_out, other.held_out),
+            self.held_out_rows + other.held_out_rows,
+        )
+
+    @property
+    def unseen_share(self) -> float:
+        sampled = float(self.hashes[-1]) / 2.0**64 if len(self.hashes) == _COUNTED_VALUES else 1
+        return min(1.0, float(self.held_out[self.fitted == 0].sum() / sampled / max(self.held_out_rows, 1)))
+
+
+def is_beyond_chance(unseen: int, rows: int, usual_share: float) -> bool:
+    return bool(unseen and bdtrc(unseen - 1, rows, min(_SLACK * usual_share, (1 + usual_share) / 2)) < _SIGNIFICANCE)
+
+
+def is_drift(unseen: int, rows: int, usual_share: float | None) -> bool:
+    """A model of an earlier format does not know the usual share."""
+    if usual_share is None:
+        return False
+    return unseen > (usual_share + _MANY_MORE) * rows and is_beyond_chance(unseen, rows, usual_share)
+
+
+@dataclass(frozen=True)
 class Drift:
     """One column's counts in the bins of its summary."""
 
@@ -108,37 +165,38 @@ class Drift:
     def in_words(self) -> str:
         """The bin that has changed most."""
         summary, before, now = self.summary, self.before, self.now
-        place = int((np.abs(now - before) + 1e-9 * now).argmax())
-        name = [*self.column.bin_names(summary.values), "gaps"][place]
-        then = f"{before[place]:.0%} of the rows"
-        if summary.highest and summary.highest[place] > summary.lowest[place]:
-            then = f"{summary.lowest[place]:.0%} to {summary.highest[place]:.0%} of a day's rows"
-        return f"{summary.name!r} ({name}: {then} then, {now[place]:.0%} now)"
+        changed = int((np.abs(now - before) + 1e-9 * now).argmax())
+        name = [*self.column.bin_names(summary.values), "gaps"][changed]
+        then = f"{before[changed]:.0%} of the rows"
+        if summary.highest and summary.highest[changed] > summary.lowest[changed]:
+            then = f"{summary.lowest[changed]:.0%} to {summary.highest[changed]:.0%} of a day's rows"
+        return f"{summary.name!r} ({name}: {then} then, {now[changed]:.0%} now)"
 
 
 def measure_drift(blocks: Partitions[Block], schema: Schema) -> list[Drift]:
     """The greatest first; none if the rows, which are not yet encoded, are too few."""
-    kinds, summaries = schema.kinds, {summary.name: summary for summary in schema.summaries}
-    places = [place for place, column in enumerate(kinds) if column.name in summaries and schema.watches(column)]
-    encoding = schema.encoding
-    watched = [summaries[kinds[place].name] for place in places]
+    kinds, encoding, usual = schema.kinds, schema.encoding, {summary.name: summary for summary in schema.summaries}
+    watched = {
+        index: usual[kind.name] for index, kind in enumerate(kinds) if kind.name in usual and schema.watches(kind)
+    }
+    if not watched:
+        return []
 
     def count(block: Block) -> list[Array]:
-        """For each column its bins, and then its unseen values."""
-        columns = columns_of(block.usable(), kinds)
-        if schema.encoding:
-            columns = [schema.encoding.matched(place, values) for place, values in enumerate(columns)]
-        counts = []
-        for place, summary in zip(places, watched, strict=True):
-            unseen = encoding and encoding.unseen(place, columns[place])
-            counts.append(
-                np.append(kinds[place].bin_counts(columns[place], summary.values), unseen.rows if unseen else 0)
-            )
-        return counts
+        """For each watched column its bins, and then its unseen values."""
+        columns, unseen = columns_of(block.usable(), kinds), [0] * len(kinds)
+        for index, encoder in encoding.category_encoders.items() if encoding else ():
+            columns[index] = encoder.matched(columns[index])
+            if found := encoder.unseen(columns[index]):
+                unseen[index] = found.rows
+        return [
+            np.append(kinds[index].bin_counts(columns[index], summary.values), unseen[index])
+            for index, summary in watched.items()
+        ]
 
-    totals = blocks.map(count).fold(lambda left, right: list(map(np.add, left, right))) if watched else None
+    totals = blocks.map(count).fold(lambda left, right: list(map(np.add, left, right)))
     if not totals or totals[0][:-1].sum() < FEWEST_ROWS:
         return []
-    found = zip(places, watched, totals, strict=True)
-    drifts = [Drift(kinds[place], summary, total[:-1], int(total[-1])) for place, summary, total in found]
+    pairs = zip(watched, totals, strict=True)
+    drifts = [Drift(kinds[index], watched[index], total[:-1], int(total[-1])) for index, total in pairs]
     return sorted(drifts, key=lambda drift: -drift.index)

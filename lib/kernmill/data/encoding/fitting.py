@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,57 +11,92 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block
-from kernmill.data.columns.base import Column, Counts, columns_of, gap_counts
+from kernmill.data.blocks import Block, Mask
+from kernmill.data.columns.base import Column, Counts, TrainingColumn, columns_of, gap_counts
 from kernmill.data.columns.number import median_of
-from kernmill.data.encoding.drift import summaries_of
-from kernmill.data.encoding.features import FeatureEncoder
-from kernmill.data.encoding.levels import last_dates
-from kernmill.data.encoding.plain import PlainEncoder
-from kernmill.data.encoding.rates import FEWEST_ROWS, NO_RATES, RateEncoder, folds_of
+from kernmill.data.columns.scores import NO_RATES, RateEncoder, rate_folds
+from kernmill.data.encoding.drift import HELD_OUT_FROM, HeldOutValues, summaries_of
+from kernmill.data.encoding.levels import moving_with
 from kernmill.data.encoding.suspects import tell_of_near_spellings, warn_of_leaks
-from kernmill.data.encoding.table import TableEncoder, in_small_pieces
-from kernmill.data.encoding.unseen import HELD_OUT_FROM, SidesOfValues
+from kernmill.data.encoding.table import PlainEncoder, TableEncoder, in_small_pieces
 from kernmill.data.labels import Name, Vocabulary
 from kernmill.data.matrix import to_dense
 from kernmill.data.schema import Schema
 from kernmill.data.summary import rows_that_count
 
 _SAMPLE_ROWS, _SAMPLE_FIELDS = 50_000, 2_000_000  # what the driver gathers, though never under 200 rows
+_RATES_FROM = 1000  # rows of the sample; the rates of fewer are mostly noise
 
 
 @dataclass
 class TableSummary:
+    kinds: tuple[Column, ...]
     rows: int
     gaps: Array  # of each column
-    counts: dict[int, Counts]  # by the place of each column that has them
+    counts: dict[int, Counts]  # by the index of each column that has them
+    held_out: dict[int, HeldOutValues]  # by the index of each column of categories
     drawn: list[Block]  # the parts of a uniform sample, without its texts
-    sides: dict[int, SidesOfValues]  # by the place of each column of categories
 
     @staticmethod
-    def of(block: Block, kinds: Sequence[Column], share: float, seed: int, counts_values: bool) -> TableSummary:
-        counts, sides, kept = {}, {}, []
-        for place, (column, values) in enumerate(zip(kinds, columns_of(block, kinds), strict=True)):
-            if counts_values and (own := column.count(values)) is not None:
-                counts[place] = own
+    def of(block: Block, kinds: tuple[Column, ...], share: float, seed: int, counts_values: bool) -> TableSummary:
+        counts, held_out, kept = {}, {}, []
+        for index, (column, values) in enumerate(zip(kinds, columns_of(block, kinds), strict=True)):
+            if counts_values and (counted := column.count(values)) is not None:
+                counts[index] = counted
             if counts_values and column.is_string and column.can_drift:
-                sides[place] = SidesOfValues.of(values, block.row_places >= HELD_OUT_FROM)
+                held_out[index] = HeldOutValues.of(values, block.row_places >= HELD_OUT_FROM)
             if column.is_string:
                 kept.append(pa.nulls(len(block), pa.string()) if column.has_words else values)
         drawn = replace(block, ids=None, strings=tuple(kept)).take(uniform(block.rows, seed, "encoding") < share)
-        return TableSummary(len(block), gap_counts(block, kinds), counts, [drawn], sides)
+        return TableSummary(kinds, len(block), gap_counts(block, kinds), counts, held_out, [drawn])
 
     def merge(self, other: TableSummary) -> TableSummary:
         return TableSummary(
+            self.kinds,
             self.rows + other.rows,
             self.gaps + other.gaps,
-            {place: own.merge(other.counts[place]) for place, own in self.counts.items()},
+            {index: counts.merge(other.counts[index]) for index, counts in self.counts.items()},
+            {index: values.merge(other.held_out[index]) for index, values in self.held_out.items()},
             self.drawn + [part for part in other.drawn if len(part)],
-            {place: own.merge(other.sides[place]) for place, own in self.sides.items()},
         )
 
     def sample(self) -> Block:
         return Block.concatenate(self.drawn)
+
+    def training_columns(self) -> list[TrainingColumn]:
+        return [
+            TrainingColumn(sample, self.rows, bool(self.gaps[index]), self.counts.get(index))
+            for index, sample in enumerate(columns_of(self.sample(), self.kinds))
+        ]
+
+    def moving_columns(self) -> list[int]:
+        """The indices of those that rise or fall with the rows' times."""
+        sample = self.sample()
+        assert sample.times is not None
+        return moving_with(sample.times, sample, self.kinds)
+
+    def with_rates_from(self, encoder: TableEncoder, is_fitted: Mask, positive: Name | None) -> TableEncoder:
+        """The same features, with rates from the rows under this mask alone."""
+        sample = self.sample()
+        rates = _rates(sample.take(is_fitted(sample)), self.kinds, positive)
+        return replace(encoder, rates={index: rates.get(index, NO_RATES) for index in encoder.rates})
+
+    def fitted_schema(self, schema: Schema, encoder: TableEncoder) -> Schema:
+        """With the encoder, and with what later rows are compared against."""
+        sample = self.sample()
+        columns, shares, last_dates = columns_of(sample, self.kinds), {}, {}
+        for index, held_out in self.held_out.items():
+            # An encoder that keeps only the commonest values does not know some of the training rows'.
+            forgotten = encoder.category_encoders[index].unseen(columns[index])
+            share = max(held_out.unseen_share, forgotten.rows / len(sample) if forgotten else 0)
+            shares[self.kinds[index].name] = round(share, 6)
+        for column, days in zip(self.kinds, columns, strict=True):
+            if column.is_date and not schema.time_col and not np.isnan(days).all():
+                last_dates[column.name] = float(np.nanmax(days))
+        usual = [replace(found, unseen_share=shares.get(found.name)) for found in summaries_of(sample, self.kinds)]
+        return replace(
+            schema, encoding=encoder, features=encoder.width, summaries=tuple(usual), last_dates=last_dates or None
+        )
 
 
 def summarise(
@@ -90,56 +124,31 @@ def checked_summary(blocks: Partitions[Block], schema: Schema, most_rows: int, s
     return summary
 
 
-def with_encoder(schema: Schema, summary: TableSummary, encoder: TableEncoder) -> Schema:
-    sample = summary.sample()
-    dates = None if schema.time_col else last_dates(sample, schema.kinds) or None
-    shares = _unseen_shares(summary, sample, schema.kinds, encoder)
-    summaries = tuple(replace(own, unseen_share=shares.get(own.name)) for own in summaries_of(sample, schema.kinds))
-    return replace(schema, encoding=encoder, features=encoder.width, summaries=summaries, last_dates=dates)
-
-
-def _unseen_shares(
-    summary: TableSummary, sample: Block, kinds: Sequence[Column], encoder: TableEncoder
-) -> dict[str, float]:
-    """An encoding that keeps only the commonest values does not know some of training's own."""
-    shares, columns = {}, columns_of(sample, kinds)
-    for place, sides in summary.sides.items():
-        forgotten = encoder.unseen(place, columns[place])
-        shares[kinds[place].name] = round(max(sides.unseen_share, forgotten.rows / len(sample) if forgotten else 0), 6)
-    return shares
-
-
 def fit_encoding(
     summary: TableSummary, kinds: tuple[Column, ...], keeps_numbers: bool, positive: Name | None
 ) -> TableEncoder:
-    """A table of numbers stays as it is if it has no gaps, or if `keeps_numbers` asks for that.
+    """As features. A table of numbers stays as it is if it has no gaps, or if `keeps_numbers` asks for that.
 
     `positive` is the label that is set against the rest, if one is.
     """
     sample = summary.sample()
     if all(column.is_plain for column in kinds) and (keeps_numbers or not summary.gaps.any()):
-        return PlainEncoder(np.array([median_of(column) for column in to_dense(sample.X).T]))
-    drawn = columns_of(sample, kinds)
-    encoders = [
-        column.fit_encoder(drawn[place], summary.counts.get(place), summary.rows, bool(summary.gaps[place]))
-        for place, column in enumerate(kinds)
-    ]
-    rates = _rates(sample, kinds, positive) if len(sample) >= FEWEST_ROWS else [None] * len(kinds)
-    return FeatureEncoder(kinds, tuple(encoders), tuple(rates))
+        return PlainEncoder(medians=np.array([median_of(column) for column in to_dense(sample.X).T]))
+    pairs = zip(kinds, summary.training_columns(), strict=True)
+    encoders = tuple(column.feature_encoder.fit(training) for column, training in pairs)
+    return TableEncoder(kinds, encoders, rates=_rates(sample, kinds, positive) if len(sample) >= _RATES_FROM else {})
 
 
-def with_rates_of(encoder: FeatureEncoder, rows: Block, positive: Name | None) -> FeatureEncoder:
-    """The same features, with rates from these rows alone."""
-    pairs = zip(encoder.rates, _rates(rows, encoder.kinds, positive), strict=True)
-    return replace(encoder, rates=tuple(old and (new or NO_RATES) for old, new in pairs))
-
-
-def _rates(sample: Block, kinds: tuple[Column, ...], positive: Name | None) -> list[RateEncoder | None]:
+def _rates(sample: Block, kinds: tuple[Column, ...], positive: Name | None) -> dict[int, RateEncoder]:
     is_second = _second_of_two_classes(sample, positive)
     if is_second is None:
-        return [None] * len(kinds)
-    keys = [column.rate_keys(values) for column, values in zip(kinds, columns_of(sample, kinds), strict=True)]
-    return [None if own is None else RateEncoder.fit(own, is_second, folds_of(sample.row_units)) for own in keys]
+        return {}
+    folds, rates = rate_folds(sample.row_units), {}
+    for index, values in enumerate(columns_of(sample, kinds)):
+        keys = kinds[index].rate_keys(values)
+        if keys is not None and (fitted := RateEncoder.fit(keys, is_second, folds)):
+            rates[index] = fitted
+    return rates
 
 
 def _second_of_two_classes(sample: Block, positive: Name | None) -> Array | None:

@@ -1,18 +1,10 @@
-"""What a slot stands for."""
+"""What a slot holds."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Slot:
-    """One column of a `SlotEncoder`'s matrix."""
+class Slot(NamedTuple):
+    """One column of the matrix that `gp` takes."""
 
-    column: str  # the table's
-    part: str | None = None  # such as "weekday" or "score 2"; None if the slot is the column's own value
+    part: str | None = None  # what is derived from the column, such as "weekday"; None for its value itself
     categories: int = 0  # how many codes it has, 0 included; 0 for a number
-
-    @property
-    def name(self) -> str:
-        return self.column if self.part is None else f"{self.column} ({self.part})"

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import shlex
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from kernmill.core.errors import assume, warn
+from kernmill.core.errors import assume, quoted, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import columns_of, gap_counts
-from kernmill.data.columns.near_matches import Matches
-from kernmill.data.encoding.unseen import is_beyond_chance, is_drift
+from kernmill.data.columns.category_encoders import CategoryEncoder
+from kernmill.data.encoding.drift import is_beyond_chance, is_drift
 from kernmill.data.schema import Schema
 
 HOW_TO_REFUSE_GAPS = " To refuse such rows, use --missing refuse."
@@ -23,43 +26,66 @@ _LATER_SHARE = 0.1  # by chance, a few rows of the same period lie beyond traini
 
 @dataclass
 class Surprises:
-    gaps: Counter[str] = field(default_factory=Counter)  # by column
+    """Counts by column name, and the first example of each."""
+
+    rows: int
+    gaps: Counter[str] = field(default_factory=Counter)
+    matched: Counter[str] = field(default_factory=Counter)  # categories that count as one of another spelling
     unseen: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, str] = field(default_factory=dict)  # the first unseen value of each
     later: Counter[str] = field(default_factory=Counter)  # dates beyond those of training
-    rows: int = 0
-    matches: Matches = field(default_factory=Matches)
+    first_matched: dict[str, str] = field(default_factory=dict)
+    first_unseen: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
     def of(block: Block, schema: Schema) -> Surprises:
         block, last_dates = block.usable(), schema.last_dates or {}
-        found, columns = Surprises(rows=len(block)), columns_of(block, schema.kinds)
-        gaps = gap_counts(block, schema.kinds).tolist()
-        for place, (column, values) in enumerate(zip(schema.kinds, columns, strict=True)):
-            if gaps[place]:
-                found.gaps[column.name] = gaps[place]
-            if schema.encoding and (matched := schema.encoding.matched(place, values)) is not values:
-                found.matches, values = found.matches.merge(Matches.of(column.name, values, matched)), matched
-            if schema.encoding and (unseen := schema.encoding.unseen(place, values)):
-                found.unseen[column.name], found.examples[column.name] = unseen
-            if column.name in last_dates:
-                found.later[column.name] = int(np.count_nonzero(values > last_dates[column.name]))
+        encoders = schema.encoding.category_encoders if schema.encoding else {}
+        found, gaps = Surprises(len(block)), gap_counts(block, schema.kinds).tolist()
+        for index, values in enumerate(columns_of(block, schema.kinds)):
+            name = schema.kinds[index].name
+            if gaps[index]:
+                found.gaps[name] = gaps[index]
+            if index in encoders:
+                found._count_categories(name, values, encoders[index])
+            if name in last_dates:
+                found.later[name] = int(np.count_nonzero(values > last_dates[name]))
         return found
 
+    def _count_categories(self, name: str, values: pa.Array, encoder: CategoryEncoder) -> None:
+        matched = encoder.matched(values)
+        if matched is not values:
+            differs = pc.not_equal(values, matched)
+            row = pc.index(differs, True).as_py()
+            spellings = (unicodedata.normalize("NFC", column[row].as_py()) for column in (values, matched))
+            self.matched[name], self.first_matched[name] = differs.true_count, " as ".join(map(quoted, spellings))
+        if unseen := encoder.unseen(matched):
+            self.unseen[name], self.first_unseen[name] = unseen
+
     def merge(self, other: Surprises) -> Surprises:
-        gaps, unseen, later = self.gaps + other.gaps, self.unseen + other.unseen, self.later + other.later
-        matches = self.matches.merge(other.matches)
-        return Surprises(gaps, unseen, other.examples | self.examples, later, self.rows + other.rows, matches)
+        return Surprises(
+            self.rows + other.rows,
+            self.gaps + other.gaps,
+            self.matched + other.matched,
+            self.unseen + other.unseen,
+            self.later + other.later,
+            other.first_matched | self.first_matched,
+            other.first_unseen | self.first_unseen,
+        )
 
     def tell(self, schema: Schema) -> None:
-        self.matches.report()
+        if self.matched:
+            counts = [f"{rows:,} in {name!r} ({self.first_matched[name]})" for name, rows in self.matched.most_common()]
+            assume(
+                "categories that differ from training's only by case, blanks or a final period count as those: "
+                f"{_listed(counts)}. To keep them apart, train on both."
+            )
         if self.gaps:
             counts = [f"{count:,} in {name!r}" for name, count in self.gaps.most_common()]
             assume(f"missing values were filled in: {_listed(counts)}.{HOW_TO_REFUSE_GAPS}")
         usual = {summary.name: summary.unseen_share for summary in schema.summaries}
         more, drifted = [], []
         for name, count in self.unseen.most_common():
-            words, share = f"{count:,} in {name!r} (such as {self.examples[name]})", usual.get(name)
+            words, share = f"{count:,} in {name!r} (such as {self.first_unseen[name]})", usual.get(name)
             if is_drift(count, self.rows, share):
                 drifted.append(
                     f"{words}, which is {count / self.rows:.0%} of the rows where validation had {share:.0%}"

@@ -20,19 +20,21 @@ _SHOWN = 5
 
 
 def leaks_in(sample: Block, kinds: Sequence[Column]) -> list[int]:
-    """The places of the columns that alone give the label away, in a sample that is not yet encoded."""
+    """The indices of the columns that alone give the label away, in a sample that is not yet encoded."""
     shuffled = sample.take(np.argsort(lottery(sample.rows, 0, "suspects"))[:_JUDGED_ROWS])
     if not len(shuffled):
         return []
     outcomes = _outcomes(shuffled)
     by_chance = len(outcomes) * (1 - np.sum((np.bincount(outcomes) / len(outcomes)) ** 2))
     keys = (column.sort_keys(values) for column, values in zip(kinds, columns_of(shuffled, kinds), strict=True))
-    return [place for place, own in enumerate(keys) if own is not None and _gives_away(own, outcomes, by_chance)]
+    return [
+        index for index, values in enumerate(keys) if values is not None and _gives_away(values, outcomes, by_chance)
+    ]
 
 
 def warn_of_leaks(sample: Block, kinds: Sequence[Column]) -> None:
     """No data can tell a leak from a good predictor."""
-    for name in [kinds[place].name for place in leaks_in(sample, kinds)][:_SHOWN]:
+    for name in [kinds[index].name for index in leaks_in(sample, kinds)][:_SHOWN]:
         warn(
             f"the column {name!r} alone gives the label away, so it may be a leak. "
             f"If it is not known at the time of prediction, pass --ignore-col {shlex.quote(name)}."
@@ -41,10 +43,10 @@ def warn_of_leaks(sample: Block, kinds: Sequence[Column]) -> None:
 
 def tell_of_near_spellings(counts: dict[int, Counts], kinds: Sequence[Column]) -> None:
     """Among each column's commonest values. They stay apart, since codes such as a and A may be."""
-    for place, own in counts.items():
-        if alike := [" and ".join(map(repr, group[:3])) for group in kinds[place].near_spellings(own)]:
+    for index, counted in counts.items():
+        if alike := [" and ".join(map(repr, group[:3])) for group in kinds[index].near_spellings(counted)]:
             assume(
-                f"the column {kinds[place].name!r} has values that differ only in case, blanks or a final period "
+                f"the column {kinds[index].name!r} has values that differ only in case, blanks or a final period "
                 f"({'; '.join(alike[:3])}), and they are separate categories. If they mean the same, spell them alike."
             )
 
