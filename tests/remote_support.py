@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 import kernmill
 from kernmill.cli import main
+from kernmill.core.errors import InputError
 from kernmill.io.engine import Engine
 from kernmill.store.folder import load_model
 from kernmill.store.versions import kept_versions
@@ -131,3 +134,22 @@ def fail_each_request(proxy, bucket, name, after_effect, as_seen=lambda uri: uri
             assert run(uri)[0] == 0 and scores(uri) == new, requests[number]
         uri = fresh_model()
     return len(failing)
+
+
+def check_partitions(engine):
+    """What each kind of Spark session must do alike. Ten tasks are more than one merge takes."""
+    numbers = engine.spread(range(30), 10).cache()
+    assert numbers.map(lambda n: [n]).fold(lambda a, b: a + b) == list(range(30))
+    # The first job brings one item of each task, and the batches after it begin and end inside tasks.
+    assert list(numbers.stream(budget=70)) == list(range(30))
+    letters = engine.spread([(1, "b"), (0, "a")])
+    met = letters.crossed(2, engine.spread("xyz"), lambda a, b: [a + b], lambda a, b: a + b)
+    assert list(map(sorted, met.collect())) == [["ax", "ay", "az"], ["bx", "by", "bz"]]
+
+    def keyed(number):
+        if number == 3:
+            raise InputError("3 is bad input")
+        return number % 2, number
+
+    with pytest.raises(InputError, match="3 is bad input"):
+        engine.spread(range(6), 2).map(keyed).group(2).collect()

@@ -18,6 +18,7 @@ MOVED = {
     "kernmill.io.options": {"_spellings": "kernmill.io.readers.options:_spellings"},  # in a Spark Param
     "kernmill.io.schema": {"Schema": _RECORD},
     "kernmill.io.serving": {"Predictor": "kernmill.serving:Predictor"},
+    "kernmill.spark._base": {"_name_or_names": "kernmill.spark._estimators:_name_or_names"},  # in a Spark Param
 }
 
 

@@ -36,7 +36,7 @@ from kernmill.learner.model import Model
 from kernmill.methods import LEARNER_OPTIONS
 from kernmill.store.folder import load_model
 from kernmill.store.pickling import packed_state, unpacked_state
-from kernmill.workflows.wording import in_python_words
+from kernmill.workflows.estimator_options import in_python_words
 
 _NO_OPTIONS = ColumnOptions()
 _USUAL_INTERVAL = 0.9

@@ -5,7 +5,6 @@ Usage: python connect_user.py FOLDER [every]
 
 import sys
 import warnings
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +24,10 @@ from kernmill.spark import (
     SMLClassifier,
     read_libsvm,
 )
+from kernmill.spark._frames import no_items
 from kernmill.spark._session import connect_session
 from mixed_tables import payments, saved
+from remote_support import check_partitions
 from support import label_sets, write_libsvm
 
 COLUMNS = ["a", "b", "c"]
@@ -122,8 +123,8 @@ def shuffled_rows_keep_their_scores(spark):
 
 def run(folder, is_thorough):
     warnings.filterwarnings("ignore", module="pyspark")
-    with ExitStack() as stack:
-        spark = stack.enter_context(connect_session("local[2]"))
+    with connect_session("local[2]") as spark:
+        check_partitions(no_items(spark))
         commands(folder)
         for method in METHODS if is_thorough else ["cells"]:
             estimator(spark, folder, method, ("256m", "0") if is_thorough and method in ("cells", "sml") else ("256m",))

@@ -15,7 +15,7 @@ import services
 from kernmill.cli import main
 from kernmill.io.engine import Engine
 from kernmill.sklearn import KernelClassifier
-from kernmill.spark._s3a import same_bucket
+from kernmill.spark._hadoop import same_bucket
 from mixed_tables import payments, saved
 from remote_support import COMMANDS, SML, fail_each_request, upload
 from support import label_sets, write_libsvm

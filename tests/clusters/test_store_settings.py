@@ -9,7 +9,7 @@ import pytest
 import services
 from kernmill.core.errors import InputError
 from kernmill.io.engine import Engine
-from kernmill.io.storage import settings
+from kernmill.io.storage import objects
 
 locate = Engine().locate
 KEY = base64.b64encode(b"dummy key").decode()
@@ -57,13 +57,13 @@ def test_no_other_programs_secret_travels(monkeypatch, cloud):
 def test_obstore_knows_every_setting_that_travels(server, cloud):
     from obstore.exceptions import BaseError, UnknownConfigurationKeyError
 
-    from kernmill.io.storage.objects import ObjectStorage
-
     endpoint = {"aws": "aws_endpoint_url", "google": "google_base_url", "azure": "azure_storage_endpoint"}[cloud]
-    for name in (*settings._OF_THE_STORE[cloud].split(), *settings.CLIENT_OPTIONS):
+    for name in (*objects._OF_THE_STORE[cloud].split(), *objects.CLIENT_OPTIONS):
         own = {f"{cloud}_{name}": "false", endpoint: f"http://127.0.0.1:{server.server_port}"}
         try:
-            assert ObjectStorage(URLS[cloud].removesuffix("/file"), own)._store  # it is built, and sends nothing
+            assert objects.ObjectStorage(
+                URLS[cloud].removesuffix("/file"), own
+            )._store  # it is built, and sends nothing
         except (OSError, BaseError) as error:  # the value may not suit the setting
             assert not isinstance(error.__context__, UnknownConfigurationKeyError), name
 

@@ -11,7 +11,9 @@ from sklearn.svm import SVC
 import kernmill
 from kernmill.data.arrow import parquet_table
 from kernmill.data.synthetic import sphere
-from kernmill.spark._partitions import SparkPartitions, release_unused
+from kernmill.spark._jobs import release_unused
+from kernmill.spark._partitions import SparkPartitions
+from remote_support import check_partitions
 from support import label_sets, write_libsvm
 
 SVMS = [
@@ -69,12 +71,8 @@ def test_printed_predictions_keep_the_input_order(cli, on_spark, tmp_path):
     assert cli("predict", data, "--model", tmp_path / "m", *on_spark, "--partitions", 5).out == expected
 
 
-def test_many_partitions_merge_and_stream_in_order(spark, monkeypatch):
-    for module in ("_partitions", "_jobs"):
-        monkeypatch.setattr(f"kernmill.spark.{module}.STREAM_BYTES", 60)
-    numbers = SparkPartitions.on(spark.sparkContext).spread(range(30), 10)
-    assert numbers.map(lambda n: [n]).fold(lambda a, b: a + b) == list(range(30))
-    assert list(numbers.stream()) == list(range(30))
+def test_many_partitions_merge_group_cross_and_stream_in_order(spark):
+    check_partitions(SparkPartitions.on(spark.sparkContext))
 
 
 @pytest.fixture

@@ -6,12 +6,10 @@ the few things needed, never over a Partitions.
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from kernmill.core import progress
@@ -20,8 +18,6 @@ from kernmill.core.threads import parallel_map, thread_budget
 T = TypeVar("T")
 U = TypeVar("U")
 V = TypeVar("V")
-Meet = Callable[[Any, Any], tuple[int, Any]]
-_MOST_SHARES = 16  # whose results for one item are merged in one task
 
 
 def _extend(left: list[T], right: list[T]) -> list[T]:
@@ -32,7 +28,7 @@ def _extend(left: list[T], right: list[T]) -> list[T]:
 class Partitions(ABC, Generic[T]):
     """A cache or broadcast belongs to the Partitions that made it, and goes when nothing refers to that."""
 
-    is_spooled = False  # it is there to keep memory level, so its items should not be grouped
+    is_spooled = False  # its caches are files that keep memory use low, so its items should not be grouped
     caches_for_free = False  # it holds the items as they are, and a further step over them costs no job
 
     @property
@@ -69,11 +65,6 @@ class Partitions(ABC, Generic[T]):
         """These items, then those of another collection on the same engine."""
 
     @abstractmethod
-    def _met(
-        self: Partitions[tuple[int, U]], others: Partitions[Any], shares: int, meet: Meet, merge: Callable[[V, V], V]
-    ) -> Partitions[tuple[int, tuple[int, V]]]:
-        """For each item's key and each share of the others: a number that orders the shares, and the merged results."""
-
     def crossed(
         self: Partitions[tuple[int, U]],
         keys: int,
@@ -81,22 +72,10 @@ class Partitions(ABC, Generic[T]):
         meet: Callable[[U, Any], V],
         merge: Callable[[V, V], V],
     ) -> Partitions[V]:
-        """For the one item of each key in range(keys), the merged results of its meeting every one of the others.
+        """For the one item of each key in range(keys), the merged results of `meet` with every one of the others.
 
         Both are on one engine, and neither passes through the driver. Each item's tasks read all the others.
         """
-        alone, held = self.group(keys).map(lambda group: (group[0], group[1][0])).cache(), others.cache()
-        for cached in (alone, held):  # filled by all the cores, and only once
-            cached.filter(lambda _: False).collect()
-
-        def meet_under_key(keyed: tuple[int, U], other: Any) -> tuple[int, V]:
-            return keyed[0], meet(keyed[1], other)
-
-        def merge_shares(group: tuple[int, list[tuple[int, V]]]) -> V:
-            return reduce(merge, (result for _, result in sorted(group[1], key=itemgetter(0))))
-
-        shares = min(math.ceil(2 * self.cores / keys), self.cores, _MOST_SHARES)
-        return alone._met(held, shares, meet_under_key, merge).group(keys).map(merge_shares)
 
     def succeeding(self, earlier: Partitions[T]) -> Partitions[T]:
         """What the next round of a loop should start from, once this cache has been filled from the earlier one.
@@ -175,8 +154,12 @@ class LocalPartitions(Partitions[T]):
         sources = [(part, source) for part in (self, other) for source in part._sources]
         return LocalPartitions(sources, lambda pair: pair[0]._items_of(pair[1]))
 
-    def _met(
-        self: Partitions[tuple[int, U]], others: Partitions[Any], shares: int, meet: Meet, merge: Callable[[V, V], V]
-    ) -> Partitions[tuple[int, tuple[int, V]]]:
+    def crossed(
+        self: Partitions[tuple[int, U]],
+        keys: int,
+        others: Partitions[Any],
+        meet: Callable[[U, Any], V],
+        merge: Callable[[V, V], V],
+    ) -> Partitions[V]:
         listed = others.collect()
-        return self.map(lambda item: (item[0], (0, reduce(merge, (meet(item, other)[1] for other in listed)))))
+        return self.group(keys).map(lambda group: reduce(merge, (meet(group[1][0], other) for other in listed))).cache()

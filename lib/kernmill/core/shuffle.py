@@ -52,7 +52,7 @@ def to_targets(blocks: Partitions[Addressed[R]], sources: int, targets: int) -> 
             blocks = _regrouped(blocks, fan, span, sources, math.ceil(targets / span))
 
     def cut(block: Addressed[R]) -> Iterator[tuple[int, R]]:
-        return ((target, block.rows.take(own)) for target, own in positions_by_value(block.targets))
+        return ((target, block.rows.take(positions)) for target, positions in positions_by_value(block.targets))
 
     return blocks.flat_map(cut)
 
@@ -64,8 +64,8 @@ def _regrouped(
 
     def cut(block: Addressed[R]) -> Iterator[tuple[int, Addressed[R]]]:
         source = block.source // fan
-        for number, own in positions_by_value(block.targets // span):
-            yield number * sources + source, Addressed(source, block.rows.take(own), block.targets[own])
+        for number, positions in positions_by_value(block.targets // span):
+            yield number * sources + source, Addressed(source, block.rows.take(positions), block.targets[positions])
 
     def join(group: tuple[int, list[Addressed[R]]]) -> Addressed[R]:
         _, pieces = group

@@ -47,14 +47,13 @@ from kernmill.sklearn._parameters import SklearnOptions, parameters_of
 from kernmill.store.folder import load_model, save_model
 from kernmill.store.pickling import packed_state, unpacked_state
 from kernmill.targets.base import Target
-from kernmill.workflows.estimator_options import EstimatorOptions
+from kernmill.workflows.estimator_options import EstimatorOptions, in_python_words
 from kernmill.workflows.fit import Fitted, fit_rows
 from kernmill.workflows.request import Request
 from kernmill.workflows.screening import screened
 from kernmill.workflows.sources import Source
 from kernmill.workflows.summary_words import validation_in_words
 from kernmill.workflows.training_data import read_validation
-from kernmill.workflows.wording import in_python_words
 
 LabelsOf = Callable[[Any], tuple[Labels, Task]]
 

@@ -21,7 +21,7 @@ from kernmill.data.matrix import Matrix, row_norms
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.names import kernel_class
 from kernmill.svm.row_by_row import Solution
-from kernmill.workflows.wording import in_python_words
+from kernmill.workflows.estimator_options import in_python_words
 
 _LARGEST_C = 1e15  # stands for infinity
 _FEW_ROWS = 8  # LIBSVM scores so few before we have laid out the support vectors

@@ -29,9 +29,14 @@ from kernmill.sml.update import updatable, update_sml
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
 from kernmill.targets.numbers import Numbers
-from kernmill.workflows.estimator_options import ANY_OPTIONS, REGRESSOR_OPTIONS, SML_OPTIONS, SVC_OPTIONS
-from kernmill.workflows.keywords import documented
-from kernmill.workflows.wording import in_python_words
+from kernmill.workflows.estimator_options import (
+    ANY_OPTIONS,
+    REGRESSOR_OPTIONS,
+    SML_OPTIONS,
+    SVC_OPTIONS,
+    documented,
+    in_python_words,
+)
 
 _PUBLIC = "kernmill.sklearn"  # pickles record each class's module, so it must be one that stays
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernmill.core.options import SWITCH, THREADS, Kind, Option, Options, option, options_of
-from kernmill.workflows.estimator_options import EstimatorOptions
-from kernmill.workflows.keywords import signature_of
+from kernmill.workflows.estimator_options import EstimatorOptions, signature_of
 
 
 @dataclass(frozen=True)

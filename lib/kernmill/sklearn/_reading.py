@@ -15,7 +15,7 @@ from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import stack, to_csr, widened
 from kernmill.io.engine import Engine
 from kernmill.io.readers.formats import read_without_model
-from kernmill.workflows.wording import in_python_words
+from kernmill.workflows.estimator_options import in_python_words
 
 
 @in_python_words()

@@ -20,7 +20,7 @@ from kernmill.svm.pairs import pairs_of, votes
 from kernmill.svm.platt import Sigmoids, cross_validated_sigmoids
 from kernmill.svm.row_by_row import RowProblem, Solution
 from kernmill.svm.rule import Rule
-from kernmill.workflows.wording import in_python_words
+from kernmill.workflows.estimator_options import in_python_words
 
 
 class SVC(DropIn, svm.SVC):

@@ -14,7 +14,7 @@ from kernmill.kernels.operator import KernelExpansion
 from kernmill.sklearn._drop_in import DropIn
 from kernmill.svm.row_by_row import RowProblem, Solution
 from kernmill.svr.sides import goals_of
-from kernmill.workflows.wording import in_python_words
+from kernmill.workflows.estimator_options import in_python_words
 
 
 class _OneSum(DropIn):

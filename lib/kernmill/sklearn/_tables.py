@@ -16,7 +16,7 @@ from kernmill.io.readers.tables.frames import is_frame, read_frame
 from kernmill.learner.task import Task
 from kernmill.sklearn._arrays import checked_weights, frame_if_it_has_gaps, some_rows, with_labels
 from kernmill.sklearn._base import Estimator
-from kernmill.workflows.wording import in_python_words
+from kernmill.workflows.estimator_options import in_python_words
 
 _IMPORTANCE_ROWS = 200
 

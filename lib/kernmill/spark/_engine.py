@@ -1,12 +1,15 @@
-"""The Spark engine: where paths lead, and how text reaches the tasks."""
+"""The Spark engines: where paths lead, and how text and Parquet on Hadoop's file systems reach the tasks."""
 
 from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import Any, TypeVar
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -15,7 +18,9 @@ from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.io.engine import Engine
-from kernmill.io.readers.tables.table import Table
+from kernmill.io.readers.tables.parquet import Selection, described_table, file_schema
+from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted
+from kernmill.io.readers.tables.typed_rows import typed_rows
 from kernmill.io.readers.text import (
     AFTER_ALL_PIECES,
     READ_ERRORS,
@@ -28,12 +33,9 @@ from kernmill.io.readers.text import (
 )
 from kernmill.io.storage.base import Entry, Location, is_object_uri, is_remote
 from kernmill.io.storage.local import LocalStorage
-from kernmill.spark._frames import file_places, frame_table, from_arrow, is_connect, no_items, runs
+from kernmill.spark._frames import frame_table, from_arrow, is_connect, no_items, numbered_columns, runs, split_columns
 from kernmill.spark._hadoop import HadoopStorage, default_is_local, has_hadoop_connector, literal, respelling
 from kernmill.spark._session import check_executors
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 T = TypeVar("T")
 _DYNAMIC_PARTITION_BYTES, _MOST_DYNAMIC_PARTITIONS = 8 << 20, 1000
@@ -113,7 +115,7 @@ class SparkEngine(SessionEngine):
         self, storage: HadoopStorage, files: list[Entry], wide_encoding: str | None = None
     ) -> Partitions[list[TextSource]]:
         by_line, whole = list[str](), list[str]()
-        for path in spark_readable(files):
+        for path in _spark_readable(files):
             hadoop_finds_lines = not (wide_encoding or path.endswith(".xz"))
             (by_line if hadoop_finds_lines else whole).append(path)
         pieces = self.tasks
@@ -127,17 +129,15 @@ class SparkEngine(SessionEngine):
     def _lines(self, paths: list[str]) -> DataFrame:
         line = F.concat(F.col("value").cast("binary"), F.lit(b"\n"))
         reader = self.spark.read.option("recursiveFileLookup", "true")
-        return reader.text(list(map(literal, paths))).select(line, *file_places())
+        return reader.text(list(map(literal, paths))).select(line, *split_columns())
 
     def parquet_table(self, source: Location, files: list[Entry], tasks: int, declared: pa.Schema | None) -> Table:
         if not isinstance(source.storage, HadoopStorage):
             return super().parquet_table(source, files, tasks, declared)
-        from kernmill.spark._parquet import hadoop_parquet_table
-
-        return hadoop_parquet_table(self.spark, source.storage, spark_readable(files), tasks, declared)
+        return _hadoop_parquet_table(self.spark, source.storage, _spark_readable(files), tasks, declared)
 
 
-def spark_readable(files: list[Entry]) -> list[str]:
+def _spark_readable(files: list[Entry]) -> list[str]:
     for file in files:
         if file.is_hidden:
             raise InputError(f"{file.path}: Spark passes over names that start with _ or a dot. Rename the file.")
@@ -146,13 +146,10 @@ def spark_readable(files: list[Entry]) -> list[str]:
 
 def _joined_lines(our_spelling: Callable[[str], str], batches: Iterable[pa.RecordBatch]) -> Iterator[Piece]:
     """The lines of each split, joined again into pieces of about BLOCK_BYTES."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    for (path, start), own in runs(batches):
+    for (path, start), split in runs(batches):
         file = our_spelling(path)
         number, texts = 0, list[bytes]()
-        for batch in own:
+        for batch in split:
             lines = pa.ListArray.from_arrays([0, len(batch)], batch.column(0).cast(pa.binary()))
             texts.append(pc.binary_join(lines, b"")[0].as_py())
             if sum(map(len, texts)) >= BLOCK_BYTES:
@@ -168,3 +165,69 @@ def _pieces_of_content(wide_encoding: str | None, file: tuple[str, bytes]) -> It
         yield from stream_pieces(path, unpacked(path, io.BytesIO(content), wide_encoding))
     except READ_ERRORS as error:
         yield Piece(path, (0, AFTER_ALL_PIECES), failure=why_unreadable(path, error))
+
+
+def _hadoop_parquet_table(
+    spark: SparkSession, storage: HadoopStorage, paths: list[str], tasks: int, declared: pa.Schema | None
+) -> Table:
+    # Spark takes one file's columns for all, and fills those that another lacks with nulls. So unlike files are
+    # scanned apart.
+    groups: dict[tuple[pa.Field, ...], list[str]] = {}
+    first = declared
+    for path, schema in zip(paths, storage.look_at_each(paths, partial(file_schema, storage)), strict=True):
+        groups.setdefault(tuple(schema), []).append(path)
+        if first is None:
+            first = schema
+
+    def rows(wanted: Wanted) -> Partitions[Rows | Unreadable]:
+        scans = []
+        for fields, alike in groups.items():
+            try:
+                selection = Selection.of(wanted, [field.name for field in fields], declared)
+                with _nanoseconds_as_numbers(spark):
+                    scans.append(_scan(spark, alike, pa.schema(fields), selection))
+            except InputError as error:
+                raise InputError(f"{alike[0]}: {error}") from None
+            except AnalysisException as error:
+                cause = str(error).splitlines()[0]
+                raise InputError(f"{alike[0]}: Spark cannot read it ({cause}). Copy it to a local path.") from None
+        return reduce(lambda before, after: before.followed_by(after), scans)
+
+    return described_table(paths[0], first, rows, tasks)
+
+
+@contextmanager
+def _nanoseconds_as_numbers(spark: SparkSession) -> Iterator[None]:
+    """Spark otherwise refuses a file with pandas' timestamps. The setting counts when a scan is planned."""
+    setting = "spark.sql.legacy.parquet.nanosAsLong"
+    before = spark.conf.get(setting, "false")
+    spark.conf.set(setting, True)
+    try:
+        yield
+    finally:
+        spark.conf.set(setting, before or "false")
+
+
+def _as_in_file(column: pa.Array, in_file: pa.DataType) -> pa.Array:
+    """Spark gives times in the session's zone, and nanoseconds as numbers."""
+    if not pa.types.is_timestamp(in_file):
+        return column
+    return column.cast(pa.timestamp(column.type.unit, in_file.tz) if pa.types.is_timestamp(column.type) else in_file)
+
+
+def _scan(
+    spark: SparkSession, paths: list[str], schema: pa.Schema, selection: Selection
+) -> Partitions[Rows | Unreadable]:
+    frame = spark.read.option("recursiveFileLookup", "true").parquet(*map(literal, paths))
+    our_spelling = respelling(paths)
+    types = [schema.field(name).type for name in selection.read]
+
+    def selected(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = list(map(_as_in_file, batch.columns, types))
+        return selection.applied(pa.record_batch(columns, selection.read))
+
+    def convert(batches: Iterable[pa.RecordBatch]) -> Iterator[Rows | Unreadable]:
+        for (path, start), split in runs(batches):
+            yield from typed_rows(our_spelling(path), start, map(selected, split))
+
+    return from_arrow(frame.select(*numbered_columns(frame, selection.read), *split_columns()), convert)

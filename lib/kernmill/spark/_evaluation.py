@@ -27,8 +27,8 @@ from kernmill.io.readers.tables.labels import arrow_labels
 from kernmill.io.readers.tables.table import sized
 from kernmill.metrics.label_sets import SetEvaluation
 from kernmill.metrics.names import LOWER_IS_BETTER, RANKING_METRICS, SET_METRICS
-from kernmill.spark._estimators import LABELS_METADATA
-from kernmill.spark._frames import column, from_arrow
+from kernmill.spark._estimators import LABELS_METADATA, PUBLIC
+from kernmill.spark._frames import from_arrow, numbered_columns
 from kernmill.spark._params import Keywords, with_params
 from kernmill.spark._tasks import Refusal
 
@@ -73,7 +73,7 @@ class MultilabelEvaluator(
     position k is the label k. Without the column, the labels are those that occur, and nothing can be ranked.
     """
 
-    __module__ = "kernmill.spark"
+    __module__ = PUBLIC
 
     def isLargerBetter(self) -> bool:
         return self._value("metricName") not in LOWER_IS_BETTER
@@ -90,7 +90,7 @@ class MultilabelEvaluator(
             stated = dataset.schema[score_name].metadata.get(LABELS_METADATA)
         elif metric in RANKING_METRICS:
             raise InputError(f"{metric} needs the scores in a column {score_name!r}.")
-        frame = dataset.select(*(column(dataset, name).alias(f"_{place}") for place, name in enumerate(names)))
+        frame = dataset.select(*numbered_columns(dataset, names))
         vocabulary = Vocabulary(tuple(json.loads(stated))) if stated else _implied_labels(frame)
         total = from_arrow(frame, lambda batches: _evaluations(batches, vocabulary)).fold(SetEvaluation.merge)
         value = total.metrics()[metric] if total else None

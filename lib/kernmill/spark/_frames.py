@@ -6,9 +6,11 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby, pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, StructType, UserDefinedType
@@ -26,9 +28,6 @@ from kernmill.io.readers.tables.table import (
 from kernmill.spark._connect_partitions import LAYOUT, ConnectPartitions, item_batch
 from kernmill.spark._partitions import SparkPartitions
 from kernmill.spark._tasks import Refusal, accepted, in_task
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -49,8 +48,8 @@ def quoted_column(name: str) -> Column:
 
 def column(frame: DataFrame, name: str) -> Column:
     """An ML vector as the struct that it is stored as."""
-    own = quoted_column(name)
-    return F.unwrap_udt(own) if isinstance(frame.schema[name].dataType, UserDefinedType) else own
+    is_vector = isinstance(frame.schema[name].dataType, UserDefinedType)
+    return F.unwrap_udt(quoted_column(name)) if is_vector else quoted_column(name)
 
 
 def from_arrow(
@@ -62,8 +61,8 @@ def from_arrow(
 
     def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         with in_task():
-            for place, item in enumerate(convert(batches)):
-                yield item_batch(0, place, item)
+            for index, item in enumerate(convert(batches)):
+                yield item_batch(0, index, item)
 
     # The task's own number shifts if Spark recomputes it inside a union. And asked of `frame` itself, the partition is
     # 0 for all the rows of a local table.
@@ -93,13 +92,12 @@ def to_frame(spark: SparkSession, tables: Partitions[pa.Table], schema: StructTy
     return spark.createDataFrame(packed, "item binary").mapInArrow(unpack, schema)
 
 
-def file_places() -> list[Column]:
+def split_columns() -> list[Column]:
     return [F.col("_metadata.file_path"), F.col("_metadata.file_block_start")]
 
 
 def runs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[tuple[str, int], Iterator[pa.RecordBatch]]]:
-    """Batches that end with the `file_places` columns, as (file, start of the split) and that split's batches."""
-    import pyarrow.compute as pc
+    """Batches that end with the `split_columns` columns, as (file, start of the split) and that split's batches."""
 
     def cut(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """Spark may put rows of several splits in one batch."""
@@ -108,11 +106,11 @@ def runs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[tuple[str, int], I
         bounds = [0, *(change + 1 for change in pc.indices_nonzero(changes).to_pylist()), len(batch)]
         return (batch.slice(first, last - first) for first, last in pairwise(bounds))
 
-    def place(run: pa.RecordBatch) -> tuple[str, int]:
+    def split_of(run: pa.RecordBatch) -> tuple[str, int]:
         files, starts = run.columns[-2:]
         return unquote(files[0].as_py()), starts[0].as_py()
 
-    return groupby((run for batch in batches if len(batch) for run in cut(batch)), place)
+    return groupby((run for batch in batches if len(batch) for run in cut(batch)), split_of)
 
 
 def frame_table(frame: DataFrame, name: str) -> Table:
@@ -127,17 +125,17 @@ def frame_table(frame: DataFrame, name: str) -> Table:
 
             return typed_rows(name, 0, (batch.rename_columns(names) for batch in batches))
 
-        def numbered(partition: int, own: Rows | Unreadable) -> Rows | Unreadable:
-            return replace(own, order=(partition, own.order[1]))
+        def numbered(partition: int, item: Rows | Unreadable) -> Rows | Unreadable:
+            return replace(item, order=(partition, item.order[1]))
 
         return from_arrow(frame.select(*numbered_columns(frame, as_spelled(names, frame.columns))), convert, numbered)
 
-    vectors = [own for own in frame.schema if isinstance(own.dataType, ArrayType | UserDefinedType)]
-    is_from_libsvm = any(FROM_LIBSVM in own.metadata for own in vectors)
-    vector_columns = tuple(own.name for own in vectors)
+    vectors = [field for field in frame.schema if isinstance(field.dataType, ArrayType | UserDefinedType)]
+    is_from_libsvm = any(FROM_LIBSVM in field.metadata for field in vectors)
+    vector_columns = tuple(field.name for field in vectors)
     return Table(name, frame.columns, rows, vector_columns=vector_columns, is_from_libsvm=is_from_libsvm)
 
 
 def numbered_columns(frame: DataFrame, names: list[str]) -> list[Column]:
     """mapInArrow cannot take a name with a dot, so the columns travel under numbers."""
-    return [column(frame, name).alias(f"_{place}") for place, name in enumerate(names)]
+    return [column(frame, name).alias(f"_{index}") for index, name in enumerate(names)]

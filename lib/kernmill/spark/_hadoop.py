@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import json
 import os
@@ -10,18 +11,28 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from typing import IO, Any, BinaryIO, TypeVar
 
 from pyspark.errors import IllegalArgumentException
 from pyspark.sql import Row, SparkSession
+from pyspark.sql import functions as F
 
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
-from kernmill.io.storage.base import HADOOP_LOCK, ONE_WRITER, Entry, RangeFile, Replacement, Storage, spare_of
-from kernmill.spark._hadoop_writing import write_in_tasks
+from kernmill.io.storage.base import (
+    HADOOP_LOCK,
+    ONE_WRITER,
+    Entry,
+    RangeFile,
+    Replacement,
+    Storage,
+    spare_of,
+    unused_name_beside,
+)
+from kernmill.io.storage.objects import ObjectStorage
 from kernmill.spark._jobs import Py4JJavaError
 from kernmill.spark._partitions import SparkPartitions
-from kernmill.spark._s3a import same_bucket
 
 T = TypeVar("T")
 _STALE_LOCK_SECONDS = 120
@@ -56,25 +67,29 @@ def _as_os_errors(path: str) -> Iterator[None]:
         raise InputError(f"{path} is no path that Hadoop accepts ({cause}). Leave colons out of its names.") from None
 
 
-def has_hadoop_connector(spark: SparkSession, uri: str) -> bool:
-    session: Any = spark
+def _configuration(spark: Any) -> Any:
+    return spark._jsparkSession.sessionState().newHadoopConf()
+
+
+def default_is_local(spark: SparkSession) -> bool:
+    return str(_configuration(spark).get("fs.defaultFS", "file:")).startswith("file:")
+
+
+def has_hadoop_connector(spark: Any, uri: str) -> bool:
     try:
-        files = session._jvm.org.apache.hadoop.fs.FileSystem
-        files.getFileSystemClass(uri.partition(":")[0], session._jsparkSession.sessionState().newHadoopConf())
+        spark._jvm.org.apache.hadoop.fs.FileSystem.getFileSystemClass(uri.partition(":")[0], _configuration(spark))
     except Py4JJavaError:
         return False
     return True
 
 
 class HadoopStorage(Storage):
-    def __init__(self, spark: SparkSession, path: str) -> None:
-        self._spark = spark
-        session: Any = spark
-        self._hadoop = session._jvm.org.apache.hadoop.fs
-        self._configuration = session._jsparkSession.sessionState().newHadoopConf()
+    def __init__(self, spark: Any, path: str) -> None:
+        self._spark, self._hadoop, self._configuration = spark, spark._jvm.org.apache.hadoop.fs, _configuration(spark)
         with _as_os_errors(path):
             self._files = self._path(path).getFileSystem(self._configuration)
         self._is_s3 = "S3AFileSystem" in self._files.getClass().getName()
+        self.has_folders = not self._is_s3
 
     def _path(self, path: str) -> Any:
         """A bucket's or a host's own folder needs its last slash."""
@@ -82,12 +97,8 @@ class HadoopStorage(Storage):
 
     @staticmethod
     def _entry(status: Any) -> Entry:
-        return Entry(
-            path=status.getPath().toString(),
-            is_folder=status.isDirectory(),
-            size=status.getLen(),
-            modified=status.getModificationTime() / 1e3,
-        )
+        modified = status.getModificationTime() / 1e3
+        return Entry(status.getPath().toString(), status.isDirectory(), status.getLen(), modified)
 
     def stat(self, path: str) -> Entry | None:
         try:
@@ -169,9 +180,8 @@ class HadoopStorage(Storage):
 
     def _rename_over(self, source: str, target: str) -> None:
         """FileSystem.rename refuses to replace a file; FileContext's does it in one step."""
-        context: Any = self._spark.sparkContext
         rename = getattr(self._hadoop, "Options$Rename")
-        overwrite = context._gateway.new_array(rename, 1)
+        overwrite = self._spark.sparkContext._gateway.new_array(rename, 1)
         overwrite[0] = rename.OVERWRITE
         files = self._hadoop.FileContext.getFileContext(self._files.getUri(), self._configuration)
         files.rename(self._path(source), self._path(target), overwrite)
@@ -207,12 +217,6 @@ class HadoopStorage(Storage):
         elif self._files.getUri().getScheme() not in (*_RENAMES_IN_ONE_STEP, "viewfs", "file"):
             warn(f"a lock file may not keep two writers of {folder} apart. {ONE_WRITER}")
 
-    def check_writable(self, folder: str) -> None:
-        if self._is_s3:  # a policy may allow no more than the folder itself
-            self._try_writing_in(folder)
-        else:
-            super().check_writable(folder)
-
     def _replace_object_if(self, path: str, content: bytes, expected: bytes | None) -> bool:
         if bucket := same_bucket(path, self._configuration.get):
             return bucket.replace_if(path, content, expected)
@@ -230,11 +234,10 @@ class HadoopStorage(Storage):
     def _overwrite(self, path: str, content: bytes, old: bytes | None) -> None:
         """The spare is whole before the file is touched. If one is there, the file may be what a failure left."""
         spare = spare_of(path)
-        if not (old and _is_json(old)):
-            if not _is_json(self.read_if_there(spare) or b""):  # a first model has no older one to fall back on
-                self.write(spare, content)
-        else:
+        if old and _is_json(old):
             self.write(spare, old)
+        elif not _is_json(self.read_if_there(spare) or b""):  # a first model has no older one to fall back on
+            self.write(spare, content)
         self.write(path, content)
         with suppress(OSError):
             self.remove(spare)
@@ -266,10 +269,8 @@ class HadoopStorage(Storage):
                 self._files.create(self._path(path), False).close()
         except OSError as error:
             cause = str(error).removeprefix(path)
-            if (
-                re.search("AlreadyExists|AlreadyBeingCreated|already exists", cause)
-                and path.rpartition("/")[2] in cause
-            ):
+            exists = re.search("AlreadyExists|AlreadyBeingCreated|already exists", cause)
+            if exists and path.rpartition("/")[2] in cause:
                 return False
             raise
         return True
@@ -286,7 +287,7 @@ class HadoopStorage(Storage):
 
     def write_each(self, files: Partitions[tuple[str, bytes | None, T]], title: str | None = None) -> list[T]:
         if isinstance(files, SparkPartitions):
-            return write_in_tasks(self._spark, self, files, title)
+            return _write_in_tasks(self._spark, self, files, title)
         return self.write_each_here(files, title)  # they are on the driver already
 
 
@@ -298,7 +299,78 @@ def _is_json(content: bytes) -> bool:
     return True
 
 
-def default_is_local(spark: SparkSession) -> bool:
-    session: Any = spark
-    configuration = session._jsparkSession.sessionState().newHadoopConf()
-    return str(configuration.get("fs.defaultFS", "file:")).startswith("file:")
+# Spark's text writer puts out a value's bytes and then the line separator. Every Parquet file ends with these.
+_ENDING = "PAR1"
+
+
+def _partition_key(path: str, content: bytes) -> str:
+    return "k" + hashlib.sha256(path.encode() + content).hexdigest()[:32]
+
+
+def _write_in_tasks(
+    spark: SparkSession, storage: Storage, files: SparkPartitions[tuple[str, bytes | None, T]], title: str | None
+) -> list[T]:
+    """`write_each` for Parquet files. Python workers cannot reach Hadoop, so Spark's text writer does it for them.
+
+    Spark's committer keeps one attempt of each task.
+    """
+    files = files.cache(title)
+
+    def outline(file: tuple[str, bytes | None, T]) -> tuple[T, tuple[str, str, int] | None]:
+        path, content, note = file
+        return note, None if content is None else (path, _partition_key(path, content), len(content))
+
+    def as_lines(file: tuple[str, bytes | None, T]) -> list[tuple[str, bytes]]:
+        path, content, _ = file
+        return [] if content is None else [(_partition_key(path, content), content.removesuffix(_ENDING.encode()))]
+
+    outlines = files.map(outline).collect()
+    if wanted := {path: (key, size) for path, key, size in filter(None, (written for _, written in outlines))}:
+        staging, lines = unused_name_beside(next(iter(wanted))), files.flat_map(as_lines)
+        frame = spark.createDataFrame(lines.rdd, "key string, value binary")
+        writer = frame.select("key", F.col("value").cast("string")).write.partitionBy("key")
+
+        def move(path: str) -> None:
+            key, size = wanted[path]
+            written = [entry for entry in storage.entries(f"{staging}/key={key}") if not entry.is_hidden]
+            if [entry.size for entry in written] != [size]:
+                raise OSError(f"{path} was not written whole")
+            storage.rename(written[0].path, path)
+
+        try:
+            with lines.job(None):
+                writer.text(staging, compression="none", lineSep=_ENDING)
+            list(storage.look_at_each(list(wanted), move))
+        finally:
+            with suppress(OSError):
+                storage.remove(staging)
+    return [note for note, _ in outlines]
+
+
+_KEYS = {"access.key": "aws_access_key_id", "secret.key": "aws_secret_access_key", "session.token": "aws_session_token"}
+_NOT_CARRIED_OVER = ("encryption.algorithm", "server-side-encryption-algorithm", "assumed.role.arn", "proxy.host")
+
+
+def same_bucket(path: str, hadoop_setting: Callable[[str], str | None]) -> ObjectStorage | None:
+    """S3A has no conditional put, so a manifest is written past it, with the same endpoint and keys.
+
+    None without the cloud extra or plain keys, or under settings that only S3A can follow.
+    """
+    scheme, _, bucket, *_ = path.split("/")
+
+    def setting(name: str) -> str | None:
+        return hadoop_setting(f"fs.s3a.bucket.{bucket}.{name}") or hadoop_setting(f"fs.s3a.{name}")
+
+    found = {ours: setting(name) if setting("access.key") else os.getenv(ours.upper()) for name, ours in _KEYS.items()}
+    if find_spec("obstore") is None or not found["aws_access_key_id"] or any(map(setting, _NOT_CARRIED_OVER)):
+        return None
+    endpoint = setting("endpoint") or ""
+    in_endpoint = re.search(r"[.-]([a-z]{2}(-[a-z]+)+-\d)\.", endpoint)
+    stated = setting("endpoint.region") or (in_endpoint[1] if in_endpoint else None)
+    found["aws_region"] = stated or os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION")
+    if not found["aws_region"] and (not endpoint or "amazonaws" in endpoint):  # only S3A can find a bucket's region
+        return None
+    if endpoint:
+        protocol = "http://" if setting("connection.ssl.enabled") == "false" else "https://"
+        found["aws_endpoint_url"] = endpoint if "://" in endpoint else protocol + endpoint
+    return ObjectStorage(f"{scheme}//{bucket}", {name: value for name, value in found.items() if value})

@@ -19,9 +19,7 @@ from pyspark.ml.param.shared import (
 from kernmill.core.options import SIZE, SWITCH, TEXT, THREADS, Option, Options, option, options_of
 from kernmill.learner.options import BROADCAST_LIMIT
 from kernmill.targets.names import target_type_of
-from kernmill.workflows.estimator_options import EstimatorOptions
-from kernmill.workflows.keywords import signature_of
-from kernmill.workflows.wording import as_python, in_python_words
+from kernmill.workflows.estimator_options import EstimatorOptions, as_python, in_python_words
 
 P = TypeVar("P", bound=type)
 in_spark_words = in_python_words(features_col="featuresCol", label_col="labelCol", weight_col="weightCol")
@@ -66,12 +64,9 @@ def _column(name: str, default: str | None, help: str) -> Option:
     return Option(name, default, TEXT, help, ())
 
 
+_FEATURES_HELP = "A column of vectors or arrays. KernelClassifier and KernelRegressor also take a list."
 _COLUMNS = [
-    _column(
-        "featuresCol",
-        "features",
-        "A column of vectors or arrays. KernelClassifier and KernelRegressor also take a list.",
-    ),
+    _column("featuresCol", "features", _FEATURES_HELP),
     _column("labelCol", "label", "The column of labels, or of arrays of them."),
     _column("weightCol", None, "A column of row weights."),
     _column("predictionCol", "prediction", "The name of the predicted label's column."),
@@ -88,19 +83,8 @@ INTERVAL_COLUMNS = [
 
 def parameters_of(options: EstimatorOptions) -> list[Option]:
     has_names = target_type_of(options.tasks[0]).has_names
-    own = [*_SCORE_COLUMNS, *options_of(ClassifierOptions)] if has_names else INTERVAL_COLUMNS
-    return [*_COLUMNS, *own, *options.parameters, *options_of(SparkOptions)]
-
-
-def initialiser(options: EstimatorOptions) -> Callable[..., None]:
-    """So that `help` shows the Params."""
-
-    def __init__(self: Any, **given: Any) -> None:
-        Keywords.__init__(self, **given)
-
-    __init__.__signature__ = signature_of(parameters_of(options))  # type: ignore[attr-defined]
-    __init__.__module__ = f"{__package__}._keywords"  # where it is assigned, for the API reference
-    return __init__
+    outputs = [*_SCORE_COLUMNS, *options_of(ClassifierOptions)] if has_names else INTERVAL_COLUMNS
+    return [*_COLUMNS, *outputs, *options.parameters, *options_of(SparkOptions)]
 
 
 class Keywords(Params):

@@ -1,49 +1,44 @@
-"""Partitions on Spark: a broadcast and mapPartitions over a cached RDD, and one shuffle for groups."""
+"""Partitions on a classic Spark session: an RDD, with a broadcast for each large function."""
 
 from __future__ import annotations
 
-import math
 import pickle
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
-from operator import itemgetter
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pyspark import StorageLevel
+from pyspark import StorageLevel, cloudpickle
 
 from kernmill.core import progress
-from kernmill.core.partitions import Meet, Partitions
-from kernmill.spark._jobs import FAN_IN, STREAM_BYTES, plain_errors, release_unused, release_with, spans
-from kernmill.spark._tasks import (
-    Broadcasted,
-    Refusal,
-    accepted,
-    flat_mapping,
-    gathered,
-    keyed_for,
-    merged,
-    merged_by_key,
-    task_of_key,
-)
+from kernmill.core.partitions import Partitions
+from kernmill.spark._jobs import JobPartitions, Position, release_with
+from kernmill.spark._tasks import Step, flat_mapping
 
 if TYPE_CHECKING:  # pyspark-client lacks them
     from pyspark import RDD, SparkContext
 
 T = TypeVar("T")
 U = TypeVar("U")
-V = TypeVar("V")
+
+_BROADCAST_FROM = 1 << 17  # bytes; a smaller function travels inside each task
 
 
-class SparkPartitions(Partitions[T]):
-    """Any item of `rdd` may be a Refusal in place of a T. The driver raises it when it arrives."""
+class _Pickled:
+    """Unpickles as the object itself, so that a worker keeps a broadcast function with what it has prepared."""
 
+    def __init__(self, payload: bytes) -> None:
+        self._payload = payload
+
+    def __reduce__(self) -> tuple[Callable[[bytes], object], tuple[bytes]]:
+        return pickle.loads, (self._payload,)
+
+
+class SparkPartitions(JobPartitions[T]):
     def __init__(self, rdd: RDD[Any], parents: Sequence[SparkPartitions[Any]] = ()) -> None:
+        super().__init__(parents)
         self.rdd = rdd
-        self._parents = parents  # their broadcasts must live as long as a lost partition may be recomputed
-        self._title: str | None = None  # of a cache that the next job will fill
 
     @staticmethod
     def on(context: SparkContext) -> SparkPartitions[Any]:
@@ -53,59 +48,43 @@ class SparkPartitions(Partitions[T]):
     def cores(self) -> int:
         return self.rdd.context.defaultParallelism
 
-    def flat_map(self, function: Callable[[T], Iterable[U]]) -> SparkPartitions[U]:
-        shipped = Broadcasted(self.rdd.context, function)
-        result = SparkPartitions[U](self.rdd.mapPartitions(flat_mapping(shipped)), [self])
-        if shipped.broadcast is not None:
-            release_with(result, shipped.broadcast.destroy)
-        return result
+    def _numbers(self, tasks: int) -> SparkPartitions[int]:
+        return SparkPartitions(self.rdd.context.parallelize(range(tasks), tasks))
 
-    def collect(self, title: str | None = None) -> list[T]:
-        with self.job(title):
-            return list(map(accepted, self.rdd.collect()))
+    def _task_count(self) -> int:
+        return self.rdd.getNumPartitions()
 
-    def fold(self, merge: Callable[[T, T], T], title: str | None = None) -> T | None:
-        # Each partition merges its items, then each FAN_IN neighbours merge theirs, until the driver can take the
-        # rest. A shuffle delivers in any order, so every partial result travels with its partition's index.
-        def merge_partition(index: int, items: Iterable[T | Refusal]) -> list[tuple[int, T | Refusal]]:
-            return [(index, result) for result in merged(items, merge)]
+    def _then(self, step: Step) -> SparkPartitions[Any]:
+        return SparkPartitions(self.rdd.mapPartitionsWithIndex(step), [self])
 
-        def merge_in_order(index: int, numbered: Iterable[tuple[int, T | Refusal]]) -> list[tuple[int, T | Refusal]]:
-            in_order = sorted(numbered, key=itemgetter(0))
-            return merge_partition(index, (item for _, item in in_order))
+    def _shuffled(self, address: Step, tasks: int) -> SparkPartitions[Any]:
+        return SparkPartitions(self._then(address).rdd.partitionBy(tasks, int).values(), [self])
 
-        partial = self.rdd.mapPartitionsWithIndex(merge_partition)
-        while (count := partial.getNumPartitions()) > FAN_IN:
-            neighbours = partial.partitionBy(math.ceil(count / FAN_IN), lambda index: index // FAN_IN)
-            partial = neighbours.mapPartitionsWithIndex(merge_in_order)
-        with self.job(title):
-            results = merge_in_order(0, partial.collect())
-        if not results:
-            return None
-        [(_, result)] = results
-        return accepted(result)
+    def _union(self, other: SparkPartitions[T]) -> SparkPartitions[T]:
+        return SparkPartitions(self.rdd.union(other.rdd), [self, other])
 
-    def group(
-        self: SparkPartitions[tuple[int, U]], keys: int, tasks: int | None = None
-    ) -> Partitions[tuple[int, list[U]]]:
-        count = min(keys, tasks or keys)
-
-        shuffled = self.rdd.flatMap(keyed_for(count)).partitionBy(count, task_of_key(keys, count))
-        return SparkPartitions(shuffled.mapPartitions(gathered), [self])
-
-    def _met(
-        self: SparkPartitions[tuple[int, U]],
-        others: Partitions[Any],
-        shares: int,
-        meet: Meet,
-        merge: Callable[[V, V], V],
-    ) -> Partitions[tuple[int, tuple[int, V]]]:
-        assert isinstance(others, SparkPartitions)
+    def _pairs(self, others: SparkPartitions[Any], shares: int) -> SparkPartitions[tuple[T, Any]]:
         # Spark reads the right side once for each item on the left, where a partition has only one.
-        pairs = SparkPartitions[Any](self.rdd.cartesian(others.rdd.coalesce(shares)), [self, others])
-        results = pairs.flat_map(lambda pair: [meet(*pair)])
-        merging = results.rdd.mapPartitionsWithIndex(lambda task, items: merged_by_key(task, items, merge))
-        return SparkPartitions(merging, [results])
+        return SparkPartitions(self.rdd.cartesian(others.rdd.coalesce(shares)), [self, others])
+
+    def _fetch(self, span: tuple[Position, Position] | None = None) -> list[Any]:
+        if span is None:
+            return self.rdd.collect()
+        first, last = span
+
+        def in_span(task: int, items: Iterable[Any]) -> Iterator[Any]:
+            return (item for index, item in enumerate(items) if first <= (task, index) <= last)
+
+        return self.rdd.context.runJob(self._then(in_span).rdd, iter, list(range(first[0], last[0] + 1)))
+
+    def flat_map(self, function: Callable[[T], Iterable[U]]) -> SparkPartitions[U]:
+        payload = cloudpickle.dumps(function, pickle.HIGHEST_PROTOCOL)
+        if len(payload) < _BROADCAST_FROM:
+            return self._then(flat_mapping(partial(pickle.loads, payload)))
+        broadcast: Any = self.rdd.context.broadcast(_Pickled(payload))
+        result = self._then(flat_mapping(lambda: broadcast.value))
+        release_with(result, broadcast.destroy)
+        return result
 
     def cache(self, title: str | None = None) -> SparkPartitions[T]:
         if self.rdd.is_cached:
@@ -122,78 +101,19 @@ class SparkPartitions(Partitions[T]):
         earlier.rdd.unpersist()  # its broadcasts stay, for a lost partition
         return self
 
-    def stream(self, title: str | None = None) -> Iterator[T]:
-        """Small partitions come with the first job; the others follow in batches of bounded size."""
-        packed = SparkPartitions[bytes](self.rdd.map(lambda item: pickle.dumps(item, 5)), [self]).cache()
-        allowance = STREAM_BYTES // max(self.rdd.getNumPartitions(), 1)
-
-        def outline(items: Iterable[bytes]) -> list[tuple[list[int], list[bytes]]]:
-            """Every item's size, and the first items that fit the allowance."""
-            sizes, kept, total = [], [], 0
-            for item in items:
-                sizes.append(len(item))
-                total += len(item)
-                if total <= allowance:
-                    kept.append(item)
-            return [(sizes, kept)]
-
-        with self.job(title):
-            outlines = packed.rdd.mapPartitions(outline).collect()
-        for index, (sizes, kept) in enumerate(outlines):
-            yield from (accepted(pickle.loads(item)) for item in kept)
-            for start, stop in spans(sizes, len(kept)):
-                batch = self.rdd.context.runJob(packed.rdd, _taking(start, stop), [index])
-                yield from (accepted(pickle.loads(item)) for item in batch)
-
-    def spread(self, items: Sequence[U], tasks: int | None = None) -> Partitions[U]:
-        # Only numbers go into the tasks' descriptions, whose size Spark limits.
-        listed = list(items)
-        numbers = self.rdd.context.parallelize(range(len(listed)), max(1, tasks or len(listed)))
-        return SparkPartitions[int](numbers).map(listed.__getitem__)
-
-    def followed_by(self, other: Partitions[T]) -> Partitions[T]:
-        if not isinstance(other, SparkPartitions):  # a model that was unpickled, or read on the driver
-            return self.followed_by(self.spread(other.collect(), self.cores))
-        return SparkPartitions(self.rdd.union(other.rdd), [self, other])
-
-    def _pending_title(self) -> str | None:
-        titles = [self._title, *(parent._pending_title() for parent in self._parents)]
-        self._title = None
-        return next(filter(None, titles), None)
-
     @contextmanager
-    def job(self, title: str | None) -> Iterator[None]:
-        release_unused()
-        pending = self._pending_title()
-        listener = progress.listener(title or pending)
-        with listener.step(title or pending or "") as advance, plain_errors():
-            if not listener.draws_bars:
-                yield
-                return
-            finished = threading.Event()
-            watcher = threading.Thread(target=_watch, args=(self.rdd.context, advance, finished), daemon=True)
-            watcher.start()
-            try:
-                yield
-            finally:
-                finished.set()
-                watcher.join()
+    def _reporting(self, advance: progress.Advance) -> Iterator[None]:
+        finished, tracker = threading.Event(), self.rdd.context.statusTracker()
 
+        def watch() -> None:
+            while not finished.wait(0.2):
+                if stages := list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))):
+                    advance(sum(stage.numCompletedTasks for stage in stages), sum(stage.numTasks for stage in stages))
 
-def _watch(context: SparkContext, advance: progress.Advance, finished: threading.Event) -> None:
-    tracker = context.statusTracker()
-    while not finished.wait(0.2):
-        found = map(tracker.getStageInfo, tracker.getActiveStageIds())
-        stages = [stage for stage in found if stage is not None]
-        if stages:
-            advance(sum(stage.numCompletedTasks for stage in stages), sum(stage.numTasks for stage in stages))
-
-
-def _taking(start: int, stop: int) -> Callable[[Iterable[bytes]], list[bytes]]:
-    def take(items: Iterable[bytes]) -> list[bytes]:
-        remaining = iter(items)
-        taken = list(islice(remaining, start, stop))
-        deque(remaining, maxlen=0)  # read to the end, or Spark would discard the worker
-        return taken
-
-    return take
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            watcher.join()

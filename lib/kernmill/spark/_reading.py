@@ -21,7 +21,7 @@ from kernmill.io.readers.formats import read_without_model
 from kernmill.io.readers.tables.table import FROM_LIBSVM
 from kernmill.spark._engine import engine_for
 from kernmill.spark._frames import to_frame
-from kernmill.workflows.wording import in_python_words
+from kernmill.workflows.estimator_options import in_python_words
 
 
 @in_python_words()

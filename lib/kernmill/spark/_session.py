@@ -38,33 +38,34 @@ def spark_session(master: str | None, submitted: bool, catalog: bool = False) ->
     builder = SparkSession.builder.config("spark.ui.showConsoleProgress", "false")
     if master:
         builder = builder.master(_retrying(master))
-    if not submitted:
-        if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
-            raise InputError("Spark needs Java 17 or later. Install it (openjdk-17-jre-headless), or set JAVA_HOME.")
-        os.environ.setdefault("MASTER", _retrying("local[*]"))  # Spark's last resort, after its configuration
-        # In local mode the tasks' log is our console, where each failed attempt would print a long trace.
-        is_local = not master or master.startswith("local")
-        builder = builder.appName("kernmill").config("spark.log.level", "OFF" if is_local else "ERROR")
-        if master and not master.startswith(("local", "spark://", "yarn", "k8s://")):
-            raise InputError(f"--master {master} is no Spark master. Use local[N], spark://..., yarn or k8s://...")
-        if master and master.startswith("local"):
-            builder = builder.config("spark.ui.enabled", "false")
-            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-        if not master or master.startswith(("local", "spark://")):
-            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        if _runs_our_python_here(master):
-            builder = builder.config("spark.python.daemon.module", "kernmill.spark._daemon")
-        if master and master.startswith("local-cluster"):
-            from pyspark.find_spark_home import _find_spark_home
-
-            os.environ.setdefault("SPARK_HOME", _find_spark_home())
-        if catalog:  # spark-submit leaves this to the cluster's configuration
-            builder = builder.enableHiveSupport()
-    session = _started(builder)
-    try:
+    if not submitted:  # spark-submit leaves all this to the cluster's configuration
+        builder = _configured(builder, master or "")
+        builder = builder.enableHiveSupport() if catalog else builder
+    with _started(builder) as session:
         yield session
-    finally:
-        session.stop()
+
+
+def _configured(builder: SparkSession.Builder, master: str) -> SparkSession.Builder:
+    if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+        raise InputError("Spark needs Java 17 or later. Install it (openjdk-17-jre-headless), or set JAVA_HOME.")
+    if master and not master.startswith(("local", "spark://", "yarn", "k8s://")):
+        raise InputError(f"--master {master} is no Spark master. Use local[N], spark://..., yarn or k8s://...")
+    os.environ.setdefault("MASTER", _retrying("local[*]"))  # Spark's last resort, after its configuration
+    is_local = master.startswith("local")
+    # In local mode the tasks' log is our console, where each failed attempt would print a long trace.
+    builder = builder.appName("kernmill").config("spark.log.level", "OFF" if is_local or not master else "ERROR")
+    if is_local:
+        builder = builder.config("spark.ui.enabled", "false")
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    if not master.startswith(("yarn", "k8s://")):
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if _runs_our_python_here(master):
+        builder = builder.config("spark.python.daemon.module", "kernmill.spark._daemon")
+    if master.startswith("local-cluster"):
+        from pyspark.find_spark_home import _find_spark_home
+
+        os.environ.setdefault("SPARK_HOME", _find_spark_home())
+    return builder
 
 
 def _retrying(master: str) -> str:
@@ -73,9 +74,10 @@ def _retrying(master: str) -> str:
     return f"local[{found[1] or 1},{_TASK_ATTEMPTS}]" if found else master
 
 
-def _started(builder: SparkSession.Builder) -> SparkSession:
+@contextmanager
+def _started(builder: SparkSession.Builder) -> Iterator[SparkSession]:
     try:
-        return builder.getOrCreate()
+        session = builder.getOrCreate()
     except KeyboardInterrupt as stop:
         # A JVM that is still starting would outlive us for good. Only PySpark's own frame knows its process.
         for frame, _ in traceback.walk_tb(stop.__traceback__):
@@ -83,17 +85,17 @@ def _started(builder: SparkSession.Builder) -> SparkSession:
                 if isinstance(value, subprocess.Popen):
                     value.kill()
         raise
+    try:
+        yield session
+    finally:
+        session.stop()
 
 
-def _is_installed() -> bool:
-    """As opposed to found through a path that only this process has."""
-    return any(True for _ in distributions(name="kernmill"))
-
-
-def _runs_our_python_here(master: str | None) -> bool:
+def _runs_our_python_here(master: str) -> bool:
     """Whether Spark's daemon can surely import Kernmill, and safely fork afterwards."""
-    is_local = re.fullmatch(r"local(\[.*\])?", master or "") is not None
-    return is_local and _is_installed() and sys.platform == "linux" and os.environ["PYSPARK_PYTHON"] == sys.executable
+    is_local = re.fullmatch(r"local(\[.*\])?", master) is not None
+    is_installed = any(True for _ in distributions(name="kernmill"))  # and not on a path of this process alone
+    return is_local and is_installed and sys.platform == "linux" and os.environ["PYSPARK_PYTHON"] == sys.executable
 
 
 @contextmanager
@@ -113,11 +115,8 @@ def connect_session(url: str) -> Iterator[SparkSession]:
         settings = {"connect.grpc.binding.address": "127.0.0.1", "ui.enabled": "false", "log.level": "OFF"}
         settings["ui.showConsoleProgress"] = "false"
         builder = builder.config(map={f"spark.{name}": value for name, value in settings.items()})
-    session = _started(builder.remote(_retrying(url)))
-    try:
+    with _started(builder.remote(_retrying(url))) as session:
         yield session
-    finally:
-        session.stop()
 
 
 def check_executors(spark: SparkSession) -> None:

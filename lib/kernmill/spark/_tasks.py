@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 import gc
-import pickle
 import sys
 import zipimport
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import Any, TypeVar
 
-from pyspark import TaskContext, cloudpickle
+from pyspark import TaskContext
 
 from kernmill.core.errors import InputError
 from kernmill.core.threads import use_threads
 
-if TYPE_CHECKING:  # pyspark-client lacks them
-    from pyspark import Broadcast, SparkContext
-
 T = TypeVar("T")
-U = TypeVar("U")
-T_contra = TypeVar("T_contra", contravariant=True)
-U_co = TypeVar("U_co", covariant=True)
+Step = Callable[[int, Iterable[Any]], Iterable[Any]]  # from a task's number and its items to new items
 
-_BROADCAST_FROM = 1 << 17
 _modules_when_frozen = 0
 
 
@@ -36,35 +29,10 @@ class Refusal:
     message: str
 
 
-class _Pickled:
-    """Unpickles as the object itself, so that a worker keeps a broadcast function with what it has prepared."""
-
-    def __init__(self, payload: bytes) -> None:
-        self._payload = payload
-
-    def __reduce__(self) -> tuple[Callable[[bytes], object], tuple[bytes]]:
-        return pickle.loads, (self._payload,)
-
-
-class Shipped(Protocol[T_contra, U_co]):
-    def unpack(self) -> Callable[[T_contra], U_co]:
-        """The function, in a task."""
-
-
-class Broadcasted(Generic[T, U]):
-    """A function on its way to the tasks: inside them if small, as a broadcast otherwise."""
-
-    def __init__(self, context: SparkContext, function: Callable[[T], U]) -> None:
-        payload = cloudpickle.dumps(function, pickle.HIGHEST_PROTOCOL)
-        self.broadcast: Broadcast[Any] | None = None  # a _Pickled here, and the function in a worker
-        self._payload = b""
-        if len(payload) < _BROADCAST_FROM:
-            self._payload = payload
-        else:
-            self.broadcast = context.broadcast(_Pickled(payload))
-
-    def unpack(self) -> Callable[[T], U]:
-        return pickle.loads(self._payload) if self.broadcast is None else self.broadcast.value
+def accepted(item: T | Refusal) -> T:
+    if isinstance(item, Refusal):
+        raise InputError(item.message)
+    return item
 
 
 @contextmanager
@@ -86,12 +54,12 @@ def in_task() -> Iterator[None]:
             del sys.path_importer_cache[path]
 
 
-def flat_mapping(shipped: Shipped[T, Iterable[U]]) -> Callable[[Iterable[T | Refusal]], Iterator[U | Refusal]]:
-    def run(items: Iterable[T | Refusal]) -> Iterator[U | Refusal]:
+def flat_mapping(get_function: Callable[[], Callable[[Any], Iterable[Any]]]) -> Step:
+    def run(_: int, items: Iterable[Any]) -> Iterator[Any]:
         function = None
         with in_task():
             for item in items:
-                function = function or shipped.unpack()
+                function = function or get_function()
                 if isinstance(item, Refusal):
                     yield item
                     continue
@@ -128,28 +96,12 @@ def merged_by_key(task: int, items: Iterable[Any], merge: Callable[[T, T], T]) -
     yield from ((key, (task, result)) for key, result in results.items())
 
 
-def keyed_for(tasks: int) -> Callable[[Any], list[tuple[int, Any]]]:
-    """In a shuffle, a refusal goes to every task, under the key −1 − task, which sorts before all the real ones."""
-    return lambda item: [(-1 - task, item) for task in range(tasks)] if isinstance(item, Refusal) else [item]
-
-
-def task_of_key(keys: int, tasks: int) -> Callable[[int], int]:
-    return lambda key: -1 - key if key < 0 else key * tasks // keys
-
-
-def gathered(pairs: Iterable[tuple[int, Any]]) -> Iterator[Any]:
-    """One task's groups, in key order."""
-    groups = defaultdict(list)
-    for key, value in pairs:
-        groups[key].append(value)
-    for key in sorted(groups):
-        if key < 0:  # a refusal, so the groups are incomplete
-            yield groups[key][0]
-            return
-        yield key, groups.pop(key)
-
-
-def accepted(item: T | Refusal) -> T:
-    if isinstance(item, Refusal):
-        raise InputError(item.message)
-    return item
+def grouped(_: int, items: Iterable[Any]) -> Iterator[Any]:
+    """A task's (key, value) pairs as groups in key order; or only a refusal, since the groups are then incomplete."""
+    groups, refusal = defaultdict(list), None
+    for item in items:
+        if isinstance(item, Refusal):
+            refusal = refusal or item
+        else:
+            groups[item[0]].append(item[1])
+    yield from [refusal] if refusal else ((key, groups.pop(key)) for key in sorted(groups))

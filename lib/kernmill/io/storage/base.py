@@ -76,6 +76,8 @@ def local_path(path: str) -> str:
 class Storage(ABC):
     """Paths are absolute, with / between their parts. Failures are OSErrors."""
 
+    has_folders = True  # an object store has only names
+
     @abstractmethod
     def stat(self, path: str) -> Entry | None: ...
 
@@ -87,10 +89,6 @@ class Storage(ABC):
 
     @abstractmethod
     def canonical(self, path: str) -> str: ...
-
-    @abstractmethod
-    def link_target(self, path: str) -> str:
-        """A text that is the same for all the paths that lead to one file or folder."""
 
     @abstractmethod
     def read(self, path: str) -> bytes: ...
@@ -121,19 +119,21 @@ class Storage(ABC):
     def replace_if(self, path: str, content: bytes, expected: bytes | None) -> bool:
         """Replace a small file in one step, only if it still holds what is expected; None expects no file."""
 
+    def link_target(self, path: str) -> str:
+        """A text that is the same for all the paths that lead to one file or folder."""
+        return path
+
     def check_writable(self, folder: str) -> None:
         """Raises what writing in the folder would. One that is not there yet is not made."""
         nearest = Location(self, folder)
-        while nearest.stat() is None and nearest.parent != nearest:
+        # A bucket's policy may allow no more than the folder itself.
+        while self.has_folders and nearest.stat() is None and nearest.parent != nearest:
             nearest = nearest.parent
-        self._try_writing_in(nearest.path)
-
-    def _try_writing_in(self, folder: str) -> None:
-        probe = unused_name_beside(f"{folder.rstrip('/')}/probe")
+        probe = unused_name_beside(f"{nearest.path.rstrip('/')}/probe")
         try:
             self.write(probe, b"1")
         except OSError as error:
-            raise type(error)(f"nothing can be written in {folder} ({error.strerror or error})") from None
+            raise type(error)(f"nothing can be written in {nearest} ({error.strerror or error})") from None
         finally:
             with suppress(OSError):
                 self.remove(probe)

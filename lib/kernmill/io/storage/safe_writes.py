@@ -21,7 +21,7 @@ def is_abandoned(storage: Storage, entry: Entry) -> bool:
     except FileNotFoundError:  # another writer has removed it, or a store still lists a folder that it has emptied
         return False
     if inside:
-        return all(is_abandoned(storage, own) for own in inside)
+        return all(is_abandoned(storage, child) for child in inside)
     return entry.modified > 0 and time.time() - entry.modified > _ABANDONED_AFTER
 
 
