@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import os
 import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -19,7 +20,7 @@ from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.surprises import HOW_TO_REFUSE_GAPS
 from kernmill.data.labels import Label, Labels
-from kernmill.data.matrix import Matrix, as_matrix, csr, is_sparse
+from kernmill.data.matrix import Matrix, as_matrix, is_sparse
 from kernmill.data.predictions import Predictions, best_labels
 from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
@@ -42,13 +43,19 @@ _NO_OPTIONS = ColumnOptions()
 _USUAL_INTERVAL = 0.9
 
 
+def open_model(path: str | os.PathLike[str]) -> tuple[Model, Schema]:
+    engine = Engine()
+    with use_threads(None):
+        stored = load_model(engine.locate(os.fspath(path)), engine.tasks)
+    return stored.model, stored.schema
+
+
 def predict_matrix(model: Model, X: Matrix, threads: int | None) -> Predictions:
     with use_threads(threads):
         scorer, step = model.predictor(), model.batch_rows
         if not X.shape[0]:  # one row of zeros gives the results their shapes and types
-            zeros = (
-                csr(np.empty(0), np.empty(0), np.zeros(2), X.shape[1]) if is_sparse(X) else np.zeros((1, X.shape[1]))
-            )
+            shape = (1, X.shape[1])
+            zeros = as_matrix(sparse.csr_array(shape)) if is_sparse(X) else np.zeros(shape)
             return scorer(zeros).take(np.arange(0))
         if X.shape[0] <= step:
             return scorer(X)
@@ -147,10 +154,7 @@ class Predictor:
 
     @classmethod
     def _open(cls, path: str) -> Predictor:
-        engine = Engine()
-        with use_threads(None):
-            stored = load_model(engine.locate(path), engine.tasks)
-        return cls(stored.model, stored.schema)
+        return cls(*open_model(path))
 
     def predict(self, X: Any) -> Array:
         """One label or number a row; for label sets, a rows × labels matrix of 0 and 1."""
@@ -203,10 +207,8 @@ class Predictor:
 
     def _predictions(self, X: Any, model: Model | None = None) -> Predictions:
         with _without_options():
-            if _needs_reading(X, self._schema):
-                features = table_features(X, self._schema, _NO_OPTIONS)
-            else:
-                features = self._matrix(X)
+            is_table = _needs_reading(X, self._schema)
+            features = table_features(X, self._schema, _NO_OPTIONS) if is_table else self._matrix(X)
         return predict_matrix(model or self._model, features, None)
 
     def _blocks(self, X: Any) -> list[Block]:
@@ -221,9 +223,9 @@ class Predictor:
         if is_records(X):
             X = _records_as_frame(X, self._schema)
         columns = self._schema.columns
-        if hasattr(X, "columns") and columns and not len(X):
-            return np.empty((0, self.n_features_in_))
         if hasattr(X, "columns") and columns:
+            if not len(X):
+                return np.empty((0, self.n_features_in_))
             present = set(X.columns)
             if missing := [name for name in columns if name not in present]:
                 raise InputError(f"X lacks the model's feature columns {missing}.")

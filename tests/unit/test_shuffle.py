@@ -9,12 +9,10 @@ from kernmill.sml import ridge
 from support import blocks_of
 
 
-@pytest.mark.parametrize("targets", [1, 4, 5, 17, 70])
-def test_every_row_reaches_its_target(monkeypatch, targets):
-    monkeypatch.setattr(shuffle, "FAN_OUT", 4)
-    monkeypatch.setattr(shuffle, "ONE_STAGE_UP_TO", 4)
-    wanted = np.random.default_rng(0).integers(targets, size=900)
-    blocks = blocks_of(wanted[:, None] + 1.0, wanted, 30).collect()
+@pytest.mark.parametrize("targets", [1, 70, 1024, 1025, 4097])  # the last two take two stages and three
+def test_every_row_reaches_its_target(targets):
+    wanted = np.random.default_rng(0).permutation(5000) % targets
+    blocks = blocks_of(wanted[:, None] + 1.0, wanted % 2, 30).collect()
     addressed = [shuffle.Addressed(source, block, wanted[block.rows]) for source, block in enumerate(blocks)]
     groups = shuffle.to_targets(LocalPartitions(addressed), 30, targets).group(targets).collect()
     arrived = {target: Block.concatenate(pieces).rows.tolist() for target, pieces in groups}
@@ -32,19 +30,9 @@ def test_no_stage_joins_more_than_a_few_blocks_of_rows(monkeypatch, targets):
 
 
 def test_ridge_blocks_are_dealt_in_pieces_that_grow_with_the_rows_and_not_their_square(monkeypatch):
-    monkeypatch.setattr(shuffle, "FAN_OUT", 8)
-    monkeypatch.setattr(shuffle, "ONE_STAGE_UP_TO", 8)
     monkeypatch.setattr(ridge, "BLOCK_ROWS", 100)
-    counts, take = [], Block.take
-
-    def counting(block, positions):
-        counts[-1] += 1
-        return take(block, positions)
-
-    for blocks in (8, 64):
-        data, summary = training_rows(blocks_of(np.ones((100 * blocks, 1)), np.arange(100 * blocks) % 2, blocks))
-        counts.append(0)
-        with monkeypatch.context() as patch:
-            patch.setattr(Block, "take", counting)
-            assert list(map(len, ridge.in_random_blocks(data, summary, 0).collect())) == [100] * blocks
-    assert counts[1] < 20 * counts[0]  # one more stage makes it 16 times; a piece for every pair would make it 64
+    blocks, rows, pieces, take = 1100, 110_000, [], Block.take
+    data, summary = training_rows(blocks_of(np.ones((rows, 1)), np.arange(rows) % 2, 110))
+    monkeypatch.setattr(Block, "take", lambda block, positions: pieces.append(1) or take(block, positions))
+    assert list(map(len, ridge.in_random_blocks(data, summary, 0).collect())) == [100] * blocks
+    assert len(pieces) < rows / 10  # a piece for every pair of blocks would make over half as many as there are rows

@@ -1,9 +1,8 @@
 """scikit-learn estimators, which run in one process with no JVM."""
 
+from kernmill.sklearn._arrays import read_libsvm
+from kernmill.sklearn._drop_in import SVC, SVR, OneClassSVM
 from kernmill.sklearn._estimators import KernelClassifier, KernelRegressor, KernelSVC, SMLClassifier
-from kernmill.sklearn._reading import read_libsvm
-from kernmill.sklearn._svc import SVC
-from kernmill.sklearn._svr import SVR, OneClassSVM
 
 __all__ = [
     "SVC",

@@ -1,4 +1,4 @@
-"""The scikit-learn estimators."""
+"""The scikit-learn estimators that tune themselves, and what their classifiers share."""
 
 from __future__ import annotations
 
@@ -6,25 +6,29 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError
-from kernmill.data.labels import Labels
+from kernmill.core.errors import InputError, warn
+from kernmill.data.labels import Label, Labels
+from kernmill.kernels.names import KERNELS, kernel_class
+from kernmill.learner.model import Model
 from kernmill.learner.task import CLASSES, Task
-from kernmill.serving import predict_matrix, with_interval
+from kernmill.serving import predict_matrix, top_k_positions, with_interval
 from kernmill.sklearn._arrays import (
     any_labels,
     as_blocks,
     checked_weights,
+    is_label_sets,
     number_labels,
     single_labels,
 )
-from kernmill.sklearn._classifier import Classifier
+from kernmill.sklearn._base import Estimator, TableEstimator
 from kernmill.sklearn._keywords import AnyKeywords, RegressorKeywords, SmlKeywords, SvcKeywords
 from kernmill.sklearn._parameters import parameters_of
-from kernmill.sklearn._tables import TableEstimator
+from kernmill.sml.options import SML_METHODS
 from kernmill.sml.update import updatable, update_sml
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
@@ -37,6 +41,82 @@ from kernmill.workflows.estimator_options import (
     documented,
     in_python_words,
 )
+
+
+class Classifier(ClassifierMixin, Estimator):
+    _fitted_on_sets = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "_model"):  # the first release's pickles lack it
+            self.target_label_ = self._model.target_label
+
+    def _adopt(self, model: Model, y: Any = None) -> Self:
+        self.target_label_ = model.target_label
+        if y is not None and (positive := model.vocabulary.positive) is not None and not np.isin(y, (-1, 1)).all():
+            warn(
+                f"predict gives 1 for {positive!r} and -1 for the rest. The estimator's own score allows for that; "
+                "for any other scorer, such as scoring='accuracy', turn y into 1 and -1 first."
+            )
+        is_loaded_from_text = y is None and self._schema is not None and self._schema.dialect is not None
+        self.classes_ = model.vocabulary.python_array(is_loaded_from_text)
+        y_holds_labels = y is not None and model.target_type.one_label_a_row and model.vocabulary.positive is None
+        dtype = np.asarray(y).dtype if y_holds_labels else None
+        if dtype is not None and np.array_equal(self.classes_, self.classes_.astype(dtype)):
+            self.classes_ = self.classes_.astype(dtype)
+        return super()._adopt(model, y)
+
+    @property
+    def threshold_(self) -> float | dict[Label, float] | None:
+        """The one that `predict` applies, or each label's; None under the method's own rule."""
+        return self._deciding_model().threshold
+
+    def _has_probabilities(self) -> bool:
+        if self.method in SML_METHODS:
+            return self.kernel in KERNELS and kernel_class(self.kernel).is_radial
+        if self.probability or self.method in ("logistic", "gp"):
+            return True
+        if hasattr(self, "_model"):
+            return self._model.has_probabilities
+        try:
+            return self._request().params_for(Classes).as_reported()["probability"]
+        except InputError:  # `fit` reports it
+            return False
+
+    def predict(self, X: Any) -> Array:
+        """One label a row; for label sets, a matrix of 0 and 1 whose columns follow `classes_`."""
+        predictions = self._predictions(X)
+        return self._model.target.predicted(predictions, self.classes_)
+
+    def predict_top_k(self, X: Any, k: int) -> Array:
+        """rows × k: each row's best labels, the best first."""
+        predictions = self._predictions(X)
+        return self.classes_[top_k_positions(predictions, k)]
+
+    def decision_function(self, X: Any) -> Array:
+        """For two classes one value a row, positive for the larger label; otherwise one column a label."""
+        return self._predictions(X).scores
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """One column a label. With method="sml" these are shares of the total similarity, unless `probability`."""
+        probabilities = self._predictions(X).probabilities
+        if probabilities is None:
+            raise InputError("this model was fitted without probabilities. Fit it again with probability=True.")
+        return probabilities
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy; for label sets, the share of rows whose whole set is right."""
+        check_is_fitted(self)
+        vocabulary = self._model.vocabulary
+        if not self._model.target_type.one_label_a_row and is_label_sets(y, self._fitted_on_sets):
+            truth, unknown = vocabulary.indicator(any_labels(y, True)[0])
+            right = (truth.toarray() == self.predict(X)).all(axis=1) & (unknown == 0)
+            return float(np.average(right, weights=sample_weight))
+        if vocabulary.positive is not None:
+            y = self.classes_[vocabulary.classes(single_labels(y))]
+        return float(super().score(X, y, sample_weight))
+
 
 _PUBLIC = "kernmill.sklearn"  # pickles record each class's module, so it must be one that stays
 
@@ -57,13 +137,8 @@ class KernelSVC(SvcKeywords, Classifier):
     __module__ = _PUBLIC
     _options = SVC_OPTIONS
 
-    @in_python_words()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two.
-
-        Rows with one value in `groups` are never both fitted and measured.
-        """
-        return self._fit_matrix(X, y, sample_weight, groups, lambda own: (single_labels(own), CLASSES))
+    def _labels_of(self, y: Any) -> tuple[Labels, Task]:
+        return single_labels(y), CLASSES
 
 
 class _AnyLabels(Classifier):
@@ -74,24 +149,12 @@ class _AnyLabels(Classifier):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _first_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any, groups: Any = None) -> Self:
-        return self._fit_matrix(X, y, sample_weight, groups, lambda own: self._first_labels(own, classes))
-
-    def _first_labels(self, y: Any, classes: Any) -> tuple[Labels, Task]:
+    def _labels_of(self, y: Any) -> tuple[Labels, Task]:
         labels, are_sets, columns = any_labels(y)
         self._fitted_on_sets, self._y_columns = are_sets and not columns, list(getattr(y, "columns", ()))
         if columns and self._y_columns:
             self.label_names_ = np.array(self._y_columns, object)
-        declared = (*(labels.names if columns else ()), *np.asarray(classes).tolist())
-        return labels, Task(LabelSets if are_sets else Classes, declared)
-
-    @in_python_words()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Train on the rows of X, with the labels in y. A row of weight 2 counts as two.
-
-        Rows with one value in `groups` are never both fitted and measured.
-        """
-        return self._first_fit(X, y, (), sample_weight, groups)
+        return labels, Task(LabelSets if are_sets else Classes, labels.names if columns else ())
 
 
 @documented(parameters_of(ANY_OPTIONS))
@@ -114,9 +177,6 @@ class KernelClassifier(AnyKeywords, TableEstimator, _AnyLabels):
     __module__ = _PUBLIC
     _options = ANY_OPTIONS
 
-    def _labels_of(self, y: Any) -> tuple[Labels, Task]:
-        return self._first_labels(y, ())
-
 
 @documented(parameters_of(SML_OPTIONS))
 class SMLClassifier(SmlKeywords, _AnyLabels):
@@ -138,10 +198,11 @@ class SMLClassifier(SmlKeywords, _AnyLabels):
     @in_python_words()
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows, and any new labels in them. Whatever is tuned is tuned on the first call alone."""
-        classes = () if classes is None else classes
+        classes = [] if classes is None else np.asarray(classes).tolist()
         if not hasattr(self, "classes_"):
-            return self._first_fit(X, y, classes, sample_weight)
-        X = self._features(X, y)
+            return self._fit(X, y, sample_weight, None, classes)
+        self._require(y)
+        X = self._features(X)
         labels, are_sets, columns = any_labels(y, self._fitted_on_sets)
         if columns:
             labels = replace(labels, names=self._labels_of_columns(y, columns))
@@ -150,7 +211,7 @@ class SMLClassifier(SmlKeywords, _AnyLabels):
         if are_sets and self._model.target_type.one_label_a_row:
             raise InputError("y holds label sets, and the model was fitted on one label a row.")
         data = as_blocks(X, labels, checked_weights(sample_weight, X.shape[0]))
-        declared = [*(labels.names if columns else ()), *np.asarray(classes).tolist()]
+        declared = [*(labels.names if columns else ()), *classes]
         with self._fitting():
             return self._adopt(update_sml(updatable(self._model), data, None, declared), y)
 

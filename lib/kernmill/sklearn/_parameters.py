@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from kernmill.core.options import SWITCH, THREADS, Kind, Option, Options, option, options_of
-from kernmill.workflows.estimator_options import EstimatorOptions, signature_of
+from kernmill.workflows.estimator_options import EstimatorOptions
 
 
 @dataclass(frozen=True)
@@ -20,17 +19,3 @@ class SklearnOptions(Options):
 
 def parameters_of(options: EstimatorOptions) -> list[Option]:
     return [*options.parameters, *options_of(SklearnOptions)]
-
-
-def initialiser(options: EstimatorOptions) -> Callable[..., None]:
-    """scikit-learn reads an estimator's parameters off this signature."""
-    defaults = {entry.name: entry.default for entry in parameters_of(options)}
-    signature = signature_of(parameters_of(options))
-
-    def __init__(self: Any, **given: Any) -> None:
-        signature.bind(self, **given)
-        vars(self).update(defaults | given)
-
-    __init__.__signature__ = signature  # type: ignore[attr-defined]
-    __init__.__module__ = f"{__package__}._keywords"  # where it is assigned, for the API reference
-    return __init__

@@ -37,7 +37,7 @@ class Tabulator:
             for name, values in self.target.score_columns(predictions, self.probabilities).items():
                 columns[name] = pa.array(values) if values.ndim == 1 else rows_array(values)
         columns |= more_columns or {}
-        if block.skipped is not None:  # a skipped row keeps its place, with nulls
+        if block.skipped is not None:  # a skipped row stays in the output, with nulls
             kept = pa.array(np.arange(len(block)), mask=block.skipped)
             columns = {name: column.take(kept) for name, column in columns.items()}
         identity = {"row": pa.array(block.rows)}
