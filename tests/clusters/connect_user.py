@@ -124,6 +124,7 @@ def shuffled_rows_keep_their_scores(spark):
 def run(folder, is_thorough):
     warnings.filterwarnings("ignore", module="pyspark")
     with connect_session("local[2]") as spark:
+        spark.conf.set("spark.sql.shuffle.partitions", 2)  # as in the other tests' session
         check_partitions(no_items(spark))
         commands(folder)
         for method in METHODS if is_thorough else ["cells"]:

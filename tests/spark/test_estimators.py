@@ -1,5 +1,6 @@
 import inspect
 import json
+import pickle
 import sys
 
 import numpy as np
@@ -238,7 +239,7 @@ def test_a_model_retrained_elsewhere_reads_its_new_column(cli, spark, tmp_path):
 def test_sparse_vectors_of_another_size_are_refused_unless_they_come_from_libsvm(spark, tmp_path):
     def frame(size):
         rows = [(float(place), Vectors.sparse(size, {place: 1.0})) for place in (0, 1) * 4]
-        return spark.createDataFrame(rows, ["label", "features"])
+        return spark.createDataFrame(rows, ["label", "features"]).coalesce(1)  # each failed attempt costs a new worker
 
     model = SMLClassifier(method="sml", gamma=1).fit(frame(5))
     for limit in (0, 1 << 20):
@@ -282,3 +283,9 @@ def test_verbose_shows_progress_on_the_driver(spark, capsys):
     assert "Reading the rows" not in capsys.readouterr().err
     KernelSVC(C=1, gamma=1, verbose=True).fit(frame)
     assert "Reading the rows" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("module", ["_base", "_estimators"])
+def test_the_converter_that_pickled_params_of_earlier_releases_name_is_found(module):
+    converter = pickle.loads(f"ckernmill.spark.{module}\n_name_or_names\n.".encode())
+    assert converter(("a", "b")) == ["a", "b"]

@@ -60,7 +60,7 @@ from kernmill.workflows.summary_words import validation_in_words
 from kernmill.workflows.training_data import read_validation
 
 _MATRIX_CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
-_FITTED = "_model _schema _some_rows _importances classes_ params_ details_ columns_ target_label_ label_names_"
+_FITTED_ATTRIBUTES = ("classes_", "params_", "details_", "columns_", "target_label_", "label_names_")
 
 
 def _finds_columns_by_name(X: Any, schema: Schema) -> bool:
@@ -190,8 +190,8 @@ class Estimator(BaseEstimator):
     def _start_fit(self, y: Any) -> Request:
         """Forgets the old model, which must not answer under the new columns if this fit fails."""
         request = self._request()
-        for name in _FITTED.split():
-            vars(self).pop(name, None)
+        for name in ("_model", "_schema", "_some_rows", "_importances", *_FITTED_ATTRIBUTES):
+            self.__dict__.pop(name, None)
         self._require(y)
         return request
 

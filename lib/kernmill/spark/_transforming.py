@@ -125,7 +125,7 @@ def _text_type(frame: DataFrame, name: str) -> pa.DataType | None:
         return pa.timestamp("us", frame.sparkSession.conf.get("spark.sql.session.timeZone"))
     if isinstance(kind, T.DecimalType):
         return pa.decimal128(kind.precision, kind.scale)
-    return {T.TimestampNTZType: pa.timestamp("us"), T.DateType: pa.date32(), T.LongType: pa.int64()}.get(type(kind))
+    return {"timestamp_ntz": pa.timestamp("us"), "date": pa.date32(), "long": pa.int64()}.get(kind.typeName())
 
 
 def _sent(frame: DataFrame, name: str) -> Column:
