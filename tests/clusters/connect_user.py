@@ -109,13 +109,14 @@ def refuse_caching(spark):
     frame_class.persist = frame_class.cache = frame_class.localCheckpoint = refuse
 
 
-def shuffled_rows_keep_their_scores(spark):
+def shuffled_rows_keep_their_scores(spark, is_thorough):
     """The frame comes in another order each time that it is computed."""
     rows = pd.concat([payments(1500, seed=2)] * 2, ignore_index=True).assign(id=range(3000))
     here = kernmill.sklearn.KernelClassifier(method="sml", gamma=0.5).fit(TRAIN[COLUMNS], TRAIN["label"])
     model = KernelClassifier(featuresCol=COLUMNS, method="sml", gamma=0.5, broadcast_limit=0)
     model, frame = model.fit(spark.createDataFrame(TRAIN)), spark.createDataFrame(rows)
-    for shuffled in (frame.orderBy("b"), frame.repartition(5).orderBy(F.expr("uuid()"))):
+    at_random = frame.repartition(5).orderBy(F.expr("uuid()"))
+    for shuffled in (frame.orderBy("b"), at_random) if is_thorough else (at_random,):
         found = sorted((row["id"], row["rawPrediction"][1]) for row in model.transform(shuffled).collect())
         assert [own for own, _ in found] == list(range(3000))
         np.testing.assert_allclose([score for _, score in found], here.decision_function(rows), atol=2e-3)
@@ -137,7 +138,7 @@ def run(folder, is_thorough):
         check_every_surface(spark, folder, "logistic")
         check_text_and_ml_vectors(spark, folder, "logistic")
         refuse_caching(spark)
-        shuffled_rows_keep_their_scores(spark)
+        shuffled_rows_keep_their_scores(spark, is_thorough)
         for method in ("sml", "cells", "svm") if is_thorough else ["sml"]:
             estimator(spark, folder, method, ("256m", "0") if is_thorough else ("0",))
 
