@@ -5,7 +5,6 @@ Usage: python connect_user.py FOLDER [every]
 
 import sys
 import warnings
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +24,10 @@ from kernmill.spark import (
     SMLClassifier,
     read_libsvm,
 )
+from kernmill.spark._frames import no_items
 from kernmill.spark._session import connect_session
 from mixed_tables import payments, saved
+from remote_support import check_partitions
 from support import label_sets, write_libsvm
 
 COLUMNS = ["a", "b", "c"]
@@ -108,13 +109,14 @@ def refuse_caching(spark):
     frame_class.persist = frame_class.cache = frame_class.localCheckpoint = refuse
 
 
-def shuffled_rows_keep_their_scores(spark):
+def shuffled_rows_keep_their_scores(spark, is_thorough):
     """The frame comes in another order each time that it is computed."""
     rows = pd.concat([payments(1500, seed=2)] * 2, ignore_index=True).assign(id=range(3000))
     here = kernmill.sklearn.KernelClassifier(method="sml", gamma=0.5).fit(TRAIN[COLUMNS], TRAIN["label"])
     model = KernelClassifier(featuresCol=COLUMNS, method="sml", gamma=0.5, broadcast_limit=0)
     model, frame = model.fit(spark.createDataFrame(TRAIN)), spark.createDataFrame(rows)
-    for shuffled in (frame.orderBy("b"), frame.repartition(5).orderBy(F.expr("uuid()"))):
+    at_random = frame.repartition(5).orderBy(F.expr("uuid()"))
+    for shuffled in (frame.orderBy("b"), at_random) if is_thorough else (at_random,):
         found = sorted((row["id"], row["rawPrediction"][1]) for row in model.transform(shuffled).collect())
         assert [own for own, _ in found] == list(range(3000))
         np.testing.assert_allclose([score for _, score in found], here.decision_function(rows), atol=2e-3)
@@ -122,8 +124,9 @@ def shuffled_rows_keep_their_scores(spark):
 
 def run(folder, is_thorough):
     warnings.filterwarnings("ignore", module="pyspark")
-    with ExitStack() as stack:
-        spark = stack.enter_context(connect_session("local[2]"))
+    with connect_session("local[2]") as spark:
+        spark.conf.set("spark.sql.shuffle.partitions", 2)  # as in the other tests' session
+        check_partitions(no_items(spark))
         commands(folder)
         for method in METHODS if is_thorough else ["cells"]:
             estimator(spark, folder, method, ("256m", "0") if is_thorough and method in ("cells", "sml") else ("256m",))
@@ -135,7 +138,7 @@ def run(folder, is_thorough):
         check_every_surface(spark, folder, "logistic")
         check_text_and_ml_vectors(spark, folder, "logistic")
         refuse_caching(spark)
-        shuffled_rows_keep_their_scores(spark)
+        shuffled_rows_keep_their_scores(spark, is_thorough)
         for method in ("sml", "cells", "svm") if is_thorough else ["sml"]:
             estimator(spark, folder, method, ("256m", "0") if is_thorough else ("0",))
 
