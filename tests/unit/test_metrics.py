@@ -98,3 +98,17 @@ def test_auc_stays_close_in_bounded_memory_and_ignores_the_split():
         == ScoreHistogram.of(scores, y, np.ones(len(y))).auc()
         == pytest.approx(metrics.roc_auc_score(y, scores), abs=1e-6)
     )
+
+
+def test_a_merge_changes_neither_side_and_judges_probabilities_only_if_both_have_them():
+    target, scores = Classes.of(Vocabulary((0, 1))), np.array([-1.0, 1.0])
+    predictions = target.predictions(scores[:, None], np.ones(2))
+    calibrated, plain, unknown = (
+        target.evaluation(labels_of(y), np.ones(2, int), predictions, is_calibrated)
+        for y, is_calibrated in [([0, 1], True), ([1, 0], False), ([7, 7], True)]
+    )
+    assert calibrated.merge(calibrated).metrics()["log_loss"] == pytest.approx(np.log1p(np.exp(-1)))
+    for merged in (calibrated.merge(plain), plain.merge(calibrated)):
+        assert "log_loss" not in merged.metrics() and merged.metrics()["accuracy"] == 0.5
+    assert unknown.merge(calibrated).metrics()["auc"] == calibrated.merge(unknown).metrics()["auc"] == 1
+    assert (calibrated.rows, calibrated.unknown_labels) == (2, set())

@@ -1,4 +1,4 @@
-"""The workflows as function calls: no arguments to parse, nothing printed, and a result returned."""
+"""The workflows as function calls: no arguments to parse, nothing printed, and the results returned or reported."""
 
 from dataclasses import replace
 from functools import partial
@@ -36,17 +36,20 @@ def silently_in_its_own_folder(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr() == ("", "")
 
 
-def test_the_pipeline_publishes_scores_and_returns_what_it_did():
+def test_the_pipeline_publishes_scores_and_reports_what_it_did():
+    def run(plan):
+        runtime = Runtime()
+        return run_pipeline(runtime, plan), runtime.report.as_json() | {"seconds": None, "date": None}
+
     plan = Plan("monday", DATA, "model", SVM, score=Score(data=DATA.name, output="scores.jsonl"))
-    first = run_pipeline(Runtime(), plan)
-    assert (first.version, first.scored_rows, first.live_metrics, first.earlier_receipt) == ("monday", 600, None, None)
-    assert first.metrics["accuracy"] > 0.85
+    is_new, first = run(plan)
+    assert is_new and (first["model_version"], first["scored_rows"]) == ("monday", 600) and "live_metrics" not in first
+    assert first["metrics"]["accuracy"] > 0.85
     assert [row["prediction"] for row in read_jsonl("scores.jsonl")] == kernmill.load("model").predict(X).tolist()
 
-    repeated = run_pipeline(Runtime(), plan)
-    assert repeated.earlier_receipt and replace(repeated, earlier_receipt=None) == first
-    assert run_pipeline(Runtime(), replace(plan, run_id="tuesday")).live_metrics == first.metrics
-    assert rollback(Runtime(), "model").version == "monday"
+    assert run(plan) == (False, first)
+    assert run(replace(plan, run_id="tuesday"))[1]["live_metrics"] == first["metrics"]
+    assert rollback(Runtime(), "model") == "monday"
 
 
 def test_a_rejected_pipeline_stores_nothing():
@@ -69,9 +72,9 @@ def test_a_plan_is_checked_when_it_is_made(fields, words):
 
 
 def test_train_evaluate_and_predict_agree_with_the_stored_model():
-    trained = train(Runtime(), DATA, "model", SVM, test=DATA)
+    evaluation = train(Runtime(), DATA, "model", SVM, test=DATA)
     accuracy = accuracy_score(Y, kernmill.load("model").predict(X))
-    assert trained.evaluation.metrics()["accuracy"] == accuracy
+    assert evaluation.metrics()["accuracy"] == accuracy
     assert evaluate(Runtime(), DATA, "model").metrics()["accuracy"] == accuracy
     assert predict(Runtime(), DATA, "model", "scores.jsonl") == len(read_jsonl("scores.jsonl")) == 600
 
@@ -79,7 +82,7 @@ def test_train_evaluate_and_predict_agree_with_the_stored_model():
 def test_training_refuses_to_overwrite_its_input_or_to_pass_over_a_requirement():
     with pytest.raises(InputError, match="overlaps"):
         train(Runtime(), DATA, ".", SVM)
-    with pytest.raises(Rejected, match="no test data"):
+    with pytest.raises(InputError, match="Add --test"):
         train(Runtime(), DATA, "model", SVM, requirements=parse_requirements(["accuracy>0"]))
     assert not Path("model").exists()
 

@@ -1,17 +1,15 @@
-"""From the command line's words to settings."""
+"""From the command line's words, and the TOML file of --config, to settings."""
 
 from __future__ import annotations
 
 import argparse
-from argparse import RawDescriptionHelpFormatter
+import tomllib
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from kernmill import __version__
 from kernmill.cli.commands import COMMANDS
-from kernmill.cli.config_file import read_config
-from kernmill.cli.options import OPTIONS
-from kernmill.cli.settings import Settings
+from kernmill.cli.options import OPTIONS, Settings, checked_keys
 from kernmill.core.errors import InputError
 from kernmill.core.options import SWITCH, Option
 
@@ -25,11 +23,14 @@ def parse(arguments: Sequence[str]) -> Settings:
     given = {key: OPTIONS[key].read(value) for key, value in flags.items() if value not in (None, [])}
     from_flags = frozenset(given)
     sections = {}
-    if "config" in given:
-        config = read_config(given["config"], own_options=flags, section_names=command.sections)
-        sections = config.sections
-        for key, value in config.values.items():
-            given.setdefault(key, value)  # flags override the file
+    if path := given.get("config"):
+        table = _read_toml(path)
+        sections = {title: table.pop(title) for title in command.sections if isinstance(table.get(title), dict)}
+        # A file with sections belongs to one command. Any other may serve several, whose keys are then only checked.
+        known = {key: OPTIONS[key] for key in flags} if command.sections else OPTIONS
+        for key, value in checked_keys(table, known, path).items():
+            if key in flags:
+                given.setdefault(key, value)  # flags override the file
     for key in command.required:
         if key not in given:
             missing = key.upper() if key == command.positional else OPTIONS[key].flag
@@ -38,6 +39,14 @@ def parse(arguments: Sequence[str]) -> Settings:
         if not path.endswith(_REPORT_ENDINGS):
             raise InputError(f"--report {path} must end in .json or .html.")
     return Settings(name, given, sections, from_flags)
+
+
+def _read_toml(path: str) -> dict[str, Any]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return tomllib.loads(file.read())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as TOML: {error}. Check the file.") from None
 
 
 def split_off_reports(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -62,20 +71,29 @@ def _parser() -> _Parser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
         examples = "".join(f"\n  kernmill {name} {arguments}" for arguments in command.examples)
-        own = commands.add_parser(name, help=command.help, allow_abbrev=False)
-        own.description, own.formatter_class = f"{command.help}\n\nexamples:{examples}", RawDescriptionHelpFormatter
-        own.prog = f"kernmill {name}"
         positional = f" {command.positional.upper()}" if command.positional else ""
-        own.usage = f"{own.prog}{positional} [options]"
+        subparser = commands.add_parser(
+            name,
+            help=command.help,
+            usage=f"kernmill {name}{positional} [options]",
+            description=f"{command.help}\n\nexamples:{examples}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
         for title, entries in command.groups().items():
-            group = own.add_argument_group(f"{title} options")
+            group = subparser.add_argument_group(f"{title} options")
             for entry in entries:
                 _add_argument(group, entry, is_positional=entry.name == command.positional)
     return parser
 
 
 def _add_argument(group: argparse._ArgumentGroup, entry: Option, is_positional: bool) -> None:
-    text = _help_text(entry)
+    text = entry.help
+    if entry.default not in (None, ()) and entry.kind is not SWITCH:
+        text += f" Default: {entry.default}."
+    if entry.methods:
+        text += f" ({', '.join(entry.methods)})"
+    text = text.replace("%", "%%")
     if is_positional:
         count = "*" if entry.kind.repeats else "?"
         group.add_argument(entry.name, nargs=count, metavar=entry.name.upper(), help=text)
@@ -86,29 +104,14 @@ def _add_argument(group: argparse._ArgumentGroup, entry: Option, is_positional: 
         group.add_argument(entry.flag, dest=entry.name, action=action, metavar=entry.kind.placeholder, help=text)
 
 
-def _help_text(entry: Option) -> str:
-    text = entry.help
-    if entry.default not in (None, ()) and entry.kind is not SWITCH:
-        text += f" Default: {entry.default}."
-    if entry.methods:
-        text += f" ({', '.join(entry.methods)})"
-    return text.replace("%", "%%")
-
-
 def _attach_negative_values(arguments: Sequence[str]) -> list[str]:
     """argparse takes a value such as -1=3 or -1e-3 for a flag, unless it is attached with =."""
+    flags_with_values = {entry.flag for entry in OPTIONS.values() if entry.kind is not SWITCH}
     joined: list[str] = []
     for argument in arguments:
         starts_as_a_number = argument[:2].lstrip("-").isdigit()
-        if joined and starts_as_a_number and _awaits_a_value(joined[-1]):
+        if joined and starts_as_a_number and joined[-1] in flags_with_values:
             joined[-1] += f"={argument}"
         else:
             joined.append(argument)
     return joined
-
-
-def _awaits_a_value(argument: str) -> bool:
-    if not argument.startswith("--"):
-        return False
-    entry = OPTIONS.get(argument.removeprefix("--").replace("-", "_"))
-    return entry is not None and entry.kind is not SWITCH

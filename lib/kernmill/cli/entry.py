@@ -10,18 +10,16 @@ import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from typing import TextIO
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from kernmill.cli.arguments import parse, split_off_reports
 from kernmill.cli.commands import COMMANDS
-from kernmill.cli.engines import plain_spark_errors, under_spark_submit
-from kernmill.cli.report import Report
-from kernmill.cli.report_files import ReportFiles
-from kernmill.cli.run import Run
+from kernmill.cli.run import Run, under_spark_submit
 from kernmill.core.errors import InputError, KernmillAssumption, KernmillWarning, UnsureCommit
 from kernmill.core.progress import PlainLines, showing_progress
 from kernmill.workflows.gates import Rejected
+from kernmill.workflows.report import Report
 
 DONE, FAILED, BAD_INPUT, REJECTED = range(4)
 _JVM_SHUTDOWN_SECONDS = 5
@@ -35,31 +33,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else [str(argument) for argument in arguments]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may be ASCII
-    with ExitStack() as resources:  # Spark stays up until the reports, which may be remote, are written
-        report, files = Report(), ReportFiles(*split_off_reports(arguments), resources)
-        status = _guarded(report, lambda: _execute(arguments, report, files, resources))
-        writing_status = _guarded(report, lambda: files.write(report))
+    with Run(*split_off_reports(arguments)) as run:
+        status = _guarded(run.report, lambda: _execute(run, arguments))
+        writing_status = _guarded(run.report, run.write_reports)
     return writing_status or status
 
 
-def _execute(arguments: Sequence[str], report: Report, files: ReportFiles, resources: ExitStack) -> None:
+def _execute(run: Run, arguments: Sequence[str]) -> None:
     settings = parse(arguments)
-    report.add(command=settings.command)
-    run = Run(settings, report, files, resources)
+    run.report.add(command=settings.command)
+    run.adopt(settings)
     from kernmill.core.threads import use_threads
 
     # spark-submit merges our standard error into standard output, where it would mix with predictions.
-    prints_predictions = settings.command == "predict" and not run.job.output
-    quiet = run.options.quiet or (prints_predictions and under_spark_submit())
+    prints_predictions = settings.command == "predict" and not settings.job.output
+    quiet = settings.options.quiet or (prints_predictions and under_spark_submit())
     with (
-        plain_spark_errors(),
+        _plain_spark_errors(),
         _stopping_on_signals(),
-        _reporting_warnings(report),
+        _reporting_warnings(run.report),
         showing_progress(not quiet, PlainLines),
+        use_threads(settings.options.threads),
     ):
-        command = COMMANDS[settings.command].load()
-        with use_threads(run.options.threads):
-            command(run)
+        COMMANDS[settings.command].execute(run, settings)
 
 
 def _guarded(report: Report, action: Callable[[], None]) -> int:
@@ -80,13 +76,9 @@ def _guarded(report: Report, action: Callable[[], None]) -> int:
     except ChildProcessError as error:
         status, message = FAILED, str(error)
     except OSError as error:
-        status = FAILED
-        unchanged = (
-            "The model is either the old or the new one"
-            if isinstance(error, UnsureCommit)
-            else "Existing files are unchanged"
-        )
-        message = f"{error}. {unchanged}; free space or mend the cause, and run again."
+        is_unsure = isinstance(error, UnsureCommit)
+        state = "The model is either the old or the new one" if is_unsure else "Existing files are unchanged"
+        status, message = FAILED, f"{error}. {state}; free space or mend the cause, and run again."
     except MemoryError:
         status, message = FAILED, "out of memory. Run it on Spark with --master, or on a machine with more memory."
     except KeyboardInterrupt as error:
@@ -101,25 +93,36 @@ def _guarded(report: Report, action: Callable[[], None]) -> int:
     return status
 
 
+def _is_from_spark(error: Exception) -> bool:
+    """Without importing Spark, which a run may not need."""
+    return type(error).__module__.startswith(("py4j", "pyspark"))
+
+
+@contextmanager
+def _plain_spark_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not _is_from_spark(error):
+            raise
+        from kernmill.spark._jobs import plain_errors
+
+        with plain_errors():
+            raise
+
+
 @contextmanager
 def _reporting_warnings(report: Report) -> Iterator[None]:
     with warnings.catch_warnings():
         show_others = warnings.showwarning
 
-        def show(
-            message: Warning | str,
-            category: type[Warning],
-            filename: str,
-            lineno: int,
-            file: TextIO | None = None,
-            line: str | None = None,
-        ) -> None:
+        def show(message: Warning | str, category: type[Warning], *origin: Any, **more: Any) -> None:
             if category is KernmillAssumption:
                 report.assume(str(message))
             elif category is KernmillWarning:
                 report.warn(str(message))
             else:
-                show_others(message, category, filename, lineno, file, line)
+                show_others(message, category, *origin, **more)
 
         warnings.simplefilter("always", KernmillWarning)
         warnings.filterwarnings("ignore", module="pyspark")
@@ -128,7 +131,7 @@ def _reporting_warnings(report: Report) -> Iterator[None]:
             yield
         finally:
             with suppress(OSError):  # nobody reads the log any more
-                report.print_assumptions()
+                report.show_assumptions()
 
 
 @contextmanager
@@ -155,7 +158,7 @@ def _stopping_on_signals() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        is_from_jvm = type(error).__module__.startswith(("py4j", "pyspark")) or isinstance(error, ConnectionError)
+        is_from_jvm = _is_from_spark(error) or isinstance(error, ConnectionError)
         # A JVM that is told to stop breaks its calls before it is gone. The signal also breaks a call that is waiting.
         if terminated.wait(_JVM_SHUTDOWN_SECONDS if is_submitted and is_from_jvm else 0):
             raise Terminated from None

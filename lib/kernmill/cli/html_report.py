@@ -11,29 +11,56 @@ import jinja2
 import numpy as np
 
 from kernmill.cli.plots import Chart, as_svg, effect_chart, result_charts, solver_charts
-from kernmill.cli.sentences import MEANINGS, METHOD_NAMES, aim_in_words, rule_in_words, target_in_words
-from kernmill.explain.curves import Curve
+from kernmill.explain.effects import Curve
 from kernmill.learner.parts import Json
 from kernmill.metrics.evaluation import Evaluation
-from kernmill.metrics.names import TARGET_METRICS
+from kernmill.metrics.names import TARGET_METRICS, in_figures, spoken
+from kernmill.workflows.report import rule_in_words, target_in_words
 from kernmill.workflows.summary_words import validation_in_words
 
 _MOST_LABELS = 200
 _TITLES = {"train": "A new model", "evaluate": "An evaluation", "cv": "A cross-validation", "explain": "An explanation"}
 _OUTCOMES = {"failed": "This run failed", "rejected": "The model was rejected"}
-_SHOWN_ABOVE = (
-    "status",
-    "error",
-    "data",
-    "test",
-    "model",
-    "date",
-    "choice",
-    "validation",
-    "rows",
-    "run_id",
-    "model_version",
-)
+_SHOWN_ABOVE = ("status", "error", "data", "test", "model", "model_version", "run_id", "date", "choice", "rows")
+_METHOD_NAMES = {
+    "svm": "A support vector machine",
+    "kmdr": "The mean of many small support vector machines",
+    "ss-kmdr": "The mean of support vector machines on chosen rows",
+    "cells": "One support vector machine for each part of the data",
+    "logistic": "Kernel logistic regression",
+    "gp": "A Gaussian process with a learned kernel",
+    "sml": "Sums of similarities to the training rows",
+    "sml-ridge": "Sums of similarities, with learned weights",
+}
+_MEANINGS = {
+    "accuracy": "The share of rows that are predicted right",
+    "auc": "How often a row of a class outscores a row of the other",
+    "precision": "The share of flagged rows that are in the class",
+    "recall": "The share of the class that is flagged",
+    "f1": "A mean of precision and recall",
+    "pr_auc": "The mean precision over all thresholds",
+    "macro_f1": "The mean of the labels' F1",
+    "balanced_accuracy": "The mean of the classes' recall",
+    "brier": "The squared error of the probabilities; lower is better",
+    "log_loss": "It punishes sure mistakes; lower is better",
+    "cost": "The mean cost of a row's errors; lower is better",
+    "hamming_loss": "The share of wrong answers over all labels; lower is better",
+    "one_error": "How often the first label is wrong; lower is better",
+    "coverage": "How far down the ranking the last true label is; lower is better",
+    "ranking_loss": "How often a false label outranks a true one; lower is better",
+    "average_precision": "How well the true labels lead the ranking",
+    "precision_at_1": "How often the first label is true",
+    "precision_at_3": "The share of the first three labels that are true",
+    "precision_at_5": "The share of the first five labels that are true",
+    "micro_precision": "The share of predicted labels that are true",
+    "micro_recall": "The share of true labels that are predicted",
+    "micro_f1": "A mean of micro precision and recall",
+    "subset_accuracy": "The share of rows whose whole set is right",
+    "rmse": "The root of the mean squared error, in the label's units; lower is better",
+    "mae": "The mean size of an error, in the label's units; lower is better",
+    "r2": "The share of the label's variance that is explained",
+    "interval_coverage": "The share of true values that lie within their interval",
+}
 
 
 @dataclass(frozen=True)
@@ -86,15 +113,13 @@ def _embedded(charts: Iterable[Chart]) -> list[tuple[Chart, str]]:
 def _facts(report: Json) -> dict[str, str]:
     """What data, model and date."""
     data, rows, method = report.get("data"), report["rows"], report["params"].get("method")
-    measured_on = report.get("test") or ("rows held out of the data" if report.get("command") == "pipeline" else None)
+    test = report.get("test") or ("rows held out of the data" if report.get("command") == "pipeline" else None)
     facts = {
         "Data": f"{data} ({rows:,} rows)" if data and rows is not None else data,
-        "Measured on": measured_on
-        and "evaluated_rows" in report
-        and f"{measured_on} ({report['evaluated_rows']:,} rows)",
+        "Measured on": test and "evaluated_rows" in report and f"{test} ({report['evaluated_rows']:,} rows)",
         "Model": report.get("model"),
         "Version": report.get("model_version"),
-        "Method": method and f"{METHOD_NAMES.get(method, method)} ({method})",
+        "Method": method and f"{_METHOD_NAMES.get(method, method)} ({method})",
         "Date": report["date"].replace("T", " ").replace("+00:00", " UTC"),
     }
     return {name: str(value) for name, value in facts.items() if value}
@@ -107,11 +132,28 @@ def _cell(value: object) -> str:
 def _sentences(report: Json, evaluation: Evaluation | None) -> list[str]:
     sentences = [rule_in_words(report)]
     if evaluation is not None:
-        sentences = [aim_in_words(report, evaluation) or evaluation.in_words(), *sentences]
-        sentences.append(None if evaluation.target_label is None else target_in_words(evaluation))
+        sentences = [
+            _aim_in_words(report, evaluation) or evaluation.in_words(),
+            *sentences,
+            target_in_words(evaluation),
+        ]
     elif report.get("command") == "train" and report["status"] == "ok":
         sentences.append("The model was not measured. Add --test, or run kernmill evaluate, to see how good it is.")
     return list(filter(None, sentences))
+
+
+def _aim_in_words(report: Json, evaluation: Evaluation) -> str | None:
+    """The figures that the model was aimed at, where that was not its accuracy."""
+    metrics, params = evaluation.metrics(), report["params"]
+    aim = "cost" if "cost" in metrics else params.get("optimize")
+    names = [aim] if aim in metrics and aim != "accuracy" else []
+    if evaluation.target_label is not None and (report.get("threshold") is not None or params.get("class_weight")):
+        names += ["precision", "recall"] if aim != "accuracy" else []
+    if not names:
+        return None
+    figures = " and ".join(f"{spoken(name)} {in_figures(metrics[name])}" for name in dict.fromkeys(names))
+    subject = "" if evaluation.target_label is None else f" for the class {evaluation.target_label!r}"
+    return f"The model has {figures}{subject}, on {evaluation.rows:,} rows."
 
 
 def _metrics_table(report: Json, evaluation: Evaluation | None) -> Table:
@@ -122,7 +164,7 @@ def _metrics_table(report: Json, evaluation: Evaluation | None) -> Table:
     rows = []
     for name in report["metrics"]:
         title = f"{name} of {report['target_label']!r}" if name in TARGET_METRICS and "target_label" in report else name
-        rows.append([title, MEANINGS[name], *(column.get(name, "") for column in columns.values())])
+        rows.append([title, _MEANINGS[name], *(column.get(name, "") for column in columns.values())])
     return Table("Metrics", rows, header=list(columns))
 
 
@@ -141,7 +183,7 @@ def _label_table(evaluation: Evaluation | None) -> Table:
         return Table("", [])
     labels, commonest = evaluation.vocabulary.labels, np.argsort(-evaluation.actual, kind="stable")[:_MOST_LABELS]
     rows = [
-        [labels[place], f"{evaluation.actual[place]:,.0f}", *evaluation.of_label(place).values()] for place in commonest
+        [labels[index], f"{evaluation.actual[index]:,.0f}", *evaluation.of_label(index).values()] for index in commonest
     ]
     title = "By label" if len(rows) == len(labels) else f"The {len(rows)} commonest of {len(labels):,} labels"
     return Table(title, rows, header=["label", "rows", "precision", "recall", "F1"])

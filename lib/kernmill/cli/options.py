@@ -1,9 +1,14 @@
-"""The options that only the command line has, and the table of all options by name."""
+"""The options that only the command line has, and the settings that the flags and the configuration file give."""
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from kernmill.core.errors import InputError
 from kernmill.core.options import (
     PATH,
     POSITIVE,
@@ -12,6 +17,7 @@ from kernmill.core.options import (
     SWITCH,
     TEXT,
     THREADS,
+    Option,
     Options,
     choice,
     option,
@@ -19,8 +25,14 @@ from kernmill.core.options import (
     whole,
 )
 from kernmill.io.readers.options import ReadOptions
-from kernmill.learner.options import BROADCAST_LIMIT
+from kernmill.learner.options import BROADCAST_LIMIT, OVERRIDES, Overrides
 from kernmill.methods import LEARNER_OPTIONS
+
+if TYPE_CHECKING:
+    from kernmill.workflows.request import Request
+    from kernmill.workflows.sources import Source
+
+Declaration = TypeVar("Declaration", bound=Options)
 
 
 @dataclass(frozen=True)
@@ -81,3 +93,70 @@ class JobOptions(Options):
 OPTIONS = LEARNER_OPTIONS | {
     entry.name: entry for declaration in (ReadOptions, RunOptions, JobOptions) for entry in options_of(declaration)
 }
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The workflows' types are imported where they are used, since `kernmill --help` imports no NumPy."""
+
+    command: str
+    given: Mapping[str, Any]  # the values that the user gave, checked one by one
+    sections: Mapping[str, Mapping[str, object]]  # a pipeline's, not yet checked
+    from_flags: frozenset[str]  # the names in `given` that no configuration file supplied
+
+    @cached_property
+    def job(self) -> JobOptions:
+        return self._build(JobOptions)
+
+    @cached_property
+    def options(self) -> RunOptions:
+        return self._build(RunOptions)
+
+    @cached_property
+    def reading(self) -> ReadOptions:
+        return self._build(ReadOptions)
+
+    @property
+    def overrides(self) -> Overrides:
+        return Overrides(**self._among(OVERRIDES))
+
+    @cached_property
+    def request(self) -> Request:
+        from kernmill.workflows.request import Request
+
+        return Request(**self._among(LEARNER_OPTIONS))
+
+    def source(self, name: str | None = None) -> Source:
+        """The command's data, or other data that is read in the same way."""
+        from kernmill.workflows.sources import Source
+
+        return Source(name or self.job.data, self.reading)
+
+    def section(self, title: str, step: type[Declaration]) -> Declaration:
+        known = {entry.name: entry for entry in options_of(step)}
+        return step(**checked_keys(self.sections.get(title, {}), known, f"{self.options.config} [{title}]"))
+
+    def replaced(self, **values: object) -> Settings:
+        return replace(self, given={**self.given, **values})
+
+    def _build(self, declaration: type[Declaration]) -> Declaration:
+        return declaration(**self._among([entry.name for entry in options_of(declaration)]))
+
+    def _among(self, names: Container[str]) -> dict[str, Any]:
+        return {name: value for name, value in self.given.items() if name in names}
+
+
+def checked_keys(table: Mapping[str, object], known: Mapping[str, Option], origin: str) -> dict[str, object]:
+    """The converted values of a TOML table, by option name. `origin` is where messages say that the table is."""
+    values = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in known or name == "config":
+            close = difflib.get_close_matches(name, known, n=1) or [other for other in known if other.lower() == name]
+            remedy = f"Did you mean {close[0].replace('_', '-')!r}?" if close else "Keys are the flags' names."
+            raise InputError(f"{origin}: unknown key {key!r}. {remedy}")
+        try:
+            values[name] = known[name].read(value)
+        except InputError as error:
+            raise InputError(f"{origin}: {error}") from None
+    return values

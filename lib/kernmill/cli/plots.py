@@ -13,15 +13,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from kernmill.cli.sentences import importance_in_words
 from kernmill.core.arrays import Array
 from kernmill.data.labels import Label
-from kernmill.explain.curves import Curve
+from kernmill.explain.effects import Curve
 from kernmill.learner.parts import Json
-from kernmill.metrics.evaluation import Evaluation
-from kernmill.metrics.histogram import ScoreHistogram
-from kernmill.metrics.numbers import NumberEvaluation
-from kernmill.metrics.reliability import BINS, Reliability
+from kernmill.metrics.evaluation import Evaluation, NumberEvaluation
+from kernmill.metrics.histogram import BINS, Reliability, ScoreHistogram
+from kernmill.metrics.label_sets import SetEvaluation
+from kernmill.workflows.report import importance_in_words
 
 _MOST_BARS, _MOST_COLUMNS, _MOST_CONFUSED, _MOST_POINTS = 30, 13, 40, 1000
 _FEWEST_IN_POINT = 10
@@ -47,13 +46,6 @@ def _short(labels: Sequence[Label], most: int = 18) -> list[str]:
     return [text if len(text) <= most else text[: most - 1] + "…" for text in texts]
 
 
-def _gaps(history: list[Json]) -> Axes:
-    plot, passes = _plot("pass", "relative duality gap"), range(1, len(history) + 1)
-    plot.semilogy(passes, [max(entry["duality_gap"], 1e-12) for entry in history], marker="o")
-    plot.set_xticks(passes[:: 1 + len(passes) // 15])
-    return plot
-
-
 def _curves(histogram: ScoreHistogram, subject: str) -> Iterator[Chart]:
     shown = _spaced(len(histogram.keys))
     false, true = histogram.counts[::-1].cumsum(axis=0)[shown].T
@@ -77,7 +69,7 @@ def _spaced(count: int) -> Array:
 
 def _calibration(sums: Reliability, subject: str) -> Iterator[Chart]:
     """Bins are joined into tenths of the scale, and those until each has rows enough."""
-    tenths = [totals.reshape(10, -1).sum(axis=1) for totals in (sums.pairs, sums.true_pairs, sums.chance_sums)]
+    tenths = [totals.reshape(10, -1).sum(axis=1) for totals in (sums.pairs, sums.true_pairs, sums.probability_sums)]
     points, pending = [], np.zeros(3)
     for tenth in np.column_stack(tenths):
         pending = pending + tenth
@@ -87,11 +79,11 @@ def _calibration(sums: Reliability, subject: str) -> Iterator[Chart]:
     if len(points) < 2:
         return
     points[-1] = points[-1] + pending
-    pairs, true_pairs, chance_sums = np.array(points).T
+    pairs, true_pairs, probability_sums = np.array(points).T
     rates = true_pairs / pairs
     plot = _plot("predicted probability", "share that was true")
     plot.plot([0, 1], [0, 1], color="grey", linestyle=":")
-    plot.errorbar(chance_sums / pairs, rates, 2 * np.sqrt(rates * (1 - rates) / pairs), marker="o", elinewidth=0.8)
+    plot.errorbar(probability_sums / pairs, rates, 2 * np.sqrt(rates * (1 - rates) / pairs), marker="o", elinewidth=0.8)
     plot.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     caption = (
         f"Probabilities of {subject} can be trusted where they lie on the dotted line. Bars are two standard errors."
@@ -140,14 +132,14 @@ def _importance(report: Json) -> Chart:
 
 def effect_chart(curve: Curve) -> Chart:
     """Numbers are at their quantiles, so equal steps hold about equally many rows."""
-    plot, places = _plot("", "effect", 3), np.arange(len(curve.values))
+    plot, steps = _plot("", "effect", 3), np.arange(len(curve.values))
     plot.axhline(0, color="grey", linestyle=":")
     lines = []
     for effects in curve.effects.values():
-        (line,) = plot.plot(places[curve.is_ordered], effects[curve.is_ordered], marker="o")
-        plot.plot(places[~curve.is_ordered], effects[~curve.is_ordered], "o", color=line.get_color())
+        (line,) = plot.plot(steps[curve.is_ordered], effects[curve.is_ordered], marker="o")
+        plot.plot(steps[~curve.is_ordered], effects[~curve.is_ordered], "o", color=line.get_color())
         lines.append(line)
-    plot.set_xticks(places, _short(curve.values, 14), rotation=45, ha="right", size=8, parse_math=False)
+    plot.set_xticks(steps, _short(curve.values, 14), rotation=45, ha="right", size=8, parse_math=False)
     if len(lines) == 1:
         return Chart(curve.column, f"Its effect on {next(iter(curve.effects))!r}.", plot)
     for text in plot.legend(lines, [f" {name}" for name in _short(list(curve.effects))], frameon=False).get_texts():
@@ -170,15 +162,8 @@ def _confusion(counts: Array, labels: Sequence[Label]) -> Axes:
     return plot
 
 
-def _by_label(evaluation: Evaluation) -> Axes:
-    shown = np.argsort(-evaluation.actual, kind="stable")[:_MOST_BARS]
-    plot = _bars([evaluation.vocabulary.labels[place] for place in shown], evaluation.f1_by_label[shown].tolist(), "F1")
-    plot.set_xlim(0, 1)
-    return plot
-
-
 def _errors(evaluation: NumberEvaluation) -> Iterator[Chart]:
-    true, predicted = evaluation.pairs.T
+    true, predicted = evaluation.sample.pairs.T
     shown = f" These are {len(true):,} of the rows." if len(true) < evaluation.rows else ""
     plot = _plot("true", "predicted")
     plot.plot(true, predicted, ".", markersize=3, alpha=0.4)
@@ -192,14 +177,14 @@ def _errors(evaluation: NumberEvaluation) -> Iterator[Chart]:
 
 def result_charts(report: Json, evaluation: Evaluation | None) -> Iterator[Chart]:
     """One that would have a single point is left out."""
+    subject = "a label" if report.get("target_label") is None else repr(report["target_label"])
     if isinstance(evaluation, NumberEvaluation):
         yield from _errors(evaluation)
-    has_target = evaluation is not None and evaluation.target_label is not None
-    subject = repr(report["target_label"]) if has_target else "a label"
-    if evaluation is not None and evaluation.reliability is not None:
-        yield from _calibration(evaluation.reliability, subject)
-    if evaluation is not None and evaluation.has_thresholds:
-        yield from _thresholds(report, evaluation, subject)
+    elif evaluation is not None:
+        if evaluation.reliability is not None:
+            yield from _calibration(evaluation.reliability, subject)
+        if evaluation.target_label is not None or isinstance(evaluation, SetEvaluation):
+            yield from _thresholds(report, evaluation, subject)
     if len(report.get("importance", ())) > 1:
         yield _importance(report)
     if evaluation is None:
@@ -210,12 +195,18 @@ def result_charts(report: Json, evaluation: Evaluation | None) -> Iterator[Chart
     if evaluation.histogram is not None:
         yield from _curves(evaluation.histogram, subject)
     if len(labels) > 2:
-        yield Chart("F1 by label, the commonest first", "1 is perfect.", _by_label(evaluation))
+        shown = np.argsort(-evaluation.actual, kind="stable")[:_MOST_BARS]
+        plot = _bars([labels[index] for index in shown], evaluation.f1_by_label[shown].tolist(), "F1")
+        plot.set_xlim(0, 1)
+        yield Chart("F1 by label, the commonest first", "1 is perfect.", plot)
 
 
 def solver_charts(report: Json) -> Iterator[Chart]:
-    if len(report.get("history") or ()) > 1:
-        yield Chart("Duality gap by pass", "It bounds the distance from the exact optimum.", _gaps(report["history"]))
+    if len(history := report.get("history") or ()) > 1:
+        plot, passes = _plot("pass", "relative duality gap"), range(1, len(history) + 1)
+        plot.semilogy(passes, [max(entry["duality_gap"], 1e-12) for entry in history], marker="o")
+        plot.set_xticks(passes[:: 1 + len(passes) // 15])
+        yield Chart("Duality gap by pass", "It bounds the distance from the exact optimum.", plot)
 
 
 def as_svg(plot: Axes) -> bytes:

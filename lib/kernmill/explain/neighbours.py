@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +14,11 @@ from kernmill.data.arrow import list_array
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix
 from kernmill.data.origins import ids_as_text
-from kernmill.explain.effects import is_among_first
+from kernmill.explain.changes import is_among_first
 from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.operator import KernelValues
+from kernmill.learner.model import Model
 from kernmill.learner.parts import Shard
 from kernmill.svm.examples import content_keys
 from kernmill.targets.base import Target
@@ -49,7 +51,7 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Search:
+class _Search:
     kernel: operator.AnyKernel
     target: Target
     count: int
@@ -57,11 +59,9 @@ class Search:
 
     def nothing(self) -> Found:
         label = self.target.label_column(Labels.absent(0)).type
-        fields = {"id": pa.string(), "row": pa.int64(), "label": label}
+        layout = pa.struct({"id": pa.string(), "row": pa.int64(), "label": label, "similarity": pa.float64()})
         none = np.empty(0, np.int64)
-        return Found(
-            self.count, none, np.empty(0), none, pa.array([], pa.struct(fields | {"similarity": pa.float64()}))
-        )
+        return Found(self.count, none, np.empty(0), none, pa.array([], layout))
 
     def in_shard(self, shard: Shard, Z: Matrix) -> Found:
         """Z is in the stored rows' space."""
@@ -69,15 +69,14 @@ class Search:
         identities, distinct = np.unique(keys, return_index=True)
         if not len(distinct):
             return self.nothing()
-        count, places, closeness = min(self.count, len(distinct)), [], []
+        count, indices, closeness = min(self.count, len(distinct)), [], []
         for tile in self._closeness(shard.X[distinct], Z):
             best = np.argpartition(-tile, count - 1, axis=1)[:, :count]
-            places.append(best.ravel())
+            indices.append(best.ravel())
             closeness.append(np.take_along_axis(tile, best, axis=1).ravel())
-        chosen, values = np.concatenate(places), np.concatenate(closeness)
-        entries = self._entries(
-            shard, distinct[chosen], np.exp2(values.clip(max=0)) if self.kernel.is_radial else values
-        )
+        chosen, values = np.concatenate(indices), np.concatenate(closeness)
+        similarities = np.exp2(values.clip(max=0)) if self.kernel.is_radial else values
+        entries = self._entries(shard, distinct[chosen], similarities)
         found = Found(self.count, np.arange(Z.shape[0]).repeat(count), values, identities[chosen], entries)
         return self.nothing().merge(found)
 
@@ -92,9 +91,26 @@ class Search:
             finish = self.kernel.exponents if self.kernel.is_radial else self.kernel.finish
             yield from (finish(tile).T for _, tile in values.arguments(Z, step))
 
-    def _entries(self, shard: Shard, places: Array, similarities: Array) -> pa.StructArray:
-        layout, names = self.nothing().entries.type, self.target.label_column(shard.labels.take(places))
-        origins = shard.origins.take(places) if shard.origins else None
-        ids = ids_as_text(origins.ids if origins else None, len(places))
-        rows = pa.array(origins.rows, pa.int64()) if origins else pa.nulls(len(places), pa.int64())
+    def _entries(self, shard: Shard, indices: Array, similarities: Array) -> pa.StructArray:
+        layout, names = self.nothing().entries.type, self.target.label_column(shard.labels.take(indices))
+        origins = shard.origins.take(indices) if shard.origins else None
+        ids = ids_as_text(origins.ids if origins else None, len(indices))
+        rows = pa.array(origins.rows, pa.int64()) if origins else pa.nulls(len(indices), pa.int64())
         return pa.StructArray.from_arrays([ids, rows, names, pa.array(similarities)], fields=list(layout))
+
+
+def neighbour_finder(model: Model, count: int, is_large: bool) -> Callable[[Matrix], Found]:
+    """A large model's rows stay in their partitions, so its finder is for the driver."""
+    stored = model.stored_rows()
+    search, prepare = _Search(stored.kernel, model.target, count, stored.has_copies), stored.prepare
+    shards = [] if is_large else stored.shards.collect()
+
+    def find_in_tasks(X: Matrix) -> Found:
+        Z = prepare(X)
+        return stored.shards.map(lambda shard: search.in_shard(shard, Z)).total(Found.merge)
+
+    def find(X: Matrix) -> Found:
+        Z = prepare(X)
+        return reduce(Found.merge, (search.in_shard(shard, Z) for shard in shards), search.nothing())
+
+    return find_in_tasks if is_large else find

@@ -31,7 +31,7 @@ def partial_order(results: Mapping[str, Folds], metrics: Sequence[str]) -> dict[
 
 def total_order(names: Sequence[str], order: Mapping[str, list[tuple[str, str]]]) -> dict[str, int]:
     """Wins less losses, best first."""
-    pairs = [pair for own in order.values() for pair in own]
+    pairs = [pair for of_metric in order.values() for pair in of_metric]
     wins = Counter(winner for winner, _ in pairs)
     losses = Counter(loser for _, loser in pairs)
     scores = Counter({name: wins[name] - losses[name] for name in names})

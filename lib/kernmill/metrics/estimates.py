@@ -13,7 +13,8 @@ from scipy.special import expit
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import generator
 from kernmill.data.matrix import csr
-from kernmill.metrics.names import PROBABILITY_METRICS
+from kernmill.metrics.calibration import fit_logits
+from kernmill.metrics.names import PROBABILITY_METRICS, TINY
 from kernmill.metrics.thresholds import Aim, Curve
 
 _DRAWS = 200
@@ -82,54 +83,49 @@ class BootstrapScorer:
         totals = self._group_weights @ np.bincount(self._groups, self.weights * per_row)
         return Estimate(totals / (self._group_weights @ np.bincount(self._groups, self.weights)))
 
-    def aimed_at(self, metric: str, validation_scores: ValidationScores) -> Estimate:
+    def aimed_at(self, metric: str, scored: ValidationScores) -> Estimate:
         """The metric that `--optimize` names, under the threshold that will be tuned for it."""
-        if validation_scores.scores is None or metric not in ("f1", "macro_f1", "balanced_accuracy"):
-            return self.estimate(metric, validation_scores)
-        scores = self._target_scores(validation_scores)
+        if scored.scores is None or metric not in ("f1", "macro_f1", "balanced_accuracy"):
+            return self.estimate(metric, scored)
+        scores = self._target_scores(scored)
         cut = Curve.of(scores, self.classes == self._target, self.weights).best(Aim(metric))
         chosen = np.where(scores >= cut.threshold, self._target, 1 - self._target)
-        return self.estimate(metric, ValidationScores(chosen, validation_scores.scores))
+        return self.estimate(metric, ValidationScores(chosen, scored.scores))
 
-    def estimate(self, metric: str, validation_scores: ValidationScores) -> Estimate:
+    def estimate(self, metric: str, scored: ValidationScores) -> Estimate:
         """A loss is negated. A ratio with nothing to count is taken as 0."""
         if metric == "pr_auc":
-            return self._pr_auc(self._target_scores(validation_scores))
+            return self._pr_auc(self._target_scores(scored))
         if metric in PROBABILITY_METRICS:
-            misses = self._misses(self._target_scores(validation_scores))
+            misses = self._misses(self._target_scores(scored))
             return self.mean(-(misses**2) if metric == "brier" else np.log1p(-misses.clip(max=1 - 1e-12)))
-        right = validation_scores.chosen == self.classes
+        right = scored.chosen == self.classes
         if metric == "accuracy":
             return self.mean(right)
         if metric == "auc":
-            assert validation_scores.scores is not None
-            return self._auc(validation_scores.scores)
+            assert scored.scores is not None
+            return self._auc(scored.scores)
         hits = self._totals(self.classes, self.weights * right)
-        predicted = self._totals(validation_scores.chosen, self.weights)
+        predicted = self._totals(scored.chosen, self.weights)
         actual = self._totals(self.classes, self.weights)
         if metric == "macro_f1":
-            f1 = 2 * hits / np.maximum(predicted + actual, 1e-300)
+            f1 = 2 * hits / np.maximum(predicted + actual, TINY)
             return Estimate(f1.sum(axis=1) / np.count_nonzero(predicted + actual, axis=1))
         if metric == "balanced_accuracy":
-            return Estimate((hits / np.maximum(actual, 1e-300)).sum(axis=1) / np.count_nonzero(actual, axis=1))
+            return Estimate((hits / np.maximum(actual, TINY)).sum(axis=1) / np.count_nonzero(actual, axis=1))
         denominators = {"precision": predicted, "recall": actual, "f1": (predicted + actual) / 2}[metric]
-        return Estimate(hits[:, self._target] / np.maximum(denominators[:, self._target], 1e-300))
+        return Estimate(hits[:, self._target] / np.maximum(denominators[:, self._target], TINY))
 
-    def _target_scores(self, validation_scores: ValidationScores) -> Array:
-        assert validation_scores.scores is not None
-        return validation_scores.scores if self._target == 1 else -validation_scores.scores
+    def _target_scores(self, scored: ValidationScores) -> Array:
+        assert scored.scores is not None
+        return scored.scores if self._target == 1 else -scored.scores
 
     def _misses(self, scores: Array) -> Array:
         """The probability given to the wrong class, once sigmoid(a·score + b) is fitted to these rows."""
-        from scipy.optimize import minimize
-
-        signs, units = np.where(self.classes == self._target, 1, -1), (scores - scores.mean()) / (scores.std() or 1)
-
-        def margins(line: Array) -> Array:
-            return signs * (line[0] * units + line[1])
-
-        best = minimize(lambda line: self.weights @ np.logaddexp(0, -margins(line)), np.zeros(2)).x
-        return expit(-margins(best))
+        is_target, units = self.classes == self._target, (scores - scores.mean()) / (scores.std() or 1)
+        targets = is_target[:, None].astype(np.float64)
+        slope, intercept, _ = fit_logits(units[:, None], targets, self.weights, np.zeros(1), with_intercepts=True)
+        return expit(np.where(is_target, -1, 1) * (slope * units + intercept))
 
     def _pr_auc(self, scores: Array) -> Estimate:
         order = np.argsort(-scores, kind="stable")
@@ -139,7 +135,7 @@ class BootstrapScorer:
             weights = (self.weights * group_weights[self._groups])[order]
             positives = weights * is_target
             precisions = (positives.cumsum() / weights.cumsum())[last_tied]
-            values.append(positives @ precisions / max(positives.sum(), 1e-300))
+            values.append(positives @ precisions / max(positives.sum(), TINY))
         return Estimate(np.array(values))
 
     def _totals(self, classes: Array, weights: Array) -> Array:
@@ -158,4 +154,4 @@ class BootstrapScorer:
         owners = csr(self.weights[positive], self._groups[positive], np.arange(positive.sum() + 1), group_count)
         wins = owners.T @ below[level[positive]]
         pairs = self._totals(self.classes, self.weights).prod(axis=1)
-        return Estimate(((self._group_weights @ wins) * self._group_weights).sum(axis=1) / np.maximum(pairs, 1e-300))
+        return Estimate(((self._group_weights @ wins) * self._group_weights).sum(axis=1) / np.maximum(pairs, TINY))

@@ -1,125 +1,90 @@
-"""Metrics as sums that merge across blocks. A metric that is undefined on the data is None."""
+"""Metrics as sums that merge across blocks, for classes and numbers. A metric that is undefined on the data is None."""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+from scipy.special import entr
 
-from kernmill.core.arrays import Array
+from kernmill.core.arrays import Array, owners
 from kernmill.data.labels import Label, Labels, Vocabulary
+from kernmill.data.matrix import content_hashes
+from kernmill.data.moments import Moments
 from kernmill.data.predictions import Predictions
-from kernmill.metrics.histogram import ScoreHistogram
-from kernmill.metrics.reliability import Reliability
+from kernmill.metrics.histogram import Reliability, ScoreHistogram
+from kernmill.metrics.names import TINY
 
 Metrics = dict[str, float | None]
-TINY = 1e-300  # in place of a count of 0 that divides another
+_CONFUSION_UP_TO = 200  # classes
+_SAMPLED_PAIRS = 2000
+_NO_COUNTS = partial(np.empty, 0, np.int64)
 
 
 def ratio(numerator: float, denominator: float) -> float | None:
     return float(numerator / denominator) if denominator else None
 
 
-def counted(places: Array, weights: Array, size: int) -> Array:
-    """The weight at each place. Whole weights give whole counts."""
-    return np.bincount(places, weights, size).astype(weights.dtype)
+def counted(indices: Array, weights: Array, size: int) -> Array:
+    """The weight at each index. Whole weights give whole counts."""
+    return np.bincount(indices, weights, size).astype(weights.dtype)
 
 
 def unknown_labels(vocabulary: Vocabulary, labels: Labels) -> set[Label | float]:
     used = labels.used_names()
-    return {vocabulary.read(name) for name, place in zip(used, vocabulary.places(used), strict=True) if place < 0}
+    return {vocabulary.read(name) for name, index in zip(used, vocabulary.places(used), strict=True) if index < 0}
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Evaluation(ABC):
-    """The counts that every kind of label has. `Target.evaluation` makes one.
+    """`Target.evaluation` makes one. Numbers have no labels to count, so their counts are empty.
 
     A row counts by its weight. The weights of all the rows have the mean 1, so that the counts stay counts of rows.
     """
 
-    has_thresholds: ClassVar[bool]  # whether precision and recall can be traded for each other
-
     vocabulary: Vocabulary
-    rows: float
-    exact: float  # rows whose whole prediction is right
-    hits: Array  # by label, as are the next two
-    predicted: Array
-    actual: Array
-    unknown: float  # occurrences of labels that the model lacks
-    unknown_labels: set[Label | float]
-    place: int = 1  # of two classes, the one that precision, recall and the curves are about
-    histogram: ScoreHistogram | None = None
-    confusion: Array | None = None  # actual × predicted
-    reliability: Reliability | None = None
+    target_index: int = 1  # of two classes, the one that precision, recall and the curves are about
     error_costs: tuple[float, float] | None = None  # of a miss and of a false alarm
 
+    # The fields from here on, and those of the subclasses, are totals over the rows.
+    rows: float
+    exact: float = 0  # rows whose whole prediction is right
+    hits: Array = field(default_factory=_NO_COUNTS)  # by label, as are the next two
+    predicted: Array = field(default_factory=_NO_COUNTS)
+    actual: Array = field(default_factory=_NO_COUNTS)
+    unknown: float = 0  # occurrences of labels that the model lacks
+    unknown_labels: set[Label | float] = field(default_factory=set)
+    confusion: Array | None = None  # actual × predicted
+    histogram: ScoreHistogram | None = None
+    reliability: Reliability | None = None
+
     def merge(self, other: Self) -> Self:
-        self.rows += other.rows
-        self.exact += other.exact
-        self.hits = self.hits + other.hits
-        self.predicted = self.predicted + other.predicted
-        self.actual = self.actual + other.actual
-        self.unknown += other.unknown
-        self.unknown_labels |= other.unknown_labels
-        if self.confusion is not None and other.confusion is not None:
-            self.confusion = self.confusion + other.confusion
-        if self.reliability is not None:
-            self.reliability = other.reliability and self.reliability.merge(other.reliability)
-        if other.histogram is not None:
-            self.histogram = other.histogram if self.histogram is None else self.histogram.merge(other.histogram)
-        return self
-
-    @property
-    def target_label(self) -> Label | None:
-        return None
-
-    @property
-    @abstractmethod
-    def baseline_name(self) -> str: ...
-
-    @property
-    def f1_by_label(self) -> Array:
-        return 2 * self.hits / np.maximum(self.predicted + self.actual, TINY)
+        """Neither is changed."""
+        totals = vars(self).keys() - {"vocabulary", "target_index", "error_costs"}
+        return replace(self, **{name: _merged(getattr(self, name), getattr(other, name)) for name in totals})
 
     @abstractmethod
     def metrics(self) -> Metrics: ...
 
     @abstractmethod
     def baseline(self) -> Metrics:
-        """Of one answer for all the rows."""
-
-    def of_label(self, place: int) -> Metrics:
-        hits, predicted, actual = self.hits[place], self.predicted[place], self.actual[place]
-        f1 = ratio(2 * hits, predicted + actual)
-        return {"precision": ratio(hits, predicted), "recall": ratio(hits, actual), "f1": f1}
-
-    def per_label(self) -> dict[Label, Metrics]:
-        return {
-            label: {
-                "support": round(self.actual[place]),
-                "predicted": round(self.predicted[place]),
-                **self.of_label(place),
-            }
-            for place, label in enumerate(self.vocabulary.labels)
-        }
-
-    def row_counts(self) -> dict[str, Any]:
-        """For the report."""
-        return {"evaluated_rows": self.rows}
+        """Of always predicting the commonest label, with the labels' shares as probabilities; or the mean."""
 
     @abstractmethod
-    def constant_predictions(self, rows: int) -> Predictions:
+    def constant_predictions(self, rows: int, is_median: bool) -> Predictions:
         """One answer for so many rows: the best one for the rows that were evaluated."""
 
     @abstractmethod
     def in_words(self) -> str:
         """The main result beside the baseline's."""
 
-
-class LabelEvaluation(Evaluation):
-    """Of classes or label sets, whose metrics follow from the counts."""
+    @property
+    def target_label(self) -> Label | None:
+        return None
 
     @property
     def commonest_label(self) -> Label:
@@ -127,29 +92,186 @@ class LabelEvaluation(Evaluation):
 
     @property
     def baseline_name(self) -> str:
-        return f"Always {self.commonest_label!r}"
+        return f"Always {self.commonest_label!r}" if len(self.actual) else "Always the mean"
+
+    @property
+    def f1_by_label(self) -> Array:
+        return 2 * self.hits / np.maximum(self.predicted + self.actual, TINY)
+
+    def of_label(self, index: int) -> Metrics:
+        hits, predicted, actual = self.hits[index], self.predicted[index], self.actual[index]
+        f1 = ratio(2 * hits, predicted + actual)
+        return {"precision": ratio(hits, predicted), "recall": ratio(hits, actual), "f1": f1}
+
+    def per_label(self) -> dict[Label, Metrics]:
+        counts = zip(self.vocabulary.labels, self.actual, self.predicted, strict=True)
+        return {
+            label: {"support": round(actual), "predicted": round(predicted), **self.of_label(index)}
+            for index, (label, actual, predicted) in enumerate(counts)
+        }
+
+    def row_counts(self) -> dict[str, Any]:
+        """For the report."""
+        return {"evaluated_rows": self.rows}
+
+    def _losses(self) -> Metrics:
+        sums = self.reliability
+        return {"brier": ratio(sums.brier, sums.rows), "log_loss": ratio(sums.log_loss, sums.rows)} if sums else {}
+
+    def _always_commonest(self) -> Self:
+        is_commonest = np.arange(len(self.actual)) == self.actual.argmax()
+        hits = self.actual * is_commonest
+        return replace(self, exact=hits.sum(), hits=hits, predicted=self.rows * is_commonest)
+
+
+def _merged(left: Any, right: Any) -> Any:
+    """A total that one side lacks is undefined. Only a histogram is None because it has no rows."""
+    if left is None or right is None:
+        return next((side for side in (left, right) if isinstance(side, ScoreHistogram)), None)
+    if isinstance(left, set):
+        return left | right
+    return left.merge(right) if hasattr(left, "merge") else left + right
+
+
+class ClassEvaluation(Evaluation):
+    """One label a row. Two classes also have a score that ranks the rows, and the metrics of the target."""
+
+    @classmethod
+    def of(
+        cls,
+        vocabulary: Vocabulary,
+        labels: Labels,
+        weights: Array,
+        predictions: Predictions,
+        calibrated: bool,
+        target_index: int,
+    ) -> Self:
+        size, chosen = len(vocabulary), predictions.chosen
+        truth, unknown = vocabulary.indicator(labels)
+        rows, classes = owners(truth.indptr), truth.indices  # of the rows whose label the model knows
+        is_right, known = chosen[rows] == classes, weights[rows]
+        confusion = histogram = reliability = None
+        if size <= _CONFUSION_UP_TO:
+            confusion = counted(classes * size + chosen[rows], known, size**2).reshape(size, size)
+        if size == 2 and len(rows):
+            histogram = ScoreHistogram.of(predictions.score_of(target_index)[rows], classes == target_index, known)
+        if calibrated and predictions.probabilities is not None:
+            reliability = Reliability.of_classes(predictions.probabilities[rows], classes, known, target_index)
+        return cls(
+            vocabulary=vocabulary,
+            target_index=target_index,
+            rows=weights.sum().item(),
+            exact=known[is_right].sum().item(),
+            hits=counted(classes[is_right], known[is_right], size),
+            predicted=counted(chosen, weights, size),
+            actual=counted(classes, known, size),
+            unknown=(weights @ unknown).item(),
+            unknown_labels=unknown_labels(vocabulary, labels) if unknown.any() else set(),
+            confusion=confusion,
+            histogram=histogram,
+            reliability=reliability,
+        )
+
+    @property
+    def target_label(self) -> Label | None:
+        return self.vocabulary.labels[self.target_index] if len(self.vocabulary) == 2 else None
 
     def metrics(self) -> Metrics:
-        metrics = self._of_counts()
-        if sums := self.reliability:
-            metrics |= {"brier": ratio(sums.brier, sums.rows), "log_loss": ratio(sums.log_loss, sums.rows)}
+        recalls = self.hits / np.maximum(self.actual, TINY)
+        true_classes = int(np.count_nonzero(self.actual)) + len(self.unknown_labels)
+        occurring = int(np.count_nonzero(self.predicted + self.actual)) + len(self.unknown_labels)
+        return {
+            "accuracy": ratio(self.exact, self.rows),
+            **(self._of_target() if len(self.vocabulary) == 2 else {}),
+            "macro_f1": ratio(self.f1_by_label.sum(), occurring),
+            "balanced_accuracy": ratio(recalls.sum(), true_classes),
+            **self._losses(),
+        }
+
+    def _of_target(self) -> Metrics:
+        index, histogram = self.target_index, self.histogram
+        auc, pr_auc = (histogram.auc(), histogram.pr_auc()) if histogram else (None, None)
+        metrics = {"auc": auc, **self.of_label(index), "pr_auc": pr_auc}
+        if self.error_costs is not None:
+            errors = np.array([self.actual[index], self.predicted[index]]) - self.hits[index]
+            metrics["cost"] = ratio(errors @ self.error_costs, self.rows)
         return metrics
 
     def baseline(self) -> Metrics:
-        """Of always predicting the commonest label. As its probabilities it gives each label's share of the rows."""
-        is_commonest = np.arange(len(self.actual)) == self.actual.argmax()
-        hits, shares = self.actual * is_commonest, self.actual / self.rows
-        constant = replace(self, exact=hits.sum(), hits=hits, predicted=self.rows * is_commonest)
-        losses = self._constant_losses(shares) if self.reliability else {}
-        return constant._constant_metrics(shares) | losses
+        metrics, shares = self._always_commonest().metrics(), self.actual / self.rows
+        if len(shares) == 2:
+            metrics |= {"auc": 0.5 if shares.all() else None, "pr_auc": float(shares[self.target_index]) or None}
+        if self.reliability:  # the Brier score of two classes counts only one of them
+            brier = (1 - shares @ shares) / (2 if len(shares) == 2 else 1)
+            metrics |= {"brier": float(brier), "log_loss": float(entr(shares).sum())}
+        return metrics
 
-    @abstractmethod
-    def _of_counts(self) -> Metrics:
-        """Those that need no probabilities."""
+    def constant_predictions(self, rows: int, is_median: bool) -> Predictions:
+        shares = np.tile(self.actual / max(self.actual.sum(), TINY), (rows, 1))
+        return Predictions(shares.argmax(axis=1), np.zeros(rows) if shares.shape[1] == 2 else shares, shares, shares)
 
-    @abstractmethod
-    def _constant_metrics(self, shares: Array) -> Metrics:
-        """`_of_counts`, where the counts are those of one answer for all the rows."""
+    def in_words(self) -> str:
+        ours, baseline = self.metrics()["accuracy"] or 0, self.baseline()["accuracy"] or 0
+        return (
+            f"The model is right on {ours:.1%} of {self.rows:,} rows. "
+            f"Always answering {self.commonest_label!r}, the commonest label, would be right on {baseline:.1%}."
+        )
 
-    @abstractmethod
-    def _constant_losses(self, shares: Array) -> Metrics: ...
+
+@dataclass(frozen=True)
+class _PairSample:
+    """The (true, predicted) pairs with the least hashes, which no split into blocks changes."""
+
+    pairs: Array
+
+    @staticmethod
+    def of(pairs: Array) -> _PairSample:
+        return _PairSample(pairs[np.argsort(content_hashes(pairs))[:_SAMPLED_PAIRS]])
+
+    def merge(self, other: _PairSample) -> _PairSample:
+        return self.of(np.concatenate([self.pairs, other.pairs]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberEvaluation(Evaluation):
+    truth: Moments
+    squared_errors: float
+    absolute_errors: float
+    covered: float | None  # rows within their interval, if they have one
+    sample: _PairSample
+
+    @classmethod
+    def of(cls, truth: Array, weights: Array, predictions: Predictions) -> Self:
+        errors, bounds = truth - predictions.chosen, predictions.bounds
+        return cls(
+            vocabulary=Vocabulary(()),
+            rows=weights.sum().item(),
+            truth=Moments.of(truth, weights),
+            squared_errors=float(weights @ errors**2),
+            absolute_errors=float(weights @ np.abs(errors)),
+            covered=None if bounds is None else float(weights @ ((bounds[:, 0] <= truth) & (truth <= bounds[:, 1]))),
+            sample=_PairSample.of(np.column_stack([truth, predictions.chosen])),
+        )
+
+    def metrics(self) -> Metrics:
+        metrics = {
+            "rmse": math.sqrt(self.squared_errors / self.rows),
+            "mae": self.absolute_errors / self.rows,
+            "r2": 1 - self.squared_errors / self.truth.squares if self.truth.deviation else None,
+        }
+        return metrics if self.covered is None else metrics | {"interval_coverage": self.covered / self.rows}
+
+    def baseline(self) -> Metrics:
+        """The sums do not tell the MAE of the mean."""
+        metrics = replace(self, squared_errors=self.truth.squares).metrics()
+        return {name: metrics[name] for name in ("rmse", "r2")}
+
+    def constant_predictions(self, rows: int, is_median: bool) -> Predictions:
+        numbers = np.full(rows, np.median(self.sample.pairs[:, 0]) if is_median else self.truth.mean)
+        return Predictions(numbers, numbers, numbers[:, None])
+
+    def in_words(self) -> str:
+        return (
+            f"The model's RMSE is {self.metrics()['rmse']:,.6g} on {self.rows:,} rows. "
+            f"Always answering {self.truth.mean:,.6g}, their mean, would give {self.truth.deviation:,.6g}."
+        )

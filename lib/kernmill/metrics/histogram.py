@@ -1,4 +1,4 @@
-"""The scores of two classes as counts that merge across blocks, from which AUC and the curves follow."""
+"""Histograms that merge across blocks: of scores, for AUC and the curves, and of probabilities, for calibration."""
 
 from __future__ import annotations
 
@@ -64,3 +64,54 @@ class ScoreHistogram:
         pairs = positives.sum() * negatives.sum()
         negatives_below = np.cumsum(negatives) - negatives / 2  # a tie counts half
         return float(positives @ negatives_below / pairs) if pairs else None
+
+
+BINS = 200
+_LEAST = float(np.finfo(np.float64).eps)  # as in scikit-learn, so that one sure mistake leaves the loss finite
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """The bins divide [0, 1] evenly, and hold every pair of a row and a label."""
+
+    rows: float
+    brier: float  # summed over the rows, as is the next
+    log_loss: float
+    pairs: Array
+    true_pairs: Array
+    probability_sums: Array
+
+    @staticmethod
+    def of_classes(probabilities: Array, classes: Array, weights: Array, target: int) -> Reliability:
+        truth = classes[:, None] == np.arange(probabilities.shape[1])
+        log_losses = -np.log(probabilities[truth].clip(_LEAST))
+        if probabilities.shape[1] == 2:  # the other class would only mirror it
+            probabilities, truth = probabilities[:, [target]], truth[:, [target]]
+        return Reliability._binned(
+            probabilities, truth, weights, ((probabilities - truth) ** 2).sum(axis=1), log_losses
+        )
+
+    @staticmethod
+    def of_sets(probabilities: Array, truth: Array, weights: Array) -> Reliability:
+        """Both losses are means over the labels."""
+        log_losses = -np.log(np.where(truth, probabilities, 1 - probabilities).clip(_LEAST)).mean(
+            axis=1, dtype=np.float64
+        )
+        squares = ((probabilities - truth) ** 2).mean(axis=1, dtype=np.float64)
+        return Reliability._binned(probabilities, truth, weights, squares, log_losses)
+
+    @staticmethod
+    def _binned(probabilities: Array, truth: Array, weights: Array, squares: Array, log_losses: Array) -> Reliability:
+        bins = (probabilities.ravel() * BINS).astype(np.int64).clip(max=BINS - 1)
+        of_pairs, is_true = weights.repeat(probabilities.shape[1]).astype(np.float64), truth.ravel()
+        return Reliability(
+            float(weights.sum()),
+            float(weights @ squares),
+            float(weights @ log_losses),
+            np.bincount(bins, of_pairs, BINS),
+            np.bincount(bins[is_true], of_pairs[is_true], BINS),
+            np.bincount(bins, of_pairs * probabilities.ravel(), BINS),
+        )
+
+    def merge(self, other: Reliability) -> Reliability:
+        return Reliability(**{name: total + vars(other)[name] for name, total in vars(self).items()})

@@ -1,8 +1,8 @@
-"""The metrics of label sets."""
+"""The metrics of label sets, among them how well each row's labels are ranked (Eq. 3-6 of the SML paper)."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,18 +11,16 @@ from scipy.special import entr
 from kernmill.core.arrays import Array, owners
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.predictions import Predictions
-from kernmill.metrics.evaluation import LabelEvaluation, Metrics, counted, ratio, unknown_labels
+from kernmill.metrics.evaluation import Evaluation, Metrics, counted, ratio, unknown_labels
+from kernmill.metrics.histogram import Reliability
 from kernmill.metrics.names import RANKING_METRICS
 from kernmill.metrics.ranking import ranking_totals
-from kernmill.metrics.reliability import Reliability
 
 
-@dataclass
-class SetEvaluation(LabelEvaluation):
-    has_thresholds = True
-
-    ranking: Array = field(kw_only=True)  # the sums of RANKING_METRICS over `ranked_rows`
-    ranked_rows: float = field(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
+class SetEvaluation(Evaluation):
+    ranking: Array  # the sums of RANKING_METRICS over `ranked_rows`
+    ranked_rows: float
 
     @classmethod
     def of(
@@ -36,7 +34,10 @@ class SetEvaluation(LabelEvaluation):
         is_exact = (row_hits == chosen.sum(axis=1)) & (row_hits == np.diff(truth.indptr) + unknown)
         chosen_rows, chosen_labels = chosen.nonzero()
         totals = ranking_totals(predictions.ranking, truth, unknown, weights)
-        result = cls(
+        reliability = None
+        if calibrated and predictions.probabilities is not None:
+            reliability = Reliability.of_sets(predictions.probabilities, truth.astype(bool).toarray(), weights)
+        return cls(
             vocabulary=vocabulary,
             rows=weights.sum().item(),
             exact=weights[is_exact].sum().item(),
@@ -47,20 +48,13 @@ class SetEvaluation(LabelEvaluation):
             unknown_labels=unknown_labels(vocabulary, labels) if unknown.any() else set(),
             ranking=totals.sums,
             ranked_rows=totals.rows,
+            reliability=reliability,
         )
-        if calibrated and predictions.probabilities is not None:
-            result.reliability = Reliability.of_sets(predictions.probabilities, truth.astype(bool).toarray(), weights)
-        return result
-
-    def merge(self, other: Self) -> Self:
-        self.ranking = self.ranking + other.ranking
-        self.ranked_rows += other.ranked_rows
-        return super().merge(other)
 
     def row_counts(self) -> dict[str, Any]:
         return super().row_counts() | {"unranked_rows": round(self.rows - self.ranked_rows)}
 
-    def constant_predictions(self, rows: int) -> Predictions:
+    def constant_predictions(self, rows: int, is_median: bool) -> Predictions:
         shares = np.tile(self.actual / self.rows, (rows, 1))
         return Predictions(shares > 0.5, shares, shares, shares)
 
@@ -71,7 +65,7 @@ class SetEvaluation(LabelEvaluation):
             f"Always answering {self.commonest_label!r}, the commonest label, would give {baseline:.3f}."
         )
 
-    def _of_counts(self) -> Metrics:
+    def metrics(self) -> Metrics:
         labels = len(self.hits) + len(self.unknown_labels)
         mentions = self.predicted.sum() + self.actual.sum() + self.unknown
         mistakes = mentions - 2 * self.hits.sum()  # false positives and false negatives
@@ -84,12 +78,14 @@ class SetEvaluation(LabelEvaluation):
             "micro_f1": ratio(2 * self.hits.sum(), mentions),
             "macro_f1": ratio(self.f1_by_label.sum(), labels),
             "subset_accuracy": ratio(self.exact, self.rows),
+            **self._losses(),
         }
 
-    def _constant_metrics(self, shares: Array) -> Metrics:
-        untold = (*RANKING_METRICS, "subset_accuracy")  # by the counts
-        return {name: value for name, value in self._of_counts().items() if name not in untold}
-
-    def _constant_losses(self, shares: Array) -> Metrics:
-        brier, log_loss = np.mean(shares * (1 - shares)), np.mean(entr(shares) + entr(1 - shares))
-        return {"brier": float(brier), "log_loss": float(log_loss)}
+    def baseline(self) -> Metrics:
+        unknown = (*RANKING_METRICS, "subset_accuracy")  # the counts do not tell these
+        metrics = {name: value for name, value in self._always_commonest().metrics().items() if name not in unknown}
+        if self.reliability:
+            shares = self.actual / self.rows
+            brier, log_loss = np.mean(shares * (1 - shares)), np.mean(entr(shares) + entr(1 - shares))
+            metrics |= {"brier": float(brier), "log_loss": float(log_loss)}
+        return metrics

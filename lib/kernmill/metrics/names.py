@@ -1,4 +1,6 @@
-"""The names of the metrics."""
+"""The names of the metrics, and how they are written. `kernmill --help` imports this, so it imports no NumPy."""
+
+TINY = 1e-300  # in place of a count of 0 that divides another
 
 PROBABILITY_METRICS = ("brier", "log_loss")
 LABEL_METRICS = ("precision", "recall", "f1")  # each label has its own

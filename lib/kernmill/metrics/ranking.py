@@ -24,7 +24,7 @@ def _rank_rows(scores: Array, indptr: Array, labels: Array, unknown: Array, weig
         coverage           max over Y of rank(y), less 1
         ranking loss       the share of (relevant, irrelevant) pairs that are in the wrong order
         average precision  the mean over Y of |{y' in Y: rank(y') ≤ rank(y)}| / rank(y)
-        precision at k     the share of the first k places that Y takes
+        precision at k     the share of the first k positions that Y takes
     """
     ranked = 0.0
     for row in range(len(scores)):
@@ -42,22 +42,22 @@ def _rank_rows(scores: Array, indptr: Array, labels: Array, unknown: Array, weig
         top_is_relevant = False
         for entry in range(first, last):
             score = scores[row, labels[entry]]
-            # `place` is the rank with ties among relevant labels broken, so that no two share one of the first k.
-            rank = relevant_rank = place = 0
+            # `position` is the rank with ties among relevant labels broken, so that no two share one of the first k.
+            rank = relevant_rank = position = 0
             for label in range(scores.shape[1]):
                 rank += scores[row, label] >= score
             for other in range(first, last):
                 other_score = scores[row, labels[other]]
                 relevant_rank += other_score >= score
-                place += other_score > score or (other_score == score and other <= entry)
-            place += rank - relevant_rank
+                position += other_score > score or (other_score == score and other <= entry)
+            position += rank - relevant_rank
             worst = max(worst, rank)
             precision += relevant_rank / rank
             reversed_pairs += rank - relevant_rank
-            top_is_relevant |= place == 1
-            totals[_AT_1] += weight * (place <= 1)
-            totals[_AT_3] += weight * ((place <= 3) / 3)
-            totals[_AT_5] += weight * ((place <= 5) / 5)
+            top_is_relevant |= position == 1
+            totals[_AT_1] += weight * (position <= 1)
+            totals[_AT_3] += weight * ((position <= 3) / 3)
+            totals[_AT_5] += weight * ((position <= 5) / 5)
         totals[_ONE_ERROR] += weight * (not top_is_relevant)
         totals[_COVERAGE] += weight * (worst - 1)
         totals[_RANKING_LOSS] += weight * (reversed_pairs / (relevant * max(irrelevant, 1)))

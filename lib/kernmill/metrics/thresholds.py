@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmill.core.arrays import Array
-
-_TINY = 1e-300
+from kernmill.metrics.names import TINY
 
 
 @dataclass(frozen=True)
@@ -42,27 +41,27 @@ class Curve:
         levels, level = np.unique(scores.astype(np.float64), return_inverse=True)
         true, false = (np.bincount(level, weights * side, len(levels))[::-1] for side in (truth, ~truth))
         levels = levels[::-1]
-        # Midway to the next score, so that a like row with a slightly lower one is flagged too.
+        # Midway to the next score, so that a similar row with a slightly lower one is flagged too.
         thresholds = np.concatenate([[np.nextafter(levels[0], np.inf)], (levels[:-1] + levels[1:]) / 2, levels[-1:]])
         typical = float(weights[truth].mean()) if truth.any() else 1.0
         return Curve(thresholds, np.append(0, true.cumsum()), np.append(0, false.cumsum()), typical)
 
     @property
     def precisions(self) -> Array:
-        return self.true / (self.true + self.false + _TINY)
+        return self.true / (self.true + self.false + TINY)
 
     @property
     def recalls(self) -> Array:
-        return self.true / (self.true[-1] + _TINY)
+        return self.true / (self.true[-1] + TINY)
 
     def merits(self, metric: str) -> Array:
         """Larger is better."""
         missed, rightly_passed = self.true[-1] - self.true, self.false[-1] - self.false
-        f1 = 2 * self.true / (2 * self.true + self.false + missed + _TINY)
+        f1 = 2 * self.true / (2 * self.true + self.false + missed + TINY)
         if metric == "macro_f1":
-            return f1 + 2 * rightly_passed / (2 * rightly_passed + self.false + missed + _TINY)
+            return f1 + 2 * rightly_passed / (2 * rightly_passed + self.false + missed + TINY)
         if metric == "balanced_accuracy":
-            return self.recalls + rightly_passed / (self.false[-1] + _TINY)
+            return self.recalls + rightly_passed / (self.false[-1] + TINY)
         if metric == "accuracy":
             return self.true + rightly_passed
         return {"f1": f1, "precision": self.precisions, "recall": self.recalls}[metric]
@@ -81,9 +80,9 @@ class Curve:
             reach = np.minimum(reach, lower_precisions / aim.min_precision)
         if aim.min_recall:
             reach = np.minimum(reach, lower_recalls / aim.min_recall)
-        place = int(np.where(reach == reach.max(), merits, -np.inf).argmax())
+        index = int(np.where(reach == reach.max(), merits, -np.inf).argmax())
         return Cut(
-            float(self.thresholds[place]), float(self.precisions[place]), float(self.recalls[place]), reach[place] == 1
+            float(self.thresholds[index]), float(self.precisions[index]), float(self.recalls[index]), reach[index] == 1
         )
 
 

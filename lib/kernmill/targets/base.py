@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
+from scipy.special import expit, logit
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
@@ -45,9 +46,9 @@ class Target(ABC):
         return cls(vocabulary)
 
     @property
-    @abstractmethod
     def in_words(self) -> str:
         """For messages."""
+        return self.plural
 
     @property
     def label(self) -> Label | None:
@@ -85,13 +86,13 @@ class Target(ABC):
     @abstractmethod
     def coded(self, labels: Labels) -> Labels: ...
 
-    @abstractmethod
     def is_usable(self, labels: Labels) -> Array:
         """A mask of the rows that can be coded."""
+        return np.ones(labels.rows, bool)
 
-    @abstractmethod
     def strata(self, coded: Labels) -> Array:
         """For each row, the group that samples and folds keep in proportion."""
+        return np.zeros(coded.rows, np.int64)
 
     # Learning. A model gives each row one logit for each output.
 
@@ -111,9 +112,9 @@ class Target(ABC):
     def logits_of(self, chances: Array) -> Array:
         """The inverse of `chances`."""
 
+    @abstractmethod
     def logit_slopes(self, chances: Array) -> Array:
         """The derivative of `logits_of`."""
-        return 1 / (chances * (1 - chances))
 
     def weight_logits(self, class_weights: Array) -> Array:
         """How far class weights move each logit."""
@@ -150,7 +151,7 @@ class Target(ABC):
     def names_of_interest(self) -> list[Label]:
         """What the columns of `of_interest` stand for."""
         labels = self.vocabulary.labels
-        return [labels[place] for place in self.of_interest(np.arange(len(labels))[None])[0]]
+        return [labels[index] for index in self.of_interest(np.arange(len(labels))[None])[0]]
 
     def of_interest(self, per_label: Array) -> Array:
         """The columns of a rows × labels array that thresholds and explanations are about."""
@@ -194,3 +195,19 @@ class Target(ABC):
         if has_probabilities and predictions.probabilities is not None:
             columns["probabilities"] = predictions.probabilities
         return columns
+
+
+class SigmoidTarget(Target):
+    """Each output is an independent logistic regression."""
+
+    def chances(self, logits: Array) -> Array:
+        return expit(logits)
+
+    def logits_of(self, chances: Array) -> Array:
+        return logit(chances)
+
+    def logit_slopes(self, chances: Array) -> Array:
+        return 1 / (chances * (1 - chances))
+
+    def losses(self, logits: Array, truth: Array) -> Array:
+        return (np.logaddexp(0, logits) - logits * truth).sum(axis=1)

@@ -6,16 +6,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-from scipy.special import expit, log_softmax, logit, softmax
+from scipy.special import expit, log_softmax, softmax
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.data.labels import Label, Labels, Vocabulary
 from kernmill.data.predictions import Predictions
-from kernmill.metrics.classes import ClassEvaluation, TwoClassEvaluation
-from kernmill.metrics.evaluation import Evaluation
+from kernmill.metrics.evaluation import ClassEvaluation, Evaluation
 from kernmill.metrics.names import CLASS_METRICS, SINGLE_METRICS
-from kernmill.targets.base import Target
+from kernmill.targets.base import SigmoidTarget, Target
 from kernmill.targets.decision import Decision
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ class Classes(Target):
     def evaluation(
         self, labels: Labels, weights: Array, predictions: Predictions, calibrated: bool = False
     ) -> Evaluation:
-        return ClassEvaluation.of(self.vocabulary, labels, weights, predictions, calibrated)
+        return ClassEvaluation.of(self.vocabulary, labels, weights, predictions, calibrated, self.place)
 
     def predicted(self, predictions: Predictions, classes: Array) -> Array:
         return classes[predictions.chosen]
@@ -85,7 +84,7 @@ class Classes(Target):
         return self.vocabulary.arrow().take(self.vocabulary.classes(labels))
 
 
-class TwoClasses(Classes):
+class TwoClasses(SigmoidTarget, Classes):
     """The logit and the score are those of the larger label."""
 
     metric_names = SINGLE_METRICS
@@ -102,11 +101,11 @@ class TwoClasses(Classes):
     def about(self, stated: Label | float | None) -> Self:
         if stated is None:
             return self
-        if (place := self.vocabulary.place_of_stated(stated)) < 0:
+        if (index := self.vocabulary.place_of_stated(stated)) < 0:
             raise InputError(
                 f"--target-label {stated} is not among the labels ({self.vocabulary.listed()}). Check its spelling."
             )
-        return replace(self, place=place)
+        return replace(self, place=index)
 
     @property
     def outputs(self) -> int:
@@ -115,20 +114,8 @@ class TwoClasses(Classes):
     def truth(self, coded: Labels) -> Array:
         return coded.codes[:, None] == 1
 
-    def chances(self, logits: Array) -> Array:
-        return expit(logits)
-
-    def logits_of(self, chances: Array) -> Array:
-        return logit(chances)
-
-    def logit_slopes(self, chances: Array) -> Array:
-        return 1 / (chances * (1 - chances))
-
     def weight_logits(self, class_weights: Array) -> Array:
         return np.diff(np.log(class_weights))
-
-    def losses(self, logits: Array, truth: Array) -> Array:
-        return (np.logaddexp(0, logits) - logits * truth).sum(axis=1)
 
     def predictions(self, logits: Array, class_weights: Array, slope: float = 1.0) -> Predictions:
         scores = logits[:, 0]
@@ -146,11 +133,6 @@ class TwoClasses(Classes):
             return predictions
         is_flagged = self.compared(predictions, has_probabilities)[:, 0] >= decision.threshold
         return replace(predictions, chosen=np.where(is_flagged, self.place, 1 - self.place))
-
-    def evaluation(
-        self, labels: Labels, weights: Array, predictions: Predictions, calibrated: bool = False
-    ) -> Evaluation:
-        return TwoClassEvaluation.of(self.vocabulary, labels, weights, predictions, calibrated, self.place)
 
     def score_columns(self, predictions: Predictions, has_probabilities: bool) -> dict[str, Array]:
         columns = {"score": predictions.score_of(self.place)}

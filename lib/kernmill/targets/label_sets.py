@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.data.labels import Labels
@@ -14,24 +14,20 @@ from kernmill.data.predictions import Predictions
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.label_sets import SetEvaluation
 from kernmill.metrics.names import SET_METRICS
-from kernmill.targets.base import Target
+from kernmill.targets.base import SigmoidTarget
 from kernmill.targets.decision import Decision
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class LabelSets(Target):
+class LabelSets(SigmoidTarget):
     task = "multilabel"
     plural = "label sets"
     one_label_a_row = False
     metric_names = SET_METRICS
     gate_metrics = ("average_precision", "log_loss")
     takes_threshold = True
-
-    @property
-    def in_words(self) -> str:
-        return "label sets"
 
     @classmethod
     def misfits(cls, labels: Labels) -> Array:
@@ -40,21 +36,6 @@ class LabelSets(Target):
     def coded(self, labels: Labels) -> Labels:
         sets, _ = self.vocabulary.indicator(labels)
         return Labels.ragged(tuple(range(len(self.vocabulary))), sets.indices, sets.indptr)
-
-    def is_usable(self, labels: Labels) -> Array:
-        return np.ones(labels.rows, bool)
-
-    def strata(self, coded: Labels) -> Array:
-        return np.zeros(coded.rows, np.int64)
-
-    def chances(self, logits: Array) -> Array:
-        return expit(logits)
-
-    def logits_of(self, chances: Array) -> Array:
-        return logit(chances)
-
-    def losses(self, logits: Array, truth: Array) -> Array:
-        return (np.logaddexp(0, logits) - logits * truth).sum(axis=1)
 
     def predictions(self, logits: Array, class_weights: Array, slope: float = 1.0) -> Predictions:
         return Predictions(logits >= 0, logits, logits, expit(logits))  # label sets take no class weights
@@ -88,7 +69,7 @@ class LabelSets(Target):
     def label_column(self, labels: Labels) -> pa.Array:
         return self._lists(self.vocabulary.places(labels.names)[labels.codes], labels.pointers)
 
-    def _lists(self, places: Array, indptr: Array) -> pa.Array:
+    def _lists(self, indices: Array, indptr: Array) -> pa.Array:
         from kernmill.data.arrow import list_array
 
-        return list_array(self.vocabulary.arrow().take(places), indptr)
+        return list_array(self.vocabulary.arrow().take(indices), indptr)

@@ -12,9 +12,8 @@ from kernmill.core.errors import InputError
 from kernmill.data.labels import Label, Labels, Vocabulary
 from kernmill.data.moments import Moments
 from kernmill.data.predictions import Predictions
-from kernmill.metrics.evaluation import Evaluation
+from kernmill.metrics.evaluation import Evaluation, NumberEvaluation
 from kernmill.metrics.names import NUMBER_METRICS
-from kernmill.metrics.numbers import NumberEvaluation
 from kernmill.targets.base import Target
 from kernmill.targets.decision import Decision
 from kernmill.targets.label_scale import LabelScale
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 NO_LABELS = Vocabulary(())
-_NATS = 1.0
 
 
 @dataclass(frozen=True)
@@ -45,22 +43,12 @@ class Numbers(Target):
             raise InputError(f"{which} the label {moments.least:g}, so there is nothing to learn. Check the labels.")
         return Numbers(NO_LABELS, scale=LabelScale().standardising(moments))
 
-    @property
-    def in_words(self) -> str:
-        return self.plural
-
     @classmethod
     def misfits(cls, labels: Labels) -> Array:
         return np.isnan(labels.row_numbers)
 
     def coded(self, labels: Labels) -> Labels:
         return labels
-
-    def is_usable(self, labels: Labels) -> Array:
-        return np.ones(labels.rows, bool)
-
-    def strata(self, coded: Labels) -> Array:
-        return np.zeros(coded.rows, np.int64)
 
     @property
     def outputs(self) -> int:
@@ -75,11 +63,14 @@ class Numbers(Target):
     def logits_of(self, chances: Array) -> Array:
         return chances
 
+    def logit_slopes(self, chances: Array) -> Array:
+        return np.ones_like(chances)
+
     def losses(self, logits: Array, truth: Array) -> Array:
         return ((truth - logits) ** 2).sum(axis=1) / 2
 
     def information(self, mean: Array) -> float:
-        return _NATS
+        return 1.0
 
     def predictions(self, logits: Array, class_weights: Array, slope: float = 1.0) -> Predictions:
         return predicted_numbers(self.scale.undo(slope * logits[:, 0]))

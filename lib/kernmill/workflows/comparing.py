@@ -1,15 +1,15 @@
-"""Ordering methods by the reports of their cross-validations."""
+"""Ordering methods by the reports of their cross-validations, as the SML paper does (Eq. 20-21)."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 
 from kernmill.core.errors import InputError
 from kernmill.learner.parts import Json
-from kernmill.metrics.comparison import Folds, partial_order, total_order
+from kernmill.metrics.comparison import partial_order, total_order
 from kernmill.workflows.runtime import Runtime
 
 _CLASS_METRICS = ("accuracy", "auc", "precision", "recall", "f1", "macro_f1")
@@ -17,64 +17,46 @@ _NUMBER_METRICS = ("rmse", "mae", "r2")
 _PAPER_METRICS = ("hamming_loss", "one_error", "coverage", "ranking_loss", "average_precision")
 
 
-@dataclass(frozen=True)
-class Comparison:
-    partial_order: dict[str, list[tuple[str, str]]]  # for each metric, the (winner, loser) pairs
-    total_order: dict[str, int]  # wins less losses, best first
-
-
-@dataclass(frozen=True)
-class _CvReport:
-    folds: Folds
-    split: Json | None
-
-    def pairs_with(self, other: _CvReport) -> bool:
-        return len(self.folds) == len(other.folds) and self.split == other.split
-
-
-def distinct_reports(paths: Sequence[str]) -> list[str]:
-    distinct = list(dict.fromkeys(paths))
-    if len(distinct) < 2:
-        raise InputError("compare needs at least two different reports.")
-    return distinct
-
-
-def compare(runtime: Runtime, report_paths: Sequence[str]) -> Comparison:
+def compare(runtime: Runtime, report_paths: Sequence[str]) -> None:
     """A method is named after its report's file, or its whole path if two files have the same name."""
-    paths = distinct_reports(report_paths)
-    stems = [Path(path).stem for path in paths]
-    reports = {}
-    for path, stem in zip(paths, stems, strict=True):
-        name = stem if stems.count(stem) == 1 else path
-        reports[name] = _read_report(runtime, path)
+    stems = {path: Path(path).stem for path in report_paths}
+    if len(stems) < 2:
+        raise InputError("compare needs at least two different reports.")
+    folds, splits = {}, {}
+    for path, stem in stems.items():
+        name = stem if list(stems.values()).count(stem) == 1 else path
+        folds[name], splits[name] = _read_folds(runtime, path)
 
-    first, *others = reports
+    first, *others = folds
     for other in others:
-        if not reports[other].pairs_with(reports[first]):
+        if len(folds[other]) != len(folds[first]) or splits[other] != splits[first]:
             raise InputError(
                 f"{first} and {other} were not measured on the same folds, so they cannot be paired. "
                 "Run cv on the same data with the same --folds, --split, --seed and --positive-label."
             )
-    results = {name: report.folds for name, report in reports.items()}
-    order = partial_order(results, _common_metrics(results))
-    return Comparison(order, total_order(list(results), order))
+    by_metric = partial_order(folds, _common_metrics([fold for method in folds.values() for fold in method]))
+    total = total_order(list(folds), by_metric)
+    runtime.report.add(partial_order=by_metric, total_order=total)
+    lines = {
+        metric: ", ".join(f"{winner} > {loser}" for winner, loser in pairs) or "no significant difference"
+        for metric, pairs in by_metric.items()
+    }
+    lines["total order"] = ", ".join(f"{name} ({score})" for name, score in total.items())
+    runtime.report.show_values(lines)
 
 
-def _read_report(runtime: Runtime, path: str) -> _CvReport:
-    try:
+def _read_folds(runtime: Runtime, path: str) -> tuple[list[Json], Json | None]:
+    """And the description of their split."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         report = json.loads(runtime.locate(path).read())
-        folds = report["folds"]
-        if len(folds) > 1 and all(isinstance(fold, dict) for fold in folds):
-            return _CvReport(folds, report.get("split"))
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        pass
+        if len(report["folds"]) > 1 and all(isinstance(fold, dict) for fold in report["folds"]):
+            return report["folds"], report.get("split")
     raise InputError(f"{path} is not the report of a finished cross-validation. Write one with kernmill cv --report.")
 
 
-def _common_metrics(results: dict[str, Folds]) -> list[str]:
-    every_fold = [fold for folds in results.values() for fold in folds]
-    wanted = next((own for own in (_PAPER_METRICS, _NUMBER_METRICS) if own[0] in every_fold[0]), _CLASS_METRICS)
-    metrics = [name for name in wanted if all(fold.get(name) is not None for fold in every_fold)]
+def _common_metrics(folds: list[Json]) -> list[str]:
+    wanted = next((names for names in (_PAPER_METRICS, _NUMBER_METRICS) if names[0] in folds[0]), _CLASS_METRICS)
+    metrics = [name for name in wanted if all(fold.get(name) is not None for fold in folds)]
     if not metrics:
         raise InputError("the reports have no metric in common. Compare runs of the same task.")
     return metrics

@@ -2,72 +2,104 @@
 
 from __future__ import annotations
 
-import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 
 from kernmill.core import progress
+from kernmill.core.arrays import Array
+from kernmill.core.errors import InputError, assume
 from kernmill.core.hashing import mix
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.surprises import encoded
-from kernmill.data.labels import Label, Vocabulary
-from kernmill.data.summary import training_rows
+from kernmill.data.labels import Vocabulary
+from kernmill.data.schema import Schema
+from kernmill.data.summary import Summary, training_rows
 from kernmill.learner.parts import Json
+from kernmill.learner.splitter import Splitter, sides
 from kernmill.metrics.evaluation import Evaluation
-from kernmill.workflows.evaluating import measure
-from kernmill.workflows.folding import Folding, kind_of_split
-from kernmill.workflows.gates import Metrics
+from kernmill.metrics.names import in_figures
+from kernmill.workflows.evaluating import measure, whole_of
+from kernmill.workflows.gates import Requirement, enforce
+from kernmill.workflows.report import Report
 from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source
 from kernmill.workflows.train import fit
-from kernmill.workflows.training_data import TrainingData, read_training
+from kernmill.workflows.training_data import read_training
+
+
+def kind_of_split(stated: str | None, schema: Schema, how_stated: str) -> str | None:
+    """The stated kind, which must have its column; or else the one that the columns ask for, if any."""
+    columns = {"time": schema.time_col, "groups": schema.group_col}
+    if stated in columns and not columns[stated]:
+        flag = "--time-col" if stated == "time" else "--group-col"
+        raise InputError(f"{how_stated} needs {flag}. Name that column.")
+    return stated or next((kind for kind, name in columns.items() if name), None)
 
 
 @dataclass(frozen=True)
-class Fold:
-    evaluation: Evaluation  # on the held-out rows
-    params: Json
-    threshold: float | dict[Label, float] | None
+class Folding:
+    kind: str  # a value of --split
+    count: int
+    seed: int | None  # None where nothing is drawn
+    splitter: Splitter
+
+    @staticmethod
+    def plan(
+        blocks: Partitions[Block], summary: Summary, kind: str, count: int, seed: int, has_classes: bool
+    ) -> Folding:
+        if summary.rows < count:
+            raise InputError(f"--folds {count} is more than the data's {summary.rows} rows. Lower it.")
+        if kind == "modulo":
+            return Folding(kind, count, None, Splitter())
+        if kind == "shuffled":  # even if the rows have groups
+            blocks = blocks.map(_without_groups)
+        splitter = Splitter.plan(blocks, summary, "random" if kind == "shuffled" else kind, seed, has_classes)
+        for possible in range(count, 0 if kind == "time" else count - 1, -1):
+            folding = Folding(kind, possible, seed, splitter)
+            if possible > 1 and blocks.map(folding._sizes).total(np.add).all():
+                if possible < count:
+                    assume(f"the data has too few different times for --folds {count}, so there are {possible}.")
+                return folding
+        units = {"shuffled": "different rows", "groups": "groups", "time": "different times"}[kind]
+        raise InputError(f"the data has too few {units} for --folds {count}. Lower it.")
+
+    def sides(self, block: Block, fold: int) -> tuple[Array, Array]:
+        """By time, the rows fall into one more stretch than there are folds, and the first is only fitted."""
+        if self.kind == "time":
+            start, stop = (fold + 1) / (self.count + 1), (fold + 2) / (self.count + 1)
+            return sides(self.splitter.placed(block), start, stop, by_time=True)
+        if self.kind == "modulo":
+            folds = block.rows % self.count
+        else:
+            folds = self.splitter.folds(block if self.kind == "groups" else _without_groups(block), self.count)
+        return folds != fold, folds == fold
+
+    def description(self, fingerprint: str) -> Json:
+        """Two runs have the same folds if this is the same. Shuffled folds without `stratified` are not these."""
+        description: Json = {"kind": self.kind, "seed": self.seed, "data": fingerprint}
+        return description | {"stratified": True} if self.kind in ("shuffled", "groups") else description
+
+    def _sizes(self, block: Block) -> Array:
+        return np.array([[side.sum() for side in self.sides(block, fold)] for fold in range(self.count)])
 
 
-@dataclass(frozen=True)
-class CrossValidation:
-    """A metric that is undefined in any fold has None for its mean and its deviation."""
-
-    folding: Folding
-    folds: list[Fold]
-    means: Metrics
-    deviations: Metrics
-    vocabulary: Vocabulary
-    fingerprint: str  # of the rows and their labels, to tell whether two runs can be paired
-
-    @property
-    def pooled(self) -> Evaluation | None:
-        """Of all the folds' rows together; None if a fold's model lacked a class."""
-        first, *others = (copy.deepcopy(fold.evaluation) for fold in self.folds)
-        return (
-            reduce(type(first).merge, others, first)
-            if all(own.vocabulary == first.vocabulary for own in others)
-            else None
-        )
-
-    @property
-    def shared_params(self) -> Json:
-        """None for a parameter on which the folds differ."""
-        every = {name: value for fold in self.folds for name, value in fold.params.items()}  # methods may differ
-        return {
-            name: value if all(fold.params.get(name) == value for fold in self.folds) else None
-            for name, value in every.items()
-        }
+def _without_groups(block: Block) -> Block:
+    return replace(block, groups=None)
 
 
 def cross_validate(
-    runtime: Runtime, source: Source, request: Request, fold_count: int, split: str | None = None
-) -> CrossValidation:
+    runtime: Runtime,
+    source: Source,
+    request: Request,
+    fold_count: int,
+    split: str | None = None,
+    requirements: Sequence[Requirement] = (),
+) -> None:
+    """The results go into the report. Raises Rejected if their means miss a requirement."""
     training = read_training(runtime, source, request, split=split)
     kind = kind_of_split(split, training.dataset.schema, f"--split {split}") or "shuffled"
     blocks, summary = training_rows(training.dataset.blocks)
@@ -77,45 +109,46 @@ def cross_validate(
     # All the labels are declared, so that every fold's metrics have the same denominators.
     all_labels = (*training.task.declared_labels, *summary.counts)
     training = replace(training, task=replace(training.task, declared_labels=all_labels))
-    folds = []
-    for number in range(folding.count):
+
+    def run_fold(number: int) -> tuple[Evaluation, Json]:
+        rest = blocks.map(lambda block: block.take(folding.sides(block, number)[0]))
+        held_out = blocks.map(lambda block: block.take(folding.sides(block, number)[1]))
         with progress.listening(progress.Listener()):
-            folds.append(_run_fold(runtime, training, blocks, request, folding, number))
+            fitted = fit(runtime, training, rest, request)
+            model = fitted.model
+            evaluation = measure(runtime, model, encoded(held_out, fitted.schema), training.dataset.has_weights)
         progress.status(f"Fold {number + 1} of {folding.count} done")
+        fields = {"rows": evaluation.rows, "params": model.params, "threshold": model.threshold}
+        return evaluation, evaluation.metrics() | fields
 
-    fitted = folds[-1].evaluation.vocabulary
-    if fitted.positive is not None:
-        vocabulary = occurring = fitted
-    else:
-        vocabulary = Vocabulary.of([*map(fitted.read, summary.counts), *fitted.labels])
+    evaluations, folds = zip(*map(run_fold, range(folding.count)), strict=True)
+    vocabulary = occurring = evaluations[-1].vocabulary
+    if vocabulary.positive is None:
+        vocabulary = Vocabulary.of([*map(vocabulary.read, summary.counts), *vocabulary.labels])
         occurring = Vocabulary.of(summary.counts)  # the fingerprint ignores whatever --num-labels adds
-    means, deviations = _means_and_deviations(folds)
-    return CrossValidation(folding, folds, means, deviations, vocabulary, _fingerprint(blocks, occurring))
+    runtime.report.add(labels=list(vocabulary.labels), split=folding.description(_fingerprint(blocks, occurring)))
+    _report_folds(runtime.report, evaluations, folds)
+    enforce(requirements, evaluations, "target_label" in request)
 
 
-def _run_fold(
-    runtime: Runtime, training: TrainingData, blocks: Partitions[Block], request: Request, folding: Folding, number: int
-) -> Fold:
-    rest = blocks.map(lambda block: block.take(folding.sides(block, number)[0]))
-    held_out = blocks.map(lambda block: block.take(folding.sides(block, number)[1]))
-    fitted = fit(runtime, training, rest, request)
-    model = fitted.model
-    evaluation = measure(runtime, model, encoded(held_out, fitted.schema), training.dataset.has_weights)
-    return Fold(evaluation, model.params, model.threshold)
-
-
-def _means_and_deviations(folds: list[Fold]) -> tuple[Metrics, Metrics]:
-    means: dict[str, float | None] = {}
-    deviations: dict[str, float | None] = {}
-    by_fold = [fold.evaluation.metrics() for fold in folds]
-    for name in by_fold[-1]:
-        values = [metrics.get(name) for metrics in by_fold]
-        defined = [value for value in values if value is not None]
-        if len(defined) == len(folds):
-            means[name], deviations[name] = float(np.mean(defined)), float(np.std(defined, ddof=1))
-        else:
-            means[name] = deviations[name] = None
-    return means, deviations
+def _report_folds(report: Report, evaluations: Sequence[Evaluation], folds: Sequence[Json]) -> None:
+    """A metric that is undefined in any fold is None, and so is a parameter on which the folds differ."""
+    names = list(evaluations[-1].metrics())
+    means, deviations, lines = dict.fromkeys(names), dict.fromkeys(names), dict.fromkeys(names)
+    for name in names:
+        if all(fold.get(name) is not None for fold in folds):
+            values = np.array([fold[name] for fold in folds])
+            means[name], deviations[name] = values.mean(), values.std(ddof=1)
+            lines[name] = f"{in_figures(means[name])} ± {in_figures(deviations[name])}"
+    params = {
+        name: value if all(other["params"].get(name) == value for other in folds) else None
+        for fold in folds
+        for name, value in fold["params"].items()
+    }
+    report.add(metrics=means, metrics_std=deviations, folds=folds, params=params, threshold=params.get("threshold"))
+    report.show_values(lines)
+    if all(fold.vocabulary == evaluations[0].vocabulary for fold in evaluations):  # a fold's model may lack a class
+        report.show_labels(whole_of(evaluations))
 
 
 def _fingerprint(blocks: Partitions[Block], vocabulary: Vocabulary) -> str:

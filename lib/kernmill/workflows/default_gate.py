@@ -1,4 +1,4 @@
-"""The gate that every pipeline has: a new model must beat a constant, and be no worse than the live model.
+"""A pipeline's gate: a new model must meet the requirements, beat a constant, and be no worse than the live model.
 
 Each difference is judged beside its standard error, from a jackknife over parts of the held-out rows.
 """
@@ -6,51 +6,100 @@ Each difference is judged beside its standard error, from a jackknife over parts
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
+from kernmill.core.errors import InputError, assume
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.predictions import Scored
+from kernmill.data.encoding.surprises import encoded
+from kernmill.data.schema import Schema
+from kernmill.io.readers.dataset import Dataset
+from kernmill.io.readers.options import Expectation
 from kernmill.learner.model import Model
-from kernmill.metrics.evaluation import Evaluation
+from kernmill.metrics.evaluation import Evaluation, Metrics
 from kernmill.metrics.names import LOWER_IS_BETTER, in_figures, spoken
-from kernmill.metrics.numbers import NumberEvaluation
-from kernmill.workflows.evaluating import evaluated_in_parts, merged, whole_of
-from kernmill.workflows.gates import Measure, Metrics, Rejected
+from kernmill.store.folder import StoredModel
+from kernmill.workflows.evaluating import (
+    evaluated_in_parts,
+    measure_in_parts,
+    report_importance,
+    rows_to_measure,
+    whole_of,
+)
+from kernmill.workflows.fit import Fitted
+from kernmill.workflows.gates import Measure, Rejected, enforce, refuse_unclear_gates, watch_for_drift
+from kernmill.workflows.pipeline_plan import Plan
+from kernmill.workflows.report import listed
+from kernmill.workflows.runtime import Runtime
+from kernmill.workflows.screening.labels import without_outliers
+from kernmill.workflows.sources import Source, read_source
 
-PARTS = 20
+_PARTS = 20
 # In standard errors: a lead that is proof by itself, one that confirms the fit's own validation, and a real drop.
 _SURE_LEAD, _CONFIRMING_LEAD, _SURE_DROP = 3.5, 1.5, 2.5
 _SHARE_OF_ERROR, _SHARE_OF_LEAD = 0.05, 0.25  # the usual tolerance is the lesser of these
-_REMEDY = "To publish it all the same, set compare = false under [gate] for this run."
+_REMEDY = "To publish without the comparison, set compare = false under [gate] for this run; require still applies."
 
 
-@dataclass(frozen=True)
-class Measured:
+def enforce_gate(
+    runtime: Runtime, plan: Plan, fitted: Fitted, held_out: Partitions[Block], live_model: LiveModel | None
+) -> None:
+    """Measure the new model, and raise Rejected unless it meets the user's requirements and the default checks."""
+    model, is_target_stated = fitted.model, "target_label" in plan.request
+    new = _Measured(measure_in_parts(runtime, model, encoded(held_out, fitted.schema), _PARTS))
+    runtime.report.show_evaluation(new.whole)
+    report_importance(runtime, model, fitted.schema, held_out, round(new.whole.rows))
+    enforce(plan.requirements.metrics, [new.whole], is_target_stated)
+
+    comparison = _Comparison(model, new, _constant_model(held_out, model, new.whole))
+    live, measures, max_drop = None, comparison.measures[:1], plan.gate.max_drop
+    if live_model is not None:
+        live = live_model.measured(runtime, plan, model)
+        runtime.report.add(live_metrics=live.whole.metrics())
+        shared = [measure for measure in comparison.measures if live.value(measure) is not None]
+        if live.whole.vocabulary.labels != model.vocabulary.labels:  # its log loss then omits some rows
+            shared = [measure for measure in shared if measure.metric != "log_loss"]
+        measures = plan.compared(shared)
+        if not is_target_stated:
+            refuse_unclear_gates(measures, new.whole)
+        if live_model.may_know_held_out_rows and max_drop is None:
+            assume(
+                "the live model did not come from this pipeline, and may have been trained on the held-out rows. So "
+                "the new one need only keep half of its lead over a constant. To compare the two, state max-drop."
+            )
+        else:
+            for index, measure in enumerate(measures):
+                comparison.enforce_no_worse(live, measure, None if index else max_drop)
+    validated, seed = fitted.validated, plan.request.common.seed
+    comparison.enforce_beats_constant(validated is not None and validated.beats_constant(model.target, seed))
+    if live_model and live and max_drop is None:
+        comparison.enforce_keeps_lead(live_model.earlier_leads(comparison, live))
+
+    model.details["leads_over_constant"] = comparison.leads
+    figures = [comparison.in_words(measure, live) for measure in measures]
+    runtime.report.add(gate=figures)
+    runtime.report.show(f"The gate passed: {'; '.join(figures)}.")
+
+
+class _Measured:
     """One model on the held-out rows."""
 
-    parts: Sequence[Evaluation]
-
-    @cached_property
-    def whole(self) -> Evaluation:
-        return whole_of(self.parts)
-
-    @cached_property
-    def _without_each_part(self) -> list[Evaluation]:
-        parts = list(self.parts)
-        return [merged(parts[:place] + parts[place + 1 :]) for place in range(len(parts))] if parts[1:] else []
+    def __init__(self, parts: list[Evaluation]) -> None:
+        self.whole = whole_of(parts)
+        without_each = (parts[:index] + parts[index + 1 :] for index in range(len(parts)))
+        self._jackknife = [reduce(Evaluation.merge, others) for others in without_each if others]
 
     def value(self, measure: Measure) -> float | None:
         return measure.value_in(self.whole)
 
-    def lead_over(self, other: Measured, measure: Measure) -> tuple[float, float]:
+    def lead_over(self, other: _Measured, measure: Measure) -> tuple[float, float]:
         """By how much it is better, and the standard error of that. Both must have the metric."""
-        pairs = zip([self.whole, *self._without_each_part], [other.whole, *other._without_each_part], strict=False)
-        values = np.array([[measure.value_in(own) for own in pair] for pair in pairs], np.float64)
+        pairs = zip([self.whole, *self._jackknife], [other.whole, *other._jackknife], strict=False)
+        values = np.array([[measure.value_in(side) for side in pair] for pair in pairs], np.float64)
         lead, *others = (values[:, 0] - values[:, 1]) * (-1 if measure.metric in LOWER_IS_BETTER else 1)
         defined = np.array(others)[~np.isnan(others)]
         return float(lead), math.sqrt((len(defined) - 1) * defined.var()) if len(defined) else 0.0
@@ -64,33 +113,23 @@ def _error(metric: str, value: float | None) -> float:
     return (value or 0.0) if metric in LOWER_IS_BETTER else 1 - (value or 0.0)
 
 
-def constant_on(rows: Partitions[Block], model: Model, new: Measured) -> Measured:
+def _constant_model(rows: Partitions[Block], model: Model, new: Evaluation) -> _Measured:
     """The one answer that suits those rows best."""
-    whole, size, is_median = new.whole, model.batch_rows, model.params.get("optimize") == "mae"
-
-    def answered(block: Block) -> Scored:
-        if isinstance(whole, NumberEvaluation):
-            return block, whole.constant_predictions(len(block), is_median)
-        return block, whole.constant_predictions(len(block))
-
-    scored = rows.flat_map(lambda block: block.pieces(size)).map(answered)
-    return Measured(evaluated_in_parts(model, [scored], PARTS, calibrated=True))
+    size, is_median = model.batch_rows, model.params.get("optimize") == "mae"
+    pieces = rows.flat_map(lambda block: block.pieces(size))
+    scored = pieces.map(lambda block: (block, new.constant_predictions(len(block), is_median)))
+    return _Measured(evaluated_in_parts(model, [scored], _PARTS, calibrated=True))
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """`measures` are the default ones that the new model has, the one that tells most first."""
+class _Comparison:
+    """Of a new model with a constant. `measures` are the default ones that it has, the most informative first."""
 
-    new: Measured
-    constant: Measured
-    measures: Sequence[Measure]
-
-    @staticmethod
-    def of(model: Model, new: Measured, constant: Measured) -> Comparison:
+    def __init__(self, model: Model, new: _Measured, constant: _Measured) -> None:
         names = ["mae"] if model.params.get("optimize") == "mae" else model.target_type.gate_metrics
         if model.target_label is not None:  # with a rare class, accuracy tells nothing and follows the threshold
             names = [name for name in names if name != "accuracy"]
-        return Comparison(new, constant, [own for own in map(Measure, names) if new.value(own) is not None])
+        self.new, self.constant = new, constant
+        self.measures = [measure for measure in map(Measure, names) if new.value(measure) is not None]
 
     @property
     def leads(self) -> dict[str, float]:
@@ -98,8 +137,12 @@ class Comparison:
         return self.leads_of(self.new.whole.metrics())
 
     def leads_of(self, metrics: Metrics) -> dict[str, float]:
-        errors = {own.metric: self.constant.error(own) for own in self.measures if metrics.get(own.metric) is not None}
-        return {name: 1 - _error(name, metrics[name]) / error for name, error in errors.items() if error}
+        errors = {measure.metric: self.constant.error(measure) for measure in self.measures}
+        return {
+            name: 1 - _error(name, metrics[name]) / error
+            for name, error in errors.items()
+            if error and metrics.get(name) is not None
+        }
 
     def enforce_beats_constant(self, has_validated: bool) -> None:
         """`has_validated` says that the fit's own validation found the same, on other rows."""
@@ -121,7 +164,7 @@ class Comparison:
         counts = self.new.whole.actual
         return math.sqrt((counts.sum() + 1) / (12 * counts.prod())) if measure.metric == "auc" else 0.0
 
-    def enforce_no_worse(self, live: Measured, measure: Measure, max_drop: float | None) -> None:
+    def enforce_no_worse(self, live: _Measured, measure: Measure, max_drop: float | None) -> None:
         if self.new.value(measure) is None or live.value(measure) is None:
             raise Rejected(
                 f"{measure.name(self.new.whole)} is undefined on the held-out rows, so the models cannot be compared. "
@@ -148,10 +191,91 @@ class Comparison:
                 f"had {earlier:.0%} less on rows of its own time. Check how the data was made. {_REMEDY}"
             )
 
-    def in_words(self, measure: Measure, live: Measured | None = None) -> str:
+    def in_words(self, measure: Measure, live: _Measured | None = None) -> str:
         others = {"the live model": live, "a constant": self.constant}
-        values = {name: own.value(measure) for name, own in others.items() if own}
+        values = {name: other.value(measure) for name, other in others.items() if other}
         rivals = " and ".join(f"{in_figures(value)} for {name}" for name, value in values.items() if value is not None)
         name = measure.name(self.new.whole)
         name = spoken(name) if name == measure.metric else name
         return f"{name} is {in_figures(self.new.value(measure))}, against {rivals}"
+
+
+@dataclass(frozen=True)
+class LiveModel:
+    """With today's data as it reads it."""
+
+    stored: StoredModel
+    data: Dataset  # not encoded, since the split goes by the rows as they were read
+
+    @staticmethod
+    def read(runtime: Runtime, plan: Plan, data: Dataset, live: StoredModel) -> LiveModel:
+        """Refuses data that the live model cannot be measured on."""
+        if live.model.target_type != data.target_type:
+            old, new = live.model.target_type.plural, data.target_type.plural
+            raise InputError(f"the live model predicts {old}, and the new data has {new}. State task. {_REMEDY}")
+        if _reading_of(live.schema) != _reading_of(data.schema):
+            data = _read_for_live_model(runtime, plan, data, live)
+        elif data.has_gaps and not data.bad_rows and live.schema.encoding is None:
+            raise InputError(
+                "the new data has missing values, which the live model cannot fill in, so the two cannot be compared. "
+                f"Set max_bad_rows to leave such rows out. {_REMEDY}"
+            )
+        watch_for_drift(runtime, data, live.schema, subject="the live model's training data")
+        return LiveModel(live, data)
+
+    @property
+    def may_know_held_out_rows(self) -> bool:
+        """Since it did not come from this pipeline."""
+        version = self.stored.manifest.get("version")
+        return version is None or version.startswith("before-")
+
+    def earlier_leads(self, comparison: _Comparison, today: _Measured) -> dict[str, float]:
+        """Over a constant: when it was published, or else in its own validation, or else on today's rows."""
+        details = self.stored.model.details
+        if not self.may_know_held_out_rows:
+            return details.get("leads_over_constant", {})
+        return comparison.leads_of(today.whole.metrics() | (details.get("validation") or {}))
+
+    def measured(self, runtime: Runtime, plan: Plan, new: Model) -> _Measured:
+        model = self.stored.model
+        if model.vocabulary.positive != new.vocabulary.positive:
+            raise InputError(
+                f"the live model and the new one differ in positive-label, so they cannot be compared. {_REMEDY}"
+            )
+        if model.target_label is not None and new.target_label in model.vocabulary.labels:
+            model = model.overridden(target_label=new.target_label)  # both are judged on the same class
+        if new.decision.error_costs:  # and by the same costs, under its own threshold
+            model = model.with_decision(replace(model.decision, error_costs=new.decision.error_costs))
+        if new.decision.interval:
+            model = model.overridden(prediction_interval=new.decision.interval.share)
+        held_out = rows_to_measure(plan.sides_of_split(self.data)[1], self.data.has_weights)
+        return _Measured(measure_in_parts(runtime, model, encoded(held_out, self.stored.schema), _PARTS))
+
+
+def _reading_of(schema: Schema) -> object:
+    """What decides the numbers that a row becomes, before any encoding."""
+    other_than_numbers = {
+        column.name: (column.kind, column.slots) for column in schema.kinds if column.kind != "number"
+    }
+    return schema.columns, schema.index_base, other_than_numbers
+
+
+def _read_for_live_model(runtime: Runtime, plan: Plan, data: Dataset, live: StoredModel) -> Dataset:
+    present = {column.name.casefold() for column in data.columns}
+    if present and (gone := [column.name for column in live.schema.kinds if column.name.casefold() not in present]):
+        raise InputError(
+            f"the live model needs {listed(list(map(repr, gone)))}, which {plan.source.name} no longer has, so it "
+            f"cannot be measured. {_REMEDY}"
+        )
+    # The held-out rows must be the same, so it takes the time and the group that the new model's rows showed.
+    options = replace(plan.source.options, time_col=data.schema.time_col, group_col=data.schema.group_col)
+    options = replace(options, features_col=None, index_base="auto", ignore_col=(), categorical_col=(), text_col=())
+    expected = Expectation(replace(live.schema, encoding=None), data.target_type, is_split=True)
+    try:
+        data = read_source(runtime, Source(plan.source.name, options), expected)
+        if not data.target_type.has_names:
+            data = without_outliers(data, options)
+    except InputError as error:
+        raise InputError(f"the live model cannot read the new data: {error} {_REMEDY}") from None
+    assume("the feature columns or the index base differ from the live model's, which is measured on its own.")
+    return data

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -13,7 +13,6 @@ from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.label_spellings import Respellings, first_few, respellings, tell_of_respellings
-from kernmill.data.labels import Vocabulary
 from kernmill.data.predictions import Scored
 from kernmill.data.schema import Schema
 from kernmill.data.summary import rows_that_count
@@ -21,22 +20,12 @@ from kernmill.io.readers.options import Expectation
 from kernmill.learner.model import Model
 from kernmill.learner.options import AS_TRAINED, Overrides
 from kernmill.metrics.evaluation import Evaluation
-from kernmill.workflows.drifting import watch_for_drift
-from kernmill.workflows.gates import NO_REQUIREMENTS, Requirements, enforce
+from kernmill.workflows.gates import NO_REQUIREMENTS, Requirements, enforce, watch_for_drift
+from kernmill.workflows.report import listed
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, good_rows, open_model, read_for_scoring
 
-_UNKNOWN_LABELS_SHOWN = 5
-
-
-@dataclass(frozen=True)
-class _Measured:
-    by_part: dict[int, Evaluation]
-    respellings: Respellings
-
-    def merge(self, other: _Measured) -> _Measured:
-        merged = {part: self.by_part[part].merge(own) for part, own in other.by_part.items() if part in self.by_part}
-        return _Measured(self.by_part | other.by_part | merged, first_few(self.respellings | other.respellings))
+_ByPart = tuple[dict[int, Evaluation], Respellings]
 
 
 def evaluate(
@@ -50,18 +39,18 @@ def evaluate(
     stored = open_model(runtime, model_path, source.options.task, overrides=overrides)
     expected = Expectation(stored.schema, stored.model.target_type, labels=stored.model.vocabulary.labels)
     data = read_for_scoring(runtime, source, expected)
-    runtime.observer.rows_read(good_rows(data), data.bad_rows)
+    runtime.report.add(rows=good_rows(data), bad_rows=data.bad_rows)
     watch_for_drift(runtime, data, stored.schema, requirements.drift)
     evaluation = measure(runtime, stored.model, data.blocks, data.has_weights)
-    runtime.observer.evaluated(evaluation)
+    runtime.report.show_evaluation(evaluation)
     report_importance(runtime, stored.model, stored.schema, data.as_read, data.rows)
     enforce(requirements.metrics, [evaluation], stored.model.decision.target is not None)
     return evaluation
 
 
 def report_importance(runtime: Runtime, model: Model, schema: Schema, as_read: Partitions[Block], rows: int) -> None:
-    if runtime.observer.wants_importance:
-        from kernmill.workflows.explaining import importance_of_sample
+    if runtime.report.wants_importance:
+        from kernmill.workflows.explaining import importance_of_sample  # libsvm input needs no pyarrow
 
         importance_of_sample(runtime, model, schema, as_read, rows)
 
@@ -71,7 +60,7 @@ def measure(runtime: Runtime, model: Model, blocks: Partitions[Block], has_weigh
 
 
 def rows_to_measure(blocks: Partitions[Block], has_weights: bool) -> Partitions[Block]:
-    """With weights of the mean 1. Rows with none get whole ones, which keep the counts whole."""
+    """Weights are scaled to a mean of 1. Unweighted rows get the integer 1, so that the counts are integers."""
     blocks = blocks.map(rows_that_count).filter(len)
     if not has_weights:
         return blocks.map(lambda block: replace(block, weights=np.ones(len(block), np.int64)))
@@ -81,9 +70,14 @@ def rows_to_measure(blocks: Partitions[Block], has_weights: bool) -> Partitions[
 
 
 def measure_in_parts(runtime: Runtime, model: Model, rows: Partitions[Block], parts: int) -> list[Evaluation]:
-    with runtime.observer.timed("predict"):
+    with runtime.report.timed("predict"):
         found = evaluated_in_parts(model, model.predict(rows, runtime.broadcast_limit), parts, model.has_probabilities)
-    _warn_of_label_mismatch(model.vocabulary, whole_of(found))
+    whole, positive = whole_of(found), model.vocabulary.positive
+    if whole.unknown:
+        shown = listed(sorted(map(repr, whole.unknown_labels)))
+        warn(f"labels unknown to the model ({shown}) occur {whole.unknown:,.0f} times, and count as missed.")
+    if positive is not None and not whole.actual[1]:
+        warn(f"no evaluated row has the positive label {positive!r}. Check its spelling in this data.")
     return found
 
 
@@ -93,45 +87,37 @@ def evaluated_in_parts(
     """A row's part goes by its group or its number, so two models' parts have the same rows."""
     vocabulary, target = model.vocabulary, model.target
 
-    def evaluate_block(scored: Scored) -> _Measured:
+    def evaluate_block(scored: Scored) -> _ByPart:
         block, predictions = scored
         respelled, weights = respellings(vocabulary, block.labels.used_names()), block.row_weights
         if parts == 1:
-            return _Measured({0: target.evaluation(block.labels, weights, predictions, calibrated)}, respelled)
+            return {0: target.evaluation(block.labels, weights, predictions, calibrated)}, respelled
         part_of = (parts * uniform(block.rows if block.groups is None else block.groups, 0, "parts")).astype(int)
-        members = {part: np.flatnonzero(part_of == part) for part in np.unique(part_of).tolist()}
-        by_part = {
-            part: target.evaluation(block.labels.take(own), weights[own], predictions.take(own), calibrated)
-            for part, own in members.items()
-        }
-        return _Measured(by_part, respelled)
+        by_part = {}
+        for part in np.unique(part_of).tolist():
+            rows = np.flatnonzero(part_of == part)
+            by_part[part] = target.evaluation(
+                block.labels.take(rows), weights[rows], predictions.take(rows), calibrated
+            )
+        return by_part, respelled
 
-    total: _Measured | None = None
+    total: _ByPart = {}, {}
     for wave in waves:
-        found = wave.map(evaluate_block).fold(_Measured.merge, "Evaluating" if total is None else None)
-        if found is not None:
-            total = found if total is None else total.merge(found)
-    if total is None:
+        if found := wave.map(evaluate_block).fold(_merge_parts, None if total[0] else "Evaluating"):
+            total = _merge_parts(total, found)
+    by_part, respelled = total
+    if not by_part:
         raise InputError("there is no row to evaluate on.")
-    tell_of_respellings(total.respellings)
-    return [replace(own, error_costs=model.decision.error_costs) for _, own in sorted(total.by_part.items())]
+    tell_of_respellings(respelled)
+    return [replace(by_part[part], error_costs=model.decision.error_costs) for part in sorted(by_part)]
 
 
-def merged(parts: Sequence[Evaluation]) -> Evaluation:
-    """The parts stay as they are."""
-    first = replace(parts[0], unknown_labels=set(parts[0].unknown_labels))
-    return reduce(type(first).merge, parts[1:], first)
+def _merge_parts(left: _ByPart, right: _ByPart) -> _ByPart:
+    in_both = {part: left[0][part].merge(right[0][part]) for part in left[0].keys() & right[0].keys()}
+    return left[0] | right[0] | in_both, first_few(left[1] | right[1])
 
 
 def whole_of(parts: Sequence[Evaluation]) -> Evaluation:
     """Of all the parts, whose weights add up to the number of their rows."""
-    whole = merged(parts)
+    whole = reduce(Evaluation.merge, parts)
     return replace(whole, rows=round(whole.rows))
-
-
-def _warn_of_label_mismatch(vocabulary: Vocabulary, evaluation: Evaluation) -> None:
-    if evaluation.unknown:
-        shown = ", ".join(sorted(map(repr, evaluation.unknown_labels))[:_UNKNOWN_LABELS_SHOWN])
-        warn(f"labels unknown to the model ({shown}) occur {evaluation.unknown:,.0f} times, and count as missed.")
-    if vocabulary.positive is not None and not evaluation.actual[1]:
-        warn(f"no evaluated row has the positive label {vocabulary.positive!r}. Check its spelling in this data.")

@@ -3,51 +3,39 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from kernmill.core import progress
 from kernmill.core.errors import InputError, without_warnings
 from kernmill.core.hashing import uniform
-from kernmill.core.partitions import Partitions
+from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.data.blocks import Block
+from kernmill.data.labels import Labels
+from kernmill.data.matrix import Matrix
+from kernmill.data.predictions import Predictions
 from kernmill.data.schema import Schema
-from kernmill.explain.curves import Curve
-from kernmill.explain.effects import Importance
-from kernmill.explain.explainer import explain_blocks
-from kernmill.explain.inputs import Inputs
+from kernmill.explain.changes import COPIES_PER_COLUMN, Inputs
+from kernmill.explain.effects import Curve, Effects, Importance
+from kernmill.explain.neighbours import neighbour_finder
 from kernmill.io.readers.options import Expectation
 from kernmill.io.writers.output import check_output, write_predictions
-from kernmill.learner.model import Model
+from kernmill.io.writers.tables import Tabulator
+from kernmill.learner.model import Model, Scorer
 from kernmill.learner.options import AS_TRAINED, Overrides
+from kernmill.workflows.report import Report, importance_in_words, printable
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, open_model, read_source
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-TOP_K = 5
+_TOP_K = 5
+_ROWS_AT_ONCE = 256
 _USUAL_VALUE_ROWS = 1000
 _MOST_CURVES = 6
 _MOST_OF_WIDE = 1000  # features in the importance of a wide matrix
-
-
-@dataclass(frozen=True)
-class _Budget:
-    """A sample gets as many rows as this many changed copies allow, within bounds."""
-
-    copies: int
-    fewest_rows: int
-    most_rows: int
-
-    def rows(self, inputs: Inputs) -> int:
-        return int(np.clip(self.copies // inputs.copies_per_row, self.fewest_rows, self.most_rows))
-
-
-_FOR_COMMAND, _FOR_REPORT = _Budget(400_000, 100, 2000), _Budget(60_000, 20, 500)
+_MOST_SHOWN = 30  # columns on the console
 
 
 @dataclass
@@ -57,7 +45,7 @@ class Explanation:
     model: Model
     inputs: Inputs
     blocks: Partitions[Block]
-    total: Importance = field(default_factory=lambda: Importance(0, Counter()))
+    total: Importance = field(default_factory=Importance)
 
     @staticmethod
     def of(model: Model, schema: Schema, blocks: Partitions[Block], rows: int) -> Explanation:
@@ -66,18 +54,40 @@ class Explanation:
 
         return Explanation(model, Inputs.of(schema, draw), blocks)
 
-    def of_sample(self, rows: int, size: int) -> Explanation:
-        return replace(self, blocks=_sampled(self.blocks, rows, size))
+    def affordable_rows(self, copies: int, fewest: int, most: int) -> int:
+        """As many as this many changed copies allow, within bounds."""
+        return int(np.clip(copies // self.inputs.copies_per_row, fewest, most))
 
     def tables(self, runtime: Runtime, top_k: int | None, id_col: str | None = None) -> Iterator[Partitions[pa.Table]]:
-        """With no `top_k`, only the importance is worked out."""
-        for wave in explain_blocks(self.model, self.inputs, self.blocks, runtime.broadcast_limit, top_k, id_col):
+        """In waves, as `Model.score` gives them. With no `top_k`, only the importance is worked out."""
+        model, inputs, target = self.model, self.inputs, self.model.target
+        is_large = model.stays_in_partitions(runtime.broadcast_limit)
+        scorer = _scorer_by_passes(model, self.blocks) if is_large else _scorer_in_batches(model)
+        find = neighbour_finder(model, top_k, is_large) if top_k else None
+        tabulator = Tabulator(target, model.has_probabilities, None, id_col)
+
+        def explain_block(block: Block) -> tuple[Importance, pa.Table | None]:
+            X = inputs.features(block)
+            predictions = scorer(X)
+            effects = Effects.of(replace(block, ids=None), predictions, inputs, scorer, target)
+            if not (top_k and find):
+                return effects.importance(), None
+            lists = {"reasons": effects.reasons(inputs, top_k), "neighbours": find(X).as_lists(len(block))}
+            return effects.importance(), tabulator.table((block, predictions), lists)
+
+        step = int(np.clip(model.batch_rows // COPIES_PER_COLUMN, 1, _ROWS_AT_ONCE))
+        pieces = self.blocks.filter(len).flat_map(lambda block: block.pieces(step))
+        waves: Iterable[Partitions[tuple[Importance, pa.Table | None]]]
+        if is_large:  # the driver takes each piece in turn, and the tasks hold the model
+            waves = (LocalPartitions([explain_block(piece)]) for piece in pieces.stream())
+        else:
+            waves = [pieces.map(explain_block)]
+        for wave in waves:
             wave = wave.cache(None if self.total.rows else "Explaining")
-            parts = wave.map(lambda explained: Importance(0, Counter()).merge(explained.importance))
-            if part := parts.fold(Importance.merge):
+            if part := wave.map(lambda explained: Importance().merge(explained[0])).fold(Importance.merge):
                 self.total = self.total.merge(part)
             if top_k:
-                yield wave.map(lambda explained: explained.table)
+                yield wave.map(lambda explained: explained[1])
 
     @property
     def importance(self) -> dict[str, float]:
@@ -91,12 +101,31 @@ class Explanation:
     def curves(self) -> list[Curve]:
         """Of the most important columns that have usual values."""
         total, labels = self.total, self.model.target.names_of_interest
-        places = sorted(total.gains, key=lambda place: -total.sizes[place])[:_MOST_CURVES]
-        columns = {place: self.inputs.kinds[place] for place in places if total.sizes[place]}
+        indices = sorted(total.gains, key=lambda index: -total.sizes[index])[:_MOST_CURVES]
+        columns = {index: self.inputs.kinds[index] for index in indices if total.sizes[index]}
         return [
-            Curve.of(column, self.inputs.usual[column.name], total.gains[place] / total.rows, labels)
-            for place, column in columns.items()
+            Curve.of(column, self.inputs.usual[column.name], total.gains[index] / total.rows, labels)
+            for index, column in columns.items()
         ]
+
+    def add_to(self, report: Report) -> None:
+        report.curves = self.curves
+        report.add(importance=self.importance, explained_rows=self.total.rows)
+
+
+def _scorer_in_batches(model: Model) -> Scorer:
+    predict, step = model.predictor(), model.batch_rows
+    return lambda X: Predictions.concatenate([predict(X[start : start + step]) for start in range(0, X.shape[0], step)])
+
+
+def _scorer_by_passes(model: Model, engine: Partitions[Block]) -> Scorer:
+    """For the driver, where the model stays in its partitions."""
+
+    def predict(X: Matrix) -> Predictions:
+        rows = engine.spread([Block(np.arange(X.shape[0]), X, Labels.absent(X.shape[0]))])
+        return Predictions.concatenate([part for wave in model.predict(rows, 0) for _, part in wave.collect()])
+
+    return predict
 
 
 def _sampled(blocks: Partitions[Block], rows: int, size: int) -> Partitions[Block]:
@@ -113,24 +142,24 @@ def explain(
     top_k: int | None = None,
     sample_rows: int | None = None,
     overrides: Overrides = AS_TRAINED,
-) -> Explanation:
+) -> None:
     runtime.refuse_overwriting(inputs=[source.path, model_path], outputs=[output])
     if output:
         check_output(runtime.locate(output))
     stored = open_model(runtime, model_path, source.options.task, overrides=overrides)
     data = read_source(runtime, source, Expectation(stored.schema, stored.model.target_type, needs_labels=False))
-    runtime.observer.rows_read(data.rows, data.bad_rows)
+    runtime.report.add(rows=data.rows, bad_rows=data.bad_rows)
     if data.schema.id_col in ("reasons", "neighbours"):
         raise InputError(f"the id column {data.schema.id_col!r} has the name of an output column. Rename it.")
 
     explanation = Explanation.of(stored.model, stored.schema, data.as_read, data.rows)
-    size = sample_rows or (data.rows if output else _FOR_COMMAND.rows(explanation.inputs))
+    size = sample_rows or (data.rows if output else explanation.affordable_rows(400_000, fewest=100, most=2000))
     if size < data.rows:
         progress.note(f"Explaining a random sample of about {size:,} of the {data.rows:,} rows. See --sample-rows.")
-        explanation = explanation.of_sample(data.rows, size)
-    with runtime.observer.timed("predict"):
+        explanation.blocks = _sampled(data.as_read, data.rows, size)
+    with runtime.report.timed("predict"):
         if output:
-            tables = explanation.tables(runtime, top_k or TOP_K, data.schema.id_col)
+            tables = explanation.tables(runtime, top_k or _TOP_K, data.schema.id_col)
             write_predictions(runtime.locate(output), tables, runtime.engine.writes_parts)
         else:
             list(explanation.tables(runtime, None))
@@ -138,14 +167,19 @@ def explain(
         raise InputError(
             "none of the rows that were drawn can be explained. Mend the bad rows, or raise --sample-rows."
         )
-    runtime.observer.importance_measured(explanation.importance, explanation.total.rows, explanation.curves)
-    return explanation
+    report = runtime.report
+    explanation.add_to(report)
+    report.show(importance_in_words(report.fields))
+    importance = list(report.fields["importance"].items())
+    report.show_values({printable(name): size for name, size in importance[:_MOST_SHOWN]})
+    if importance[_MOST_SHOWN:]:
+        report.show(f"... and {len(importance) - _MOST_SHOWN:,} more, which --report lists")
 
 
 def importance_of_sample(runtime: Runtime, model: Model, schema: Schema, blocks: Partitions[Block], rows: int) -> None:
     """A small one, for a report's chart."""
     with without_warnings():  # they are about single rows' effects
         explanation = Explanation.of(model, schema, blocks, rows)
-    explanation = explanation.of_sample(rows, _FOR_REPORT.rows(explanation.inputs))
+    explanation.blocks = _sampled(blocks, rows, explanation.affordable_rows(60_000, fewest=20, most=500))
     list(explanation.tables(runtime, None))
-    runtime.observer.importance_measured(explanation.importance, explanation.total.rows, explanation.curves)
+    explanation.add_to(runtime.report)

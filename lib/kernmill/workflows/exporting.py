@@ -9,10 +9,9 @@ from kernmill.core.errors import InputError, assume, warn
 from kernmill.export.libsvm import exportable, mapping_text, model_text, range_text
 from kernmill.io.storage.base import Location
 from kernmill.io.storage.safe_writes import replace_file
+from kernmill.workflows.report import listed
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import open_model
-
-_SHOWN = 8
 
 
 def libsvm_files(output: str) -> list[str]:
@@ -59,9 +58,9 @@ def export_onnx(runtime: Runtime, model_path: str, output: str, precision: str |
     stored = open_model(runtime, model_path)
     content = onnx_bytes(stored.model, stored.schema, precision)
     if precision is None and (names := too_fine_for_float32(stored.model, stored.schema)):
-        listed = ", ".join(map(repr, names[:_SHOWN])) + (", ..." if names[_SHOWN:] else "")
+        shown = listed(list(map(repr, names)))
         inputs = "the input X is" if stored.schema.takes_matrices else "their inputs are"
-        assume(f"float32 is too coarse for the values in {listed}, so {inputs} float64. --precision overrides that.")
+        assume(f"float32 is too coarse for the values in {shown}, so {inputs} float64. --precision overrides that.")
     replace_file(runtime.locate(output), content)
     inputs = "the matrix X" if stored.schema.takes_matrices else "one input for each column"
     progress.note(f"Wrote {output}: {len(content) / 2**20:.1f} MiB. It takes {inputs}.")

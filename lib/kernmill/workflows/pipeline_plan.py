@@ -1,8 +1,10 @@
-"""What a pipeline is to do: its data, its model, and the options of each step."""
+"""What a pipeline is to do: the run's id, its data, its model, and the options of each step."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
@@ -15,11 +17,10 @@ from kernmill.data.strings import text_hashes
 from kernmill.data.summary import training_rows
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import FORMAT
-from kernmill.learner.splitter import Sides, Splitter, with_groups_apart
-from kernmill.workflows.folding import kind_of_split
+from kernmill.learner.splitter import Splitter, with_groups_apart
+from kernmill.workflows.cross_validation import kind_of_split
 from kernmill.workflows.gates import Measure, Requirements, parse_requirements
 from kernmill.workflows.request import Request
-from kernmill.workflows.run_names import check_run_id
 from kernmill.workflows.sources import Source
 
 
@@ -83,7 +84,7 @@ class Plan:
     origin: str = "the plan"  # what messages call the place where the steps were written
 
     def __post_init__(self) -> None:
-        check_run_id(self.run_id)
+        _check_run_id(self.run_id)
         if bool(self.score.data) != bool(self.score.output):
             raise InputError(f"{self.origin} [score]: give both data and output.")
         if self.split.by == "id" and not self.source.options.id_col:
@@ -96,7 +97,7 @@ class Plan:
             raise InputError(
                 f"{self.origin}: drift is measured on the rows to score. Give data and output under [score]."
             )
-        self.compared([])
+        self.compared([])  # refuses an unknown metric
 
     def compared(self, usual: list[Measure]) -> list[Measure]:
         """With the live model: the stated metric alone, or what the model was aimed at and then the usual ones."""
@@ -117,34 +118,26 @@ class Plan:
 
     def sides_of_split(self, data: Dataset) -> tuple[Partitions[Block], Partitions[Block]]:
         """The rows to train on, and the held-out ones. No earlier model was trained on those."""
-        sides = self._by_time(data) if self.split.by == "time" else self._by_hash()
-        return (
-            data.blocks.map(lambda block: block.take(sides(block)[0])),
-            data.blocks.map(lambda block: block.take(sides(block)[1])),
-        )
-
-    def _by_time(self, data: Dataset) -> Sides:
-        splitter = Splitter.plan(*training_rows(data.blocks), "time", seed=0, has_classes=False)
-        test_fraction = self.split.test_fraction
+        kind, share = self.split.by, self.split.test_fraction
+        by_time = None
+        if kind == "time":
+            by_time = Splitter.plan(*training_rows(data.blocks), "time", seed=0, has_classes=False)
 
         def sides(block: Block) -> tuple[Array, Array]:
-            is_later = splitter.places(block) >= 1 - test_fraction
-            return with_groups_apart(block, ~is_later, is_later, test_fraction)
-
-        return sides
-
-    def _by_hash(self) -> Sides:
-        kind, test_fraction = self.split.by, self.split.test_fraction
-
-        def sides(block: Block) -> tuple[Array, Array]:
+            if by_time is not None:
+                is_later = by_time.places(block) >= 1 - share
+                return with_groups_apart(block, ~is_later, is_later, share)
             if kind == "groups" and block.groups is not None:
                 keys = block.groups
             else:
                 keys = text_hashes(block.ids) if kind == "id" else block.content_hashes()
-            is_held_out = uniform(keys, seed=0, purpose="pipeline") < test_fraction
+            is_held_out = uniform(keys, seed=0, purpose="pipeline") < share
             return ~is_held_out, is_held_out
 
-        return sides
+        return (
+            data.blocks.map(lambda block: block.take(sides(block)[0])),
+            data.blocks.map(lambda block: block.take(sides(block)[1])),
+        )
 
     @property
     def source_to_score(self) -> Source | None:
@@ -154,11 +147,31 @@ class Plan:
         reading = replace(reading, format=self.score.format or reading.format, label_weights=self.score.label_weights)
         return Source(self.score.data, reading)
 
-    @property
-    def inputs(self) -> list[str | None]:
-        to_score = self.source_to_score
-        return [self.source.path, to_score.path if to_score else None]
 
-    @property
-    def outputs(self) -> list[str | None]:
-        return [self.model_path, self.score.output]
+@dataclass(frozen=True)
+class RunName:
+    run_id: str
+    day: date
+
+    @staticmethod
+    def of(run_id: str | None, day: str | None) -> RunName:
+        """The day defaults to the one in the id, else today (UTC). The id defaults to the day."""
+        if not day and run_id and (found := re.search(r"\d{4}-\d\d-\d\d", run_id)):
+            day = found.group()
+        try:
+            parsed_day = date.fromisoformat(day) if day else datetime.now(UTC).date()
+        except ValueError:
+            raise InputError(f"{day!r} is not a date. Write --date as YYYY-MM-DD.") from None
+        run_id = run_id or parsed_day.isoformat()
+        _check_run_id(run_id)
+        return RunName(run_id.replace(":", "-"), parsed_day)  # Hadoop's paths cannot hold a colon
+
+    def fill(self, path: str) -> str:
+        """The path with {date}, {date:FORMAT} and {run_id} filled in."""
+        dated = re.sub(r"\{date(?::(?P<format>[^}]*))?\}", lambda match: format(self.day, match["format"] or ""), path)
+        return dated.replace("{run_id}", self.run_id)
+
+
+def _check_run_id(run_id: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.+:-]{0,99}", run_id):
+        raise InputError(f"--run-id {run_id!r} becomes a file name. Use up to 100 letters, digits and _ . + : -")

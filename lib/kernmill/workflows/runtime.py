@@ -1,4 +1,4 @@
-"""Where a workflow runs, and who is told of its steps."""
+"""What a workflow is given: the engine that it runs on, the report that it fills in, and what it reads."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from kernmill.io.storage.base import Location
 from kernmill.io.storage.safe_writes import refuse_overlap
 from kernmill.learner.options import BROADCAST_LIMIT
 from kernmill.store.manifests import refuse_writing_into_model
-from kernmill.workflows.observer import Observer
+from kernmill.workflows.report import Report
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Runtime:
 
     engine: Engine = field(default_factory=Engine)
     broadcast_limit: int = BROADCAST_LIMIT
-    observer: Observer = field(default_factory=Observer)
+    report: Report = field(default_factory=Report)
 
     def locate(self, path: str) -> Location:
         return self.engine.locate(path)

@@ -33,7 +33,7 @@ class Source:
 
 
 def read_source(runtime: Runtime, source: Source, expected: Expectation) -> Dataset:
-    with runtime.observer.timed("read"):
+    with runtime.report.timed("read"):
         return source.read_all(runtime.engine, expected)
 
 
@@ -51,7 +51,7 @@ def open_model(
     """`task` is the one that the user stated for the data, which must then be the model's."""
     stored = load_model(runtime.locate(model_path), runtime.engine.tasks, version)
     stored = replace(stored, model=stored.model.overridden(**vars(overrides)))
-    runtime.observer.model_in_use(stored.model, stored.schema.features)
+    runtime.report.add_model(stored.model, stored.schema.features)
     if task not in ("auto", stored.model.target_type.task):
         raise InputError(f"--task {task} is not the task that the model was trained for. Leave it out.")
     return stored

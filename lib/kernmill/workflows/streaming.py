@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
 
 from kernmill.core import progress
 from kernmill.core.errors import InputError
@@ -16,27 +15,14 @@ from kernmill.sml.update import updatable
 from kernmill.store.commits import ConcurrentChange
 from kernmill.store.folder import check_storable, save_model
 from kernmill.store.manifests import live_manifest
-from kernmill.workflows.drifting import watch_for_drift
-from kernmill.workflows.predicting import Scoring
+from kernmill.workflows.gates import watch_for_drift
+from kernmill.workflows.predicting import write_scores
 from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Read, Source, good_rows, open_model
+from kernmill.workflows.sources import Source, good_rows, open_model
 from kernmill.workflows.train import fit
 from kernmill.workflows.training_data import read_training
-from kernmill.workflows.updating import StreamPosition, add_rows, last_stored_batch
-
-
-class Batch(Protocol):
-    """After a crash, the last batch comes again with the same `stream_id` and `number`."""
-
-    @property
-    def stream_id(self) -> str: ...
-
-    @property
-    def number(self) -> int: ...
-
-    @property
-    def read(self) -> Read: ...
+from kernmill.workflows.updating import Batch, add_rows, is_stored
 
 
 @dataclass(frozen=True)
@@ -79,7 +65,7 @@ def learn_from_stream(
         if good_rows(data):
             fitted = fit(runtime, training, data.blocks, request)
             model = updatable(fitted.model)
-            runtime.observer.model_fitted(model, fitted.schema.features)
+            runtime.report.show_model(model, fitted.schema.features)
             save_model(folder, model, fitted.schema, base={}, notes={"streams": {batch.stream_id: batch.number}})
         return good_rows(data)
 
@@ -87,10 +73,9 @@ def learn_from_stream(
         if live_manifest(folder) is None:
             with suppress(ConcurrentChange):  # another stream has started the model, so this batch updates that
                 return start_model(batch)
-        if batch.number <= last_stored_batch(folder, batch.stream_id):
+        if is_stored(batch, live_manifest(folder) or {}):
             return 0
-        position = StreamPosition(batch.stream_id, batch.number)
-        return add_rows(runtime, batch.read, model_path, stream.source.options.task, window, position).rows_added
+        return add_rows(runtime, batch.read, model_path, stream.source.options.task, window, batch)
 
     return _consume(runtime, stream.batches, learn)
 
@@ -106,9 +91,7 @@ def score_stream(
     """Each batch is scored by the model that is live then, into a file that a repeat of the batch replaces."""
     reading = stream.source.options
     runtime.refuse_overwriting(inputs=[stream.source.path, model_path], outputs=[output, stream.checkpoint])
-    open_model(
-        runtime, model_path, reading.task, overrides=overrides
-    )  # a wrong path is reported before any batch arrives
+    open_model(runtime, model_path, reading.task, overrides=overrides)  # a wrong path is reported before any batch
 
     def score(batch: Batch) -> int:
         stored = open_model(runtime, model_path, reading.task, overrides=overrides)
@@ -116,7 +99,7 @@ def score_stream(
         if data.rows:
             file = f"{output}/batch-{batch.number:09d}-{batch.stream_id[:8]}.parquet"
             watch_for_drift(runtime, data, stored.schema)
-            Scoring(stored.model, data, top_k).write(runtime, file, one_file=True)
+            write_scores(runtime, stored.model, data, top_k, file, in_parts=False)
         return data.rows
 
     return _consume(runtime, stream.batches, score)
@@ -125,10 +108,11 @@ def score_stream(
 def _consume(runtime: Runtime, batches: Iterable[Batch], handle: Callable[[Batch], int]) -> StreamTotals:
     """`handle` returns the number of rows that it used."""
     totals = StreamTotals(batches=0, rows=0)
-    runtime.observer.stream_advanced(totals.batches, totals.rows)
+    runtime.report.add(**vars(totals))
     for batch in batches:
         rows = handle(batch)
         totals = StreamTotals(totals.batches + 1, totals.rows + rows)
-        runtime.observer.stream_advanced(totals.batches, totals.rows)
+        runtime.report.add(**vars(totals))
+        runtime.report.show_assumptions()
         progress.note(f"Batch {batch.number}: {rows:,} rows")
     return totals

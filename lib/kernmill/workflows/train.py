@@ -1,32 +1,23 @@
-"""Training a model and storing it."""
+"""Reading training data and fitting a model, as cv, the pipeline and a stream do too; and `train`, which stores it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.schema import Schema
 from kernmill.io.readers.options import Expectation
-from kernmill.learner.model import Model
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.store.folder import check_storable, save_model
 from kernmill.svm.model import SvmModel
-from kernmill.workflows.drifting import check_watched, watch_for_drift
 from kernmill.workflows.evaluating import measure, report_importance
 from kernmill.workflows.fit import Fitted, fit_rows
-from kernmill.workflows.gates import NO_REQUIREMENTS, Rejected, Requirements, enforce
+from kernmill.workflows.gates import NO_REQUIREMENTS, Requirements, check_watched, enforce, watch_for_drift
 from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.sources import Source, read_source
 from kernmill.workflows.training_data import TrainingData, read_training
-
-
-@dataclass(frozen=True)
-class Trained:
-    model: Model
-    schema: Schema
-    evaluation: Evaluation | None  # on the test data, if there is any
 
 
 def train(
@@ -36,8 +27,10 @@ def train(
     request: Request,
     test: Source | None = None,
     requirements: Requirements = NO_REQUIREMENTS,
-) -> Trained:
-    """A model that misses a requirement on the test data raises Rejected, and does not replace the stored one."""
+) -> Evaluation | None:
+    """Returns the evaluation on the test data. A model that misses a requirement raises Rejected, and is not stored."""
+    if requirements and test is None:
+        raise InputError("--require needs data to measure on. Add --test.")
     runtime.refuse_overwriting(
         inputs=[source.path, test.path if test else None, request.common.validation_data], outputs=[model_path]
     )
@@ -56,32 +49,30 @@ def train(
     model, schema = fitted.model, fitted.schema
     if is_sampled and isinstance(model, SvmModel):
         schema = replace(schema, features=int(model.rule.support.X.shape[1]))
-    runtime.observer.model_fitted(model, schema.features)
+    runtime.report.show_model(model, schema.features)
 
     if not requirements:  # stored first, so that a failure in the test does not lose it
         save_model(folder, model, schema)
     evaluation = None
     if test_data is not None:
-        evaluation = measure(
-            runtime, model, fitted.features_of(test_data.blocks, test_data.has_gaps), test_data.has_weights
-        )
-        runtime.observer.evaluated(evaluation)
+        features = fitted.features_of(test_data.blocks, test_data.has_gaps)
+        evaluation = measure(runtime, model, features, test_data.has_weights)
+        runtime.report.show_evaluation(evaluation)
     if not is_sampled:
         shown = test_data or data
         report_importance(runtime, model, schema, shown.blocks, shown.rows)
     if requirements:
-        if test_data is None or evaluation is None:
-            raise Rejected("the requirements cannot be checked, since there is no test data.")
+        assert test_data is not None and evaluation is not None
         if requirements.drift:
             watch_for_drift(runtime, test_data, schema, requirements.drift)
         enforce(requirements.metrics, [evaluation], "target_label" in request)
         save_model(folder, model, schema)
-    return Trained(model, schema, evaluation)
+    return evaluation
 
 
 def fit(runtime: Runtime, training: TrainingData, blocks: Partitions[Block], request: Request) -> Fitted:
     """The model that the options ask for, on `blocks`: all of the training data, or a part of it."""
-    with runtime.observer.timed("fit"):
+    with runtime.report.timed("fit"):
         fitted = fit_rows(training.dataset, blocks, request, training.task)
     fitted.model.params |= {"task": training.task.target_type.task, "index_base": fitted.schema.index_base}
     return fitted

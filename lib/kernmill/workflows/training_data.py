@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from kernmill.core import progress
 from kernmill.core.errors import InputError, recording_assumptions, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
@@ -19,10 +20,11 @@ from kernmill.svm.options import SvmParams
 from kernmill.targets.base import Target
 from kernmill.targets.classes import Classes
 from kernmill.targets.names import TASKS, target_type_of
+from kernmill.workflows.report import Report, kinds_in_words
 from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.screening import screened
-from kernmill.workflows.sources import Read, Source
+from kernmill.workflows.sources import Read, Source, good_rows
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,13 @@ def read_training(
             dataset = screened(batch(Expectation(may_be_empty=True)), source.options, told)
         else:
             _check_before_reading(source.options, request, may_sample)
-            with runtime.observer.timed("read"):
+            with runtime.report.timed("read"):
                 dataset = screened(read_dataset(runtime.engine, source.name, source.options), source.options, told)
-            runtime.observer.training_data_read(dataset)
+            _report_data(runtime.report, dataset)
     dataset = replace(dataset, assumptions=tuple(assumptions))
     task = Task(dataset.target_type, declared_labels=dataset.declared_names)
     if (path := request.common.validation_data) and dataset.rows:
-        with runtime.observer.timed("read"):
+        with runtime.report.timed("read"):
             validation = read_validation(runtime.engine, Source(path, source.options), dataset.schema, task.target_type)
         task = replace(task, validation=validation)
     return TrainingData(dataset, task)
@@ -68,6 +70,16 @@ def read_training(
 def read_validation(engine: Engine, source: Source, schema: Schema, target_type: type[Target]) -> Partitions[Block]:
     """The rows of --validation-data, read as a model's test data is."""
     return source.read_all(engine, Expectation(schema, target_type)).blocks
+
+
+def _report_data(report: Report, data: Dataset) -> None:
+    report.add(rows=good_rows(data), features=data.schema.features, bad_rows=data.bad_rows)
+    if columns := data.columns:
+        report.add(
+            columns=[{"name": column.name, "kind": column.kind, "missing": column.missing} for column in columns]
+        )
+    if any(column.kind != "number" for column in columns):
+        progress.note(kinds_in_words(columns))
 
 
 def _check_before_reading(reading: ReadOptions, request: Request, may_sample: bool) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def _refuse_one_time(data: Dataset) -> None:
 def _with_time_of_ordered_rows(data: Dataset, sample: Block) -> Dataset:
     """Not where the dates alone sort the classes, since earlier rows would then lack the later class."""
     kinds = data.schema.kinds
-    dates = [place for place, column in enumerate(kinds) if column.is_date]
+    dates = [index for index, column in enumerate(kinds) if column.is_date]
     if not dates or len(sample) < _FEWEST_ROWS_IN_TIME:
         return data
     ordered = set(moving_with(sample.rows, sample, kinds)).intersection(dates)
@@ -63,12 +63,12 @@ def _with_time_of_ordered_rows(data: Dataset, sample: Block) -> Dataset:
     if not ordered:
         return data
     columns = columns_of(sample, kinds)
-    place = max(sorted(ordered), key=lambda own: abs(correlation_of_ranks(columns[own], sample.rows)))
-    name, earliest = kinds[place].name, float(np.nanmin(columns[place]))
+    index = max(sorted(ordered), key=lambda date: abs(correlation_of_ranks(columns[date], sample.rows)))
+    name, earliest = kinds[index].name, float(np.nanmin(columns[index]))
 
     def with_times(block: Block) -> Block:
         """A row with no date is fitted, and never measured."""
-        return replace(block, times=np.nan_to_num(columns_of(block, kinds)[place].astype(np.float64), nan=earliest))
+        return replace(block, times=np.nan_to_num(columns_of(block, kinds)[index].astype(np.float64), nan=earliest))
 
     assume(
         f"the rows are in the order of their dates, so {name!r} is the time column, and the model is measured on later "
@@ -79,7 +79,17 @@ def _with_time_of_ordered_rows(data: Dataset, sample: Block) -> Dataset:
 
 def _with_groups_of_repeated_ids(data: Dataset) -> Dataset:
     share = _SAMPLED_ROWS / data.rows
-    counts = data.blocks.map(lambda block: _IdCounts.of(rows_that_count(block), share)).total(_IdCounts.merge).counts
+
+    def count(block: Block) -> tuple[Array, Array]:
+        """A share of the ids, each with the number of all its rows."""
+        hashes = _id_hashes(block)
+        return np.unique(hashes[uniform(hashes, 0, "repeats") < share], return_counts=True)
+
+    def merge(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
+        hashes, indices = np.unique(np.append(left[0], right[0]), return_inverse=True)
+        return hashes, np.bincount(indices, np.append(left[1], right[1]))
+
+    _, counts = data.blocks.map(rows_that_count).map(count).total(merge)
     if counts[counts > 1].sum() <= _REPEATED_SHARE * counts.sum():
         return data
     grouped = data.blocks.map(lambda block: replace(block, groups=_id_hashes(block)))
@@ -93,26 +103,9 @@ def _with_groups_of_repeated_ids(data: Dataset) -> Dataset:
 
 
 def _id_hashes(block: Block) -> Array:
-    """A row with no id is a group of its own."""
+    """A row with no id is a group of its column."""
     assert block.ids is not None
     return np.where(mask_of(block.ids.is_null()), mix(block.rows.astype(np.uint64)), text_hashes(block.ids))
-
-
-@dataclass(frozen=True)
-class _IdCounts:
-    """Of a share of the ids, each with all its rows."""
-
-    hashes: Array
-    counts: Array
-
-    @staticmethod
-    def of(block: Block, share: float) -> _IdCounts:
-        hashes = _id_hashes(block)
-        return _IdCounts(*np.unique(hashes[uniform(hashes, 0, "repeats") < share], return_counts=True))
-
-    def merge(self, other: _IdCounts) -> _IdCounts:
-        hashes, places = np.unique(np.append(self.hashes, other.hashes), return_inverse=True)
-        return _IdCounts(hashes, np.bincount(places, np.append(self.counts, other.counts)))
 
 
 def _without_running_numbers(data: Dataset, sample: Block) -> Dataset:
@@ -120,7 +113,9 @@ def _without_running_numbers(data: Dataset, sample: Block) -> Dataset:
     schema, kinds = data.schema, data.schema.kinds
     pairs = zip(kinds, columns_of(sample, kinds), strict=True)
     names = tuple(
-        own.name for own, values in pairs if own.name != schema.time_col and own.looks_like_id(values, data.rows)
+        column.name
+        for column, values in pairs
+        if column.name != schema.time_col and column.looks_like_id(values, data.rows)
     )
     kept = tuple(column for column in kinds if column.name not in names)
     if not names or not kept or (len(kept) == 1 and kept[0].is_vector):
@@ -135,7 +130,7 @@ def _without_running_numbers(data: Dataset, sample: Block) -> Dataset:
     return replace(
         data,
         blocks=data.blocks.map(lambda block: block.with_features(compact(np.delete(to_dense(block.X), slots, axis=1)))),
-        columns=tuple(replace(own, kind="ignored") if own.name in names else own for own in data.columns),
+        columns=tuple(replace(column, kind="ignored") if column.name in names else column for column in data.columns),
         schema=replace(
             schema,
             kinds=kept,

@@ -151,7 +151,8 @@ def with_one_spelling(data: Dataset, reading: ReadOptions) -> Dataset:
     tell_of_lookalikes(counts.keys() - respellings.keys() - set(reading.kept_values))
     if not respellings:
         return data
-    return replace(data, blocks=data.blocks.map(lambda own: replace(own, labels=own.labels.respelled(respellings))))
+    blocks = data.blocks.map(lambda block: replace(block, labels=block.labels.respelled(respellings)))
+    return replace(data, blocks=blocks)
 
 
 def _text_among_numbers(counts: Counter[Name], kept: tuple[str, ...]) -> dict[Name, int]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
 from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
@@ -21,34 +20,23 @@ _JUDGED_FROM = 100  # rows; fewer are plainly a toy
 _FEWEST_OTHERS = 5
 
 
-@dataclass(frozen=True)
-class _Weights:
-    rows: int
-    total: float
-    squares: float
-    heaviest: tuple[float, int]  # its weight and its row
-
-    @staticmethod
-    def of(block: Block) -> _Weights:
-        weights = block.row_weights.astype(np.float64)
-        heaviest = float(weights.max()), int(block.rows[weights.argmax()])
-        return _Weights(len(block), float(weights.sum()), float(weights @ weights), heaviest)
-
-    def merge(self, other: _Weights) -> _Weights:
-        heaviest = max(self.heaviest, other.heaviest)
-        return _Weights(self.rows + other.rows, self.total + other.total, self.squares + other.squares, heaviest)
-
-
 def refuse_dominant_weights(data: Dataset) -> None:
-    found = data.blocks.map(rows_that_count).filter(len).map(_Weights.of).fold(_Weights.merge)
-    if found is None or (worth := found.total**2 / found.squares) >= min(_ENOUGH_ROWS, _ENOUGH_SHARE * found.rows):
+    def of_block(block: Block) -> tuple[Array, tuple[float, int]]:
+        """The sums of 1, w and w²; and the largest weight with its row."""
+        weights = block.row_weights.astype(np.float64)
+        sums = np.array([len(block), weights.sum(), weights @ weights])
+        return sums, (float(weights.max()), int(block.rows[weights.argmax()]))
+
+    found = data.blocks.map(rows_that_count).filter(len).map(of_block).fold(lambda a, b: (a[0] + b[0], max(a[1], b[1])))
+    if found is None:
         return
-    weight, row = found.heaviest
-    raise InputError(
-        f"{data.place_of(row)}: the weight {weight:g} is {weight / found.total:.0%} of the whole. The weights are so "
-        f"uneven that the {found.rows:,} rows count as {worth:.1f}, which is too few to validate a model on. "
-        "Correct the largest weights, or cap them."
-    )
+    (rows, total, squares), (weight, row) = found
+    if (effective := total**2 / squares) < min(_ENOUGH_ROWS, _ENOUGH_SHARE * rows):
+        raise InputError(
+            f"{data.place_of(row)}: the weight {weight:g} is {weight / total:.0%} of the whole. The weights are so "
+            f"uneven that the {rows:,.0f} rows count as {effective:.1f}, which is too few to validate a model on. "
+            "Correct the largest weights, or cap them."
+        )
 
 
 def effective_groups(blocks: Partitions[Block], rows: int) -> tuple[float, float]:
@@ -67,8 +55,8 @@ def effective_groups(blocks: Partitions[Block], rows: int) -> tuple[float, float
 
 
 def refuse_dominant_group(data: Dataset) -> None:
-    worth, largest = effective_groups(data.blocks, data.rows)
-    if 0 < worth < _ENOUGH_GROUPS:
+    effective, largest = effective_groups(data.blocks, data.rows)
+    if 0 < effective < _ENOUGH_GROUPS:
         rows = "all the rows are" if largest == 1 else f"{largest:.0%} of the rows are"
         raise InputError(
             f"{rows} of one group, so the model cannot be both fitted on most rows and measured on other groups. "
@@ -81,10 +69,10 @@ def check_class_sizes(summary: Summary) -> None:
     rows, counts = summary.rows, summary.counts
     if rows < _JUDGED_FROM or len(counts) < 2:
         return
-    alone, (commonest, most) = sum(count == 1 for count in counts.values()), counts.most_common(1)[0]
-    if 2 * alone > rows:
+    singletons, (commonest, most) = sum(count == 1 for count in counts.values()), counts.most_common(1)[0]
+    if 2 * singletons > rows:
         raise InputError(
-            f"{alone:,} of the {rows:,} rows have a label that no other row has, so they are no classes. "
+            f"{singletons:,} of the {rows:,} rows have a label that no other row has, so they are no classes. "
             "Name another column with --label-col; or, if the labels are amounts, state --task regression."
         )
     if rows - most < _FEWEST_OTHERS:
