@@ -238,7 +238,7 @@ def test_an_id_that_repeats_is_the_group(train, cli, tmp_path):
     assert cli(*line, "--split", "shuffled").report["metrics"]["auc"] > 0.9
 
 
-def dated(rows=1500):
+def dated(rows=600):
     return linear(rows).assign(day=pd.Timestamp("2025-01-01") + pd.to_timedelta(np.arange(rows) // 5, "D"))
 
 
@@ -254,7 +254,7 @@ def test_a_date_in_whose_order_the_rows_are_is_the_time_column(train, tmp_path):
 
 @pytest.mark.parametrize("case", ["stated", "shuffled", "sorts the classes"])
 def test_other_dates_are_no_time_column(train, case):
-    table = dated(600).sample(frac=1, random_state=0) if case == "shuffled" else dated(600)
+    table = dated().sample(frac=1, random_state=0) if case == "shuffled" else dated()
     if case == "sorts the classes":
         table["label"] = np.where(table.index < 300, "old", "young")
     report = train(table, *(["--validation", "random"] if case == "stated" else [])).report
@@ -262,7 +262,7 @@ def test_other_dates_are_no_time_column(train, case):
 
 
 def test_rows_with_no_date_do_not_keep_it_from_being_the_time_column(train):
-    table = dated(600)
+    table = dated()
     table["day"] = table["day"].mask(table.index % 50 == 3)
     assert train(table).report["validation"]["measured_on"] == "later rows"
 
