@@ -12,8 +12,8 @@ import pytest
 from sklearn.metrics import accuracy_score
 
 import kernmill
-from kernmill.cli.arguments import parse
 from kernmill.cli.commands import COMMANDS
+from kernmill.cli.entry import parse
 from kernmill.data.synthetic import sphere
 from kernmill.sklearn import SMLClassifier
 from support import BIN, label_sets, read_jsonl, run_process, write_libsvm
@@ -107,6 +107,13 @@ def test_inspect(cli, data, model):
     report = cli("inspect", data).report
     assert (report["rows"], report["features"], report["labels"], sum(report["label_counts"])) == (400, 3, [2, 4], 400)
     assert "kmdr" in cli("inspect", model).out
+
+
+def test_inspect_prints_what_a_user_can_act_on_and_reports_the_rest(cli, data, tmp_path):
+    cli("train", data, "--model", tmp_path / "gp", "--method", "gp", "--effort", "quick")
+    outcome = cli("inspect", tmp_path / "gp")
+    assert "model_rows" in outcome.out and "Validation gave" in outcome.out and "coordinates" not in outcome.out
+    assert outcome.report["coordinates"] >= 3
 
 
 def test_help_imports_neither_numba_nor_spark():

@@ -1,4 +1,4 @@
-"""The commands: for each, a function that hands the settings to a workflow, and an entry in the table at the end.
+"""The commands: for each, what --help says of it, and a function that hands the settings to a workflow.
 
 Each function imports its own workflow, so that --help loads no NumPy, and no command loads what only another needs.
 """
@@ -19,7 +19,54 @@ from kernmill.learner.options import OVERRIDES
 from kernmill.methods import LEARNER_OPTIONS, option_groups
 from kernmill.workflows.gates import parse_requirements
 
+COMMANDS: dict[str, Command] = {}
 
+
+@dataclass(kw_only=True)
+class Command:
+    """As a decorator, it enters the function in COMMANDS, under its name."""
+
+    help: str
+    examples: tuple[str, ...]  # arguments, for --help
+    required: tuple[str, ...] = ()  # fields of JobOptions, as are the next two
+    optional: tuple[str, ...] = ()
+    positional: str | None = "data"
+    learns: bool = False
+    decides: bool = False  # it takes the options that override a stored model's decision
+    sections: tuple[str, ...] = ()  # of its configuration file
+
+    def __call__(self, execute: Callable[[Run, Settings], None]) -> None:
+        self.execute = execute
+        COMMANDS[execute.__name__.removeprefix("_")] = self
+
+    def groups(self) -> dict[str, list[Option]]:
+        """Its options, under the titles that --help gives them."""
+        names, reads_data = self.required + self.optional, "data" in self.required
+        groups = {"job": [entry for entry in options_of(JobOptions) if entry.name in names]}
+        if self.learns:
+            groups |= option_groups()
+        elif reads_data:
+            groups["job"].append(LEARNER_OPTIONS["seed"])
+        if self.decides:
+            groups["decision"] = [LEARNER_OPTIONS[name] for name in OVERRIDES]
+        if reads_data:
+            groups["input"] = options_of(ReadOptions)
+        groups["run"] = options_of(RunOptions)
+        return groups
+
+
+@Command(
+    help="Train a model and store it.",
+    examples=(
+        "customers.csv --label-col churned --id-col customer --model model --test later.csv",
+        "tickets.csv --label-col tags --task multilabel --model tagger",
+        "sales.csv --label-col price --task regression --prediction-interval 0.9 --model pricer",
+        "train.svm --C 10 --gamma 0.3 --model model --master 'local[4]'",
+    ),
+    required=("data", "model"),
+    optional=("test", "require"),
+    learns=True,
+)
 def _train(run: Run, settings: Settings) -> None:
     from kernmill.workflows.train import train
 
@@ -28,6 +75,13 @@ def _train(run: Run, settings: Settings) -> None:
     train(run.start(settings), settings.source(), job.model, settings.request, test, requirements)
 
 
+@Command(
+    help="Predict with a stored model.",
+    examples=("new.csv --model model --output scores.parquet", "tickets.csv --model tagger --top-k 3"),
+    required=("data", "model"),
+    optional=("output", "top_k", "require"),
+    decides=True,
+)
 def _predict(run: Run, settings: Settings) -> None:
     from kernmill.workflows.predicting import predict
 
@@ -40,6 +94,13 @@ def _predict(run: Run, settings: Settings) -> None:
     predict(runtime, settings.source(), job.model, job.output, job.top_k, settings.overrides, required.drift)
 
 
+@Command(
+    help="Measure a stored model on labelled data.",
+    examples=("later.csv --model model --require 'auc>=0.8' --report report.html",),
+    required=("data", "model"),
+    optional=("require",),
+    decides=True,
+)
 def _evaluate(run: Run, settings: Settings) -> None:
     from kernmill.workflows.evaluating import evaluate
 
@@ -47,6 +108,13 @@ def _evaluate(run: Run, settings: Settings) -> None:
     evaluate(run.start(settings), settings.source(), settings.job.model, requirements, settings.overrides)
 
 
+@Command(
+    help="Say which columns matter, and with --output each row's reasons and most similar training rows.",
+    examples=("new.csv --model model --output reasons.jsonl",),
+    required=("data", "model"),
+    optional=("output", "top_k", "sample_rows"),
+    decides=True,
+)
 def _explain(run: Run, settings: Settings) -> None:
     from kernmill.workflows.explaining import explain
 
@@ -54,6 +122,13 @@ def _explain(run: Run, settings: Settings) -> None:
     explain(runtime, settings.source(), job.model, job.output, job.top_k, job.sample_rows, settings.overrides)
 
 
+@Command(
+    help="Cross-validate a method.",
+    examples=("customers.csv --label-col churned --folds 5 --method logistic --report logistic.json",),
+    required=("data",),
+    optional=("folds", "split", "require"),
+    learns=True,
+)
 def _cv(run: Run, settings: Settings) -> None:
     from kernmill.workflows.cross_validation import cross_validate
 
@@ -63,18 +138,37 @@ def _cv(run: Run, settings: Settings) -> None:
     cross_validate(run.start(settings), settings.source(), settings.request, job.folds, job.split, required.metrics)
 
 
+@Command(
+    help="Order methods by their cv reports.",
+    examples=("logistic.json svm.json",),
+    required=("reports",),
+    positional="reports",
+)
 def _compare(run: Run, settings: Settings) -> None:
     from kernmill.workflows.comparing import compare
 
     compare(run.start(settings), settings.job.reports)
 
 
+@Command(
+    help="Add rows to a stored sml or sml-ridge model.",
+    examples=("today.csv --model tagger --window 1000000",),
+    required=("data", "model"),
+    optional=("window",),
+)
 def _update(run: Run, settings: Settings) -> None:
     from kernmill.workflows.updating import update
 
     update(run.start(settings), settings.source(), settings.job.model, settings.job.window)
 
 
+@Command(
+    help="Update a model from a watched folder, or with --output score what arrives there.",
+    examples=("incoming/ --model tagger --checkpoint checkpoint --once",),
+    required=("data", "model", "checkpoint"),
+    optional=("window", "output", "top_k", "interval", "once", "files_per_batch"),
+    learns=True,
+)
 def _stream(run: Run, settings: Settings) -> None:
     from kernmill.spark._streaming import batches
     from kernmill.workflows.streaming import Stream, learn_from_stream, score_stream, with_stream_method
@@ -92,12 +186,22 @@ def _stream(run: Run, settings: Settings) -> None:
         learn_from_stream(runtime, stream, job.model, request, job.window)
 
 
+@Command(
+    help="Describe a data set or a model.", examples=("customers.csv --label-col churned", "model"), required=("data",)
+)
 def _inspect(run: Run, settings: Settings) -> None:
     from kernmill.workflows.inspecting import inspect
 
     inspect(run.start(settings), settings.source())
 
 
+@Command(
+    help="Write a model as an ONNX graph, or in LIBSVM's format.",
+    examples=("--model model --to onnx --output model.onnx",),
+    positional=None,
+    required=("model", "to", "output"),
+    optional=("precision",),
+)
 def _export(run: Run, settings: Settings) -> None:
     from kernmill.workflows.exporting import export_libsvm, export_onnx, libsvm_files
 
@@ -114,6 +218,15 @@ def _export(run: Run, settings: Settings) -> None:
         export_libsvm(runtime, job.model, job.output)
 
 
+@Command(
+    help="Split, train, gate, publish and score, as one TOML file says.",
+    examples=("--config nightly.toml --date 2026-03-01",),
+    positional=None,
+    required=("data", "model"),
+    optional=("run_id", "date", "require"),
+    learns=True,
+    sections=("split", "gate", "publish", "score"),
+)
 def _pipeline(run: Run, settings: Settings) -> None:
     from kernmill.workflows.pipeline import run_pipeline
     from kernmill.workflows.pipeline_plan import Gate, Plan, Publish, RunName, Score, Split
@@ -146,151 +259,26 @@ def _pipeline(run: Run, settings: Settings) -> None:
         )
 
 
+@Command(
+    help="Make an earlier published version live.",
+    examples=("--model model --to 2026-02-27",),
+    positional=None,
+    required=("model",),
+    optional=("to",),
+)
 def _rollback(run: Run, settings: Settings) -> None:
     from kernmill.workflows.pipeline import rollback
 
     rollback(run.start(settings), settings.job.model, settings.job.to)
 
 
+@Command(
+    help="Train and evaluate both learners on local Spark.",
+    examples=("--output demo",),
+    positional=None,
+    optional=("output",),
+)
 def _demo(run: Run, settings: Settings) -> None:
     from kernmill.cli.demo import run_demo
 
     run_demo(run, settings)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Command:
-    help: str
-    examples: tuple[str, ...]  # arguments, for --help
-    execute: Callable[[Run, Settings], None]
-    required: tuple[str, ...] = ()  # fields of JobOptions, as are the next two
-    optional: tuple[str, ...] = ()
-    positional: str | None = "data"
-    learns: bool = False
-    decides: bool = False  # it takes the options that override a stored model's decision
-    sections: tuple[str, ...] = ()  # of its configuration file
-
-    def groups(self) -> dict[str, list[Option]]:
-        """Its options, under the titles that --help gives them."""
-        names, reads_data = self.required + self.optional, "data" in self.required
-        groups = {"job": [entry for entry in options_of(JobOptions) if entry.name in names]}
-        if self.learns:
-            groups |= option_groups()
-        elif reads_data:
-            groups["job"].append(LEARNER_OPTIONS["seed"])
-        if self.decides:
-            groups["decision"] = [LEARNER_OPTIONS[name] for name in OVERRIDES]
-        if reads_data:
-            groups["input"] = options_of(ReadOptions)
-        groups["run"] = options_of(RunOptions)
-        return groups
-
-
-COMMANDS = {
-    "train": Command(
-        help="Train a model and store it.",
-        examples=(
-            "customers.csv --label-col churned --id-col customer --model model --test later.csv",
-            "tickets.csv --label-col tags --task multilabel --model tagger",
-            "sales.csv --label-col price --task regression --prediction-interval 0.9 --model pricer",
-            "train.svm --C 10 --gamma 0.3 --model model --master 'local[4]'",
-        ),
-        execute=_train,
-        required=("data", "model"),
-        optional=("test", "require"),
-        learns=True,
-    ),
-    "predict": Command(
-        help="Predict with a stored model.",
-        examples=("new.csv --model model --output scores.parquet", "tickets.csv --model tagger --top-k 3"),
-        execute=_predict,
-        required=("data", "model"),
-        optional=("output", "top_k", "require"),
-        decides=True,
-    ),
-    "evaluate": Command(
-        help="Measure a stored model on labelled data.",
-        examples=("later.csv --model model --require 'auc>=0.8' --report report.html",),
-        execute=_evaluate,
-        required=("data", "model"),
-        optional=("require",),
-        decides=True,
-    ),
-    "explain": Command(
-        help="Say which columns matter, and with --output each row's reasons and most similar training rows.",
-        examples=("new.csv --model model --output reasons.jsonl",),
-        execute=_explain,
-        required=("data", "model"),
-        optional=("output", "top_k", "sample_rows"),
-        decides=True,
-    ),
-    "cv": Command(
-        help="Cross-validate a method.",
-        examples=("customers.csv --label-col churned --folds 5 --method logistic --report logistic.json",),
-        execute=_cv,
-        required=("data",),
-        optional=("folds", "split", "require"),
-        learns=True,
-    ),
-    "compare": Command(
-        help="Order methods by their cv reports.",
-        examples=("logistic.json svm.json",),
-        execute=_compare,
-        required=("reports",),
-        positional="reports",
-    ),
-    "update": Command(
-        help="Add rows to a stored sml or sml-ridge model.",
-        examples=("today.csv --model tagger --window 1000000",),
-        execute=_update,
-        required=("data", "model"),
-        optional=("window",),
-    ),
-    "stream": Command(
-        help="Update a model from a watched folder, or with --output score what arrives there.",
-        examples=("incoming/ --model tagger --checkpoint checkpoint --once",),
-        execute=_stream,
-        required=("data", "model", "checkpoint"),
-        optional=("window", "output", "top_k", "interval", "once", "files_per_batch"),
-        learns=True,
-    ),
-    "inspect": Command(
-        help="Describe a data set or a model.",
-        examples=("customers.csv --label-col churned", "model"),
-        execute=_inspect,
-        required=("data",),
-    ),
-    "export": Command(
-        help="Write a model as an ONNX graph, or in LIBSVM's format.",
-        examples=("--model model --to onnx --output model.onnx",),
-        execute=_export,
-        positional=None,
-        required=("model", "to", "output"),
-        optional=("precision",),
-    ),
-    "pipeline": Command(
-        help="Split, train, gate, publish and score, as one TOML file says.",
-        examples=("--config nightly.toml --date 2026-03-01",),
-        execute=_pipeline,
-        positional=None,
-        required=("data", "model"),
-        optional=("run_id", "date", "require"),
-        learns=True,
-        sections=("split", "gate", "publish", "score"),
-    ),
-    "rollback": Command(
-        help="Make an earlier published version live.",
-        examples=("--model model --to 2026-02-27",),
-        execute=_rollback,
-        positional=None,
-        required=("model",),
-        optional=("to",),
-    ),
-    "demo": Command(
-        help="Train and evaluate both learners on local Spark.",
-        examples=("--output demo",),
-        execute=_demo,
-        positional=None,
-        optional=("output",),
-    ),
-}

@@ -1,4 +1,4 @@
-"""A metric on validation rows together with its uncertainty, so that two models can be compared on the same rows.
+"""Metrics on validation rows with their uncertainty, so that two models can be compared on the same rows.
 
 The uncertainty comes from a bootstrap that reweights whole groups of rows, since neighbouring rows are often alike.
 """

@@ -26,8 +26,10 @@ from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime
 from kernmill.workflows.screening import screened
 from kernmill.workflows.sources import Source, open_model, read_source
+from kernmill.workflows.summary_words import validation_in_words
 
 _ITEMS_SHOWN, _COLUMNS_SHOWN = 20, 200
+_DETAILS_SHOWN = ("model_rows", "support_vectors", "converged", "choice")  # the others are in the report only
 _MANIFEST_KEYS = {"format_version": "format_version", "model_version": "version", "versions": "history"}  # by field
 _Totals = tuple[Summary, int, float]  # with the number of nonzero features, and their sum
 _Counted = tuple[DistinctByColumn, list[Distinct]]  # of the numbers and dates, and of the other columns
@@ -48,12 +50,13 @@ def _describe_model(report: Report, stored: StoredModel) -> None:
     report.add(**from_manifest)
     shape = {"features": stored.schema.features, "labels": list(model.vocabulary.labels)}
     decision = {"target_label": model.target_label, "threshold": model.threshold}
-    single_details = {name: value for name, value in model.details.items() if not isinstance(value, list | dict)}
+    details = {name: model.details.get(name) for name in _DETAILS_SHOWN}
     lines = {}
-    for name, value in (from_manifest | shape | model.params | decision | single_details).items():
+    for name, value in (from_manifest | shape | model.params | decision | details).items():
         if value is not None and value != []:
             lines[name] = listed(value, _ITEMS_SHOWN) if isinstance(value, list) else str(value)
     report.show_values(lines)
+    report.show(validation_in_words(model.details))
     if not stored.schema.takes_matrices:
         columns = [ColumnFacts(column.name, column.kind) for column in stored.schema.kinds]
         report.add(columns=[asdict(column) for column in columns])

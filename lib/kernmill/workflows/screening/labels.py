@@ -21,9 +21,9 @@ from kernmill.io.readers.options import ReadOptions
 from kernmill.targets.numbers import Numbers
 from kernmill.workflows.request import Request
 
-_JUDGED_FROM = 20  # rows; among fewer, nothing is rare
-_FEW_ROWS, _RARE_SHARE = 5, 0.01
-_RARE_FRACTIONS = 0.1
+_FEWEST_ROWS = 20  # among fewer, nothing is rare
+_FEW_ROWS, _RARE_SHARE = 5, 0.01  # a label is rare within either
+_RARE_FRACTIONS = 0.1  # a share of the rows
 _THIN_TAIL = 0.05  # the share of the distinct labels that only one row has
 _SMOOTH = 0.5  # counts in a random order give 2
 _CODE_DIGITS, _CODE_REPEATS = 4, 3
@@ -109,7 +109,7 @@ def _refuse_stray_fractions(data: Dataset) -> None:
 def without_outliers(data: Dataset, reading: ReadOptions) -> Dataset:
     """Under squared error, one label that is far enough from the others spoils every prediction."""
     found = _values_of(data)
-    if found is None or found.counts.sum() < _JUDGED_FROM:
+    if found is None or found.counts.sum() < _FEWEST_ROWS:
         return data
     outliers = found.outliers()
     kept = [as_number(value.encode()) for value in reading.kept_values]
@@ -142,7 +142,13 @@ def with_one_spelling(data: Dataset, reading: ReadOptions) -> Dataset:
     """For labels of text. They cost a pass, which brings the driver little more than MAX_LABELS of them."""
     summary = data.blocks.map(Block.usable).filter(len).map(Summary.of).total(Summary.merge)
     if data.target_type.has_classes and (strays := _text_among_numbers(summary.counts, reading.kept_values)):
-        return _without_text(data, strays, reading)
+        label = quoted(as_text(next(iter(strays))))
+        words = f"the label {label} is text, and the others are numbers. If it is a class, name it with --keep-values"
+
+        def is_stray(block: Block) -> Array:
+            return block.labels.count_by_row([name in strays for name in block.labels.names]) > 0
+
+        return _without_bad_rows(data, is_stray, sum(strays.values()), words, reading)
     counts: Counter[str] = Counter()
     for name, count in summary.counts.items():
         counts[as_text(name)] += count
@@ -163,16 +169,7 @@ def _text_among_numbers(counts: Counter[Name], kept: tuple[str, ...]) -> dict[Na
         for name, count in counts.items()
         if isinstance(name, bytes) and as_number(name) is None and as_text(name) not in kept
     }
-    return text if numbers >= _JUDGED_FROM and sum(text.values()) < max(_FEW_ROWS, _RARE_SHARE * numbers) else {}
-
-
-def _without_text(data: Dataset, strays: dict[Name, int], reading: ReadOptions) -> Dataset:
-    def is_stray(block: Block) -> Array:
-        return block.labels.count_by_row([name in strays for name in block.labels.names]) > 0
-
-    label = quoted(as_text(next(iter(strays))))
-    words = f"the label {label} is text, and the others are numbers. If it is a class, name it with --keep-values"
-    return _without_bad_rows(data, is_stray, sum(strays.values()), words, reading)
+    return text if numbers >= _FEWEST_ROWS and sum(text.values()) < max(_FEW_ROWS, _RARE_SHARE * numbers) else {}
 
 
 def _without_bad_rows(

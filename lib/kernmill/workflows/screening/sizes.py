@@ -16,7 +16,6 @@ from kernmill.io.readers.dataset import Dataset
 _ENOUGH_ROWS, _ENOUGH_SHARE = 100, 0.1  # either will do
 _ENOUGH_GROUPS = 1.8  # as two groups have, of two thirds and a third of the rows
 _SAMPLED_ROWS = 20_000
-_JUDGED_FROM = 100  # rows; fewer are plainly a toy
 _FEWEST_OTHERS = 5
 
 
@@ -67,7 +66,7 @@ def refuse_dominant_group(data: Dataset) -> None:
 def check_class_sizes(summary: Summary) -> None:
     """For one label a row."""
     rows, counts = summary.rows, summary.counts
-    if rows < _JUDGED_FROM or len(counts) < 2:
+    if rows < _ENOUGH_ROWS or len(counts) < 2:  # fewer rows are plainly a toy
         return
     singletons, (commonest, most) = sum(count == 1 for count in counts.values()), counts.most_common(1)[0]
     if 2 * singletons > rows:
