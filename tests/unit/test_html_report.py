@@ -9,7 +9,7 @@ import pytest
 
 import kernmill
 from kernmill.cli import html_report
-from kernmill.cli.plots import effect_chart
+from kernmill.cli.html_report import effect_chart
 from kernmill.data.synthetic import sphere
 from mixed_tables import payments, saved
 from support import ROOT, run_process, write_libsvm
