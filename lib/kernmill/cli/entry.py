@@ -1,30 +1,33 @@
-"""From arguments to an exit status."""
+"""From the command line's words, and the TOML file of --config, to settings; and from the run to an exit status."""
 
 from __future__ import annotations
 
+import argparse
 import io
 import os
 import signal
 import sys
 import threading
+import tomllib
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from typing import TextIO
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
 
-from kernmill.cli.arguments import parse, split_off_reports
+from kernmill import __version__
 from kernmill.cli.commands import COMMANDS
-from kernmill.cli.engines import plain_spark_errors, under_spark_submit
-from kernmill.cli.report import Report
-from kernmill.cli.report_files import ReportFiles
-from kernmill.cli.run import Run
+from kernmill.cli.options import OPTIONS, Settings, checked_keys
+from kernmill.cli.run import Run, under_spark_submit
 from kernmill.core.errors import InputError, KernmillAssumption, KernmillWarning, UnsureCommit
+from kernmill.core.options import SWITCH, Option
 from kernmill.core.progress import PlainLines, showing_progress
 from kernmill.workflows.gates import Rejected
+from kernmill.workflows.report import Report
 
 DONE, FAILED, BAD_INPUT, REJECTED = range(4)
 _JVM_SHUTDOWN_SECONDS = 5
+_REPORT_ENDINGS = (".json", ".html")
 
 
 class Terminated(KeyboardInterrupt):
@@ -35,31 +38,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else [str(argument) for argument in arguments]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may be ASCII
-    with ExitStack() as resources:  # Spark stays up until the reports, which may be remote, are written
-        report, files = Report(), ReportFiles(*split_off_reports(arguments), resources)
-        status = _guarded(report, lambda: _execute(arguments, report, files, resources))
-        writing_status = _guarded(report, lambda: files.write(report))
+    with Run(*_split_off_reports(arguments)) as run:
+        status = _guarded(run.report, lambda: _execute(run, arguments))
+        writing_status = _guarded(run.report, run.write_reports)
     return writing_status or status
 
 
-def _execute(arguments: Sequence[str], report: Report, files: ReportFiles, resources: ExitStack) -> None:
+def _execute(run: Run, arguments: Sequence[str]) -> None:
     settings = parse(arguments)
-    report.add(command=settings.command)
-    run = Run(settings, report, files, resources)
+    run.report.add(command=settings.command)
+    run.adopt(settings)
     from kernmill.core.threads import use_threads
 
     # spark-submit merges our standard error into standard output, where it would mix with predictions.
-    prints_predictions = settings.command == "predict" and not run.job.output
-    quiet = run.options.quiet or (prints_predictions and under_spark_submit())
+    prints_predictions = settings.command == "predict" and not settings.job.output
+    quiet = settings.options.quiet or (prints_predictions and under_spark_submit())
     with (
-        plain_spark_errors(),
+        _plain_spark_errors(),
         _stopping_on_signals(),
-        _reporting_warnings(report),
+        _reporting_warnings(run.report),
         showing_progress(not quiet, PlainLines),
+        use_threads(settings.options.threads),
     ):
-        command = COMMANDS[settings.command].load()
-        with use_threads(run.options.threads):
-            command(run)
+        COMMANDS[settings.command].execute(run, settings)
 
 
 def _guarded(report: Report, action: Callable[[], None]) -> int:
@@ -80,13 +81,9 @@ def _guarded(report: Report, action: Callable[[], None]) -> int:
     except ChildProcessError as error:
         status, message = FAILED, str(error)
     except OSError as error:
-        status = FAILED
-        unchanged = (
-            "The model is either the old or the new one"
-            if isinstance(error, UnsureCommit)
-            else "Existing files are unchanged"
-        )
-        message = f"{error}. {unchanged}; free space or mend the cause, and run again."
+        is_unsure = isinstance(error, UnsureCommit)
+        state = "The model is either the old or the new one" if is_unsure else "Existing files are unchanged"
+        status, message = FAILED, f"{error}. {state}; free space or mend the cause, and run again."
     except MemoryError:
         status, message = FAILED, "out of memory. Run it on Spark with --master, or on a machine with more memory."
     except KeyboardInterrupt as error:
@@ -101,25 +98,36 @@ def _guarded(report: Report, action: Callable[[], None]) -> int:
     return status
 
 
+def _is_from_spark(error: Exception) -> bool:
+    """Without importing Spark, which a run may not need."""
+    return type(error).__module__.startswith(("py4j", "pyspark"))
+
+
+@contextmanager
+def _plain_spark_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not _is_from_spark(error):
+            raise
+        from kernmill.spark._jobs import plain_errors
+
+        with plain_errors():
+            raise
+
+
 @contextmanager
 def _reporting_warnings(report: Report) -> Iterator[None]:
     with warnings.catch_warnings():
         show_others = warnings.showwarning
 
-        def show(
-            message: Warning | str,
-            category: type[Warning],
-            filename: str,
-            lineno: int,
-            file: TextIO | None = None,
-            line: str | None = None,
-        ) -> None:
+        def show(message: Warning | str, category: type[Warning], *origin: Any, **more: Any) -> None:
             if category is KernmillAssumption:
                 report.assume(str(message))
             elif category is KernmillWarning:
                 report.warn(str(message))
             else:
-                show_others(message, category, filename, lineno, file, line)
+                show_others(message, category, *origin, **more)
 
         warnings.simplefilter("always", KernmillWarning)
         warnings.filterwarnings("ignore", module="pyspark")
@@ -128,7 +136,7 @@ def _reporting_warnings(report: Report) -> Iterator[None]:
             yield
         finally:
             with suppress(OSError):  # nobody reads the log any more
-                report.print_assumptions()
+                report.show_assumptions()
 
 
 @contextmanager
@@ -155,7 +163,7 @@ def _stopping_on_signals() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        is_from_jvm = type(error).__module__.startswith(("py4j", "pyspark")) or isinstance(error, ConnectionError)
+        is_from_jvm = _is_from_spark(error) or isinstance(error, ConnectionError)
         # A JVM that is told to stop breaks its calls before it is gone. The signal also breaks a call that is waiting.
         if terminated.wait(_JVM_SHUTDOWN_SECONDS if is_submitted and is_from_jvm else 0):
             raise Terminated from None
@@ -163,3 +171,107 @@ def _stopping_on_signals() -> Iterator[None]:
     finally:
         finished.set()
         signal.signal(signal.SIGTERM, previous)
+
+
+# Arguments
+
+
+def parse(arguments: Sequence[str]) -> Settings:
+    flags = vars(_parser().parse_args(_attach_negative_values(arguments)))
+    name = flags.pop("command")
+    command = COMMANDS[name]
+    given = {key: OPTIONS[key].read(value) for key, value in flags.items() if value not in (None, [])}
+    from_flags = frozenset(given)
+    sections = {}
+    if path := given.get("config"):
+        table = _read_toml(path)
+        sections = {title: table.pop(title) for title in command.sections if isinstance(table.get(title), dict)}
+        # A file with sections belongs to one command. Any other may serve several, whose keys are then only checked.
+        known = {key: OPTIONS[key] for key in flags} if command.sections else OPTIONS
+        for key, value in checked_keys(table, known, path).items():
+            if key in flags:
+                given.setdefault(key, value)  # flags override the file
+    for key in command.required:
+        if key not in given:
+            missing = key.upper() if key == command.positional else OPTIONS[key].flag
+            raise InputError(f"{missing} is required. See 'kernmill {name} --help'.")
+    for path in given.get("report", ()):
+        if not path.endswith(_REPORT_ENDINGS):
+            raise InputError(f"--report {path} must end in .json or .html.")
+    return Settings(name, given, sections, from_flags)
+
+
+def _read_toml(path: str) -> dict[str, Any]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return tomllib.loads(file.read())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as TOML: {error}. Check the file.") from None
+
+
+def _split_off_reports(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The reports asked for, even where the other arguments are wrong; and those others that may be paths."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--report", action="append", nargs="?", default=[])
+    known, others = parser.parse_known_args(arguments)
+    reports = [path for path in known.report if path and path.endswith(_REPORT_ENDINGS)]
+    after_the_command = others[1:]
+    return reports, [argument.split("=")[-1] for argument in after_the_command]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See '{self.prog} --help'.")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="kernmill", description="Kernel classifiers for large data.", allow_abbrev=False)
+    parser.epilog = "To start: kernmill train TABLE --label-col NAME --model model. Each command has its own --help."
+    parser.add_argument("--version", action="version", version=f"kernmill {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        examples = "".join(f"\n  kernmill {name} {arguments}" for arguments in command.examples)
+        positional = f" {command.positional.upper()}" if command.positional else ""
+        subparser = commands.add_parser(
+            name,
+            help=command.help,
+            usage=f"kernmill {name}{positional} [options]",
+            description=f"{command.help}\n\nexamples:{examples}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        for title, entries in command.groups().items():
+            group = subparser.add_argument_group(f"{title} options")
+            for entry in entries:
+                _add_argument(group, entry, is_positional=entry.name == command.positional)
+    return parser
+
+
+def _add_argument(group: argparse._ArgumentGroup, entry: Option, is_positional: bool) -> None:
+    text = entry.help
+    if entry.default not in (None, ()) and entry.kind is not SWITCH:
+        text += f" Default: {entry.default}."
+    if entry.methods:
+        text += f" ({', '.join(entry.methods)})"
+    text = text.replace("%", "%%")
+    if is_positional:
+        count = "*" if entry.kind.repeats else "?"
+        group.add_argument(entry.name, nargs=count, metavar=entry.name.upper(), help=text)
+    elif entry.kind is SWITCH:
+        group.add_argument(entry.flag, dest=entry.name, action=argparse.BooleanOptionalAction, help=text)
+    else:
+        action = "append" if entry.kind.repeats else "store"
+        group.add_argument(entry.flag, dest=entry.name, action=action, metavar=entry.kind.placeholder, help=text)
+
+
+def _attach_negative_values(arguments: Sequence[str]) -> list[str]:
+    """argparse takes a value such as -1=3 or -1e-3 for a flag, unless it is attached with =."""
+    flags_with_values = {entry.flag for entry in OPTIONS.values() if entry.kind is not SWITCH}
+    joined: list[str] = []
+    for argument in arguments:
+        starts_as_a_number = argument[:2].lstrip("-").isdigit()
+        if joined and starts_as_a_number and joined[-1] in flags_with_values:
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
