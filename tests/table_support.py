@@ -8,15 +8,7 @@ from kernmill.io.engine import Engine
 from kernmill.io.readers.formats import open_table
 from kernmill.io.readers.options import TRAINING, ReadOptions
 from kernmill.io.readers.tables.folders.listing import list_files
-from kernmill.io.readers.tables.table import Table, Unreadable, matches
-
-
-@dataclass
-class Named:
-    names: list
-
-    def problem(self, present):
-        return next((f"no column {name!r}" for name in self.names if not matches(name, present)), None)
+from kernmill.io.readers.tables.table import Table, Unreadable, Wanted
 
 
 @dataclass
@@ -29,10 +21,19 @@ class Read:
     types: list = field(default_factory=list)
 
 
+def with_sizes(engine=None, **sizes):
+    """An engine that cuts even the smallest table, unless the sizes say otherwise."""
+    engine = engine or Engine()
+    for name, size in {"min_table_split": 1, **sizes}.items():
+        assert hasattr(engine, name)
+        setattr(engine, name, size)
+    return engine
+
+
 def read(path, columns=None, engine=None, expected=TRAINING, **options):
     engine = engine or Engine()
     table = open_table(engine, list_files(engine.locate(str(path))), ReadOptions(**options), expected)
-    parts = table.rows(Named(list(columns or table.names))).collect()
+    parts = table.rows(Wanted(list(columns or table.names))).collect()
     result, lines_before = Read(table, parts=len(parts)), Counter()
     for part in sorted(parts, key=lambda part: (part.file, part.order)):
         first_line = lines_before[part.file] + 1

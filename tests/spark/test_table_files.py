@@ -12,18 +12,17 @@ import pyarrow.parquet as pq
 import pytest
 
 from kernmill.core.errors import InputError
-from kernmill.io import engine as local_engine
-from kernmill.io.readers.tables import cuts
+from kernmill.io.engine import Engine
 from kernmill.io.readers.tables.table import MAX_FIELD_BYTES
-from table_support import read, written
+from table_support import read, with_sizes, written
 
 
-def reader_at(request):
+def reader_at(request, **sizes):
     if request.param == "local":
         return read
     from kernmill.spark._engine import SparkEngine
 
-    engine = SparkEngine(request.getfixturevalue("spark"))
+    engine = with_sizes(SparkEngine(request.getfixturevalue("spark")), **sizes)
     name = request.getfixturevalue("remote") if request.param == "hadoop" else str
     return lambda path, *columns, **options: read(name(path), *columns, engine=engine, **options)
 
@@ -31,14 +30,13 @@ def reader_at(request):
 @pytest.fixture(params=["local", "hadoop"])
 def read_at(request):
     """Spark reads a local path with the same code as the local engine."""
-    return reader_at(request)
+    return reader_at(request, min_table_split=Engine.min_table_split)
 
 
 @pytest.fixture(params=["spark", "hadoop"])
-def read_in_splits(request, spark, monkeypatch):
-    monkeypatch.setattr(local_engine, "LEAST_TABLE_SPLIT", 1)
+def read_in_splits(request, spark):
     spark.conf.set("spark.sql.files.maxPartitionBytes", 60)
-    yield reader_at(request)
+    yield reader_at(request, max_carried_bytes=200)
     spark.conf.unset("spark.sql.files.maxPartitionBytes")
 
 
@@ -69,10 +67,9 @@ def test_an_unclosed_quote_across_splits(read_in_splits, tmp_path):
 
 
 @pytest.mark.parametrize("read_in_splits", ["hadoop"], indirect=True)
-def test_the_driver_carries_fields_between_hadoops_splits_within_a_budget(read_in_splits, tmp_path, monkeypatch):
-    monkeypatch.setattr(cuts, "CARRIED_BYTES", 10)
+def test_the_driver_carries_fields_between_hadoops_splits_within_a_budget(read_in_splits, tmp_path):
     with pytest.raises(InputError, match="Save the table as Parquet"):
-        read_in_splits(written(tmp_path / "d.csv", 'a,label\n"' + "x\n" * 50 + '",y\n'))
+        read_in_splits(written(tmp_path / "d.csv", 'a,label\n"' + "x\n" * 150 + '",y\n'))
 
 
 def test_compressed_utf16_and_arff_files(read_at, tmp_path):

@@ -5,9 +5,12 @@ from sklearn.svm import SVC
 
 import kernmill
 from kernmill.core.errors import InputError
-from kernmill.io import engine
-from kernmill.io.readers.tables.arff import rows
-from table_support import read, written
+from kernmill.data.matrix import to_dense
+from kernmill.io.engine import Engine
+from kernmill.io.readers.formats import read_dataset
+from kernmill.io.readers.options import ReadOptions
+from kernmill.io.readers.tables.table import BATCH_CELLS
+from table_support import read, with_sizes, written
 
 HEADER = """% Who buys
 @RELATION shop
@@ -38,14 +41,27 @@ def wide_file(path, X, y, names=None):
 
 @pytest.mark.parametrize("data", [DENSE, SPARSE])
 @pytest.mark.parametrize("partitions", [1, 30])
-def test_dense_and_sparse_rows_give_the_same_columns(tmp_path, monkeypatch, data, partitions):
-    monkeypatch.setattr(engine, "LEAST_TABLE_SPLIT", 1)
-    monkeypatch.setattr(rows, "_CELLS_IN_BATCH", 10)
+def test_dense_and_sparse_rows_give_the_same_columns(tmp_path, data, partitions):
     content = (HEADER + data).replace("\n", "\r\n").encode("cp1252")
-    result = read(written(tmp_path / "d.arff", content), partitions=partitions, encoding="cp1252")
+    result = read(written(tmp_path / "d.arff", content), engine=with_sizes(), partitions=partitions, encoding="cp1252")
     assert result.table.names == ["net spend", "plan", "member", "note", "label"]
     assert result.rows == ROWS and result.lines == [10, 13, 14]
     assert result.table.category_columns == ("plan", "label") and result.table.label_columns == ()
+
+
+def test_short_sparse_rows_that_fill_many_columns_come_in_several_batches(tmp_path):
+    count = BATCH_CELLS // 200 + 10
+    header = "".join(f"@attribute w{index} real\n" for index in range(199)) + "@attribute label {a,b}\n@data\n"
+    data = [f"{{7 {row % 9},199 {'ab'[row % 2]}}}\n\n" for row in range(count)]
+    data[-2] = "{7 x}\n\n"
+    path = written(tmp_path / "d.arff", header + "".join(data))
+    with pytest.raises(InputError, match=f"d.arff:{202 + 2 * (count - 2)}: 'x'"):
+        read_dataset(Engine(), str(path), ReadOptions())
+    data[-2] = f"{{7 {(count - 2) % 9}}}\n"
+    dataset = read_dataset(Engine(), str(written(path, header + "".join(data))), ReadOptions(partitions=1))
+    blocks = dataset.blocks.collect()
+    assert list(map(len, blocks)) == [count - 10, 10]
+    assert np.concatenate([to_dense(block.X)[:, 7] for block in blocks]).tolist() == [row % 9 for row in range(count)]
 
 
 def test_a_dense_file_reads_as_in_scipy(tmp_path):

@@ -2,8 +2,6 @@ import csv
 import gzip
 import io
 import os
-from functools import partial
-from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -12,22 +10,14 @@ from hypothesis import strategies as st
 
 from kernmill.core.errors import InputError
 from kernmill.data.schema import Schema
-from kernmill.io import engine
-from kernmill.io.readers import text
 from kernmill.io.readers.options import Expectation
-from kernmill.io.readers.tables import cuts
 from kernmill.io.readers.tables.table import MAX_COLUMNS, MAX_FIELD_BYTES
-from table_support import read, written
+from table_support import read, with_sizes, written
 
 CLEAN = "a,b,label\n0.5,café,yes\n-1,x y,no\n3,z,yes\n"
 ROWS = [["0.5", "café", "yes"], ["-1", "x y", "no"], ["3", "z", "yes"]]
 NAMES = ["a", "b", "label"]
 R_ROWS = '"7",0.5,"café","yes"\n"2",-1,"x y","no"\n"5",3,"z","yes"\n'
-
-
-@pytest.fixture
-def cut_anywhere(monkeypatch):
-    monkeypatch.setattr(engine, "LEAST_TABLE_SPLIT", 1)
 
 
 @pytest.mark.parametrize(
@@ -52,8 +42,8 @@ def cut_anywhere(monkeypatch):
     ],
 )
 @pytest.mark.parametrize("partitions", [1, 25])
-def test_saved_forms_read_as_the_clean_file(tmp_path, cut_anywhere, content, options, first_line, partitions):
-    result = read(written(tmp_path / "d.csv", content), partitions=partitions, **options)
+def test_saved_forms_read_as_the_clean_file(tmp_path, content, options, first_line, partitions):
+    result = read(written(tmp_path / "d.csv", content), engine=with_sizes(), partitions=partitions, **options)
     assert result.table.names == NAMES and result.rows == ROWS
     assert result.lines == [first_line, first_line + 1, first_line + 2]
 
@@ -107,7 +97,7 @@ def test_later_files_may_have_the_stored_dialect_or_their_own(tmp_path):
     written(tmp_path / "3.csv", "\n\n")
     assert read(tmp_path, ["a", "b"], expected=model).rows == [row[:2] for row in ROWS] + [["7", "q"]]
     written(tmp_path / "4.csv", "\nb,c\n1,2\n")
-    with pytest.raises(InputError, match=r"4\.csv:2: no column 'a'"):
+    with pytest.raises(InputError, match=r"4\.csv:2: there is no column 'a'"):
         read(tmp_path, ["a", "b"], expected=model)
 
 
@@ -126,10 +116,8 @@ def test_quoted_line_breaks_are_read_wherever_the_cuts_fall(tmp_path_factory, ro
         lines.append(buffer.getvalue().count("\n") + 1)
         writer.writerow(row)
     folder, content = tmp_path_factory.mktemp("cuts"), buffer.getvalue().replace("\n", line_end).encode()
-    with patch.object(engine, "LEAST_TABLE_SPLIT", 1):
-        split = read(written(folder / "d.csv", content), partitions=parts)
-    with patch.object(text, "stream_pieces", partial(text.stream_pieces, piece_bytes=parts)):
-        streamed = read(written(folder / "d.csv.gz", gzip.compress(content)))
+    split = read(written(folder / "d.csv", content), engine=with_sizes(), partitions=parts)
+    streamed = read(written(folder / "d.csv.gz", gzip.compress(content)), engine=with_sizes(piece_bytes=parts))
     assert (split.rows, split.lines) == (streamed.rows, streamed.lines) == (rows, lines)
 
 
@@ -143,10 +131,10 @@ def test_a_large_file_is_shared_between_tasks(tmp_path):
 
 @pytest.mark.parametrize("later_rows", ["5,x,no\n6,y,no\n", '5,x,no\n6,"y",no\n', '5,"x,no\n6,y,no\n', ""])
 @pytest.mark.parametrize("partitions", [1, 4, 60])
-def test_an_unclosed_quote_is_an_error_at_its_line(tmp_path, cut_anywhere, later_rows, partitions):
+def test_an_unclosed_quote_is_an_error_at_its_line(tmp_path, later_rows, partitions):
     path = written(tmp_path / "d.csv", CLEAN + '4,"two\nlines","open\n' + later_rows + "7,z,no\n")
     with pytest.raises(InputError, match=r"d\.csv:6: the quote that opens '\"open' is not closed"):
-        read(path, partitions=partitions, max_bad_rows=9)
+        read(path, engine=with_sizes(), partitions=partitions, max_bad_rows=9)
 
 
 def test_stray_quotes_within_a_line_cost_no_other_row(tmp_path):
@@ -184,10 +172,9 @@ def test_a_field_over_the_limit_is_refused(tmp_path, start):
         read(path)
 
 
-def test_local_files_need_no_room_on_the_driver_for_fields_that_cross_cuts(tmp_path, cut_anywhere, monkeypatch):
-    monkeypatch.setattr(cuts, "CARRIED_BYTES", 0)
+def test_local_files_need_no_room_on_the_driver_for_fields_that_cross_cuts(tmp_path):
     path = written(tmp_path / "d.csv", 'a,label\n"' + "x\n" * 50 + '",y\n')
-    assert read(path, partitions=9).rows == [["x\n" * 50, "y"]]
+    assert read(path, engine=with_sizes(max_carried_bytes=0), partitions=9).rows == [["x\n" * 50, "y"]]
 
 
 def test_a_pipe_is_refused_before_any_of_it_is_lost(cli, tmp_path):

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import kernmill
-from kernmill.core import spooling
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.blocks import BLOCK_BYTES, Block
 from kernmill.data.labels import Labels, Vocabulary
@@ -82,8 +81,7 @@ def test_each_row_gets_its_own_folders_value(tmp_path, form):
 
 
 @pytest.mark.long
-def test_predicting_ten_times_the_rows_takes_no_more_memory(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(spooling, "MEMORY_BYTES", 1)
+def test_predicting_ten_times_the_rows_takes_no_more_memory(cli, tmp_path):
     train, model, peaks = write_libsvm(tmp_path / "train.svm", X, Y), tmp_path / "m", []
     cli("train", train, "--model", model, *GIVEN)
     for copies in (1, 500, 5000):  # the first compiles

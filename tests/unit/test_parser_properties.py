@@ -12,7 +12,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from kernmill.io.readers.chunks import IssueKind
 from kernmill.io.readers.libsvm.parser import LibsvmParser
-from kernmill.io.readers.text import Piece, splits_of, stream_pieces, terminated
+from kernmill.io.readers.text import Piece, Split, splits_of, stream_pieces, terminated
 from kernmill.io.storage.local import LocalStorage
 from kernmill.sklearn import read_libsvm
 from support import ROOT, run_process, write_libsvm
@@ -93,18 +93,12 @@ def rows_and_lines(pieces):
 def test_any_split_gives_the_same_rows_and_line_numbers(text, size):
     whole = rows_and_lines([Piece("d", (0, 0), terminated(text))])
     assert whole[2] == len(text.splitlines())
-    with tempfile.NamedTemporaryFile() as file, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kernmill.io.readers.text._LOOK_AHEAD", 3)
-        patch.setattr("kernmill.io.readers.text.BLOCK_BYTES", size)
+    with tempfile.NamedTemporaryFile() as file:
         file.write(text)
         file.flush()
-        assert (
-            rows_and_lines(
-                piece for split in splits_of(LocalStorage(), file.name, len(text), size) for piece in split.pieces()
-            )
-            == whole
-        )
-        assert rows_and_lines(stream_pieces("d", io.BytesIO(text))) == whole
+        splits = splits_of(Split(LocalStorage(), file.name, piece_bytes=3), len(text), size)
+        assert rows_and_lines(piece for split in splits for piece in split.pieces()) == whole
+    assert rows_and_lines(stream_pieces("d", io.BytesIO(text), size)) == whole
 
 
 @pytest.mark.long

@@ -10,8 +10,10 @@ import pytest
 
 import kernmill
 from kernmill.core.errors import InputError
-from kernmill.io.readers.options import ColumnOptions
-from kernmill.io.readers.tables import converting
+from kernmill.data.matrix import to_dense
+from kernmill.io.engine import Engine
+from kernmill.io.readers.formats import read_dataset
+from kernmill.io.readers.options import ColumnOptions, ReadOptions
 from kernmill.io.readers.tables.in_memory import table_features
 from kernmill.sklearn import KernelClassifier
 from mixed_tables import saved
@@ -107,8 +109,7 @@ def test_training_takes_the_commonest_length_and_refuses_or_skips_the_others(cli
     assert cli(*train, "--max-bad-rows", 2).report["bad_rows"] == 2  # the gap as well
 
 
-def test_sparse_ml_vectors_are_read_in_small_blocks_and_keep_their_rows(cli, model, tmp_path, monkeypatch):
-    monkeypatch.setattr(converting, "BLOCK_BYTES", 7 * 24)
+def test_sparse_ml_vectors_are_scored_as_dense_ones(cli, model, tmp_path):
     holed = [None if vector is None else vector * (np.arange(6) != 2) for vector in NEW["v"]]
     cells = [
         None if vector is None else {"size": 6, "indices": [0, 1, 3, 4, 5], "values": vector[vector != 0].tolist()}
@@ -125,6 +126,21 @@ def test_sparse_ml_vectors_are_read_in_small_blocks_and_keep_their_rows(cli, mod
     np.testing.assert_allclose(pd.read_csv(tmp_path / "o.csv")["score"], expected, atol=2e-4)
     cells[40]["size"] = 9
     assert "row 41: the vector in the column 'v' has the length 9" in predicted().report["error"]
+
+
+def test_long_sparse_vectors_are_read_in_small_blocks_and_keep_their_rows(tmp_path):
+    cells = [{"size": 4096, "indices": [row], "values": [1.0]} for row in range(600)]
+
+    def blocks():
+        pq.write_table(pa.table({"a": np.zeros(600), "v": cells, "label": [0, 1] * 300}), tmp_path / "d.parquet")
+        return read_dataset(Engine(), str(tmp_path / "d.parquet"), ReadOptions(partitions=1)).blocks.collect()
+
+    found = blocks()
+    assert list(map(len, found)) == [256, 256, 88]
+    assert np.concatenate([to_dense(block.X).argmax(axis=1) - 1 for block in found]).tolist() == list(range(600))
+    cells[400]["size"] = 4000
+    with pytest.raises(InputError, match="row 401: the vector in the column 'v' has the length 4,000"):
+        blocks()
 
 
 def test_what_cannot_be_a_block_is_refused_with_a_remedy():

@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 from kernmill.core.partitions import LocalPartitions, Partitions
 
 T = TypeVar("T")
-MEMORY_BYTES = 32 << 20  # a smaller cache needs no file
 
 
 class _Spool:
     def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115  (it lives as long as the cache)
+        # A cache of less than about a block needs no file.
+        self._file = SpooledTemporaryFile(4 << 20)  # noqa: SIM115  (it lives as long as the cache)
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
 

@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 PARTITION_BYTES = 64 << 20
-LEAST_TABLE_SPLIT = 1 << 20
 
 
 class Engine:
     name = "local"
     writes_parts = False  # whether Parquet output is a folder of parts
+    piece_bytes = BLOCK_BYTES  # of text that is parsed at once
+    min_table_split = 1 << 20  # bytes; cutting a table's text costs a pass, which a small file is not worth
+    max_carried_bytes = 256 << 20  # that the driver may hold of records that cross the cuts between Hadoop's pieces
 
     def __init__(self) -> None:
         self.tasks: Partitions[Any] = LocalPartitions([])  # has no items: it is there to `spread` others
@@ -58,28 +60,33 @@ class Engine:
         self, source: Location, files: list[Entry], tasks: int
     ) -> tuple[Partitions[list[TextSource]], bool]:
         """Runs of splits or pieces of the files, and whether they are already in order and spread over the tasks."""
-        split_bytes = _split_bytes(files, tasks)
-        splits = [split for file in files for split in splits_of(source.storage, file.path, file.size, split_bytes)]
+        splits = self._splits(source, files, tasks)
         return self._in_runs(splits, files, tasks), _are_well_spread(splits, tasks)
+
+    def table_text(self, source: Location, files: list[Entry], tasks: int, wide_encoding: str | None) -> TableText:
+        """`text_pieces` for a table, whose small files stay whole."""
+        splits = self._splits(source, files, tasks, self.min_table_split, wide_encoding)
+        well_spread = len(splits) >= tasks and _are_well_spread(splits, tasks)
+        return TableText(self._in_runs(splits, files, tasks), len(splits) > len(files), None if well_spread else tasks)
+
+    def _splits(
+        self, source: Location, files: list[Entry], tasks: int, min_bytes: int = 0, wide_encoding: str | None = None
+    ) -> list[Split]:
+        size = sum(file.size or 0 for file in files)
+        splits_per_task = 1 + size // (tasks * self.piece_bytes)  # the fewest that keep a split within a piece
+        split_bytes = max(1, min_bytes, math.ceil(size / (tasks * splits_per_task)))
+        splits = []
+        for file in files:
+            whole = Split(source.storage, file.path, wide_encoding=wide_encoding, piece_bytes=self.piece_bytes)
+            stays_whole = min_bytes and (file.size or 0) <= split_bytes
+            splits += [whole] if stays_whole else splits_of(whole, file.size, split_bytes)
+        return splits
 
     def _in_runs(self, splits: list[Split], files: list[Entry], tasks: int) -> Partitions[list[TextSource]]:
         cut = {split.path for split in splits if split.start}
         size_of = {file.path: file.size for file in files if file.path not in cut}
         sources: list[TextSource] = list(splits)
         return self.tasks.spread(in_runs(sources, [size_of.get(split.path) for split in splits], tasks), tasks)
-
-    def table_text(self, source: Location, files: list[Entry], tasks: int, wide_encoding: str | None) -> TableText:
-        """`text_pieces` for CSV and ARFF, where cutting a file costs a pass and is not worth it for a small one."""
-        split_bytes = max(_split_bytes(files, tasks), LEAST_TABLE_SPLIT)
-        splits = []
-        for file in files:
-            if wide_encoding or (file.size or 0) <= split_bytes:
-                splits.append(Split(source.storage, file.path, wide_encoding=wide_encoding))
-            else:
-                splits += splits_of(source.storage, file.path, file.size, split_bytes)
-        well_spread = len(splits) >= tasks and _are_well_spread(splits, tasks)
-        is_cut = len(splits) > len(files)
-        return TableText(self._in_runs(splits, files, tasks), is_cut, respread=None if well_spread else tasks)
 
     def parquet_table(self, source: Location, files: list[Entry], tasks: int, declared: pa.Schema | None) -> Table:
         """`declared` has a Delta table's columns, some of which its older files may lack."""
@@ -89,12 +96,6 @@ class Engine:
 
     def catalog_table(self, name: str) -> Table:
         raise InputError(f"the table {name} needs Spark's catalog. Use --master or spark-submit.")
-
-
-def _split_bytes(files: list[Entry], tasks: int) -> int:
-    size = sum(file.size or 0 for file in files)
-    splits_per_task = 1 + size // (tasks * BLOCK_BYTES)  # the fewest that keep a split within a block
-    return max(1, math.ceil(size / (tasks * splits_per_task)))
 
 
 def _are_well_spread(splits: list[Split], tasks: int) -> bool:

@@ -1,7 +1,8 @@
-"""From a path to numbered, checked blocks: the decisions that need to see every chunk."""
+"""From chunks to numbered, checked blocks: the decisions that need to see every chunk."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -14,18 +15,17 @@ from kernmill.data.blocks import Block
 from kernmill.data.labels import MAX_LABELS, Labels, Name
 from kernmill.data.matrix import csr, to_csr
 from kernmill.data.schema import ColumnFacts, Schema
-from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Header, IssueKind
-from kernmill.io.readers.label_checks import (
+from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Header, IssueKind, Survey
+from kernmill.io.readers.labels import (
     badly_labelled,
     has_many_whole_labels,
+    numbers_of,
     refuse_misread_sets,
-    tell_of_doubtful_labels,
+    tell_of_ambiguous_labels,
 )
-from kernmill.io.readers.libsvm.numbers import numbers_of
 from kernmill.io.readers.libsvm.parser import UnparsedRows
-from kernmill.io.readers.messages import TABLE_HINT
 from kernmill.io.readers.options import Expectation, ReadOptions
-from kernmill.io.readers.survey import Survey
+from kernmill.io.readers.text import TABLE_HINT
 from kernmill.targets.base import Target
 from kernmill.targets.names import implied_target
 
@@ -75,9 +75,8 @@ class Dataset:
 
     def with_added_label_columns(self, trained: Schema) -> Schema:
         """A model's schema after an update with these rows, which may bring the columns of new labels."""
-        own = self.schema
-        if trained.label_columns and set(own.label_columns) > set(trained.label_columns):
-            return replace(trained, label_col=own.label_col, label_columns=own.label_columns)
+        if trained.label_columns and set(self.schema.label_columns) > set(trained.label_columns):
+            return replace(trained, label_col=self.schema.label_col, label_columns=self.schema.label_columns)
         return trained
 
 
@@ -103,7 +102,7 @@ def assemble(
     _check_headers(survey, headers)
     _check_array_lengths(survey)
     _tell_of_oddities(survey, expected)
-    tell_of_doubtful_labels(survey, target_type)
+    tell_of_ambiguous_labels(survey, target_type)
     skip_by_label = bool(bad_rows and expected.needs_labels)
     blocks = _numbered(survey, base, skip_by_label, target_type)
     if respread and survey.rows and not blocks.is_spooled:
@@ -166,28 +165,27 @@ def _check_rows(survey: Survey, options: ReadOptions, expected: Expectation, tar
 
 
 def _check_headers(survey: Survey, headers: dict[str, Header]) -> None:
+    rows_in = Counter[str]()
+    for chunk in survey.chunks:
+        rows_in[chunk.file] += chunk.rows
     for file, header in headers.items():
         if header.labels > MAX_LABELS:
             raise InputError(f"{file}:1: the header declares {header.labels:,} labels; the limit is {MAX_LABELS:,}.")
-        if header.rows != survey.rows_in[file]:
+        if header.rows != rows_in[file]:
             raise InputError(
-                f"{file}:1: the header declares {header.rows:,} rows, but the file has {survey.rows_in[file]:,}. "
+                f"{file}:1: the header declares {header.rows:,} rows, but the file has {rows_in[file]:,}. "
                 "It may be truncated; otherwise correct or remove the header."
             )
 
 
 def _check_array_lengths(survey: Survey) -> None:
-    first_length = None
-    for chunk in survey.chunks:
-        line_of = chunk.array_lengths
-        for length in sorted(line_of, key=line_of.__getitem__):
-            if first_length is None:
-                first_length = length
-            elif length != first_length:
-                raise InputError(
-                    f"{survey.place(chunk, line_of[length])}: the feature array has {length} values, "
-                    f"and the first row's {first_length}. Give every row the same features."
-                )
+    seen = [(chunk, line, length) for chunk in survey.chunks for line, length in chunk.array_lengths]
+    for chunk, line, length in seen:
+        if length != (first_length := seen[0][2]):
+            raise InputError(
+                f"{survey.place(chunk, line)}: the feature array has {length} values, "
+                f"and the first row's {first_length}. Give every row the same features."
+            )
 
 
 def _tell_of_oddities(survey: Survey, expected: Expectation) -> None:
@@ -204,22 +202,21 @@ def _tell_of_oddities(survey: Survey, expected: Expectation) -> None:
 
 def _numbered(survey: Survey, base: int, skip_by_label: bool, target_type: type[Target]) -> Partitions[Block]:
     """The chunks' blocks, with the data set's row numbers and index base."""
-    firsts = survey.firsts  # the tasks get these alone, not the whole survey
-    surveyed = {(chunk.file, chunk.order): (chunk.rows, chunk.checksum) for chunk in survey.chunks}
+    first_rows, first_lines = survey.first_rows, survey.first_lines  # the tasks get these alone, not the survey
+    surveyed = {chunk.key: (chunk.rows, chunk.checksum) for chunk in survey.chunks}
 
     def number(chunk: Chunk) -> Iterator[Block]:
         if chunk.block is None or not chunk.rows:
             return
-        if surveyed.get((chunk.file, chunk.order)) != (chunk.rows, chunk.label_checksum()):
+        if surveyed.get(chunk.key) != (chunk.rows, chunk.label_checksum()):
             raise InputError(
                 f"{chunk.file} was read again during the run, and gave other rows than before. Keep the input "
                 "unchanged while a job runs. If it is a query or a view, write it to files first."
             )
-        first_row, first_line = firsts[chunk.file, chunk.order]
         block = chunk.block
         X, skipped = block.X, block.skipped
         if isinstance(X, UnparsedRows):
-            X = replace(X, first_line=first_line)
+            X = replace(X, first_line=first_lines[chunk.key])
         elif chunk.index_base != base:  # it assumed 1, and another chunk has a 0
             X = to_csr(X)
             X = csr(X.data, X.indices + 1, X.indptr, X.shape[1] + 1)
@@ -228,7 +225,7 @@ def _numbered(survey: Survey, base: int, skip_by_label: bool, target_type: type[
         if skip_by_label:
             unfit = badly_labelled(block.labels) | target_type.misfits(block.labels)
             skipped = unfit if skipped is None else skipped | unfit
-        yield replace(block, rows=block.rows + first_row, X=X, skipped=skipped)
+        yield replace(block, rows=block.rows + first_rows[chunk.key], X=X, skipped=skipped)
 
     return survey.whole_chunks.flat_map(number)
 

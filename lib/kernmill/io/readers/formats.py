@@ -1,25 +1,26 @@
-"""From a path or a table's name to a data set, whatever the format and the engine."""
+"""From a path or a table's name to a data set, whatever the format and the engine.
+
+What reads tables is imported late, since libsvm input can do without pyarrow.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
 
 from kernmill.core.errors import InputError, assume
 from kernmill.core.options import options_of
 from kernmill.core.partitions import Partitions
 from kernmill.io.engine import Engine
-from kernmill.io.readers.chunks import Chunk, IssueKind
+from kernmill.io.readers.chunks import Chunk, IssueKind, Survey
 from kernmill.io.readers.dataset import Dataset, assemble
 from kernmill.io.readers.libsvm.parser import LibsvmParser
 from kernmill.io.readers.options import TRAINING, ColumnOptions, Expectation, ReadOptions
-from kernmill.io.readers.survey import Survey
-from kernmill.io.readers.tables.columns import choose_columns
-from kernmill.io.readers.tables.dataset import read_table
 from kernmill.io.readers.tables.folders.listing import Listing, list_files
 from kernmill.io.readers.tables.table import Table
-from kernmill.io.readers.text import TextSource
+from kernmill.io.readers.text import TextSource, read_until_refused
 from kernmill.io.storage.base import Entry, Location
 from kernmill.targets.names import TASKS, target_type_of
 
@@ -39,12 +40,20 @@ _TABLE_ONLY = (
 
 def read_dataset(engine: Engine, path: str, options: ReadOptions, expected: Expectation = TRAINING) -> Dataset:
     if options.format == "table":
-        return read_table(engine.catalog_table(path), path, options, expected)
+        return _read_table(engine.catalog_table(path), path, options, expected)
     return read_files(engine, list_files(engine.locate(path)), options, expected)
+
+
+def _read_table(table: Table, name: str, options: ReadOptions, expected: Expectation) -> Dataset:
+    from kernmill.io.readers.tables.dataset import read_table
+
+    return read_table(table, name, options, expected)
 
 
 def check_columns(engine: Engine, path: str, options: ReadOptions, expected: Expectation) -> None:
     """Refuses a table that lacks a column, without converting its rows. Files that are yet to arrive pass."""
+    from kernmill.io.readers.tables.columns import choose_columns
+
     if options.format == "table":
         choose_columns(engine.catalog_table(path), options, expected)
         return
@@ -53,7 +62,7 @@ def check_columns(engine: Engine, path: str, options: ReadOptions, expected: Exp
         return
     listing = _data_only(list_files(source), options)
     if _common_format(listing, options) != "libsvm" and (table := open_table(engine, listing, options, expected)):
-        table.rows(choose_columns(table, options, expected))
+        table.rows(choose_columns(table, options, expected).wanted)
 
 
 def read_without_model(engine: Engine, path: str, multilabel: bool | None, index_base: int | str) -> Dataset:
@@ -101,31 +110,23 @@ def _data_only(listing: Listing, options: ReadOptions) -> Listing:
 
 def open_table(engine: Engine, listing: Listing, options: ReadOptions, expected: Expectation) -> Table | None:
     """None if the files hold no text but blanks."""
-    # These import pyarrow, which libsvm input can do without.
-    from kernmill.io.readers.tables.arff.table import arff_table
-    from kernmill.io.readers.tables.csv.table import csv_table
-    from kernmill.io.readers.tables.excel import excel_table
-    from kernmill.io.readers.tables.folders.partition_columns import with_partition_columns
-    from kernmill.io.readers.tables.json_lines import json_lines_table
+    from kernmill.io.readers.tables.partition_columns import with_partition_columns
 
     source, files = listing.source, listing.files
     for file in files:
         if file.size is None and source.storage.stat(file.path):
             raise InputError(f"{file.path} is a pipe, and a table is read more than once. Save it to a file first.")
-    file_format, tasks = _common_format(listing, options), options.partitions or engine.task_count(files)
+    file_format = _common_format(listing, options)
     if options.sheet and file_format != "excel":
         raise InputError(f"--sheet is for Excel workbooks, and {source} is read as {file_format}. See --format.")
-    table: Table | None
-    if file_format == "parquet":
+    if file_format == "excel" and not (find_spec("openpyxl") and find_spec("xlrd")):
+        raise InputError(f"{source} needs the excel extra. In a clone of Kernmill, run pip install '.[excel]'.")
+    if file_format == "parquet":  # Spark has a reader of its own
+        tasks = options.partitions or engine.task_count(files)
         table = engine.parquet_table(source, files, tasks, listing.declared_schema)
-    elif file_format == "jsonl":
-        table = json_lines_table(engine, source, files, tasks, options, expected)
-    elif file_format == "excel":
-        table = excel_table(engine, source, files, tasks, options, expected)
-    elif file_format == "arff":
-        table = arff_table(engine, source, files, tasks, options, expected)
-    else:
-        table = csv_table(engine, source, files, tasks, options, expected)
+    else:  # each of the other formats has a module of its name
+        reader = import_module(f"kernmill.io.readers.tables.{file_format}")
+        table = reader.open_table(engine, listing, options, expected)
     return with_partition_columns(table, listing) if table else None
 
 
@@ -134,7 +135,7 @@ def read_files(engine: Engine, listing: Listing, options: ReadOptions, expected:
     source, files = listing.source, listing.files
     if _common_format(listing, options) != "libsvm":
         if table := open_table(engine, listing, options, expected):
-            return read_table(table, source.path, options, expected)
+            return _read_table(table, source.path, options, expected)
         files = []  # the input is empty
     if files:
         _check_libsvm_options(source, options, expected)
@@ -164,15 +165,8 @@ def _parsed(runs: Partitions[list[TextSource]], options: ReadOptions, expected: 
     is_sampled, most_fractions = options.read == "sampled", expected.most_fractions(options)
     parser = LibsvmParser(bool(options.label_weights), base, expected.model_width, is_sampled, most_fractions)
     refusing = (IssueKind.BAD_ROW,) if expected.needs_labels is False else (IssueKind.BAD_ROW, IssueKind.BAD_LABEL)
-    refused: list[tuple[str, tuple[int, ...]]] = []  # whatever follows a sure refusal need not be read
-
-    def parse(run: list[TextSource]) -> Iterator[Chunk]:
-        if any(place < run[0].place for place in refused):
-            return
-        for chunk in parser.parse_run(run):
-            yield chunk
-            if chunk.count(IssueKind.FATAL) or sum(map(chunk.count, refusing)) > options.max_bad_rows:
-                refused.append((chunk.file, chunk.order))
-                return
-
-    return runs.flat_map(parse)
+    return read_until_refused(
+        runs,
+        parser.parse_run,
+        lambda chunk: chunk.count(IssueKind.FATAL) or chunk.count(*refusing) > options.max_bad_rows,
+    )

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kernmill.data.blocks import BLOCK_BYTES
 
@@ -29,7 +29,7 @@ class Members:
     def of(files: Iterable[str], line_counts: Sequence[int], header_lines: int = 0) -> Members:
         return Members(tuple(files), tuple(accumulate(line_counts[:-1], initial=0)), header_lines)
 
-    def place(self, line: int) -> tuple[str, int]:
+    def file_and_line(self, line: int) -> tuple[str, int]:
         """The file that has this line of the batch, and the line's number in it."""
         member = bisect_right(self.first_lines, line) - 1
         return self.files[member], self.header_lines + line - self.first_lines[member] + 1
@@ -54,22 +54,22 @@ def in_runs(sources: Sequence[T], file_sizes: Sequence[int | None], tasks: int) 
 def joined(
     files: Iterable[Iterator[T]],
     kind: Callable[[T], object],
-    size: Callable[[T], int],
-    join: Callable[[list[T]], T],
+    size: Callable[[Any], int],
+    join: Callable[[list[Any]], T],
 ) -> Iterator[T]:
     """Each file's items. Neighbours that have only one, of the same `kind`, are joined; a kind of None never is."""
     waiting: list[T] = []
     waiting_kind, filled = None, 0
     for items in files:
         first = list(islice(items, 2))
-        own_kind = kind(first[0]) if len(first) == 1 else None
-        if waiting and (own_kind is None or own_kind != waiting_kind or filled > BLOCK_BYTES):
+        item_kind = kind(first[0]) if len(first) == 1 else None
+        if waiting and (item_kind is None or item_kind != waiting_kind or filled > BLOCK_BYTES):
             yield join(waiting) if len(waiting) > 1 else waiting[0]
             waiting, filled = [], 0
-        if own_kind is None:
+        if item_kind is None:
             yield from chain(first, items)
         else:
             waiting += first
-            waiting_kind, filled = own_kind, filled + size(first[0])
+            waiting_kind, filled = item_kind, filled + size(first[0])
     if waiting:
         yield join(waiting) if len(waiting) > 1 else waiting[0]

@@ -18,20 +18,19 @@ from kernmill.core.errors import InputError, quoted
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, compact, csr
-from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Header, Issue, IssueKind
-from kernmill.io.readers.label_checks import find_label_issues
+from kernmill.io.readers.chunks import PLACES_SHOWN, Chunk, Header, IssueKind, RowIssues
+from kernmill.io.readers.labels import note_label_issues, numbers_of
 from kernmill.io.readers.libsvm import scanner
-from kernmill.io.readers.libsvm.diagnosis import explain
-from kernmill.io.readers.libsvm.numbers import numbers_of
 from kernmill.io.readers.libsvm.scanner import FAULT, FLAGS, LABELS_END, LINE, START, VALUES_END, VERDICT
-from kernmill.io.readers.messages import START_BYTES, TABLE_HINT, other_format
-from kernmill.io.readers.small_files import Members, joined
-from kernmill.io.readers.text import Piece, TextSource, terminated
+from kernmill.io.readers.text import LONG_LINE, TABLE_HINT, Piece, TextSource, joined_pieces, terminated
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*(\d{1,18})[ \t]+(\d{1,10})[ \t]+(\d{1,10})[ \t]*(?=[\r\n])")
 _ZERO = np.zeros(1, np.int32)
 _LINE = re.compile(rb"[^\r\n]{0,200}")
 _TOKEN = re.compile(rb"[^ \t\r\n]{0,200}")
+_WEIGHT_HINT = " If lines start with label:weight, use --label-weights."
+_NO_NUMBER = "starts with no number within ±3.4e38. Correct it, or see --max-bad-rows."
+_NO_LABEL = f"has no label.{_WEIGHT_HINT} If a row may have an empty label set, train with --task multilabel."
 
 
 @cache
@@ -104,17 +103,12 @@ class _Scanned:
 
     def fault(self, row: int) -> str:
         token = self._match(_TOKEN, self.rows[FAULT, row])
-        if row in self._repeated:  # found after the scan, which therefore noted no place for it
+        if row in self._repeated:  # found after the scan, which therefore did not note where
             token = b"%d:..." % self._repeated[row]
-        return explain(self.rows[VERDICT, row], self.line(row), token)
-
-    def issue(self, mask: Array, describe: Callable[[int], str]) -> Issue:
-        rows = np.flatnonzero(mask)
-        shown = rows[:PLACES_SHOWN].tolist()
-        return Issue(len(rows), [(int(self.rows[LINE, row]), describe(row)) for row in shown])
+        return _explain(self.rows[VERDICT, row], self.line(row), token)
 
     def having(self, entries: Array) -> Array:
-        """A mask of the rows that own any of the masked entries."""
+        """A mask of the rows that have any of the masked entries."""
         return np.diff(offsets(entries)[self.X.indptr]) > 0
 
     def features(self, base: int) -> Matrix:
@@ -134,22 +128,17 @@ def _split_header(text: bytes) -> tuple[Header | None, bytes]:
     return Header(rows, features, labels), b" " * match.end() + text[match.end() :]
 
 
-def _plain_or_none(piece: Piece) -> bool | None:
-    """None for a file whose start means something only at the start of a piece."""
-    text = piece.text
-    is_special = piece.failure or text.startswith(codecs.BOM_UTF8) or _HEADER.match(text)
-    return None if is_special or other_format(text[:START_BYTES], "libsvm") else True
+def _is_joinable(piece: Piece) -> bool | None:
+    """A header or a byte order mark means something only at the start of a piece."""
+    return None if piece.text.startswith(codecs.BOM_UTF8) or _HEADER.match(piece.text) else True
 
 
-def _one_piece(pieces: list[Piece]) -> Piece:
-    texts = [piece.text for piece in pieces]
-    line_counts = [text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n") for text in texts]
-    members = Members.of((piece.file for piece in pieces), line_counts)
-    return Piece(pieces[0].file, (0, 0), b"".join(texts), members=members)
+def _table_hint(line: bytes) -> str:
+    return "" if b":" in line else TABLE_HINT
 
 
 def _zero_index(line: bytes) -> str:
-    hint = " If lines start with label:weight, use --label-weights." if line.startswith(b"0:") else ""
+    hint = _WEIGHT_HINT if line.startswith(b"0:") else ""
     return (
         f"{quoted(line)} has the feature index 0, but the indices here are one-based. "
         f"Add 1 to this file's indices; or, if the training data starts at 0 too, use --index-base 0.{hint}"
@@ -169,40 +158,29 @@ class LibsvmParser:
 
     def parse_run(self, run: list[TextSource]) -> Iterator[Chunk]:
         """Sampled reading goes back to each file, so it joins none."""
-        files = (source.pieces() for source in run)
-        if len(run) == 1 or self.labels_only:
-            return map(self.parse, chain.from_iterable(files))
-        return map(self.parse, joined(files, _plain_or_none, lambda piece: len(piece.text), _one_piece))
+        files = ((piece.checked("libsvm") for piece in source.pieces()) for source in run)
+        is_joined = len(run) > 1 and not self.labels_only
+        return map(self.parse, joined_pieces(files, _is_joinable) if is_joined else chain.from_iterable(files))
 
     def parse(self, piece: Piece) -> Chunk:
-        starts_file = piece.order == (0, 0)
-        failure = piece.failure
-        if starts_file and not failure:
-            failure = other_format(piece.text[:START_BYTES], "libsvm")
-        if failure:
-            return Chunk.unreadable(piece.file, piece.order, failure)
-        header, text = _split_header(piece.text) if starts_file else (None, piece.text)
+        if piece.failure:
+            return Chunk.unreadable(piece.file, piece.order, piece.failure)
+        header, text = _split_header(piece.text) if piece.order == (0, 0) else (None, piece.text)
         scanned = _Scanned(text, self.label_weights, self.labels_only)
         verdicts, indices = scanned.rows[VERDICT], scanned.X.indices
-        bad = verdicts != scanner.GOOD
-        issues = {
-            IssueKind.FATAL: scanned.issue(verdicts == scanner.LONG_LINE, scanned.fault),
-            IssueKind.BAD_ROW: scanned.issue(bad, scanned.fault),
-        }
-        has_zero = indices.min(initial=1) == 0
-        if has_zero:
-            issues[IssueKind.INDEX_ZERO] = scanned.issue(
-                scanned.having(indices == 0), lambda row: _zero_index(scanned.line(row))
-            )
-        base = self._assumed_base(has_zero, header)
+        issues = RowIssues(scanned.rows[LINE].copy())
+        issues.add(verdicts != scanner.GOOD, scanned.fault)
+        issues.note(IssueKind.FATAL, verdicts == scanner.LONG_LINE, scanned.fault)
+        issues.note(IssueKind.BAD_ROW, issues.bad, scanned.fault)
+        base = (0 if header else 1) if self.index_base is None else self.index_base
+        if indices.min(initial=1) == 0:
+            base = 0
+            issues.note(IssueKind.INDEX_ZERO, scanned.having(indices == 0), lambda row: _zero_index(scanned.line(row)))
         if self.model_width is not None and scanned.X.shape[1] - base > self.model_width:
-            beyond = (indices - base >= self.model_width) & (scanned.X.data != 0)
-            issues[IssueKind.WIDER] = scanned.issue(scanned.having(beyond), lambda row: "")
-        labels, of_labels = self._labels(scanned, bad)
-        issues |= of_labels
+            issues.note(IssueKind.WIDER, scanned.having((indices - base >= self.model_width) & (scanned.X.data != 0)))
+        labels = self._labels(scanned, issues)
         X = self._unparsed(piece, scanned, base) if self.labels_only else scanned.features(base)
-        skipped = bad if bad.any() else None
-        block = Block(_counting(len(bad)), cast(Matrix, X), labels, scanned.weights, skipped=skipped)
+        block = Block(_counting(len(verdicts)), cast(Matrix, X), labels, scanned.weights, skipped=issues.skipped)
         return Chunk(
             piece.file,
             piece.order,
@@ -211,49 +189,26 @@ class LibsvmParser:
             width=X.shape[1],
             index_base=base,
             block=block,
-            issues={kind: issue for kind, issue in issues.items() if issue.count},
+            issues=issues.found,
             header=header,
             members=piece.members,
-            row_lines=scanned.rows[LINE].copy(),
+            row_lines=issues.lines,
         )
 
-    def _assumed_base(self, has_zero: bool, header: Header | None) -> int:
-        if has_zero:
-            return 0
-        if self.index_base is not None:
-            return self.index_base
-        return 0 if header else 1
+    def _labels(self, scanned: _Scanned, issues: RowIssues) -> Labels:
+        def saying(cause: str) -> Callable[[int], str]:
+            return lambda row: f"{quoted(scanned.line(row))} {cause}"
 
-    def _labels(self, scanned: _Scanned, bad: Array) -> tuple[Labels, dict[IssueKind, Issue]]:
-        if self.most_fractions is None:
-            return scanned.labels, self._label_sightings(scanned, bad)
-
-        def no_number(row: int) -> str:
-            return (
-                f"{quoted(scanned.line(row))} starts with no number within ±3.4e38. Correct it, or see --max-bad-rows."
-            )
-
-        numbers = numbers_of(scanned.labels)
-        issues = {
-            IssueKind.FRACTION: scanned.issue(~bad & (numbers > np.floor(numbers)), lambda row: f"{numbers[row]:g}"),
-            IssueKind.NO_NUMBER: scanned.issue(~bad & np.isnan(numbers), no_number),
-        }
-        if issues[IssueKind.FRACTION].count > self.most_fractions:
-            return Labels.of_numbers(numbers), issues
-        return scanned.labels, issues | self._label_sightings(scanned, bad)
-
-    def _label_sightings(self, scanned: _Scanned, bad: Array) -> dict[IssueKind, Issue]:
-        def unlabelled(row: int) -> str:
-            return (
-                f"{quoted(scanned.line(row))} has no label. If lines start with label:weight, use --label-weights; "
-                "if a row may have an empty label set, train with --task multilabel."
-            )
-
-        def with_hint(message: str, row: int) -> str:
-            return message + (TABLE_HINT if b":" not in scanned.line(row) else "")
-
+        if self.most_fractions is not None:
+            numbers = numbers_of(scanned.labels)
+            has_fraction = ~issues.bad & (numbers > np.floor(numbers))
+            issues.note(IssueKind.FRACTION, has_fraction)
+            issues.note(IssueKind.NO_NUMBER, ~issues.bad & np.isnan(numbers), saying(_NO_NUMBER))
+            if np.count_nonzero(has_fraction) > self.most_fractions:
+                return Labels.of_numbers(numbers)
         sets = (scanned.rows[FLAGS] & scanner.HAS_COMMA) > 0
-        return find_label_issues(scanned.labels, bad, sets, scanned.issue, unlabelled, with_hint)
+        note_label_issues(scanned.labels, sets, issues, saying(_NO_LABEL), lambda row: _table_hint(scanned.line(row)))
+        return scanned.labels
 
     def _unparsed(self, piece: Piece, scanned: _Scanned, base: int) -> UnparsedRows:
         starts = np.append(scanned.rows[START], np.int32(len(piece.text)))
@@ -311,3 +266,35 @@ class UnparsedRows:
             cause = scanned.fault(row) if bad[row] else _zero_index(scanned.line(row))
             raise InputError(f"{self.file}:{self.first_line + self.lines[rows[row]]}: {cause}")
         return scanned.features(self.index_base)
+
+
+def _explain(verdict: int, line: bytes, token: bytes) -> str:
+    """`line` is the line's beginning, and `token` the offending part."""
+    if verdict == scanner.LONG_LINE:
+        return LONG_LINE
+    shown, value = quoted(token), token.partition(b":")[2]
+    starts_with_pair = re.match(rb"(\xef\xbb\xbf)?[^\s:]+:", line) is not None
+    weight_hint = _WEIGHT_HINT if starts_with_pair else ""
+    if verdict == scanner.NOT_A_PAIR:
+        hint = _table_hint(line)
+        return f"{shown} is not an index:value pair. Join labels with commas, and start comments with #.{hint}"
+    if verdict == scanner.BAD_INDEX:
+        return f"the index in {shown} is not a whole number from 0. Write pairs such as 3:0.5.{weight_hint}"
+    if verdict == scanner.INDEX_TOO_LARGE:
+        return f"the index in {shown} is over the limit of {scanner.MAX_INDEX}. Hash or renumber the features."
+    if verdict == scanner.REPEATED_INDEX:
+        return f"the index in {shown} is repeated. Keep one value for each feature.{weight_hint}"
+    if verdict == scanner.BAD_WEIGHT:
+        return f"the weight in {shown} is not a number from 0. Write label:weight, such as 1:2.5."
+    if verdict == scanner.BAD_LABEL:
+        hint = _table_hint(line) or weight_hint
+        return f"{shown} is not a label. Join labels with single commas, and put a space before the features.{hint}"
+    if not value:
+        return f"the pair {shown} is cut off and has no value. Complete or remove it."
+    if b":" in value:
+        return f"{shown} has two pairs run together. Put in the missing space."
+    if re.fullmatch(rb"[+-]?\d*,\d+(e[+-]?\d+)?", value, re.IGNORECASE):
+        return f"{shown} has a decimal comma. Use a decimal point."
+    if re.fullmatch(rb"[+-]?(nan|inf|infinity)", value, re.IGNORECASE):
+        return f"{shown} is not finite. Replace NaN and infinity with numbers, or drop the pair."
+    return f"the value in {shown} is not a number within ±3.4e38. Write it like 0.5 or 1e-3."

@@ -8,10 +8,10 @@ from numba import types
 
 from kernmill.core.arrays import Array
 from kernmill.core.jit import inlined, jit
+from kernmill.io.readers.text import MAX_LINE_BYTES
 
 MAX_INDEX = 2**31 - 1
 MAX_VALUE = float(np.finfo(np.float32).max)
-MAX_LINE_BYTES = 64 << 20
 
 # A row's verdict.
 GOOD, NOT_A_PAIR, BAD_INDEX, INDEX_TOO_LARGE, BAD_VALUE, REPEATED_INDEX, BAD_LABEL, BAD_WEIGHT, LONG_LINE = range(9)

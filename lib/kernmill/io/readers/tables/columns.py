@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import shlex
-from collections import Counter
 from dataclasses import dataclass, replace
 
-from kernmill.core.errors import InputError, assume, quoted, warn
+from kernmill.core.errors import InputError, assume, warn
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.kinds import column_of
 from kernmill.data.schema import Schema
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.labels import LabelReader
-from kernmill.io.readers.tables.table import Table, as_spelled, folded, matches
+from kernmill.io.readers.tables.table import Table, Wanted, as_spelled, first_match, listed, matches, split_names
 from kernmill.io.writers.tables import COLUMNS
 
 
@@ -33,62 +32,37 @@ class Columns:
         return replace(self, features=tuple(features), ignored=self.ignored + left_out)
 
     @property
-    def names(self) -> list[str]:
-        label_names = self.labels.columns if self.labels else ()
-        named = (*self.features, *label_names, *self._flags)
-        return list(dict.fromkeys(name for name in named if name is not None))
-
-    @property
-    def _flags(self) -> dict[str | None, str]:
-        return {self.weight: "--weight-col", self.id: "--id-col", self.time: "--time-col", self.group: "--group-col"}
-
-    def problem(self, present: list[str]) -> str | None:
-        """Why a file with these columns cannot be read."""
-        exact, loose = Counter(present), Counter(map(folded, present))
-        found = {name: exact[name] or loose[folded(name)] for name in self.names}
-        for name in sorted(found, key=found.__getitem__):  # a missing one says more than a repeated one
-            if found[name] > 1:
-                return f"the column {name!r} occurs twice. Rename one."
-            if not found[name]:
-                flags = dict.fromkeys(self.labels.columns if self.labels else (), "--label-col")
-                flag = flags.get(name) or self._flags.get(name)
-                return f"there is no column {name!r}, only {_listed(present)}. {_remedy(present, flag, self.is_csv)}"
-        return None
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(quoted, names[:12])) + (", ..." if len(names) > 12 else "")
-
-
-def _remedy(present: list[str], flag: str | None, is_csv: bool) -> str:
-    remedy = f"Name it with {flag}." if flag else "Add it, or name the feature columns with --features-col."
-    if not is_csv:
-        return remedy
-    for mark, spelled in (("\t", "tab"), (";", "';'"), ("|", "'|'"), (",", "','")):
-        if any(mark in name for name in present):
-            return f"If that is the separator, use --delimiter {spelled}; and --no-header if line 1 is data."
-    return f"{remedy} If the file's header is not its first line, see --skip-rows and --no-header."
+    def wanted(self) -> Wanted:
+        others = {self.weight: "--weight-col", self.id: "--id-col", self.time: "--time-col", self.group: "--group-col"}
+        flags = dict.fromkeys(self.labels.columns if self.labels else (), "--label-col")
+        flags |= {name: flag for name, flag in others.items() if name is not None and name not in flags}
+        return Wanted(list(dict.fromkeys([*self.features, *flags])), flags=flags, is_csv=self.is_csv)
 
 
 def choose_columns(table: Table, options: ReadOptions, expected: Expectation) -> Columns:
     trained = expected.schema.columns if expected.schema else None
     place, present, labels = table.place, table.names, LabelReader.of(table, options, expected)
     label = labels.columns[0]
-    is_split = expected.is_split or not expected.schema
-    time, group = (_as_in(present, name) if is_split else None for name in (options.time_col, options.group_col))
+    time, group = (name and first_match(name, present) for name in (options.time_col, options.group_col))
+    if expected.schema and not expected.is_split:
+        time = group = None
     ignored = () if expected.schema else (*_named(table, options.ignore_col, "--ignore-col"), *filter(None, [group]))
     named_features = _named(table, (*options.categorical_col, *options.text_col), None)
     optional = {*table.index_columns, *table.partition_columns, *table.label_columns} - {*named_features}
     id_col = options.id_col or _trained_id(present, options, expected.schema)
-    no_features = {*labels.columns, *ignored, *optional, *_spelled(present, options.weight_col, id_col)}
+    carried = [match for name in (options.weight_col, id_col) if name is not None for match in matches(name, present)]
+    no_features = {*labels.columns, *ignored, *optional, *carried}
     others = [name for name in present if name not in no_features]
     implied = ["features"] if "features" in others and "features" in table.vector_columns else others
-    features = tuple(name for name in _feature_columns(options.features_col, trained, implied) if name not in ignored)
+    stated = options.features_col
+    if stated and trained and set(stated) == set(trained):
+        stated = trained  # the model's order holds
+    features = tuple(name for name in stated or trained or implied if name not in ignored)
     is_labelled = label in present if expected.needs_labels is None else expected.needs_labels
     weight = _weight_column(present, options, expected)
     is_csv = table.dialect is not None
     columns = Columns(features, labels if is_labelled else None, weight, id_col, ignored, is_csv, time, group)
-    problem = columns.problem(present) or _misuse(columns, label) or _wrong_count(features, expected.schema)
+    problem = columns.wanted.problem(present) or _misuse(columns, label) or _wrong_count(features, expected.schema)
     if problem:
         raise InputError(f"{place}: {problem}")
     if not (options.features_col or trained):
@@ -107,23 +81,15 @@ def _trained_id(present: list[str], options: ReadOptions, schema: Schema | None)
     return name if name and len(matches(name, present)) == 1 and name not in (options.features_col or ()) else None
 
 
-def _spelled(present: list[str], *names: str | None) -> list[str]:
-    return [match for name in names if name is not None for match in matches(name, present)]
-
-
-def _as_in(present: list[str], name: str | None) -> str | None:
-    return (*_spelled(present, name), name)[0]
-
-
 def _named(table: Table, values: tuple[str, ...], flag: str | None) -> tuple[str, ...]:
-    """The columns in a flag's values. Commas separate names, unless a column has that very name."""
+    """The columns in a flag's values. With the `flag`, each must be there."""
     names = []
     for value in values:
-        for name in [value] if matches(value, table.names) else map(str.strip, value.split(",")):
+        for name in split_names(value, table.names):
             found = matches(name, table.names)
             if flag and not found:
                 raise InputError(
-                    f"{table.place}: {flag} names {name!r}, and there is no such column, only {_listed(table.names)}. "
+                    f"{table.place}: {flag} names {name!r}, and there is no such column, only {listed(table.names)}. "
                     "Check its spelling."
                 )
             names += found
@@ -151,7 +117,7 @@ def stated_kinds(table: Table, options: ReadOptions, features: tuple[str, ...]) 
 
 def _tell_of_partition_columns(table: Table, columns: Columns) -> None:
     for name in table.partition_columns:
-        if name not in (*columns.names, *columns.ignored):
+        if name not in (*columns.wanted.names, *columns.ignored):
             flag = shlex.quote(name)
             assume(
                 f"the partition column {name!r} is no feature. To use it, name it with --categorical-col {flag} or "
@@ -167,20 +133,8 @@ def _warn_of_settled_kinds(table: Table, options: ReadOptions, schema: Schema) -
                 warn(f"{flag} has no effect on {name!r}, which the model reads as a {trained[name]}. Train anew.")
 
 
-def _feature_columns(
-    stated: tuple[str, ...] | None, trained: tuple[str, ...] | None, others: list[str]
-) -> tuple[str, ...]:
-    if stated and trained and set(stated) == set(trained):
-        return trained  # the model's order holds
-    if stated:
-        return stated
-    if trained:
-        return trained
-    return tuple(others)
-
-
 def _weight_column(present: list[str], options: ReadOptions, expected: Expectation) -> str | None:
-    """Labelled rows are weighed. Later ones have the model's own column, or if they lack it, weigh the same."""
+    """Labelled rows are weighed. Later ones have the model's column, or if they lack it, weigh the same."""
     trained = expected.schema.weight_col if expected.schema else None
     if not expected.needs_labels:
         return None
@@ -197,7 +151,7 @@ def _wrong_count(features: tuple[str, ...], schema: Schema | None) -> str | None
     if len(features) == needed or (len(features) <= 1 and schema.takes_matrices):
         return None
     return (
-        f"the model has {needed} features, and the columns {_listed(list(features))} are "
+        f"the model has {needed} features, and the columns {listed(features)} are "
         f"{len(features)}. Name the right ones, in order, with --features-col."
     )
 
@@ -209,17 +163,17 @@ def _warn_of_differences(columns: Columns, candidates: list[str], schema: Schema
             f"the model weighs rows by the column {schema.weight_col!r}, which the new rows lack. "
             "Add it, with 1 for a row of ordinary weight, or name theirs with --weight-col."
         )
-    known = {name.casefold() for name in (*columns.names, *schema.ignored_columns)}
+    known = {name.casefold() for name in (*columns.wanted.names, *schema.ignored_columns)}
     if unused := [name for name in candidates if name.casefold() not in known]:
         assume(
-            f"the columns {_listed(unused)} are not among the model's features, and are left out. "
+            f"the columns {listed(unused)} are not among the model's features, and are left out. "
             "Train anew to use them, or state the model's columns with --features-col."
         )
 
 
 def _misuse(columns: Columns, label: str) -> str | None:
     if not columns.features:
-        return "there is no feature column. " + _remedy([label], None, columns.is_csv)
+        return "there is no feature column. " + columns.wanted.advice("", [label])
     if "" in columns.features:
         return "a column has no name. Give it one, remove it, or list the features with --features-col."
     if columns.labels and (both := sorted(set(columns.labels.columns) & set(columns.features))):

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import LocalPartitions, Partitions
+from kernmill.data.columns.base import Column
+from kernmill.data.columns.values import GAPS
 from kernmill.data.schema import Schema
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import ColumnOptions, Expectation, ReadOptions
 from kernmill.io.readers.tables.dataset import read_table
-from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, as_spelled, sized
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from kernmill.data.columns.base import Column
+from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, sized
 
 PLACE = "X"
 
@@ -30,7 +28,7 @@ def is_frame(X: Any) -> bool:
         return hasattr(X, "columns")
     import pandas as pd
 
-    return X.ndim == 2 and not (X.shape[1] and all(isinstance(own.dtype, pd.SparseDtype) for own in _arrays_of(X)))
+    return X.ndim == 2 and not (X.shape[1] and all(isinstance(array.dtype, pd.SparseDtype) for array in _arrays_of(X)))
 
 
 def _is_pandas(frame: Any) -> bool:
@@ -61,8 +59,7 @@ def _table(frame: Any) -> Table:
     names = list(map(str, column_names(frame)))
 
     def rows(wanted: Wanted) -> Partitions[Rows | Unreadable]:
-        place_of = {name: place for place, name in enumerate(names)}
-        batch = arrow_batch(frame, [place_of[name] for name in as_spelled(wanted.names, names)], wanted.names)
+        batch = arrow_batch(frame, wanted.indices(names, PLACE), wanted.names)
         return LocalPartitions([Rows(PLACE, (number,), part) for number, part in enumerate(sized([batch]))])
 
     kinds = map(str, getattr(frame, "dtypes", ()))
@@ -73,18 +70,19 @@ def _table(frame: Any) -> Table:
 
 
 def arrow_batch(
-    frame: Any, places: Sequence[int], names: Sequence[str], kinds: Sequence[Column] | None = None
+    frame: Any, indices: Sequence[int], names: Sequence[str], kinds: Sequence[Column] | None = None
 ) -> pa.RecordBatch:
-    """The columns at these places, under these names. `kinds` are a model's, for the same columns."""
-    import pyarrow as pa
+    """The columns at these indices, under these names. `kinds` are a model's, for the same columns."""
 
     if _is_pandas(frame):
         arrays = list(_arrays_of(frame))
-        spellers: list[Callable[[object], str]] = [column.as_text for column in kinds] if kinds else [str] * len(places)
-        columns = [_from_pandas(arrays[place], as_text) for place, as_text in zip(places, spellers, strict=True)]
+        spellers: list[Callable[[object], str]] = (
+            [column.as_text for column in kinds] if kinds else [str] * len(indices)
+        )
+        columns = [_from_pandas(arrays[index], as_text) for index, as_text in zip(indices, spellers, strict=True)]
     else:
         table = frame if isinstance(frame, pa.Table) else frame.to_arrow()
-        columns = [table.column(place) for place in places]
+        columns = [table.column(index) for index in indices]
     return pa.RecordBatch.from_arrays(list(map(_in_one_piece, columns)), list(names))
 
 
@@ -96,7 +94,6 @@ def _in_one_piece(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def _from_pandas(array: Any, as_text: Callable[[object], str]) -> pa.Array | pa.ChunkedArray:
     import pandas as pd
-    import pyarrow as pa
 
     dtype = array.dtype.categories.dtype if isinstance(array.dtype, pd.CategoricalDtype) else array.dtype
     if isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype):  # spelled as pandas writes them to CSV
@@ -118,7 +115,6 @@ def from_objects(values: Sequence[Any] | Array, as_text: Callable[[object], str]
     But if most are vectors, they become lists of float64.
     """
     import pandas as pd
-    import pyarrow as pa
 
     with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, TypeError):
         column = pa.array(values, from_pandas=True)
@@ -140,8 +136,6 @@ def _is_vector(value: Any) -> bool:
 
 def _as_floats(value: Any) -> Array | None:
     """A value that is no vector and no gap becomes an empty one, so that its row is refused."""
-    from kernmill.data.columns.values import GAPS
-
     if _is_vector(value):
         return np.asarray(value.toArray() if hasattr(value, "toArray") else value, np.float64).ravel()
     return None if value is None or (isinstance(value, str) and value.strip() in GAPS) else np.empty(0)

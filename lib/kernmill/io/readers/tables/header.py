@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 
-from kernmill.io.readers.options import Expectation, ReadOptions
+from kernmill.data.schema import Schema
+from kernmill.io.readers.options import ReadOptions
 from kernmill.io.readers.tables.table import check_column_count
 
 HEAD_RECORDS = 100  # among which the header is looked for
@@ -21,6 +23,9 @@ class Layout:
     has_header: bool
     first_line: int  # of the header, or of the first row; from 0
     header_lines: int  # all those before the first row
+
+    def place(self, path: str) -> str:
+        return f"{path}:{self.first_line + 1}"
 
     @property
     def names(self) -> list[str]:
@@ -46,38 +51,38 @@ class Record:
         return sum(map(bool, self.fields))
 
     def named(self, known_names: set[str]) -> int:
-        return sum(own.casefold() in known_names for own in self.fields)
+        return sum(value.casefold() in known_names for value in self.fields)
 
 
 @dataclass(frozen=True)
 class HeaderFinder:
     options: ReadOptions
-    expected: Expectation
+    schema: Schema | None  # a model's
 
     def layout(self, path: str, records: list[Record], separator: str, skipped: int) -> Layout:
         """`records` are the first that are not blank, after the `skipped` lines."""
         if not self.options.header:
-            numbered = tuple(f"_c{place}" for place in range(len(records[0].fields)))
+            numbered = tuple(f"_c{index}" for index in range(len(records[0].fields)))
             return Layout(separator, numbered, False, records[0].line, skipped)
-        place = self.header_place(records)
-        header, rows = records[place], records[place + 1 :]
+        index = self.header_index(records)
+        header, rows = records[index], records[index + 1 :]
         check_column_count(f"{path}:{header.line + 1}", len(header.fields))
         return Layout(separator, _field_names(header, rows, separator), True, header.line, header.next_line)
 
+    @cached_property
     def known_names(self) -> set[str]:
         """Those that the options or the model lead us to expect, in lower case."""
-        options, schema = self.options, self.expected.schema
+        options, schema = self.options, self.schema
         label = options.label_col or (schema and schema.label_col) or "label"
         features = options.features_col or (schema and schema.columns) or ()
         names = (label, *label.split(","), options.id_col, options.weight_col, *features)
         return {name.strip().casefold() for name in names if name}
 
-    def header_place(self, records: list[Record]) -> int:
+    def header_index(self, records: list[Record]) -> int:
         """The first record that names the most known columns, if only titles come before it. Otherwise the first."""
         if self.options.skip_rows is not None:
             return 0
-        known_names = self.known_names()
-        merits = [(record.named(known_names), record.filled > 1) for record in records]
+        merits = [(record.named(self.known_names), record.filled > 1) for record in records]
         best = merits.index(max(merits))
         follows_titles = all(record.filled < records[best].filled for record in records[:best])
         return best if follows_titles else 0
@@ -95,11 +100,11 @@ def _field_names(header: Record, rows: list[Record], separator: str) -> tuple[st
             names.insert(0, "")
     elif width < len(names) and not any(names[width:]):  # only the header does
         del names[width:]
-    named = [place for place, name in enumerate(names) if name]
+    named = [index for index, name in enumerate(names) if name]
     fields: list[str | None] = list(names)
-    for place in range(named[0], len(names)) if named else ():
-        if not names[place] and (place > named[-1] or not any(any(row.fields[place : place + 1]) for row in usual)):
-            fields[place] = None
+    for index in range(named[0], len(names)) if named else ():
+        if not names[index] and (index > named[-1] or not any(any(row.fields[index : index + 1]) for row in usual)):
+            fields[index] = None
     return tuple(fields)
 
 

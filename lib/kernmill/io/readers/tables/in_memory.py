@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from kernmill.core.errors import InputError, quoted
+from kernmill.core.errors import InputError
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.values import gap_numbers
@@ -23,9 +22,7 @@ from kernmill.io.readers.options import ColumnOptions
 from kernmill.io.readers.tables.chunks import too_short
 from kernmill.io.readers.tables.frames import PLACE, arrow_batch, column_names, from_objects, is_frame
 from kernmill.io.readers.tables.rules import model_rules
-from kernmill.io.readers.tables.table import matches, sized
-
-_SHOWN = 12
+from kernmill.io.readers.tables.table import Wanted, sized
 
 
 def is_records(X: Any) -> bool:
@@ -40,8 +37,7 @@ def table_features(X: Any, schema: Schema, options: ColumnOptions) -> Matrix:
 
 def table_blocks(X: Any, schema: Schema, options: ColumnOptions) -> list[Block]:
     """The same rows as they were read, and not encoded."""
-    transform = Transform(schema, model_rules(schema, options))
-    blocks = transform.read(list(sized([_model_batch(X, schema)])), PLACE)
+    transform, blocks = _read(_model_batch(X, schema), schema, options)
     transform.warn_of_surprises(blocks)
     return blocks
 
@@ -49,7 +45,7 @@ def table_blocks(X: Any, schema: Schema, options: ColumnOptions) -> list[Block]:
 def vector_features(X: Any, schema: Schema) -> Matrix:
     """Of a frame, for a model of one column of vectors."""
     (name,) = names = list(schema.columns or ())
-    batch = arrow_batch(X, _places(names, column_names(X), PLACE), names)
+    batch = arrow_batch(X, _indices(names, column_names(X)), names)
     if not len(batch):
         return np.empty((0, schema.features))
     faults = Faults(np.zeros(len(batch), bool))
@@ -80,8 +76,13 @@ def _matrix_batch(X: Matrix, schema: Schema) -> pa.RecordBatch:
 def _features(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> Matrix:
     if not len(batch):
         return to_csr(np.empty((0, schema.features), np.float32))
+    transform, blocks = _read(batch, schema, options)
+    return stack(list(transform.encode(blocks)))
+
+
+def _read(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> tuple[Transform, list[Block]]:
     transform = Transform(schema, model_rules(schema, options))
-    return stack(list(transform.encode(transform.read(list(sized([batch])), PLACE))))
+    return transform, transform.read(list(sized([batch])), PLACE)
 
 
 def _model_batch(X: Any, schema: Schema) -> pa.RecordBatch:
@@ -94,13 +95,13 @@ def _model_batch(X: Any, schema: Schema) -> pa.RecordBatch:
         raise InputError(
             f"the model encodes named columns, so X must be a DataFrame, a dict or a list of dicts with {names}."
         )
-    return arrow_batch(X, _places(names, column_names(X), PLACE), names, schema.kinds)
+    return arrow_batch(X, _indices(names, column_names(X)), names, schema.kinds)
 
 
 def _records_batch(records: Sequence[Any], kinds: Sequence[Column]) -> pa.RecordBatch:
     names = [column.name for column in kinds]
     rows = [_record_values(record, names, number) for number, record in enumerate(records, 1)]
-    columns = [from_objects([row[place] for row in rows], column.as_text) for place, column in enumerate(kinds)]
+    columns = [from_objects([row[index] for row in rows], column.as_text) for index, column in enumerate(kinds)]
     return pa.RecordBatch.from_arrays(columns, names)
 
 
@@ -110,23 +111,9 @@ def _record_values(record: Any, names: list[str], number: int) -> list[Any]:
     if all(map(record.__contains__, names)):
         return [record[name] for name in names]
     values = list(record.values())
-    return [values[place] for place in _places(names, list(record), f"{PLACE} row {number}")]
+    return [values[index] for index in _indices(names, record, f"{PLACE} row {number}")]
 
 
-def _places(names: list[str], labels: list[Any], place: str) -> list[int]:
+def _indices(names: list[str], labels: Iterable[Any], place: str = PLACE) -> list[int]:
     """Where each name stands among an input's column labels, as in a file: spelled just so, or in another case."""
-    present = list(map(str, labels))
-    place_of, counts = {name: number for number, name in enumerate(present)}, Counter(present)
-    places = []
-    for name in names:
-        found = [name] if counts[name] == 1 else matches(name, present)
-        if len(found) > 1:
-            raise InputError(f"{place}: the column {name!r} occurs twice. Rename one.")
-        if not found:
-            listed = ", ".join(map(quoted, present[:_SHOWN])) + (", ..." if present[_SHOWN:] else "")
-            raise InputError(
-                f"{place}: there is no column {name!r}, only {listed or 'none at all'}. "
-                "Add it, with None where its value is missing."
-            )
-        places.append(place_of[found[0]])
-    return places
+    return Wanted(names, "Add it, with None where its value is missing.").indices(list(map(str, labels)), place)

@@ -19,11 +19,11 @@ from kernmill.data.columns.numerals import MarkEvidence
 from kernmill.data.columns.vector import VectorColumn
 from kernmill.data.columns.vector_cells import MOST_LENGTH
 from kernmill.data.columns.zones import settled_zone
-from kernmill.io.readers.tables.profile import FEW_NUMBERS, ColumnProfile, Profile
-from kernmill.io.readers.tables.shapes import FEW_WORDS
+from kernmill.io.readers.options import ColumnOptions
+from kernmill.io.readers.tables.profile import FEW_NUMBERS, FEW_WORDS, ColumnProfile, Profile
+from kernmill.io.readers.tables.table import listed
 
 _ID_ROWS, _ID_SHARE = 20, 0.9  # at least so many values, of which so many are distinct
-_SHOWN = 8
 
 
 def infer_column(name: str, column: ColumnProfile, max_bad_rows: int) -> Column | None:
@@ -38,7 +38,7 @@ def infer_column(name: str, column: ColumnProfile, max_bad_rows: int) -> Column 
             f"If they are codes, pass --categorical-col {shlex.quote(name)}."
         )
         return NumberColumn(name, unit=unit)
-    kind = infer_kind(name, column, max_bad_rows)
+    kind = _infer_kind(name, column, max_bad_rows)
     if kind == "number" and not column.numbers:  # several units, of which all but one will be refused at their lines
         return NumberColumn(name, unit=_commonest(column.shapes.units))
     return column_of(name, kind) if kind else None
@@ -74,7 +74,7 @@ def _vector_column(name: str, column: ColumnProfile) -> Column:
     return VectorColumn(name, length=length)
 
 
-def infer_kind(name: str, column: ColumnProfile, max_bad_rows: int) -> str | None:
+def _infer_kind(name: str, column: ColumnProfile, max_bad_rows: int) -> str | None:
     """None for an id. Values that a column of numbers or dates does not read are errors at their lines."""
     dates = max(column.dates.values(), default=0)
     # Many different numbers or dates beside a few words make those words stand for gaps, however many rows have them.
@@ -126,44 +126,55 @@ def _others_belong(column: ColumnProfile) -> bool:
     return column.distinct_others.count >= 10 and share >= 0.1 and 2 * with_suffix < column.others
 
 
+def infer_time_column(name: str, profile: ColumnProfile) -> Column:
+    dates = max(profile.dates.values(), default=0)
+    if 2 * max(dates, profile.numbers) < profile.present:
+        example = f", such as {quoted(profile.example)}" if profile.example else ""
+        raise InputError(
+            f"--time-col names {name!r}, whose values are no dates or numbers{example}. "
+            "Name another column, or state --date-format."
+        )
+    return column_of(name, "date" if dates and dates >= profile.numbers else "number")
+
+
 @dataclass(frozen=True)
 class Spellings:
     """What the user states comes first, then what the column shows, and then what the table's other columns do."""
 
-    profile: Profile
+    profiles: Profile
     kinds: tuple[Column, ...]
-    decimal: str | None
-    date_format: str | None
+    options: ColumnOptions
 
     def settled(self) -> tuple[Column, ...]:
         return tuple(map(self._settled, self.kinds))
 
     def _settled(self, column: Column) -> Column:
-        own = self.profile.get(column.name) or ColumnProfile()
+        profile = self.profiles.get(column.name) or ColumnProfile()
         if isinstance(column, DateColumn):
-            spelling = self._date_format(column, own)
-            first_year = first_year_around(_years(own, spelling))
-            return replace(column, spelling=spelling, zone=settled_zone(own.zones), first_year=first_year)
+            spelling = self._date_format(column, profile)
+            first_year = first_year_around(_years(profile, spelling))
+            return replace(column, spelling=spelling, zone=settled_zone(profile.zones), first_year=first_year)
         if isinstance(column, NumberColumn) and column.is_plain:
-            marks = own.shapes.marks_with_units if column.unit else own.marks
+            marks = profile.shapes.marks_with_units if column.unit else profile.marks
             return replace(
-                column, spelling=self._decimal_mark(column, marks), currency=_commonest(own.shapes.currencies)
+                column, spelling=self._decimal_mark(column, marks), currency=_commonest(profile.shapes.currencies)
             )
-        if column.kind == "category" and own.shapes.zeros_tell_codes_apart:
+        if column.kind == "category" and profile.shapes.zeros_tell_codes_apart:
             return replace(column, spelling=ZEROS_COUNT)
         return column
 
     def _profiles_of(self, kind: str) -> list[ColumnProfile]:
-        return [
-            self.profile[column.name] for column in self.kinds if column.kind == kind and column.name in self.profile
-        ]
+        names = (column.name for column in self.kinds if column.kind == kind)
+        return [self.profiles[name] for name in names if name in self.profiles]
 
     @cached_property
     def _mark_of_table(self) -> str | None:
-        return reduce(MarkEvidence.merge, (own.marks for own in self._profiles_of("number")), MarkEvidence()).mark
+        return reduce(
+            MarkEvidence.merge, (profile.marks for profile in self._profiles_of("number")), MarkEvidence()
+        ).mark
 
     def _decimal_mark(self, column: Column, marks: MarkEvidence) -> str | None:
-        mark = self.decimal or marks.mark or self._mark_of_table
+        mark = self.options.decimal or marks.mark or self._mark_of_table
         if mark is None and marks.open_commas:
             raise InputError(
                 f"the commas in the column {column.name!r} may mark decimals or thousands. "
@@ -171,16 +182,16 @@ class Spellings:
             )
         return mark
 
-    def _date_format(self, column: Column, own: ColumnProfile) -> str | None:
-        if self.date_format and own.dates[self.date_format]:
-            return self.date_format
-        best = _best_formats(own)
+    def _date_format(self, column: Column, profile: ColumnProfile) -> str | None:
+        if (stated := self.options.date_format) and profile.dates[stated]:
+            return stated
+        best = _best_formats(profile)
         if len(best) > 1:  # another column may show the order
             shown = [formats[0] for formats in map(_best_formats, self._profiles_of("date")) if len(formats) == 1]
             best = [date_format for date_format in best if date_format in shown] or best
         if len(best) > 1 and not all("%b" in date_format.lower() for date_format in best):
             raise InputError(
-                f"the dates in the column {column.name!r}, such as {quoted(own.example or '')}, may be "
+                f"the dates in the column {column.name!r}, such as {quoted(profile.example or '')}, may be "
                 f"{' or '.join(best)}. Say which with --date-format."
             )
         return best[0] if best else None
@@ -194,28 +205,26 @@ def _best_formats(column: ColumnProfile) -> list[str]:
 
 def _years(column: ColumnProfile, spelling: str | None) -> list[int]:
     """In four digits."""
-    own = [year for date_format, year in column.years if date_format == spelling]
+    spelled = [year for date_format, year in column.years if date_format == spelling]
     in_iso = [year for date_format, year in column.years if date_format == ISO]
-    return in_iso + (closest_together(own) if own and "%y" in (spelling or "") else own)
+    return in_iso + (closest_together(spelled) if spelled and "%y" in (spelling or "") else spelled)
 
 
-def check_readings(kinds: tuple[Column, ...], profile: Profile, has_semicolons: bool) -> None:
+def check_readings(kinds: tuple[Column, ...], profiles: Profile, has_semicolons: bool) -> None:
     """Of the table as a whole, once its columns are settled."""
     for column in kinds:
-        own, place = profile.get(column.name) or ColumnProfile(), f"the column {column.name!r}"
-        if column.kind == "number" and has_semicolons and column.spelling is None and own.marks.open_points:
+        profile, named = profiles.get(column.name) or ColumnProfile(), f"the column {column.name!r}"
+        if column.kind == "number" and has_semicolons and column.spelling is None and profile.marks.open_points:
             raise InputError(
-                f"the points in {place} may mark decimals or, as is usual between semicolons, thousands. "
+                f"the points in {named} may mark decimals or, as is usual between semicolons, thousands. "
                 "State the decimal mark with --decimal . or --decimal ,"
             )
         if isinstance(column, DateColumn) and "%y" in (column.spelling or ""):
             assume(
-                f"{place} has years of two digits, taken for {column.first_year} to {column.first_year + 99}. "
+                f"{named} has years of two digits, taken for {column.first_year} to {column.first_year + 99}. "
                 "For others, write all four."
             )
     used = {column.name for column in kinds}
-    if empty := [name for name, own in profile.items() if name not in used and not _has_values(own)]:
-        names = ", ".join(map(quoted, empty[:_SHOWN])) + (
-            f" and {len(empty) - _SHOWN:,} more" if empty[_SHOWN:] else ""
-        )
+    if empty := [name for name, profile in profiles.items() if name not in used and not _has_values(profile)]:
+        names = listed(empty, 8)
         assume(f"columns with no values are left out: {names}. To keep one, name it with --categorical-col.")

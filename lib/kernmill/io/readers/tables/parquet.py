@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -16,7 +15,6 @@ from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.data.columns.values import holds_vectors
-from kernmill.io.readers.messages import START_BYTES, other_format
 from kernmill.io.readers.small_files import SMALL_BYTES, Members, in_runs, joined
 from kernmill.io.readers.tables.table import (
     FROM_LIBSVM,
@@ -26,20 +24,16 @@ from kernmill.io.readers.tables.table import (
     Wanted,
     as_spelled,
     check_column_count,
+    errors_at,
 )
-from kernmill.io.readers.tables.typed_rows import long_fields, plain_batch, typed_rows
-from kernmill.io.readers.text import AFTER_ALL_PIECES, why_unreadable
+from kernmill.io.readers.tables.typed_rows import typed_rows
+from kernmill.io.readers.text import AFTER_ALL_PIECES, START_BYTES, other_format, why_unreadable
 from kernmill.io.storage.base import Entry, Storage
 from kernmill.io.storage.local import LocalStorage
 
 _SHARE_BYTES = 64 << 20  # of a file, for one task
 _MICROSECONDS = {"coerce_int96_timestamp_unit": "us"}  # as Spark writes them; nanoseconds overflow after 2262
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
-_WHOLE_ROWS = 8192  # of a small file that is read in one piece
-
-
-class _Refused(Exception):
-    pass
 
 
 @contextmanager
@@ -53,9 +47,9 @@ def _opened(storage: Storage, path: str, is_small: bool = False) -> Iterator[pq.
                     yield pq.ParquetFile(path if isinstance(storage, LocalStorage) else file, **_MICROSECONDS)
             except (pa.ArrowException, OSError) as error:
                 file.seek(0)
-                raise _Refused(_why_not_parquet(file.read(START_BYTES), error)) from None
+                raise InputError(_why_not_parquet(file.read(START_BYTES), error)) from None
     except OSError as error:
-        raise _Refused(why_unreadable(path, error)) from None
+        raise InputError(why_unreadable(path, error)) from None
 
 
 def _why_not_parquet(start: bytes, error: Exception) -> str:
@@ -72,25 +66,22 @@ def _schema_of(file: pq.ParquetFile) -> pa.Schema:
     schema = file.schema_arrow
     if any(pa.types.is_timestamp(kind) and kind.tz is None for kind in schema.types):
         in_utc = {column.path for column in file.schema if column.physical_type == "INT96"}
-        fields = [own.with_type(pa.timestamp("us", "UTC")) if own.name in in_utc else own for own in schema]
+        fields = [field.with_type(pa.timestamp("us", "UTC")) if field.name in in_utc else field for field in schema]
         return pa.schema(fields, schema.metadata)
     return schema
 
 
-def _in_zones(rows: Any, schema: pa.Schema) -> Any:
-    """A table or a batch, with the zones of `_schema_of`."""
-    for place, own in enumerate(rows.schema):
-        if pa.types.is_timestamp(own.type) and own.type != (kind := schema.field(own.name).type):
-            rows = rows.set_column(place, own.name, rows.column(place).cast(kind))
-    return rows
+def _in_zones(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """With the zones of `_schema_of`."""
+    for index, field in enumerate(batch.schema):
+        if pa.types.is_timestamp(field.type) and field.type != (kind := schema.field(field.name).type):
+            batch = batch.set_column(index, field.name, batch.column(index).cast(kind))
+    return batch
 
 
 def file_schema(storage: Storage, path: str) -> pa.Schema:
-    try:
-        with _opened(storage, path) as file:
-            schema = _schema_of(file)
-    except _Refused as error:
-        raise InputError(f"{path}: {error}") from None
+    with errors_at(path), _opened(storage, path) as file:
+        schema = _schema_of(file)
     check_column_count(path, len(schema))
     return schema
 
@@ -103,7 +94,7 @@ def described_table(place: str, schema: pa.Schema, rows: Callable[[Wanted], Any]
         rows,
         respread=respread,
         index_columns=_index_columns(schema),
-        vector_columns=tuple(own.name for own in schema if holds_vectors(own.type)),
+        vector_columns=tuple(field.name for field in schema if holds_vectors(field.type)),
         is_from_libsvm=FROM_LIBSVM.encode() in (schema.metadata or {}).get(_SPARK_SCHEMA, b""),
     )
 
@@ -134,53 +125,10 @@ class Selection:
         return Selection(read or present[:1], sources, wanted.names)  # some column must give the number of rows
 
     def applied(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = [batch[own] if isinstance(own, str) else pa.nulls(len(batch), own) for own in self.sources]
+        if self.sources == self.names == batch.schema.names:
+            return batch
+        columns = [batch[name] if isinstance(name, str) else pa.nulls(len(batch), name) for name in self.sources]
         return pa.record_batch(columns, self.names)
-
-
-@dataclass(frozen=True)
-class _WholeFiles:
-    """The wanted columns of one small file, or of several with the same schema, as Arrow has read them."""
-
-    paths: list[str]
-    selection: Selection
-    tables: list[pa.Table]
-    nbytes: int
-
-    @staticmethod
-    def kind(item: _Item) -> pa.Schema | None:
-        """A file that unpacks to a whole block is joined to no other."""
-        return item.tables[0].schema if isinstance(item, _WholeFiles) and item.nbytes <= BLOCK_BYTES else None
-
-    @staticmethod
-    def size(item: _Item) -> int:
-        return item.nbytes if isinstance(item, _WholeFiles) else 0
-
-    @staticmethod
-    def join(items: list[_Item]) -> _WholeFiles:
-        files = [item for item in items if isinstance(item, _WholeFiles)]
-        paths, tables = [own.paths[0] for own in files], [own.tables[0] for own in files]
-        return _WholeFiles(paths, files[0].selection, tables, sum(own.nbytes for own in files))
-
-    def rows(self) -> Iterator[Rows | Unreadable]:
-        whole = pa.concat_tables(self.tables)
-        if len(self.paths) == 1:
-            yield from typed_rows(self.paths[0], 0, map(self.selection.applied, whole.to_batches()))
-            return
-        [batch] = whole.combine_chunks().to_batches()
-        batch = plain_batch(self.selection.applied(batch))
-        members = Members.of(self.paths, list(map(len, self.tables)))
-        yield Rows(self.paths[0], (0, 0), batch, malformed=long_fields(batch), members=members)
-
-
-def _without_dictionaries(table: pa.Table) -> pa.Table:
-    """They would hide a file's real size, and those of many files can outgrow their index type."""
-    if any(pa.types.is_dictionary(kind) or pa.types.is_nested(kind) for kind in table.schema.types):
-        return pa.Table.from_batches(map(plain_batch, table.to_batches()))
-    return table
-
-
-_Item = Rows | Unreadable | _WholeFiles
 
 
 @dataclass(frozen=True)
@@ -193,37 +141,42 @@ class _Share:
     count: int
     is_small: bool
 
-    def items(self, select: Callable[[tuple[str, ...]], Selection]) -> Iterator[_Item]:
+    def rows(self, select: Callable[[tuple[str, ...]], Selection]) -> Iterator[Rows | Unreadable]:
         try:
             with _opened(self.storage, self.path, self.is_small) as file:
                 schema = _schema_of(file)
                 selection = select(tuple(schema.names))
-                if self.is_small and 0 < file.metadata.num_rows <= _WHOLE_ROWS:
-                    table = _without_dictionaries(_in_zones(file.read(selection.read, use_threads=False), schema))
-                    yield _WholeFiles([self.path], selection, [table], table.get_total_buffer_size())
-                else:
-                    batches = (selection.applied(_in_zones(own, schema)) for own in self._batches(file, selection.read))
-                    yield from typed_rows(self.path, self.number, batches)
-        except (_Refused, InputError) as error:
+                batches = (selection.applied(_in_zones(batch, schema)) for batch in self._batches(file, selection.read))
+                yield from typed_rows(self.path, self.number, batches)
+        except InputError as error:
             yield Unreadable(self.path, (self.number, AFTER_ALL_PIECES), str(error))
 
     def _batches(self, file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        own_groups = np.array_split(np.arange(file.num_row_groups), self.count)[self.number].tolist()
-        if not own_groups:
-            return
-        total_bytes = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
-        row_bytes = total_bytes / max(file.metadata.num_rows, 1)
-        batch_rows = int(np.clip(BLOCK_BYTES / max(row_bytes, 1), 64, 65_536))
-        yield from file.iter_batches(batch_rows, own_groups, columns, use_threads=False)
+        metadata, count = file.metadata, file.num_row_groups
+        if groups := list(range(count * self.number // self.count, count * (self.number + 1) // self.count)):
+            total_bytes = sum(metadata.row_group(group).total_byte_size for group in range(count))
+            batch_rows = min(max(BLOCK_BYTES * metadata.num_rows // max(total_bytes, 1), 64), 65_536)
+            yield from file.iter_batches(batch_rows, groups, columns, use_threads=False)
 
 
 def _read_run(run: list[_Share], wanted: Wanted, declared: pa.Schema | None) -> Iterator[Rows | Unreadable]:
+    """Small files whose columns have the same types become one batch."""
+
     @cache
     def select(present: tuple[str, ...]) -> Selection:
         return Selection.of(wanted, list(present), declared)
 
-    for item in joined((share.items(select) for share in run), _WholeFiles.kind, _WholeFiles.size, _WholeFiles.join):
-        yield from item.rows() if isinstance(item, _WholeFiles) else [item]
+    def types_if_sound(rows: Rows | Unreadable) -> pa.Schema | None:
+        return rows.batch.schema if isinstance(rows, Rows) and not rows.malformed else None
+
+    def join(files: list[Rows]) -> Rows:
+        [batch] = pa.Table.from_batches(rows.batch for rows in files).combine_chunks().to_batches()
+        members = Members.of((rows.file for rows in files), [len(rows.batch) for rows in files])
+        return Rows(files[0].file, (0, 0), batch, members=members)
+
+    if len(run) == 1:
+        return run[0].rows(select)
+    return joined((share.rows(select) for share in run), types_if_sound, lambda rows: rows.batch.nbytes, join)
 
 
 def parquet_table(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,24 +14,148 @@ import pyarrow.compute as pc
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import mix
 from kernmill.data.columns.centuries import years_of
-from kernmill.data.columns.date_formats import ISO, count_dates, days_of_moments
-from kernmill.data.columns.numerals import MarkEvidence, read_numbers
+from kernmill.data.columns.date_formats import ANY_DATE, ISO, TIME_OF_DAY, count_dates, days_of_moments
+from kernmill.data.columns.numerals import MarkEvidence, read_numbers, split_units
+from kernmill.data.columns.runs import Run, runs_of, starting_with_numbers
 from kernmill.data.columns.values import gap_numbers, is_moment, is_text, simplified, value_set, without_gaps
 from kernmill.data.columns.vector_cells import MOST_LENGTH, VectorCells, holds_numeric_vectors
 from kernmill.data.columns.vector_text import list_lengths
 from kernmill.data.columns.words import UNSPACED_SCRIPTS
 from kernmill.data.columns.zones import zones_of
-from kernmill.data.distinct import Distinct
+from kernmill.data.distinct import Distinct, DistinctByColumn
 from kernmill.data.strings import text_hashes
-from kernmill.io.readers.tables.plain_counts import PlainCounts
-from kernmill.io.readers.tables.shapes import Shapes
+from kernmill.io.readers.options import ColumnOptions
+from kernmill.io.readers.tables.table import Summary, merged
 
 FEW_NUMBERS = 20
 _HASHED_LETTERS = 256
+FEW_WORDS = 10
+_MOST_UNITS, _MOST_CODES, _LONGEST = 20, 5000, 40
+_STAMP = (  # a time, a year beside a number, or a day and a time in digits
+    r"\d:\d\d|\b(19|20)\d\d[-/. ]\d\d?\b|\b\d\d?[-/., ]+(19|20)\d\d\b"
+    r"|^(19|20)\d\d[01]\d[0-3]\d[-_ ][0-2]\d([0-5]\d){2}$"
+)
 
 
 @dataclass(frozen=True)
-class ColumnProfile:
+class Shapes(Summary):
+    """What a column's text shows beyond the numbers and dates that can be read."""
+
+    times: int = 0  # of day
+    stamps: int = 0  # values that look like a moment in some spelling
+    units: Counter[str] = field(default_factory=Counter)
+    marks_with_units: MarkEvidence = field(default_factory=MarkEvidence)
+    currencies: Counter[str] = field(default_factory=Counter)  # the signs beside numbers
+    words: frozenset[str] = frozenset()  # up to FEW_WORDS values that are no numbers and no dates
+    codes: frozenset[str] = frozenset()  # of digits alone; the first few, whatever their leading zeros
+
+    @staticmethod
+    def of(numbers: pa.Array, others: pa.Array, may_be_codes: bool) -> Shapes:
+        """Each distinct value is matched once, and most only against a digit: patterns cost more than reading."""
+        counted = pc.value_counts(pc.utf8_slice_codeunits(others, 0, _LONGEST + 1))
+        has_digit = pc.match_substring_regex(counted.field("values"), r"\d")
+        words = counted.field("values").filter(pc.invert(has_digit))[:FEW_WORDS]
+        shapes = Shapes(words=frozenset(words.to_pylist()))
+        if has_digit.true_count:
+            shapes = shapes.merge(Shapes._of_others_with_digits(counted.filter(has_digit)))
+        return shapes.merge(Shapes._of_numbers(pc.value_counts(numbers), may_be_codes)) if len(numbers) else shapes
+
+    @staticmethod
+    def _of_others_with_digits(counted: pa.StructArray) -> Shapes:
+        values, rows = counted.field("values"), counted.field("counts")
+        is_short = pc.less_equal(pc.utf8_length(values), _LONGEST)
+
+        def rows_like(pattern: str) -> int:
+            return int(pc.sum(rows.filter(pc.and_(is_short, pc.match_substring_regex(values, pattern)))).as_py() or 0)
+
+        undated = values.filter(pc.invert(pc.match_substring_regex(values, ANY_DATE)))
+        shapes = Shapes(rows_like(TIME_OF_DAY), rows_like(_STAMP), words=frozenset(undated[:FEW_WORDS].to_pylist()))
+        units, amounts = split_units(values)
+        if units.null_count == len(units):
+            return shapes
+        amounts = amounts.filter(units.is_valid())
+        marks = MarkEvidence.of(amounts, read_numbers(amounts, "."), read_numbers(amounts, ","))
+        return replace(shapes, units=_rows_by_unit(units, rows), marks_with_units=marks)
+
+    @staticmethod
+    def _of_numbers(counted: pa.StructArray, may_be_codes: bool) -> Shapes:
+        spellings = counted.field("values")
+        signs = pc.struct_field(pc.extract_regex(spellings, r"(?P<sign>\p{Sc})"), "sign")
+        codes = _codes_among(spellings) if may_be_codes else frozenset[str]()
+        return Shapes(currencies=_rows_by_unit(signs, counted.field("counts")), codes=codes)
+
+    def merge(self, other: Shapes) -> Shapes:
+        """Each collection stays within its limit."""
+        both = super().merge(other)
+        return replace(
+            both,
+            units=Counter(dict(both.units.most_common(_MOST_UNITS))),
+            words=frozenset(sorted(both.words)[:FEW_WORDS]),
+            codes=frozenset(sorted(both.codes, key=lambda code: (code.lstrip("0"), code))[:_MOST_CODES]),
+        )
+
+    @property
+    def zeros_tell_codes_apart(self) -> bool:
+        return len({code.lstrip("0") for code in self.codes}) < len(self.codes)
+
+
+def _rows_by_unit(units: pa.Array, rows: pa.Array) -> Counter[str]:
+    if units.null_count == len(units):
+        return Counter()
+    totals = pa.table({"unit": units, "rows": rows}).drop_null().group_by("unit", use_threads=False)
+    commonest = totals.aggregate([("rows", "sum")]).sort_by([("rows_sum", "descending")])[:_MOST_UNITS]
+    return Counter(dict(zip(commonest["unit"].to_pylist(), commonest["rows_sum"].to_pylist(), strict=True)))
+
+
+def _codes_among(spellings: pa.Array) -> frozenset[str]:
+    """Sorted without their zeros, so that two spellings of one number are kept or left together."""
+    codes = spellings.filter(pc.ascii_is_decimal(spellings))
+    return frozenset(codes.take(pc.sort_indices(pc.ascii_ltrim(codes, "0"))[:_MOST_CODES]).to_pylist())
+
+
+@dataclass(frozen=True)
+class PlainCounts(Summary):
+    """Arrays with an entry a column, over the batches in which it had plain numbers. See `MarkEvidence` for points."""
+
+    gaps: Array
+    numbers: Array
+    points: Array
+    open_points: Array
+    distinct: DistinctByColumn
+
+    @staticmethod
+    def of(columns: Mapping[int, pa.Array], width: int, stated_gaps: tuple[str, ...]) -> PlainCounts:
+        """Of some of a batch's `width` columns, by their indices."""
+        most = FEW_NUMBERS + 1
+        gaps, numbers, points, open_points = np.zeros((4, width), np.int64)
+        distinct = DistinctByColumn.empty(width, most)
+        for run in runs_of(starting_with_numbers(columns, stated_gaps), stated_gaps):
+            indices, values = run.places[run.is_plain], run.values[run.is_plain]
+            gaps[indices] = np.isnan(values).sum(axis=1)
+            numbers[indices] = values.shape[1] - gaps[indices]
+            hashes = DistinctByColumn.of_numbers(values, most).hashes
+            distinct.hashes[indices, : hashes.shape[1]] = hashes
+            if is_text(run.written.type):
+                points[indices], open_points[indices] = (counts[run.is_plain] for counts in _points(run))
+        return PlainCounts(gaps, numbers, points, open_points, distinct)
+
+    @property
+    def has_rows(self) -> Array:
+        return np.asarray(self.gaps + self.numbers > 0)
+
+
+def _points(run: Run) -> tuple[Array, Array]:
+    """How many of a column's points mark decimals, and how many may mark thousands, as in 1.234. One settles all."""
+    offset = np.asarray(pc.find_substring(run.written, ".").fill_null(-1)).reshape(run.values.shape)
+    length = np.asarray(pc.binary_length(run.written).fill_null(0)).reshape(run.values.shape)
+    has_point, size = (offset >= 0) & ~np.isnan(run.values), np.abs(run.values)
+    may_group = (offset == length - 4) & (size >= 1) & (size < 1000)
+    count, is_settled = has_point.sum(axis=1), (has_point & ~may_group).any(axis=1)
+    return count * is_settled, count * ~is_settled
+
+
+@dataclass(frozen=True)
+class ColumnProfile(Summary):
     """`others` are the values that are no numbers."""
 
     gaps: int = 0
@@ -53,104 +178,83 @@ class ColumnProfile:
     def present(self) -> int:
         return self.numbers + self.others
 
-    def merge(self, other: ColumnProfile) -> ColumnProfile:
-        return ColumnProfile(
-            self.gaps + other.gaps,
-            self.numbers + other.numbers,
-            self.others + other.others,
-            self.distinct_numbers.merge(other.distinct_numbers),
-            self.distinct_others.merge(other.distinct_others),
-            self.marks.merge(other.marks),
-            self.dates + other.dates,
-            self.words + other.words,
-            other.example if self.example is None else self.example,
-            self.lengths + other.lengths,
-            self.has_vector_type or other.has_vector_type,
-            self.shapes.merge(other.shapes),
-            self.zones | other.zones,
-            self.kept + other.kept,
-            self.years | other.years,
-        )
+    def counts(self, is_string: bool) -> tuple[int, int | None]:
+        """Its gaps, and its distinct values unless it has numbers or vectors."""
+        gaps = self.gaps - self.kept if is_string else self.gaps
+        return gaps, None if self.numbers or self.lengths else min(self.distinct_others.count, self.others)
 
 
 Profile = dict[str, ColumnProfile]
 
 
 @dataclass(frozen=True)
-class TableProfile:
+class TableProfile(Summary):
     """In each batch, a column counts either among the plain ones or among the others."""
 
     names: tuple[str, ...] = ()
     plain: PlainCounts | None = None
     others: Profile = field(default_factory=dict)
 
-    def merge(self, other: TableProfile) -> TableProfile:
-        plain = self.plain.merge(other.plain) if self.plain and other.plain else self.plain or other.plain
-        return TableProfile(self.names or other.names, plain, _merged(self.others, other.others))
-
     @cached_property
     def by_name(self) -> Profile:
         if (plain := self.plain) is None:
             return self.others
         profiles = {
-            self.names[place]: ColumnProfile(
-                gaps=int(plain.gaps[place]),
-                numbers=int(plain.numbers[place]),
-                distinct_numbers=plain.distinct.column(place),
-                marks=MarkEvidence(point=int(plain.points[place]), open_points=int(plain.open_points[place])),
+            self.names[index]: ColumnProfile(
+                gaps=int(plain.gaps[index]),
+                numbers=int(plain.numbers[index]),
+                distinct_numbers=plain.distinct.column(index),
+                marks=MarkEvidence(point=int(plain.points[index]), open_points=int(plain.open_points[index])),
             )
-            for place in np.flatnonzero(plain.has_rows).tolist()
+            for index in np.flatnonzero(plain.has_rows).tolist()
         }
-        return _merged(profiles, self.others)
-
-
-def _merged(left: Profile, right: Profile) -> Profile:
-    return left | {name: left[name].merge(own) if name in left else own for name, own in right.items()}
+        return dict(merged(profiles, self.others))
 
 
 @dataclass(frozen=True)
 class Profiler:
     names: tuple[str, ...]
-    stated_gaps: tuple[str, ...]
-    date_formats: tuple[str, ...]  # to try besides the usual ones
+    options: ColumnOptions
     categories: frozenset[str] = frozenset()  # the columns that are stated to be such
-    kept: tuple[str, ...] = ()
 
     def profile(self, batch: pa.RecordBatch) -> TableProfile:
         columns = [batch[name] for name in self.names]
-        may_be_plain = {place: own for place, own in enumerate(columns) if self._may_be_plain(self.names[place], own)}
-        plain = PlainCounts.of(may_be_plain, len(columns), self.stated_gaps, FEW_NUMBERS + 1)
-        places = np.flatnonzero(~plain.has_rows).tolist()
-        others = {self.names[place]: self._any_column(self.names[place], columns[place]) for place in places}
+        may_be_plain = {
+            index: column for index, column in enumerate(columns) if self._may_be_plain(self.names[index], column)
+        }
+        plain = PlainCounts.of(may_be_plain, len(columns), self.options.stated_gaps)
+        indices = np.flatnonzero(~plain.has_rows).tolist()
+        others = {self.names[index]: self._column(self.names[index], columns[index]) for index in indices}
         return TableProfile(self.names, plain, others)
 
     def _may_be_plain(self, name: str, column: pa.Array) -> bool:
-        if name in self.categories or self._has_own_format:
-            return False
-        return not (self.kept and is_text(column.type) and self._count_kept(column))
+        return not (name in self.categories or self._dates_may_be_numbers or self._count_kept(column))
 
-    def _count_kept(self, text: pa.Array) -> int:
-        return int(pc.is_in(text, options=value_set(self.kept)).true_count)
-
-    def _any_column(self, name: str, column: pa.Array) -> ColumnProfile:
-        if holds_numeric_vectors(column.type):
-            return _of_vectors(VectorCells.of(name, column))
-        return self._column(simplified(name, column), name in self.categories)
+    def _count_kept(self, column: pa.Array) -> int:
+        if not (self.options.keep_values and is_text(column.type)):
+            return 0
+        return int(pc.is_in(column, options=value_set(self.options.kept_values)).true_count)
 
     @cached_property
-    def _has_own_format(self) -> bool:
-        """Whether dates may look like numbers."""
-        return any(date_format.replace("%", "").isalpha() for date_format in self.date_formats)
+    def _date_formats(self) -> tuple[str, ...]:
+        """To try besides the usual ones."""
+        return (self.options.date_format,) if self.options.date_format else ()
 
-    def _column(self, column: pa.Array, is_category: bool) -> ColumnProfile:
-        present = without_gaps(column, self.stated_gaps).drop_null()
-        if is_text(present.type) and (numbers := gap_numbers(self.stated_gaps)):
+    @cached_property
+    def _dates_may_be_numbers(self) -> bool:
+        return (self.options.date_format or "").replace("%", "").isalpha()
+
+    def _column(self, name: str, column: pa.Array) -> ColumnProfile:
+        if holds_numeric_vectors(column.type):
+            return _of_vectors(VectorCells.of(name, column))
+        column, stated_gaps = simplified(name, column), self.options.stated_gaps
+        present = without_gaps(column, stated_gaps).drop_null()
+        if is_text(present.type) and (numbers := gap_numbers(stated_gaps)):
             is_gap = np.isin(read_numbers(present, "."), numbers) | np.isin(read_numbers(present, ","), numbers)
             present = present.filter(~is_gap)
-        gaps = len(column) - len(present)
-        kept = self._count_kept(column) if self.kept and is_text(column.type) else 0
-        profile = self._present(present, is_category)
-        return replace(profile, gaps=gaps, zones=zones_of(present) if profile.dates else frozenset(), kept=kept)
+        profile = self._present(present, name in self.categories)
+        zones = zones_of(present) if profile.dates else frozenset()
+        return replace(profile, gaps=len(column) - len(present), zones=zones, kept=self._count_kept(column))
 
     def _present(self, column: pa.Array, is_category: bool) -> ColumnProfile:
         if is_moment(column.type):
@@ -158,14 +262,14 @@ class Profiler:
             return ColumnProfile(others=len(column), dates=Counter({ISO: len(column)}), years=years)
         if not is_text(column.type):
             profile = _of_numbers(np.asarray(column.cast(pa.float64(), safe=False)), MarkEvidence())
-            if self._has_own_format and pa.types.is_integer(column.type):  # such as 20240131
-                dates, years = count_dates(column.cast(pa.string()), self.date_formats)
+            if self._dates_may_be_numbers and pa.types.is_integer(column.type):  # such as 20240131
+                dates, years = count_dates(column.cast(pa.string()), self._date_formats)
                 return replace(profile, dates=dates, years=years)
             return profile
         lengths = list_lengths(column)
         if (is_list := lengths > 1).any():  # its start tells enough, and patterns are slow on long values
             column = pc.if_else(is_list, pc.utf8_slice_codeunits(column, 0, _HASHED_LETTERS), column)
-        dates, years = count_dates(column, self.date_formats)
+        dates, years = count_dates(column, self._date_formats)
         with_point, with_comma = read_numbers(column, "."), read_numbers(column, ",")
         values = np.where(np.isnan(with_point), with_comma, with_point)
         others = column.filter(np.isnan(values))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError
+from kernmill.core.errors import InputError, quoted
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
+from kernmill.io.readers.chunks import PLACES_SHOWN
 from kernmill.io.readers.small_files import Members
 
 if TYPE_CHECKING:
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 
 FROM_LIBSVM = "numFeatures"  # the metadata by which Spark's own libsvm reader marks its vectors too
 MAX_COLUMNS = 100_000
+BATCH_CELLS = BLOCK_BYTES // 2  # as many as a block of text can hold. Sparse rows may stand for far more.
 MAX_FIELD_BYTES = 8 << 20
 LONG_FIELD = f"a field is longer than the limit of {MAX_FIELD_BYTES >> 20} MiB. Shorten it, or remove its column."
 
@@ -37,25 +41,31 @@ class Rows:
     malformed: dict[int, str] = field(default_factory=dict)
     members: Members | None = None  # if it is several files, of which `file` is the first
 
-    def pieces(self, most_rows: int) -> Iterator[Rows]:
-        """A batch of several small files stays whole."""
-        if self.members is not None or not len(self.batch):
-            yield self
-            return
-        for start in range(0, len(self.batch), most_rows):
-            yield self.part(start, self.batch.slice(start, most_rows))
+    @property
+    def count(self) -> int:
+        return len(self.batch if self.lines is None else self.lines)
 
-    def part(self, start: int, batch: pa.RecordBatch) -> Rows:
-        """`batch` in the place of as many rows from `start`, with the lines from there up to the next row."""
-        stop = start + len(batch)
-        malformed = {row - start: why for row, why in self.malformed.items() if start <= row < stop}
-        part = replace(self, order=(*self.order, start), batch=batch, line_count=0, malformed=malformed)
-        if self.lines is None:
-            return part
-        first = int(self.lines[start]) if start else 0
-        end = int(self.lines[stop]) if stop < len(self.lines) else self.line_count
-        blank_lines = tuple(line - first for line in self.blank_lines if first <= line < end)
-        return replace(part, lines=self.lines[start:stop] - first, line_count=end - first, blank_lines=blank_lines)
+    def in_batches(self, most_rows: int, batch_of: Callable[[int, int], pa.RecordBatch]) -> Iterator[Rows]:
+        """Cut into parts, each with the lines up to the next one's first row. `batch_of` takes a start and a stop."""
+        count = self.count
+        for start in range(0, max(count, 1), most_rows):  # without rows there are still lines to count
+            stop = min(start + most_rows, count)
+            malformed = {row - start: why for row, why in self.malformed.items() if start <= row < stop}
+            part = Rows(self.file, (*self.order, start), batch_of(start, stop), malformed=malformed)
+            if self.lines is not None:
+                first = int(self.lines[start]) if start else 0
+                end = int(self.lines[stop]) if stop < count else self.line_count
+                blank_lines = tuple(line - first for line in self.blank_lines if first <= line < end)
+                part = replace(
+                    part, lines=self.lines[start:stop] - first, line_count=end - first, blank_lines=blank_lines
+                )
+            yield part
+
+
+def explained(bad_rows: Array, describe: Callable[[int], str]) -> dict[int, str]:
+    """For `Rows.malformed`. Only the first few causes are ever shown, so no words are spent on the rest."""
+    causes = dict.fromkeys(bad_rows.tolist(), "the row is malformed, as are earlier ones.")
+    return causes | {row: describe(row) for row in bad_rows[:PLACES_SHOWN].tolist()}
 
 
 @dataclass(frozen=True)
@@ -68,14 +78,44 @@ class Unreadable:
     line: int | None = None
 
 
-class Wanted(Protocol):
-    """The columns to read."""
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read, and what to tell the user of one that a file lacks."""
 
-    @property
-    def names(self) -> list[str]: ...
+    names: list[str]
+    remedy: str = "Add it, or name the feature columns with --features-col."
+    flags: dict[str, str] = field(default_factory=dict)  # the option that names a column, if it is no feature
+    is_csv: bool = False
 
     def problem(self, present: list[str]) -> str | None:
         """Why a file with these columns cannot be read."""
+        exact = Counter(present)
+        if not (inexact := [name for name in self.names if exact[name] != 1]):
+            return None
+        loose = Counter(map(folded, present))
+        found = {name: exact[name] or loose[folded(name)] for name in inexact}
+        for name in sorted(found, key=found.__getitem__):  # a missing one says more than a repeated one
+            if found[name] > 1:
+                return f"the column {name!r} occurs twice. Rename one."
+            if not found[name]:
+                return f"there is no column {name!r}, only {listed(present)}. {self.advice(name, present)}"
+        return None
+
+    def advice(self, name: str, present: list[str]) -> str:
+        remedy = f"Name it with {self.flags[name]}." if name in self.flags else self.remedy
+        if not self.is_csv:
+            return remedy
+        for mark, spelled in (("\t", "tab"), (";", "';'"), ("|", "'|'"), (",", "','")):
+            if any(mark in other for other in present):
+                return f"If that is the separator, use --delimiter {spelled}; and --no-header if line 1 is data."
+        return f"{remedy} If the file's header is not its first line, see --skip-rows and --no-header."
+
+    def indices(self, present: list[str], place: str) -> list[int]:
+        """Where each wanted column is among the present ones."""
+        if problem := self.problem(present):
+            raise InputError(f"{place}: {problem}")
+        index_of = {name: index for index, name in enumerate(present)}
+        return [index_of[name] for name in as_spelled(self.names, present)]
 
 
 @dataclass(frozen=True)
@@ -94,6 +134,43 @@ class Table:
     vector_columns: tuple[str, ...] = ()  # those of lists or ML vectors
     is_from_libsvm: bool = False  # its sparse vectors were read from a libsvm file
     dialect: dict[str, str | int | bool] | None = None
+
+
+class Summary:
+    """A base for frozen dataclasses that say what some batches hold. Two of them merge field by field."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(*(merged(getattr(self, name), getattr(other, name)) for name in self.__dataclass_fields__))
+
+
+def merged(first: Any, second: Any) -> Any:
+    """Counts add up, sets unite and dicts merge by key. Of two flags, texts or tuples, the first that is set holds."""
+    if first is None or second is None:
+        return second if first is None else first
+    if hasattr(first, "merge"):
+        return first.merge(second)
+    if isinstance(first, (bool, str, tuple)):
+        return first or second
+    if isinstance(first, frozenset):
+        return first | second
+    if type(first) is dict:
+        return first | {key: merged(first.get(key), value) for key, value in second.items()}
+    return first + second
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    shown = ", ".join(map(quoted, names[:most])) or "none at all"
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def check_column_count(place: str, count: int) -> None:
@@ -115,8 +192,18 @@ def matches(name: str, present: list[str]) -> list[str]:
     return [other for other in present if folded(other) == folded(name)]
 
 
+def first_match(name: str, present: list[str]) -> str:
+    """The name itself, if it has none."""
+    return next(iter(matches(name, present)), name)
+
+
+def split_names(value: str, present: list[str]) -> list[str]:
+    """The names in an option's value. Commas separate them, unless a column has that very name."""
+    return [value] if matches(value, present) else [name.strip() for name in value.split(",")]
+
+
 def as_spelled(names: list[str], present: list[str]) -> list[str]:
-    """The file's own spelling of each name. Every name must have a match."""
+    """The file's spelling of each name. Every name must have a match."""
     exact = set(present)
     return [name if name in exact else matches(name, present)[0] for name in names]
 

@@ -3,26 +3,49 @@
 from __future__ import annotations
 
 import json
+import os
 import re
+import tempfile
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from kernmill.core.errors import InputError
-from kernmill.io.readers.tables.folders.delta import DELTA_LOG, DeltaLog, read_delta_log
 from kernmill.io.storage.base import Entry, Location, Storage
+from kernmill.io.storage.local import LocalStorage
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from deltalake import DeltaTable
 
+_DELTA_LOG = "_delta_log"
+_USE_CATALOG = "Give its name in Spark's catalog, with --format table."
+# Under these features of the protocol, the live files still hold just the table's rows.
+_HARMLESS_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "typeWidening"}
+_JUDGED_BY_USE = {"columnMapping", "deletionVectors"}  # they are often declared and unused
 _HUDI_LOG = ".hoodie"
-SINK_LOG = "_spark_metadata"
-_LOGS = (DELTA_LOG, SINK_LOG, _HUDI_LOG)
-_Record = DeltaLog | list[str]  # what a log says: a sink's has only paths
+_SINK_LOG = "_spark_metadata"
+_LOGS = (_DELTA_LOG, _SINK_LOG, _HUDI_LOG)
 _COMPACT = ".compact"  # such a batch's file also lists those of all the batches before it
 _TRANSACTION = re.compile(r"-tid-(\d+)-")  # in the name of a file that it wrote
+
+
+@dataclass(frozen=True)
+class DeltaLog:
+    root: str
+    schema: pa.Schema  # without the partition columns
+    partition_values: dict[str, dict[str, str | None]]  # for each live file's path
+
+    def joined(self, other: DeltaLog) -> DeltaLog:
+        if self.schema.names != other.schema.names:
+            raise InputError(f"the Delta tables {self.root} and {other.root} have different columns. Name one of them.")
+        return DeltaLog(self.root, self.schema, self.partition_values | other.partition_values)
+
+
+_Record = DeltaLog | list[str]  # what a log says: a sink's has only paths
 
 
 @dataclass(frozen=True)
@@ -54,7 +77,7 @@ def list_files(source: Location) -> Listing:
         if all(log.path in records for log in logs):
             break
         records |= {log.path: _read_log(log) for log in logs}
-    listing = Listing(source, sorted(committed_files(source.storage, files), key=lambda file: file.path))
+    listing = Listing(source, sorted(_committed_files(source.storage, files), key=lambda file: file.path))
     for log in logs:
         listing = _by_log(listing, log, records[log.path], is_whole=log in logs_inside)
     if listing.delta is None:  # a Delta table may keep Iceberg's metadata as well
@@ -64,7 +87,7 @@ def list_files(source: Location) -> Listing:
 
 def rewriting_format(folder: Location) -> str | None:
     """The name of the folder's table format, if it is one in which files outlive their rows."""
-    if (folder / DELTA_LOG).stat():
+    if (folder / _DELTA_LOG).stat():
         return "Delta"
     if (folder / _HUDI_LOG).stat():
         return "Hudi"
@@ -90,7 +113,7 @@ def _walk(storage: Storage, tops: list[Entry]) -> tuple[list[Entry], list[Locati
     pending: deque[tuple[Entry, str]] = deque()
 
     def add(entries: list[Entry]) -> None:
-        """Links wait for all else, so that a file keeps its own path, whose folder names may be columns."""
+        """Links wait for all else, so that a file keeps its real path, whose folder names may be columns."""
         parents = {Location(storage, entry.path).parent.path for entry in entries}
         parent_targets = {parent: storage.link_target(parent) for parent in parents}
         for entry in sorted(entries, key=lambda entry: entry.path):
@@ -109,8 +132,8 @@ def _walk(storage: Storage, tops: list[Entry]) -> tuple[list[Entry], list[Locati
         seen.add(target)
         if entry.is_folder:
             inner = storage.entries(entry.path)
-            logs += [Location(storage, own.path) for own in inner if own.is_folder and own.name in _LOGS]
-            add([own for own in inner if not _is_passed_over(own)])
+            logs += [Location(storage, child.path) for child in inner if child.is_folder and child.name in _LOGS]
+            add([child for child in inner if not _is_passed_over(child)])
         else:
             files.append(entry)
     return files, logs
@@ -161,16 +184,13 @@ def _refuse_iceberg(listing: Listing, around: list[Location]) -> None:
 
 
 def _needs_catalog(folder: Location, kind: str) -> InputError:
-    return InputError(
-        f"{folder} is {kind} table, whose files also hold deleted and replaced rows. "
-        "Give its name in Spark's catalog, with --format table."
-    )
+    return InputError(f"{folder} is {kind} table, whose files also hold deleted and replaced rows. {_USE_CATALOG}")
 
 
 def _read_log(log: Location) -> _Record:
     if log.name == _HUDI_LOG:
         raise _needs_catalog(log.parent, "a Hudi")
-    return read_delta_log(log) if log.name == DELTA_LOG else committed_paths(log)
+    return read_delta_log(log) if log.name == _DELTA_LOG else _committed_paths(log)
 
 
 def _by_log(listing: Listing, log: Location, record: _Record, is_whole: bool) -> Listing:
@@ -198,7 +218,7 @@ def _longest_ending(path: str, found: set[str]) -> str:
     return next((ending for ending in endings if ending in found), path)
 
 
-def committed_paths(log: Location) -> list[str]:
+def _committed_paths(log: Location) -> list[str]:
     """As the sink spelled them."""
     names = [entry.name for entry in log.entries() if re.fullmatch(r"\d+(\.compact)?", entry.name)]
     name_of = {int(name.removesuffix(_COMPACT)): name for name in sorted(names)}
@@ -220,7 +240,7 @@ def _damaged(log: Location, cause: str) -> InputError:
     return InputError(f"{log} is damaged: {cause}. Copy it again; or remove it to read every file, finished or not.")
 
 
-def committed_files(storage: Storage, files: list[Entry]) -> list[Entry]:
+def _committed_files(storage: Storage, files: list[Entry]) -> list[Entry]:
     folders = {file.path.rpartition("/")[0] for file in files if _TRANSACTION.search(file.name)}
     dead = {f"{folder}/{name}" for folder in folders for name in _dead_names(Location(storage, folder))}
     return [file for file in files if file.path not in dead]
@@ -241,3 +261,76 @@ def _dead_names(folder: Location) -> set[str]:
         if (found := _TRANSACTION.search(name)) and names & {f"_started_{found[1]}", f"_committed_{found[1]}"}:
             dead.add(name)
     return dead
+
+
+def read_delta_log(log: Location) -> DeltaLog:
+    import pyarrow as pa
+
+    root = log.parent.path
+    try:
+        from deltalake import DeltaTable
+        from deltalake.exceptions import DeltaError
+    except ImportError:
+        raise InputError(
+            f"{root} is a Delta table, which needs the delta extra. In a clone of Kernmill, run pip install '.[delta]'."
+        ) from None
+    try:
+        with _local_table(log) as folder:
+            table = DeltaTable(folder)
+            actions = pa.table(table.get_add_actions(flatten=True))
+            _refuse_features(root, table, actions)
+            return _live_files(root, table, actions)
+    except (DeltaError, json.JSONDecodeError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{log} cannot be read ({cause}). It may be incomplete, or too new. {_USE_CATALOG}") from None
+
+
+def _refuse_features(root: str, table: DeltaTable, actions: pa.Table) -> None:
+    features = set(table.protocol().reader_features or ())
+    if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+        unreadable = "column mapping"
+    elif (
+        "deletionVectors" in features
+        and len(actions)
+        and actions["deletion_vector.storageType"].null_count < len(actions)
+    ):
+        unreadable = "deletion vectors"
+    else:
+        unreadable = ", ".join(sorted(features - _HARMLESS_FEATURES - _JUDGED_BY_USE))
+    if unreadable:
+        raise InputError(f"{root} is a Delta table with {unreadable}, which its files do not show. {_USE_CATALOG}")
+
+
+def _live_files(root: str, table: DeltaTable, actions: pa.Table) -> DeltaLog:
+    import pyarrow as pa
+
+    keys = table.metadata().partition_columns
+    schema = pa.schema([field for field in pa.schema(table.schema().to_arrow()) if field.name not in keys])
+    if not len(actions):
+        return DeltaLog(root, schema, {})
+    values = {key: actions[f"partition.{key}"].cast(pa.string()).to_pylist() for key in keys}
+    partition_values = {}
+    for row, path in enumerate(actions["path"].to_pylist()):
+        if ":/" in path or path.startswith("/"):
+            raise InputError(f"{root} is a shallow clone of a Delta table, whose files lie elsewhere. {_USE_CATALOG}")
+        partition_values[f"{root}/{unquote(path)}"] = {key: values[key][row] for key in keys}
+    return DeltaLog(root, schema, partition_values)
+
+
+@contextmanager
+def _local_table(log: Location) -> Iterator[str]:
+    """deltalake knows nothing of Hadoop's settings, so it gets a copy of such a log, from its last checkpoint on."""
+    if isinstance(log.storage, LocalStorage):
+        yield log.parent.path
+        return
+    checkpoint = log / "_last_checkpoint"
+    first_version = json.loads(checkpoint.read())["version"] if checkpoint.stat() else 0
+    with tempfile.TemporaryDirectory() as folder:
+        for entry in log.entries() + (log / "_sidecars").entries():
+            version = entry.name.partition(".")[0]
+            if entry.is_folder or (version.isdigit() and int(version) < first_version):
+                continue
+            copy = f"{folder}/{_DELTA_LOG}{entry.path.removeprefix(log.path)}"
+            os.makedirs(os.path.dirname(copy), exist_ok=True)
+            LocalStorage().write(copy, log.storage.read(entry.path))
+        yield folder

@@ -3,36 +3,19 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
-from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
 from kernmill.io.readers.small_files import Members
 from kernmill.io.readers.tables.folders.listing import Listing
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, matches
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-
-
-@dataclass(frozen=True)
-class _WantedOfFiles:
-    """Those of the wanted columns that the files hold."""
-
-    names: list[str]
-    whole: Wanted
-    keys: list[str]
-
-    def problem(self, present: list[str]) -> str | None:
-        keys_only = [key for key in self.keys if not matches(key, present)]
-        if problem := self.whole.problem(present + keys_only):
-            return problem
-        missing = [name for name in self.names[:1] if not matches(name, present)]  # it may be there to count rows
-        return f"there is no column {missing[0]!r}. Give every file the same columns." if missing else None
 
 
 def with_partition_columns(table: Table, listing: Listing) -> Table:
@@ -48,29 +31,23 @@ def with_partition_columns(table: Table, listing: Listing) -> Table:
     def rows(wanted: Wanted) -> Partitions[Rows | Unreadable]:
         names = wanted.names
         key_of = {name: key for name in names for key in matches(name, keys)}
-        of_files = [name for name in names if name not in key_of] or table.names[-1:]
+        of_files = [name for name in names if name not in key_of] or table.names[-1:]  # one must count the rows
 
         def completed(rows: Rows | Unreadable) -> Rows | Unreadable:
             if isinstance(rows, Unreadable):
                 return rows
             columns = dict(zip(of_files, rows.batch.columns, strict=True))
-            files, file_of_row = _files_of(rows)
+            members = rows.members or Members((rows.file,), (0,))
+            lines = np.arange(len(rows.batch)) if rows.lines is None else rows.lines
+            file_of_row = np.searchsorted(members.first_lines, lines, side="right") - 1
             for name, key in key_of.items():
-                columns[name] = pa.array([values[file].get(key) or gap for file in files], pa.string()).take(
-                    file_of_row
-                )
+                of_each_file = pa.array([values[file].get(key) or gap for file in members.files], pa.string())
+                columns[name] = of_each_file.take(file_of_row)
             return replace(rows, batch=pa.record_batch([columns[name] for name in names], names))
 
-        return table.rows(_WantedOfFiles(of_files, wanted, keys)).map(completed)
+        return table.rows(replace(wanted, names=of_files)).map(completed)
 
     return replace(table, names=table.names + keys, rows=rows, partition_columns=tuple(keys))
-
-
-def _files_of(rows: Rows) -> tuple[tuple[str, ...], Array]:
-    """The batch's files, and each row's place among them."""
-    members = rows.members or Members((rows.file,), (0,))
-    lines = np.arange(len(rows.batch)) if rows.lines is None else rows.lines
-    return members.files, np.searchsorted(members.first_lines, lines, side="right") - 1
 
 
 def _folder_values(source: str, path: str) -> dict[str, str | None]:

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import assume, quoted
 from kernmill.data.labels import Labels, Name, as_number
-from kernmill.io.readers.chunks import MANY_WHOLE_LABELS, Issue, IssueKind
-from kernmill.io.readers.survey import Survey
+from kernmill.io.readers.chunks import MANY_WHOLE_LABELS, IssueKind, RowIssues, Survey
 from kernmill.targets.base import Target
 
-RecordIssue = Callable[[Array, Callable[[int], str]], Issue]
 # --max-bad-rows alone would also make bad rows of those with an empty feature.
 SKIP_THEM = "skip such rows with --max-bad-rows (and --missing impute, if features have gaps)"
+_SEVERAL = "the row has a label set where one label is expected. Keep one label, or train with --task multilabel."
 _NOT_FINITE = (b"nan", b"inf", b"infinity")
-_SURE_FROM = 20  # rows. A model's test file with fewer may well have both the labels 0 and 1 in each.
-_RARELY = 0.1
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def _fault(name: Name) -> str | None:
@@ -41,35 +40,26 @@ def badly_labelled(labels: Labels) -> Array:
     return labels.count_by_row([_fault(name) is not None for name in labels.names]) > 0
 
 
-def find_label_issues(
+def note_label_issues(
     labels: Labels,
-    bad: Array,
     sets: Array,
-    record_issue: RecordIssue,
+    issues: RowIssues,
     unlabelled: Callable[[int], str],
-    with_hint: Callable[[str, int], str] = lambda message, row: message,
-) -> dict[IssueKind, Issue]:
-    """`bad` masks the rows already refused, and `sets` those written as label sets."""
+    hint: Callable[[int], str] = lambda row: "",
+) -> None:
+    """`sets` masks the rows that are written as label sets."""
 
     def first_fault(row: int) -> str:
-        faults = filter(None, map(_fault, labels.names_in(row)))
-        return with_hint(next(faults), row)
+        return next(filter(None, map(_fault, labels.names_in(row)))) + hint(row)
 
-    def several(row: int) -> str:
-        return "the row has a label set where one label is expected. Keep one label, or train with --task multilabel."
-
-    refused = badly_labelled(labels) & ~bad
-    good = ~(bad | refused)
-    issues = {
-        IssueKind.BAD_LABEL: record_issue(refused, first_fault),
-        IssueKind.LABEL_SET: record_issue(sets & good, several),
-    }
+    refused = badly_labelled(labels) & ~issues.bad
+    good = ~(issues.bad | refused)
+    issues.note(IssueKind.BAD_LABEL, refused, first_fault)
+    issues.note(IssueKind.LABEL_SET, sets & good, lambda row: _SEVERAL)
     if labels.indptr is not None:
-        issues[IssueKind.NO_LABEL] = record_issue((np.diff(labels.indptr) == 0) & good & ~sets, unlabelled)
-
-    has_text = good & (labels.count_by_row([as_number(name) is None for name in labels.names]) > 0)
-    issues[IssueKind.TEXT_LABEL] = Issue(int(np.count_nonzero(has_text)), [])
-    return issues
+        issues.note(IssueKind.NO_LABEL, (np.diff(labels.indptr) == 0) & good & ~sets, unlabelled)
+    has_text = labels.count_by_row([as_number(name) is None for name in labels.names]) > 0
+    issues.note(IssueKind.TEXT_LABEL, has_text & good)
 
 
 def refuse_misread_sets(survey: Survey, target_type: type[Target], has_model: bool) -> None:
@@ -77,7 +67,8 @@ def refuse_misread_sets(survey: Survey, target_type: type[Target], has_model: bo
     if not target_type.one_label_a_row and _are_indicator_lists(survey, has_model):
         survey.refuse(IssueKind.ZERO_ONE_LIST)
     if _is_likely_separator(survey, IssueKind.JOINED_LABEL):
-        survey.refuse(IssueKind.JOINED_LABEL, remark=_if_it_is_one(target_type))
+        option = "--task single" if target_type.one_label_a_row else "--label-separator ','"
+        survey.refuse(IssueKind.JOINED_LABEL, remark=f" If it is one label, say {option}.")
 
 
 def _are_indicator_lists(survey: Survey, has_model: bool) -> bool:
@@ -85,20 +76,16 @@ def _are_indicator_lists(survey: Survey, has_model: bool) -> bool:
     lists, others = survey.count(IssueKind.ZERO_ONE_LIST), survey.count(IssueKind.OTHER_LIST)
     if survey.count(IssueKind.REPEATING_ZERO_ONE_LIST):
         return lists > others
-    return not others and lists >= (_SURE_FROM if has_model else 1)
+    return not others and lists >= (20 if has_model else 1)  # a few test rows may well each have both labels
 
 
 def _is_likely_separator(survey: Survey, kind: IssueKind) -> bool:
     """Where commas join labels, other marks belong to the labels, as in c#-4.0,java."""
-    return survey.count(IssueKind.LABEL_SET) < _RARELY * survey.count(kind)
+    return 10 * survey.count(IssueKind.LABEL_SET) < survey.count(kind)
 
 
-def _if_it_is_one(target_type: type[Target]) -> str:
-    return " If it is one label, say " + ("--task single." if target_type.one_label_a_row else "--label-separator ','.")
-
-
-def tell_of_doubtful_labels(survey: Survey, target_type: type[Target]) -> None:
-    kinds = [IssueKind.DOUBTFUL_LABEL, IssueKind.JOINED_LABEL]
+def tell_of_ambiguous_labels(survey: Survey, target_type: type[Target]) -> None:
+    kinds = [IssueKind.PERHAPS_MISSING, IssueKind.JOINED_LABEL]
     if not target_type.one_label_a_row and _is_likely_separator(survey, IssueKind.SPACED_LABEL):
         kinds.append(IssueKind.SPACED_LABEL)
     for kind in kinds:
@@ -112,3 +99,19 @@ def has_many_whole_labels(survey: Survey) -> bool:
     if survey.count(IssueKind.TEXT_LABEL):
         return False
     return len(frozenset().union(*(chunk.whole_labels for chunk in survey.chunks))) > MANY_WHOLE_LABELS
+
+
+def numbers_of(labels: Labels) -> Array:
+    """Each row's label; NaN unless it has one, and that is a number that float32 holds."""
+    numbers, is_one = np.full(labels.rows, np.nan), np.diff(labels.pointers) == 1
+    values = _parsed(labels.names)  # type: ignore[arg-type]  # the scanner's names are bytes
+    numbers[is_one] = np.where(np.abs(values) <= _LARGEST, values, np.nan)[labels.codes[labels.pointers[:-1][is_one]]]
+    return numbers
+
+
+def _parsed(names: tuple[bytes, ...]) -> Array:
+    if not b"".join(names).translate(None, b"0123456789+-.eE"):  # the usual case, and a quick one
+        with suppress(ValueError):
+            return np.array(names, "S").astype(np.float64)
+    numbers = map(as_number, names)
+    return np.array([np.nan if number is None or abs(number) > _LARGEST else number for number in numbers], np.float64)

@@ -1,4 +1,4 @@
-"""A stretch of ARFF rows as batches of typed columns, and of sparse vectors."""
+"""A piece of ARFF text as batches of typed columns, and of sparse vectors."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +16,10 @@ from scipy import sparse
 from kernmill.core.arrays import Array, offsets, owners
 from kernmill.core.errors import quoted
 from kernmill.data.arrow import list_array
-from kernmill.io.readers.tables.arff import scanner
-from kernmill.io.readers.tables.arff.header import Attribute
-from kernmill.io.readers.tables.stretches import Stretch, explained
-from kernmill.io.readers.tables.table import LONG_FIELD, MAX_FIELD_BYTES, Rows
+from kernmill.io.readers.tables import arff_scanner as scanner
+from kernmill.io.readers.tables.table import BATCH_CELLS, LONG_FIELD, MAX_FIELD_BYTES, Rows, explained
+from kernmill.io.readers.text import Piece
 
-_CELLS_IN_BATCH = 1 << 22  # short sparse rows may fill many columns
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,17}")
 _CAUSES = {
@@ -32,6 +31,20 @@ _CAUSES = {
 }
 
 
+class Attribute(NamedTuple):
+    name: str
+    is_numeric: bool = False
+    values: tuple[str, ...] = ()  # of a nominal attribute
+
+    @property
+    def is_text(self) -> bool:
+        return not (self.is_numeric or self.values)
+
+    @property
+    def is_category(self) -> bool:
+        return bool(self.values) and set(self.values) != {"0", "1"}
+
+
 @dataclass(frozen=True)
 class _Values:
     """Stated values, with the row and the attribute of each."""
@@ -39,39 +52,34 @@ class _Values:
     rows: Array
     attributes: Array
     texts: pa.StringArray
-    numbers: Array  # a number itself, or a nominal value's place in its list; NaN for a gap, for text, and if wrong
-
-    def slice(self, first: int, last: int, first_row: int) -> _Values:
-        own = np.s_[first:last]
-        return _Values(self.rows[own] - first_row, self.attributes[own], self.texts[own], self.numbers[own])
+    numbers: Array  # a number itself, or a nominal value's index in its list; NaN for a gap, for text, and if wrong
 
 
 @dataclass(frozen=True)
 class ArffParser:
     attributes: tuple[Attribute, ...]
     packed: tuple[int, ...]  # the attributes that make up the vector
-    places: list[int | None]  # of the wanted columns among the attributes; None stands for the vector
+    columns: list[int | None]  # the attribute of each wanted column; None stands for the vector
     names: list[str]
 
-    def parse(self, stretch: Stretch) -> Iterator[Rows]:
-        cells = scanner.scan(stretch.text, len(self.attributes))
+    def parse(self, piece: Piece) -> Iterator[Rows]:
+        cells = scanner.scan(piece.text, len(self.attributes))
         values = _Values(owners(cells.indptr), cells.attributes, cells.values, self._numbers(cells))
-        causes = self._wrong_values(values) | self._wrong_rows(stretch.text, cells)
-        row_count, step = len(cells.lines), max(1, _CELLS_IN_BATCH // len(self.places))
-        lines = stretch.header_lines + cells.lines.astype(np.int64)
-        line_count, covered = stretch.header_lines + len(cells.line_starts) - 1, 0
-        for first in range(0, max(row_count, 1), step):  # a stretch without rows still has lines to count
-            last = min(first + step, row_count)
-            next_line = int(lines[last]) if last < row_count else line_count
-            yield Rows(
-                stretch.file,
-                (*stretch.order, first),
-                self._batch(values.slice(cells.indptr[first], cells.indptr[last], first), last - first),
-                lines=lines[first:last] - covered,
-                line_count=next_line - covered,
-                malformed={row - first: cause for row, cause in causes.items() if first <= row < last},
-            )
-            covered = next_line
+
+        def batch_of(start: int, stop: int) -> pa.RecordBatch:
+            span = np.s_[cells.indptr[start] : cells.indptr[stop]]
+            part = _Values(values.rows[span] - start, values.attributes[span], values.texts[span], values.numbers[span])
+            return self._batch(part, stop - start)
+
+        whole = Rows(
+            piece.file,
+            piece.order,
+            pa.record_batch([]),
+            lines=piece.header_lines + cells.lines.astype(np.int64),
+            line_count=piece.header_lines + len(cells.line_starts) - 1,
+            malformed=self._wrong_values(values) | self._wrong_rows(piece.text, cells),
+        )
+        return whole.in_batches(max(1, BATCH_CELLS // len(self.columns)), batch_of)
 
     @cached_property
     def _is_numeric(self) -> Array:
@@ -83,14 +91,14 @@ class ArffParser:
 
     @cached_property
     def _nominal_keys(self) -> pa.StringArray:
-        """Every nominal value after its attribute's place, so that one look-up serves all the attributes."""
-        keys = [f"{place} {value}" for place, attribute in enumerate(self.attributes) for value in attribute.values]
+        """Every nominal value after its attribute's index, so that one look-up serves all the attributes."""
+        keys = [f"{index} {value}" for index, attribute in enumerate(self.attributes) for value in attribute.values]
         return pa.array(keys, pa.string())
 
     @cached_property
     def _widths(self) -> Array:
         """Each attribute's features in the vector. A nominal one's first value, which sparse rows omit, has none."""
-        is_packed = np.isin(np.arange(len(self.attributes)), self.packed) & (None in self.places)
+        is_packed = np.isin(np.arange(len(self.attributes)), self.packed) & (None in self.columns)
         return np.where(self._is_numeric, 1, np.maximum(self._value_counts - 1, 1)) * is_packed
 
     def _numbers(self, cells: scanner.Cells) -> Array:
@@ -117,7 +125,7 @@ class ArffParser:
     def _wrong_values(self, values: _Values) -> dict[int, str]:
         """Only the wanted attributes count."""
         is_packed = self._widths > 0
-        is_wanted = is_packed | np.isin(np.arange(len(is_packed)), [own for own in self.places if own is not None])
+        is_wanted = is_packed | np.isin(np.arange(len(is_packed)), [one for one in self.columns if one is not None])
         is_text = ~self._is_numeric & (self._value_counts == 0)
         is_stated = values.texts.is_valid().to_numpy(zero_copy_only=False)
         needs_number = np.where(is_stated, ~is_text[values.attributes], is_packed[values.attributes])
@@ -136,12 +144,12 @@ class ArffParser:
             (np.arange(len(values.rows)), (values.rows, values.attributes)), shape=(row_count, len(self.attributes))
         )
         columns = []
-        for place in self.places:
-            if place is None:
+        for index in self.columns:
+            if index is None:
                 columns.append(self._vectors(values, row_count))
             else:
-                cells = cells_of.data[cells_of.indptr[place] : cells_of.indptr[place + 1]]
-                columns.append(_column(self.attributes[place], values, cells, row_count))
+                cells = cells_of.data[cells_of.indptr[index] : cells_of.indptr[index + 1]]
+                columns.append(_column(self.attributes[index], values, cells, row_count))
         return pa.record_batch(columns, self.names)
 
     def _vectors(self, values: _Values, row_count: int) -> pa.StructArray:

@@ -9,9 +9,8 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
 from kernmill.core.jit import inlined, jit
-from kernmill.io.readers.libsvm.scanner import MAX_LINE_BYTES
-from kernmill.io.readers.messages import LONG_LINE
 from kernmill.io.readers.tables.table import LONG_FIELD, MAX_FIELD_BYTES
+from kernmill.io.readers.text import LONG_LINE, MAX_LINE_BYTES
 
 # What a record is.
 FILLED, BLANK, MISQUOTED = range(3)
@@ -56,13 +55,13 @@ class Records:
 
 def scan(text: bytes, separator: str, checked: Array = _NO_COLUMNS) -> Records:
     """The text ends with LF. In the columns that `checked` marks, text after a closing quote is MISQUOTED."""
-    own = bytearray(text)
-    characters = np.frombuffer(own, np.uint8)
+    copy = bytearray(text)
+    characters = np.frombuffer(copy, np.uint8)
     room = np.count_nonzero(characters == _NEWLINE) + 1
     starts, lines, field_counts, kinds = np.zeros((4, room), np.int32)
     count, ending, last_field = _scan(characters, ord(separator), checked, starts, lines, field_counts, kinds)
     return Records(
-        own, starts[: count + 1], lines[: count + 1], field_counts[:count], kinds[:count], ending, last_field
+        copy, starts[: count + 1], lines[: count + 1], field_counts[:count], kinds[:count], ending, last_field
     )
 
 

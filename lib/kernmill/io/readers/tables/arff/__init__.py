@@ -1,1 +1,0 @@
-"""Private: ARFF files, the format of Weka, MEKA and MULAN."""
