@@ -121,7 +121,7 @@ def test_parquet_from_pandas_and_polars_gives_plain_columns(read_at, tmp_path):
 def test_parquet_files_that_cannot_be_read_are_named(read_at, tmp_path):
     whole = parquet(tmp_path / "1.parquet", x=[1], y=[2]).read_bytes()
     for content, message in [
-        (parquet(tmp_path / "2.parquet", x=[1]).read_bytes(), "no column 'y'"),
+        (parquet(tmp_path / "2.parquet", x=[1]).read_bytes(), "there is no column 'y'"),
         (whole[:-9], "it is not a whole Parquet file .* again"),
         ("x,y\n1,2\n", "it is not a Parquet file.*--format csv"),
     ]:

@@ -102,6 +102,16 @@ def test_any_split_gives_the_same_rows_and_line_numbers(text, size):
 
 
 @pytest.mark.long
+def test_reading_libsvm_loads_no_pyarrow(tmp_path):
+    (tmp_path / "d.svm").write_text("1 1:0.5\n-1 2:3\n")
+    program = (
+        "import sys; from kernmill.io.readers.formats import Engine, ReadOptions, read_dataset;"
+        "print(read_dataset(Engine(), 'd.svm', ReadOptions()).rows, 'pyarrow' in sys.modules)"
+    )
+    assert run_process(sys.executable, "-c", program, cwd=tmp_path).stdout == "2 False\n"
+
+
+@pytest.mark.long
 def test_fuzzing_with_bounds_checking(tmp_path):
     result = run_process(sys.executable, ROOT / "scripts/fuzz_parser.py", 3000, NUMBA_CACHE_DIR=str(tmp_path))
     assert result.returncode == 0 and "3000 texts" in result.stdout, result.stderr

@@ -227,6 +227,13 @@ def test_json_that_is_not_in_lines(cli):
     cli("inspect", "t.jsonl", check=False).refused("t.jsonl:1:", "one whole object on each line")
 
 
+def test_a_byte_order_mark_that_contradicts_the_encoding_is_refused():
+    Path("t.jsonl").write_text('{"x": "øl", "label": "a"}\n' * 9, "utf-8-sig")
+    assert read("t.jsonl", categorical_col=("x",)) == {"x": ["øl"] * 9}
+    with pytest.raises(InputError, match=r"byte order mark\. Leave out --encoding"):
+        read("t.jsonl", encoding="cp1252")
+
+
 def test_long_lines_and_the_line_numbers_after_them(cli, engine_flags):
     notes = ["word " * 220_000 if row in (0, 20) else "a short note" for row in range(40)]
     flags = ("--partitions", 3, *engine_flags)

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import TYPE_CHECKING, Any
+import os
+import pickle
+import threading
+import weakref
+from tempfile import SpooledTemporaryFile
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import LocalPartitions, Partitions
-from kernmill.core.spooling import SpooledPartitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.io.readers.small_files import in_runs
 from kernmill.io.readers.tables.table import Table
@@ -18,6 +22,8 @@ from kernmill.io.storage.local import LocalStorage
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+T = TypeVar("T")
 
 PARTITION_BYTES = 64 << 20
 
@@ -101,3 +107,37 @@ class Engine:
 def _are_well_spread(splits: list[Split], tasks: int) -> bool:
     streams = sum(split.end is None for split in splits)
     return streams == 0 or streams >= tasks  # a stream cannot be shared between tasks
+
+
+class _Spool:
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(BLOCK_BYTES)  # noqa: SIM115  (it lives as long as the cache)
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def put(self, item: object) -> tuple[int, int]:
+        content = pickle.dumps(item, 5)
+        with self._lock:
+            return self._file.seek(0, os.SEEK_END), self._file.write(content)
+
+    def items_at(self, span: tuple[int, int]) -> list[Any]:
+        start, size = span
+        with self._lock:
+            self._file.seek(start)
+            content = self._file.read(size)
+        return [pickle.loads(content)]
+
+
+class SpooledPartitions(LocalPartitions[T]):
+    """Their caches go to a temporary file, for rows that are looked at only once or twice."""
+
+    is_spooled, caches_for_free = True, False
+    _is_cached = False
+
+    def cache(self, title: str | None = None) -> Partitions[T]:
+        if self._expand is None or self._is_cached:
+            return self
+        spool = _Spool()
+        result = SpooledPartitions[T](self.map(spool.put).collect(title), spool.items_at)
+        result._is_cached = True
+        return result

@@ -1,10 +1,13 @@
-"""A piece of ARFF text as batches of typed columns, and of sparse vectors."""
+"""A piece of ARFF text, dense or sparse, as batches of typed columns and of sparse vectors.
+
+A compiled scanner cuts the rows into values, since the libraries that do it work row by row in Python.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,19 +18,23 @@ from scipy import sparse
 
 from kernmill.core.arrays import Array, offsets, owners
 from kernmill.core.errors import quoted
+from kernmill.core.jit import inlined, jit
 from kernmill.data.arrow import list_array
-from kernmill.io.readers.tables import arff_scanner as scanner
 from kernmill.io.readers.tables.table import BATCH_CELLS, LONG_FIELD, MAX_FIELD_BYTES, Rows, explained
 from kernmill.io.readers.text import Piece
 
+GOOD, UNCLOSED_QUOTE, BAD_INDEX, UNCLOSED_BRACE, WEIGHTED, WRONG_COUNT = range(6)
+
+_NEWLINE, _RETURN, _SPACE, _TAB, _COMMA, _COMMENT, _GAP = b"\n\r \t,%?"
+_SINGLE, _DOUBLE, _BACKSLASH, _OPEN, _CLOSE, _ZERO, _NINE, _N, _R, _T = b"'\"\\{}09nrt"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,17}")
 _CAUSES = {
-    scanner.UNCLOSED_QUOTE: "has a quote that is not closed. Close it, and write a quote inside a value as \\'.",
-    scanner.BAD_INDEX: "is not a sparse row such as {{0 1.5, 3 a}}. State each index from 0 to {last} at most once.",
-    scanner.UNCLOSED_BRACE: "has no closing brace. Complete the row.",
-    scanner.WEIGHTED: "has a weight or other text after its values. Make the weight an attribute, for --weight-col.",
-    scanner.WRONG_COUNT: "does not have {count} values. Write ? for a gap, and quote text with commas or spaces.",
+    UNCLOSED_QUOTE: "has a quote that is not closed. Close it, and write a quote inside a value as \\'.",
+    BAD_INDEX: "is not a sparse row such as {{0 1.5, 3 a}}. State each index from 0 to {last} at most once.",
+    UNCLOSED_BRACE: "has no closing brace. Complete the row.",
+    WEIGHTED: "has a weight or other text after its values. Make the weight an attribute, for --weight-col.",
+    WRONG_COUNT: "does not have {count} values. Write ? for a gap, and quote text with commas or spaces.",
 }
 
 
@@ -63,14 +70,8 @@ class ArffParser:
     names: list[str]
 
     def parse(self, piece: Piece) -> Iterator[Rows]:
-        cells = scanner.scan(piece.text, len(self.attributes))
+        cells = _scanned(piece.text, len(self.attributes))
         values = _Values(owners(cells.indptr), cells.attributes, cells.values, self._numbers(cells))
-
-        def batch_of(start: int, stop: int) -> pa.RecordBatch:
-            span = np.s_[cells.indptr[start] : cells.indptr[stop]]
-            part = _Values(values.rows[span] - start, values.attributes[span], values.texts[span], values.numbers[span])
-            return self._batch(part, stop - start)
-
         whole = Rows(
             piece.file,
             piece.order,
@@ -79,7 +80,10 @@ class ArffParser:
             line_count=piece.header_lines + len(cells.line_starts) - 1,
             malformed=self._wrong_values(values) | self._wrong_rows(piece.text, cells),
         )
-        return whole.in_batches(max(1, BATCH_CELLS // len(self.columns)), batch_of)
+        for start, stop, part in whole.parts(max(1, BATCH_CELLS // len(self.columns))):
+            span = np.s_[cells.indptr[start] : cells.indptr[stop]]
+            some = _Values(values.rows[span] - start, values.attributes[span], values.texts[span], values.numbers[span])
+            yield replace(part, batch=self._batch(some, stop - start))
 
     @cached_property
     def _is_numeric(self) -> Array:
@@ -101,7 +105,7 @@ class ArffParser:
         is_packed = np.isin(np.arange(len(self.attributes)), self.packed) & (None in self.columns)
         return np.where(self._is_numeric, 1, np.maximum(self._value_counts - 1, 1)) * is_packed
 
-    def _numbers(self, cells: scanner.Cells) -> Array:
+    def _numbers(self, cells: _Scanned) -> Array:
         numbers = np.full(len(cells.values), np.nan)
         is_numeric = self._is_numeric[cells.attributes]
         numbers[is_numeric] = _floats(cells.values.filter(is_numeric))
@@ -112,7 +116,7 @@ class ArffParser:
         numbers[is_nominal] = found - offsets(self._value_counts)[attributes]
         return numbers
 
-    def _wrong_rows(self, text: bytes, cells: scanner.Cells) -> dict[int, str]:
+    def _wrong_rows(self, text: bytes, cells: _Scanned) -> dict[int, str]:
         count = len(self.attributes)
 
         def describe(row: int) -> str:
@@ -120,7 +124,7 @@ class ArffParser:
             shown = quoted(text[start : start + 200].partition(b"\n")[0])
             return f"{shown} {_CAUSES[cells.verdicts[row]].format(count=count, last=count - 1)}"
 
-        return explained(np.flatnonzero(cells.verdicts != scanner.GOOD), describe)
+        return explained(np.flatnonzero(cells.verdicts != GOOD), describe)
 
     def _wrong_values(self, values: _Values) -> dict[int, str]:
         """Only the wanted attributes count."""
@@ -201,3 +205,163 @@ def _why_wrong(attribute: Attribute, text: str | None) -> str:
     if attribute.is_numeric:
         return f"{quoted(text)} in the attribute {name!r} is not a number. Write it like 0.5 or 1e-3, or ? for a gap."
     return f"{quoted(text)} is not among the values of the attribute {name!r}. Correct it, or add it to the header."
+
+
+@dataclass(frozen=True)
+class _Scanned:
+    """The values that a text's rows state, in order. A row that is not GOOD has none."""
+
+    values: pa.StringArray  # null for a gap
+    attributes: Array  # of each value
+    indptr: Array  # each row's values
+    lines: Array  # of each row
+    verdicts: Array
+    line_starts: Array
+
+
+def _scanned(text: bytes, attribute_count: int) -> _Scanned:
+    """The text is empty or ends with LF."""
+    characters = np.frombuffer(text, np.uint8)
+    line_starts = np.append(0, np.flatnonzero(characters == _NEWLINE) + 1)
+    indptr, lines, verdicts = np.zeros((3, len(line_starts)), np.int32)
+    # A value takes at least one byte of the text. The pages that are never written cost nothing.
+    letters, is_gap = np.empty(len(text), np.uint8), np.empty(len(text), bool)
+    bounds, attributes = np.zeros(len(text) + 1, np.int32), np.empty(len(text), np.int32)
+    stated_on = np.full(attribute_count, -1, np.int32)
+    outputs = letters, bounds, attributes, is_gap, indptr, lines, verdicts
+    rows = _scan(characters, line_starts, stated_on, *outputs)
+    count = int(indptr[rows])
+    validity = np.packbits(~is_gap[:count], bitorder="little")
+    values = pa.Array.from_buffers(pa.string(), count, list(map(pa.py_buffer, (validity, bounds, letters))))
+    return _Scanned(values, attributes[:count], indptr[: rows + 1], lines[:rows], verdicts[:rows], line_starts)
+
+
+@inlined
+def _after_blanks(text: Array, position: int) -> int:
+    while text[position] == _SPACE or text[position] == _TAB:
+        position += 1
+    return position
+
+
+@inlined
+def _ends_line(character: int) -> bool:
+    return character in (_NEWLINE, _COMMENT)
+
+
+@inlined
+def _copy_quoted(text: Array, position: int, letters: Array, written: int) -> tuple[int, int]:
+    """The position after the closing quote, or −1 if the line has none; and the new number of letters."""
+    quote = text[position]
+    position += 1
+    while text[position] != quote:
+        character = text[position]
+        if character == _NEWLINE:
+            return -1, written
+        if character == _BACKSLASH and text[position + 1] != _NEWLINE:
+            position += 1
+            character = text[position]
+            if character == _N:
+                character = _NEWLINE
+            elif character == _R:
+                character = _RETURN
+            elif character == _T:
+                character = _TAB
+        letters[written] = character
+        position, written = position + 1, written + 1
+    return position + 1, written
+
+
+@inlined
+def _copy_bare(text: Array, position: int, letters: Array, written: int, is_sparse: bool) -> tuple[int, int]:
+    while True:
+        character = text[position]
+        if character in (_COMMA, _SPACE, _TAB, _NEWLINE) or (is_sparse and character == _CLOSE):
+            return position, written
+        letters[written] = character
+        position, written = position + 1, written + 1
+
+
+@inlined
+def _index(text: Array, position: int, limit: int) -> tuple[int, int]:
+    """A sparse value's attribute, or −1; and where the value starts."""
+    start, index = position, 0
+    while _ZERO <= text[position] <= _NINE and index < limit:
+        index = 10 * index + (text[position] - _ZERO)
+        position += 1
+    value = _after_blanks(text, position)
+    has_value = value > position and text[value] != _COMMA and text[value] != _CLOSE
+    return index if position > start and has_value and index < limit else -1, value
+
+
+@jit
+def _scan_row(
+    text: Array,
+    position: int,
+    line: int,
+    first: int,
+    stated_on: Array,
+    letters: Array,
+    bounds: Array,
+    attributes: Array,
+    is_gap: Array,
+) -> tuple[int, int]:
+    """Adds the row's values after the `first` that are there. Returns its verdict, and the new number of values."""
+    count, is_sparse = first, text[position] == _OPEN
+    if is_sparse:
+        position = _after_blanks(text, position + 1)
+    while not _ends_line(text[position]) and not (is_sparse and text[position] == _CLOSE):
+        attribute = count - first
+        if is_sparse:
+            attribute, position = _index(text, position, len(stated_on))
+            if attribute < 0 or stated_on[attribute] == line:
+                return BAD_INDEX, count
+            stated_on[attribute] = line
+        elif attribute == len(stated_on):
+            return WEIGHTED if text[position] == _OPEN else WRONG_COUNT, count
+        start = np.int64(bounds[count])
+        if text[position] == _SINGLE or text[position] == _DOUBLE:
+            position, end = _copy_quoted(text, position, letters, start)
+            if position < 0:
+                return UNCLOSED_QUOTE, count
+            is_gap[count] = False
+        else:
+            position, end = _copy_bare(text, position, letters, start, is_sparse)
+            is_gap[count] = end == start or (end == start + 1 and letters[start] == _GAP)
+        attributes[count], bounds[count + 1] = attribute, end
+        count += 1
+        position = _after_blanks(text, position)
+        if text[position] == _COMMA:
+            position = _after_blanks(text, position + 1)
+    if not is_sparse:
+        return GOOD if count - first == len(stated_on) else WRONG_COUNT, count
+    if text[position] != _CLOSE:
+        return UNCLOSED_BRACE, count
+    position = _after_blanks(text, position + 1)
+    return GOOD if _ends_line(text[position]) else WEIGHTED, count
+
+
+@jit
+def _scan(
+    text: Array,
+    line_starts: Array,
+    stated_on: Array,
+    letters: Array,
+    bounds: Array,
+    attributes: Array,
+    is_gap: Array,
+    indptr: Array,
+    lines: Array,
+    verdicts: Array,
+) -> int:
+    """Returns the number of rows. `stated_on` keeps the last line that stated each attribute, to find repeats."""
+    rows = 0
+    for line in range(len(line_starts) - 1):
+        position = _after_blanks(text, line_starts[line])
+        if _ends_line(text[position]):
+            continue
+        first = np.int64(indptr[rows])
+        verdict, count = _scan_row(text, position, line, first, stated_on, letters, bounds, attributes, is_gap)
+        lines[rows], verdicts[rows] = line, verdict
+        indptr[rows + 1] = count if verdict == GOOD else first
+        rows += 1
+    return rows

@@ -184,8 +184,10 @@ class _Column:
     has_decimal_commas: bool  # it will be read so, and under that mark a typed 1.234 would be 1234
     stated_gaps: tuple[str, ...]
 
-    def read(self, text: pa.Array, types: Array) -> tuple[pa.Array, dict[int, str]]:
-        """Its values, and the rows that hold what it cannot."""
+    def read(self, cells: Cells, chosen: Array) -> tuple[pa.Array, dict[int, str]]:
+        """Its values, and the rows that hold what it cannot. `chosen` has each row's cell, or −1."""
+        text, types = cells.text.take(pa.array(chosen, mask=chosen < 0)), np.zeros(len(chosen), np.uint16)
+        types[chosen >= 0] = cells.types[chosen[chosen >= 0]]
         values, is_misfit = text, types & (Holds.NESTED | Holds.UNSAVED) > 0
         if shape := next((json.dumps(shape) for held, shape in _SHAPES.items() if self.held & held), None):
             starts_well = pc.starts_with(text, shape[0])
@@ -225,26 +227,19 @@ def _rows_of(
     index_of = {name: index for index, name in enumerate(dict.fromkeys(column.source for column in columns))}
     indices = np.array([index_of.get(spellings[name], -1) for name in cells.names], np.int32)[cells.columns]
     chosen = np.flatnonzero(indices >= 0)
-    chosen_rows, causes = cells.rows[chosen], dict[int, str]()
-
-    def batch_of(start: int, stop: int) -> pa.RecordBatch:
-        """It leaves the batch's bad rows in `causes`."""
-        in_batch = chosen[slice(*np.searchsorted(chosen_rows, [start, stop]))]
-        rows = cells.rows[in_batch] - start
+    chosen_rows = cells.rows[chosen]
+    for start, stop, part in cells.whole.parts(max(1, BATCH_CELLS // len(index_of))):
+        in_part = chosen[slice(*np.searchsorted(chosen_rows, [start, stop]))]
+        rows = cells.rows[in_part] - start
         grid = np.full((len(index_of), stop - start), -1)  # each column's cell in each row
-        grid[indices[in_batch], rows] = in_batch
-        causes.clear()
-        for cell in in_batch[grid[indices[in_batch], rows] != in_batch].tolist():
+        grid[indices[in_part], rows] = in_part
+        arrays, causes = [], dict[int, str]()
+        for column in columns:
+            values, misfits = column.read(cells, grid[index_of[column.source]])
+            arrays.append(values)
+            causes = misfits | causes
+        for cell in in_part[grid[indices[in_part], rows] != in_part].tolist():
             name = quoted(cells.names[cells.columns[cell]])
             causes[int(cells.rows[cell]) - start] = f"the key {name} occurs twice in the line. Keep one."
-        arrays = []
-        for column in columns:
-            of_column, types = grid[index_of[column.source]], np.zeros(stop - start, np.uint16)
-            types[of_column >= 0] = cells.types[of_column[of_column >= 0]]
-            values, misfits = column.read(cells.text.take(pa.array(of_column, mask=of_column < 0)), types)
-            arrays.append(values)
-            causes.update(misfits | causes)
-        return pa.record_batch(arrays, wanted.names)
-
-    for part in cells.whole.in_batches(max(1, BATCH_CELLS // len(index_of)), batch_of):
-        yield replace(part, malformed=long_fields(part.batch) | causes | part.malformed)
+        batch = pa.record_batch(arrays, wanted.names)
+        yield replace(part, batch=batch, malformed=long_fields(batch) | causes | part.malformed)

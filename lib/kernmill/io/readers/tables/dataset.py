@@ -34,7 +34,7 @@ from kernmill.io.readers.tables.kinds import Spellings, check_readings, infer_co
 from kernmill.io.readers.tables.label_checks import Fractions
 from kernmill.io.readers.tables.profile import ColumnProfile, Profile, Profiler, TableProfile
 from kernmill.io.readers.tables.rules import gap_remedy, model_rules
-from kernmill.io.readers.tables.table import Rows, Summary, Table, Unreadable, errors_at, listed, merged
+from kernmill.io.readers.tables.table import Mergeable, Rows, Table, Unreadable, errors_at, listed, merged
 from kernmill.targets.names import implied_target
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class _Converted(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Findings(Summary):
+class _Findings(Mergeable):
     """Of the first pass."""
 
     profile: TableProfile = field(default_factory=TableProfile)  # of training data
@@ -266,7 +266,7 @@ def _rows_for(table: Table, converter: TableConverter) -> Partitions[Rows | Unre
         if isinstance(rows, Unreadable) or rows.members:  # a batch of several small files stays whole
             return [rows]
         most_rows = max(1, 2 * BLOCK_BYTES // vector_bytes)  # a block of float32 arrays stays whole
-        return rows.in_batches(most_rows, lambda start, stop: rows.batch[start:stop])
+        return (part for _, _, part in rows.parts(most_rows))
 
     return batches.flat_map(cut) if vector_bytes else batches
 

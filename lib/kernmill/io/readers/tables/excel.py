@@ -34,7 +34,7 @@ from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.cells import Cells, Holds, table_of_cells
 from kernmill.io.readers.tables.folders.listing import Listing
 from kernmill.io.readers.tables.header import HEAD_RECORDS, HeaderFinder, Layout, Record
-from kernmill.io.readers.tables.table import Rows, Summary, Table, Unreadable, explained, folded, listed, matches
+from kernmill.io.readers.tables.table import Mergeable, Rows, Table, Unreadable, explained, folded, listed, matches
 
 MAX_CELLS, MAX_TEXT_BYTES = 20_000_000, 256 << 20
 _EMPTY_RUN = 100  # of columns, which ends a table that has no header
@@ -47,7 +47,7 @@ Merge = tuple[int, int, int]  # the first row, the row after the last, and the f
 
 
 @dataclass(frozen=True)
-class _Summary(Summary):
+class _Summary(Mergeable):
     """What the driver needs of the workbooks. Each field is that of the first one that has it."""
 
     first: tuple[str, Layout] | None = None

@@ -23,7 +23,7 @@ from kernmill.data.labels import Labels, Name, as_number, as_text
 from kernmill.io.readers.chunks import IssueKind, RowIssues
 from kernmill.io.readers.labels import SKIP_THEM
 from kernmill.io.readers.options import Expectation, ReadOptions
-from kernmill.io.readers.tables.table import Summary
+from kernmill.io.readers.tables.table import Mergeable
 
 _MISSING = frozenset(("?", "NULL", "\\N", "#N/A", "nan", "NaN"))
 _PERHAPS_MISSING = frozenset(("NA", "N/A", "n/a", "<NA>", "null"))  # NA is also North America, and Namibia
@@ -136,7 +136,7 @@ def _is_value(name: Name, number: int, word: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Fractions(Summary):
+class Fractions(Mergeable):
     """How many labels have a fraction, which shows whether they are quantities where no task is stated."""
 
     with_point: int = 0

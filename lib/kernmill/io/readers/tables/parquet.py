@@ -153,7 +153,9 @@ class _Share:
 
     def _batches(self, file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
         metadata, count = file.metadata, file.num_row_groups
-        if groups := list(range(count * self.number // self.count, count * (self.number + 1) // self.count)):
+        if self.is_small and metadata.num_rows <= 8192:  # one call is quicker, and so few rows cannot unpack to much
+            yield from file.read(columns, use_threads=False).to_batches()
+        elif groups := list(range(count * self.number // self.count, count * (self.number + 1) // self.count)):
             total_bytes = sum(metadata.row_group(group).total_byte_size for group in range(count))
             batch_rows = min(max(BLOCK_BYTES * metadata.num_rows // max(total_bytes, 1), 64), 65_536)
             yield from file.iter_batches(batch_rows, groups, columns, use_threads=False)
@@ -176,7 +178,9 @@ def _read_run(run: list[_Share], wanted: Wanted, declared: pa.Schema | None) -> 
 
     if len(run) == 1:
         return run[0].rows(select)
-    return joined((share.rows(select) for share in run), types_if_sound, lambda rows: rows.batch.nbytes, join)
+    return joined(
+        (share.rows(select) for share in run), types_if_sound, lambda rows: rows.batch.get_total_buffer_size(), join
+    )
 
 
 def parquet_table(

@@ -25,7 +25,7 @@ from kernmill.data.columns.zones import zones_of
 from kernmill.data.distinct import Distinct, DistinctByColumn
 from kernmill.data.strings import text_hashes
 from kernmill.io.readers.options import ColumnOptions
-from kernmill.io.readers.tables.table import Summary, merged
+from kernmill.io.readers.tables.table import Mergeable, merged
 
 FEW_NUMBERS = 20
 _HASHED_LETTERS = 256
@@ -38,7 +38,7 @@ _STAMP = (  # a time, a year beside a number, or a day and a time in digits
 
 
 @dataclass(frozen=True)
-class Shapes(Summary):
+class Shapes(Mergeable):
     """What a column's text shows beyond the numbers and dates that can be read."""
 
     times: int = 0  # of day
@@ -114,7 +114,7 @@ def _codes_among(spellings: pa.Array) -> frozenset[str]:
 
 
 @dataclass(frozen=True)
-class PlainCounts(Summary):
+class PlainCounts(Mergeable):
     """Arrays with an entry a column, over the batches in which it had plain numbers. See `MarkEvidence` for points."""
 
     gaps: Array
@@ -155,7 +155,7 @@ def _points(run: Run) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class ColumnProfile(Summary):
+class ColumnProfile(Mergeable):
     """`others` are the values that are no numbers."""
 
     gaps: int = 0
@@ -188,7 +188,7 @@ Profile = dict[str, ColumnProfile]
 
 
 @dataclass(frozen=True)
-class TableProfile(Summary):
+class TableProfile(Mergeable):
     """In each batch, a column counts either among the plain ones or among the others."""
 
     names: tuple[str, ...] = ()

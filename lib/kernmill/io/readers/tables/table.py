@@ -29,7 +29,8 @@ LONG_FIELD = f"a field is longer than the limit of {MAX_FIELD_BYTES >> 20} MiB. 
 class Rows:
     """One batch, with the wanted columns under the wanted names. `order` sorts a file's batches.
 
-    For text and sheets, `lines` has each row's line within the batch, and `malformed` explains the bad rows.
+    For text and sheets, `lines` has each row's line within the batch, and `malformed` explains the bad rows. A reader
+    may leave the batch empty at first, and make one for each of the `parts`.
     """
 
     file: str
@@ -45,13 +46,13 @@ class Rows:
     def count(self) -> int:
         return len(self.batch if self.lines is None else self.lines)
 
-    def in_batches(self, most_rows: int, batch_of: Callable[[int, int], pa.RecordBatch]) -> Iterator[Rows]:
-        """Cut into parts, each with the lines up to the next one's first row. `batch_of` takes a start and a stop."""
+    def parts(self, most_rows: int) -> Iterator[tuple[int, int, Rows]]:
+        """Each part's start and stop, and the part, with the lines up to the next one's first row."""
         count = self.count
         for start in range(0, max(count, 1), most_rows):  # without rows there are still lines to count
             stop = min(start + most_rows, count)
             malformed = {row - start: why for row, why in self.malformed.items() if start <= row < stop}
-            part = Rows(self.file, (*self.order, start), batch_of(start, stop), malformed=malformed)
+            part = Rows(self.file, (*self.order, start), self.batch[start:stop], malformed=malformed)
             if self.lines is not None:
                 first = int(self.lines[start]) if start else 0
                 end = int(self.lines[stop]) if stop < count else self.line_count
@@ -59,7 +60,7 @@ class Rows:
                 part = replace(
                     part, lines=self.lines[start:stop] - first, line_count=end - first, blank_lines=blank_lines
                 )
-            yield part
+            yield start, stop, part
 
 
 def explained(bad_rows: Array, describe: Callable[[int], str]) -> dict[int, str]:
@@ -136,7 +137,7 @@ class Table:
     dialect: dict[str, str | int | bool] | None = None
 
 
-class Summary:
+class Mergeable:
     """A base for frozen dataclasses that say what some batches hold. Two of them merge field by field."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -211,6 +212,9 @@ def as_spelled(names: list[str], present: list[str]) -> list[str]:
 def sized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The batches, cut to about BLOCK_BYTES each."""
     for batch in batches:
-        step = max(1, BLOCK_BYTES * len(batch) // max(batch.nbytes, 1)) if len(batch) > 1 else 1
+        if len(batch) and batch.get_total_buffer_size() <= BLOCK_BYTES:  # far quicker to find than `nbytes`
+            yield batch
+            continue
+        step = max(1, BLOCK_BYTES * len(batch) // max(batch.nbytes, 1))
         for start in range(0, len(batch), step):
             yield batch.slice(start, step)
