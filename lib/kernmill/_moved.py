@@ -1,6 +1,6 @@
 """The private names that pickles of earlier releases hold, and where each leads now.
 
-Those pickles also name SvmModel, Rule, SmlModel, SmlRule, Ridge and LocalPartitions, which have not moved. If one of
+Those pickles also name Rule, SmlModel, SmlRule, Ridge and LocalPartitions, which have not moved. If one of
 them does, add it here as a Record. Cloudpickled Spark estimators also name the converters of `core.options`.
 """
 
@@ -17,6 +17,7 @@ MOVED = {
     "kernmill.core.scaling": {"Scaling": _RECORD},
     "kernmill.io.options": {"_spellings": "kernmill.io.readers.options:_spellings"},  # in a Spark Param
     "kernmill.io.schema": {"Schema": _RECORD},
+    "kernmill.svm.model": {"SvmModel": _RECORD},
     "kernmill.io.serving": {"Predictor": "kernmill.serving:Predictor"},
     "kernmill.spark._base": {"_name_or_names": "kernmill.spark._estimators:_name_or_names"},  # in a Spark Param
 }

@@ -28,7 +28,7 @@ def peer(C):
 
 def same_features(model, X):
     """scikit-learn's Nyström map over the model's own centres."""
-    centres = sparse.csr_array(model.kernel_sum.centres).toarray()
+    centres = sparse.csr_array(model.terms["rows"].centres).toarray()
     return Nystroem(gamma=model.params["gamma"], n_components=len(centres), random_state=0).fit(centres).transform(X)
 
 
@@ -90,10 +90,10 @@ def test_one_seed_gives_one_model_on_any_partitioning(route):
     first, *others = (fitted(X, y, parts, centres=80, route=route) for parts in (1, 4, 9))
     for other in others:
         assert other.params == first.params
-        np.testing.assert_array_equal(other.kernel_sum.centres, first.kernel_sum.centres)
+        np.testing.assert_array_equal(other.terms["rows"].centres, first.terms["rows"].centres)
         np.testing.assert_allclose(other.scorer()(X).scores, first.scorer()(X).scores, atol=1e-3)
     assert not np.array_equal(
-        fitted(X, y, centres=80, seed=1, route=route).kernel_sum.centres, first.kernel_sum.centres
+        fitted(X, y, centres=80, seed=1, route=route).terms["rows"].centres, first.terms["rows"].centres
     )
 
 

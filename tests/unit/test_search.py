@@ -140,7 +140,7 @@ def test_more_effort_does_more_work_and_a_word_gives_the_same_model():
     quick, again, normal = (KernelClassifier(effort=own).fit(rows, labels) for own in ("quick", "quick", "normal"))
     assert (quick.predict_proba(rows) == again.predict_proba(rows)).all()
     assert quick.details_["coordinates"] == normal.details_["coordinates"]
-    assert quick._model.centres.coefficients.size < normal._model.centres.coefficients.size == 2000
+    assert quick._model.terms["centres"].coefficients.size < normal._model.terms["centres"].coefficients.size == 2000
 
 
 @pytest.mark.parametrize("method", ["auto", "logistic", "svm"])

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from kernmill.cells.model import CellsModel
 from kernmill.cells.region import SvmCells, SvmSolver
 from kernmill.cells.tuning import CellTuner
 from kernmill.core.errors import warn
@@ -21,13 +19,15 @@ from kernmill.learner.trainer import once
 from kernmill.learner.tuner import Tuned
 from kernmill.stages.cells.division import Division
 from kernmill.stages.cells.fit import fit_cells
-from kernmill.svm.calibrating import CalibratedTrainer
-from kernmill.svm.calibration import AWAITED
+from kernmill.stages.model import SumModel
 from kernmill.svm.examples import Examples
+from kernmill.svm.fit import VotingTrainer
 from kernmill.svm.pairs import pairs_of
+from kernmill.svm.voting import Votes
+from kernmill.targets.classes import Classes
 
 
-class CellsTrainer(CalibratedTrainer[CellsParams, CellsModel]):
+class CellsTrainer(VotingTrainer[CellsParams]):
     @once
     def tune(self) -> Tuned[CellsParams]:
         return self._tuner().tune()
@@ -35,13 +35,12 @@ class CellsTrainer(CalibratedTrainer[CellsParams, CellsModel]):
     def _tuner(self) -> CellTuner[CellsParams]:
         return CellTuner(self.problem, self.params, self.params.cell_size)
 
-    def fold_models(self, rows: Problem, budget: Budget) -> list[CellsModel]:
-        return [replace(_fitted(rows, self.tune()), calibration=AWAITED)]
+    def model_of(self, rows: Problem, budget: Budget) -> SumModel:
+        return _fitted(rows, self.tune())
 
-    def fit(self, held: Sequence[HeldOut]) -> CellsModel:
+    def fit(self, held: Sequence[HeldOut]) -> SumModel:
         self._tuner().compare_validations(self.tune())
-        model = _fitted(self.problem, self.tune())
-        return replace(model, calibration=self.calibration(held)) if self.needs_calibration else model
+        return super().fit(held)
 
     def estimate_seconds(self) -> float:
         """A generous guess at the time of one fit, which cannot be cut short. It needs trial cells."""
@@ -49,7 +48,7 @@ class CellsTrainer(CalibratedTrainer[CellsParams, CellsModel]):
         return 3 * self._tuner().costs_of(self.tune())[1] * cells_per_core
 
 
-def _fitted(problem: Problem, tuned: Tuned[CellsParams]) -> CellsModel:
+def _fitted(problem: Problem, tuned: Tuned[CellsParams]) -> SumModel:
     params, scaling, kernel, sources = tuned.params, tuned.scaling, tuned.kernel, problem.summary.block_numbers()
 
     def draw(size: int) -> Matrix:
@@ -61,9 +60,11 @@ def _fitted(problem: Problem, tuned: Tuned[CellsParams]) -> CellsModel:
     support_vectors, stalled, left_out = np.sum(fitted.summaries, axis=0).tolist()
     _warn_of_shortfalls(stalled, left_out)
 
-    cells = SvmCells(fitted.index, fitted.regions, fitted.nbytes, len(pairs_of(len(problem.vocabulary))))
+    cells = SvmCells(fitted.index, fitted.regions, fitted.nbytes, len(pairs_of(len(problem.vocabulary))), kernel)
     details = {"cells": fitted.count, "support_vectors": support_vectors}
-    return CellsModel(problem.vocabulary, scaling, kernel, cells, None, params.as_reported(), details)
+    return SumModel(
+        "cells", Classes, problem.vocabulary, scaling, {"rows": cells}, Votes(), params.as_reported(), details
+    )
 
 
 def _warn_of_shortfalls(stalled: int, left_out: int) -> None:

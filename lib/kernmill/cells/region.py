@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
 from kernmill.core.arrays import Array, offsets
+from kernmill.core.partitions import Partitions
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, compact, matrix_bytes, to_dense
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cell_index import CellIndex
-from kernmill.learner.parts import Shard
+from kernmill.learner.parts import Part, Shard, kernel_as_json, kernel_from_json
 from kernmill.learner.sampling import quotas
 from kernmill.stages.cells.fit import LocalSolver
 from kernmill.stages.cells.scoring import Cells, Region
@@ -101,8 +103,26 @@ class SvmRegion(Region):
 class SvmCells(Cells[SvmRegion]):
     """Its values are the decisions of the model's pairs of classes."""
 
+    kind = "cells"
+    has_copies = True
+
+    kernel: Kernel
+
     def cell_values(self, region: SvmRegion, cell: int, X: Matrix) -> Array:
         return region.cell(cell).decisions(X, region.rows.class_count)
+
+    def training_rows(self) -> tuple[Kernel, Partitions[Shard]]:
+        return self.kernel, self.regions.map(SvmRegion.to_shard)
+
+    def to_part(self) -> Part:
+        settings = {"kernel": kernel_as_json(self.kernel), "bytes": self.nbytes, "outputs": self.outputs}
+        return Part(self.kind, settings, self.index.to_arrays(), self.training_rows()[1], keeps_partitions=True)
+
+    @classmethod
+    def from_part(cls, part: Part) -> Self:
+        settings, kernel = part.settings, kernel_from_json(part.settings["kernel"])
+        regions = part.shards.map(partial(SvmRegion.from_shard, kernel=kernel))
+        return cls(CellIndex.from_arrays(part.arrays), regions, settings["bytes"], settings["outputs"], kernel)
 
 
 @dataclass(frozen=True)

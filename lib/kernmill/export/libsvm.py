@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,12 +13,17 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Csr, to_csr
+from kernmill.data.scaling import Scaling
 from kernmill.data.schema import Schema
 from kernmill.kernels.base import Kernel
 from kernmill.learner.model import Model
-from kernmill.logistic.model import LogisticModel
-from kernmill.svm.model import SvmModel
-from kernmill.svr.model import SvrModel
+from kernmill.learner.terms import Constant, KernelSum, Logits
+from kernmill.stages.model import SumModel
+from kernmill.svm.calibration import Calibration
+from kernmill.svm.examples import Examples
+from kernmill.svm.pairs import pairs_of
+from kernmill.svm.rule import Rule
+from kernmill.svm.voting import PairDecisions, Votes
 
 _RANGES_UP_TO = 1 << 20
 
@@ -40,33 +45,65 @@ def mapping_text(vocabulary: Vocabulary) -> str | None:
     return json.dumps(dict(enumerate(vocabulary.labels)), ensure_ascii=False, indent=2) + "\n"
 
 
-def exportable(model: Model) -> SvmModel | SvrModel:
-    if isinstance(model, SvrModel):
-        return model
-    if not isinstance(model, SvmModel | LogisticModel):
+def exportable(model: Model) -> SumModel:
+    """An SVR, or an SVM that decides at 0, as LIBSVM does."""
+    if not isinstance(model, SumModel) or model.kind not in ("svm", "svr", "logistic"):
         raise InputError(
             f"LIBSVM's format holds single SVMs only, and this model is {model.params['method']}. "
             "Use --to onnx, or train with --method svm."
         )
-    svm, threshold = model if isinstance(model, SvmModel) else model.as_svm(), model.decision.threshold
-    if threshold is None:
-        return svm
-    # LIBSVM decides at 0, so the threshold goes into the bias.
-    if svm.calibration is None:
-        boundary = threshold if model.target.place == 1 else -threshold
+    if model.kind == "svr":
+        return model
+    if isinstance(model.link, Votes):
+        rule, calibration = _rule_of(model), model.link.calibration
     else:
-        boundary = svm.calibration.decision_at(threshold if model.target.place == 1 else 1 - threshold)
-    return replace(svm, rule=replace(svm.rule, bias=svm.rule.bias - boundary))
+        rule, link = _rule_of_logits(model), cast(Logits, model.link)
+        calibration = Calibration([link.slope] * 2, (-np.log(link.class_weights)).tolist())
+    if (threshold := model.decision.threshold) is not None:
+        if calibration is None:
+            boundary = threshold if model.target.place == 1 else -threshold
+        else:
+            boundary = calibration.decision_at(threshold if model.target.place == 1 else 1 - threshold)
+        rule = replace(rule, bias=rule.bias - boundary)
+    return replace(model, kind="svm", terms={"rows": PairDecisions(rule)}, link=Votes())
 
 
-def model_text(model: SvmModel | SvrModel, schema: Schema) -> str:
+def _rule_of(model: SumModel) -> Rule:
+    return cast(PairDecisions, model.terms["rows"]).rule
+
+
+def _sum_and_intercepts(model: SumModel) -> tuple[KernelSum, Array]:
+    return cast(KernelSum, model.terms["rows"]), cast(Constant, model.terms["constant"]).intercepts
+
+
+def _rule_of_logits(model: SumModel) -> Rule:
+    """The same labels from pairs: the pair (a, b) decides by logit_b − logit_a, so the largest logit wins them all.
+
+    A support vector counts only in its own class's pairs, so each centre stands once in every class.
+    """
+    if not model.target_type.one_label_a_row:
+        raise InputError("LIBSVM's format holds one label a row, and this model predicts label sets.")
+    term, intercepts = _sum_and_intercepts(model)
+    classes, count = len(model.vocabulary), term.centres.shape[0]
+    if classes == 2:
+        members, owners, multipliers = np.arange(count), np.ones(count, np.int32), term.coefficients
+        bias = intercepts
+    else:
+        members, owners = np.tile(np.arange(count), classes), np.repeat(np.arange(classes, dtype=np.int32), count)
+        multipliers = np.repeat(term.coefficients.T.reshape(-1, 1), classes - 1, axis=1)
+        bias = intercepts[pairs_of(classes).upper] - intercepts[pairs_of(classes).lower]
+    support = Examples(np.arange(len(members)), term.centres[members], owners, classes)
+    return Rule.of(term.kernel, support, multipliers, bias)
+
+
+def model_text(model: SumModel, schema: Schema) -> str:
     """Features are numbered as in the training file, so LIBSVM reads the same data files."""
-    if isinstance(model, SvrModel):
-        own = model.kernel_sum
-        lines = _kernel_lines("epsilon_svr", own.kernel)
-        lines += ["nr_class 2", f"total_sv {len(own.coefficients)}", _line("rho", [-model.bias])]
-        return "\n".join(lines + _vector_lines(to_csr(own.centres), own.coefficients, schema)) + "\n"
-    rule = model.rule
+    if model.kind == "svr":
+        term, intercepts = _sum_and_intercepts(model)
+        lines = _kernel_lines("epsilon_svr", term.kernel)
+        lines += ["nr_class 2", f"total_sv {len(term.coefficients)}", _line("rho", (-intercepts).tolist())]
+        return "\n".join(lines + _vector_lines(to_csr(term.centres), term.coefficients, schema)) + "\n"
+    rule = _rule_of(model)
     classes, count = rule.support.classes, len(model.vocabulary)
     order = np.argsort(classes, kind="stable")
     lines = _kernel_lines("c_svc", rule.kernel)
@@ -95,9 +132,9 @@ def _vector_lines(X: Csr, coefficients: Array, schema: Schema) -> list[str]:
     return lines
 
 
-def range_text(model: SvmModel | SvrModel, schema: Schema) -> str | None:
+def range_text(model: SumModel, schema: Schema) -> str | None:
     """svm-scale maps [min, max] onto [−1, 1], so centre ∓ 1 / factor gives (x − centre) · factor."""
-    scaling = model.scaling
+    scaling = cast(Scaling, model.space)
     if scaling.name == "none":
         return None
     # svm-scale scales a value at index 0, but does not fill in one that a line leaves out.

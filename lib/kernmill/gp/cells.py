@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 
 from kernmill.core.arrays import Array, offsets
+from kernmill.core.partitions import Partitions
 from kernmill.data.matrix import Matrix, to_dense
 from kernmill.kernels.cell_index import CellIndex
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.kernels.operator import KernelExpansion
 from kernmill.learner.parts import Part, Shard
-from kernmill.learner.terms import Term
 from kernmill.stages.cells.scoring import Cells, Region
 
 _MOST_CORNERS = 12
@@ -77,7 +77,7 @@ class GpRegion(Region):
 
 
 @dataclass(frozen=True)
-class CellSums(Cells[GpRegion], Term):
+class CellSums(Cells[GpRegion]):
     kind = "learned_cells"
 
     kernel: LearnedKernel
@@ -90,6 +90,9 @@ class CellSums(Cells[GpRegion], Term):
         span = slice(region.starts[cell], region.starts[cell + 1])
         rows = to_dense(region.rows.X[region.members[span]])
         return KernelExpansion(self.kernel, rows, region.coefficients[span])(to_dense(X))
+
+    def training_rows(self) -> tuple[LearnedKernel, Partitions[Shard]]:
+        return replace(self.kernel.joint_part(), scale=1.0), self.regions.map(lambda region: region.rows)
 
     def to_part(self) -> Part:
         settings, arrays = self.kernel.stored()

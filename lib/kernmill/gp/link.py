@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from kernmill.core.arrays import Array
+from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions
 from kernmill.learner.parts import Part
+from kernmill.learner.terms import Link
 from kernmill.stages.calibration import fit_logits
+from kernmill.stages.losses import loss_for
 from kernmill.targets.base import Target
 
 SOFTNESSES = (0.02, 0.2)
@@ -41,7 +45,7 @@ def _evidence(sums: Array, target: Target, softnesses: tuple[float, ...]) -> Arr
 
 
 @dataclass(frozen=True)
-class Link:
+class SoftLink(Link):
     """logits = slopes[0] · sums + Σ slopes[i] · logits_of(soft_chances(sums, softnesses[i − 1])) + biases.
 
     Noisy labels need the logarithm, as least squares then gives the chances themselves. Sure ones need the first term.
@@ -50,16 +54,16 @@ class Link:
     softnesses: tuple[float, ...]  # none where the sums are logits already
     slopes: Array
     biases: Array
+    class_weights: Array  # they move the calibrated logits
 
-    def logits(self, sums: Array, target: Target) -> Array:
-        return _evidence(sums, target, self.softnesses) @ self.slopes + self.biases
-
-    def predictions(self, sums: Array, target: Target, class_weights: Array) -> Predictions:
-        return target.predictions(self.logits(sums, target) + target.weight_logits(class_weights), class_weights)
+    def predictions(self, sums: Array, target: Target, Z: Matrix | None = None) -> Predictions:
+        logits = _evidence(sums, target, self.softnesses) @ self.slopes + self.biases
+        return target.predictions(logits + target.weight_logits(self.class_weights), self.class_weights)
 
     @staticmethod
-    def fit(sums: Array, truth: Array, weights: Array, target: Target, are_logits: bool) -> tuple[Link, float]:
+    def fit(sums: Array, truth: Array, weights: Array, target: Target, class_weights: Array) -> tuple[SoftLink, float]:
         """On sums that were predicted without their own rows. It also gives the mean loss."""
+        are_logits = loss_for(target).gives_logits
         softnesses = () if are_logits else SOFTNESSES
         evidence, rows = _evidence(sums, target, softnesses), float(weights.sum())
         count, shares = evidence.shape[2], weights / weights.sum()
@@ -76,12 +80,12 @@ class Link:
             tolerances=(1e-8, 1e-5),
             most_steps=100,
         )
-        return Link(softnesses, slopes, biases), loss
+        return SoftLink(softnesses, slopes, biases, class_weights), loss
 
-    def to_part(self, class_weights: Array) -> Part:
-        arrays = {"slopes": self.slopes, "biases": self.biases, "class_weights": class_weights}
-        return Part("soft_link", {"softnesses": list(self.softnesses)}, arrays)
+    def to_parts(self) -> dict[str, Part]:
+        arrays = {"slopes": self.slopes, "biases": self.biases, "class_weights": self.class_weights}
+        return {"link": Part("soft_link", {"softnesses": list(self.softnesses)}, arrays)}
 
-    @staticmethod
-    def from_part(part: Part) -> Link:
-        return Link(tuple(part.settings["softnesses"]), part.arrays["slopes"], part.arrays["biases"])
+    @classmethod
+    def from_parts(cls, parts: dict[str, Part]) -> Self:
+        return cls(tuple(parts["link"].settings["softnesses"]), **parts["link"].arrays)

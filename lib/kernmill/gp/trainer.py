@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 
@@ -19,8 +19,7 @@ from kernmill.core.threads import parallel_map
 from kernmill.data.moments import Moments
 from kernmill.gp.fit import OF_CELLS, SHRINKAGES, Fitter
 from kernmill.gp.label_power import best_in_small_fits, scales_to_try
-from kernmill.gp.link import Link
-from kernmill.gp.model import GpModel, GpNumberModel
+from kernmill.gp.link import SoftLink
 from kernmill.gp.sizes import SIZES
 from kernmill.kernels import operator
 from kernmill.learner.effort import Budget
@@ -28,9 +27,9 @@ from kernmill.learner.held_out import HeldOut
 from kernmill.learner.number_link import NumberLink, ridge
 from kernmill.learner.options import MOST_FEATURES, GpParams
 from kernmill.learner.problem import Problem, class_weights_of
-from kernmill.learner.trainer import M, Trainer, once
-from kernmill.stages.centres import CentreSum
-from kernmill.stages.losses import loss_for
+from kernmill.learner.terms import CentreSum
+from kernmill.learner.trainer import Trainer, once
+from kernmill.stages.model import SumModel
 from kernmill.stages.stage import Fit
 from kernmill.targets.base import Target
 from kernmill.targets.numbers import NO_LABELS, Numbers
@@ -41,10 +40,10 @@ _SPREAD_CENTRES = 128
 _BEYOND_CHANCE = 150  # nats; on labels of pure noise, learning the kernel seems to gain up to a few dozen
 
 
-L = TypeVar("L", Link, NumberLink)
+L = TypeVar("L", SoftLink, NumberLink)
 
 
-class AnyGpTrainer(Trainer[GpParams, M], Generic[M, L]):
+class AnyGpTrainer(Trainer[GpParams, SumModel], Generic[L]):
     """Among random rows, each can be left out by a formula. Later rows and other groups need fold models.
 
     Either way, those rows choose a variant: a target to fit, and a shrinkage.
@@ -78,7 +77,7 @@ class AnyGpTrainer(Trainer[GpParams, M], Generic[M, L]):
     def needs_calibration(self) -> bool:
         return not self.task.splitter.is_random
 
-    def held_out_to_report(self, model: M) -> HeldOut | None:
+    def held_out_to_report(self, model: SumModel) -> HeldOut | None:
         """A row that is left out has still shaped the kernel. That shows where little was learned."""
         held, left_out = super().held_out_to_report(model), self._left_out
         if held or left_out is None:
@@ -90,7 +89,7 @@ class AnyGpTrainer(Trainer[GpParams, M], Generic[M, L]):
         with progress.step("Validating"):
             return self.held_out(model)
 
-    def fold_models(self, rows: Problem, budget: Budget) -> list[M]:
+    def fold_models(self, rows: Problem, budget: Budget) -> list[SumModel]:
         """They are quick fits."""
         targets, models = self._targets(), []
         for index, target in enumerate(targets):
@@ -100,7 +99,7 @@ class AnyGpTrainer(Trainer[GpParams, M], Generic[M, L]):
             models += [self._fold_model(fitter, fit) for fit in fitter.fits(SHRINKAGES)]
         return models
 
-    def fit(self, held: Sequence[HeldOut]) -> M:
+    def fit(self, held: Sequence[HeldOut]) -> SumModel:
         if not held or len(held[0].rows) < _FEWEST_TO_CALIBRATE:
             fitter = self._fitter(self.problem, self._targets()[0], self._level, self.task.budget)
             model, self._left_out = self._best_by_left_out(fitter, self.problem.validation is not None)
@@ -120,7 +119,7 @@ class AnyGpTrainer(Trainer[GpParams, M], Generic[M, L]):
     def _best_variant(self, held: Sequence[HeldOut]) -> int:
         return _last_least(list(map(self._fold_loss, held))) if self._chosen is None else self._chosen
 
-    def _best_by_left_out(self, fitter: Fitter, asks_validation_data: bool = False) -> tuple[M, HeldOut]:
+    def _best_by_left_out(self, fitter: Fitter, asks_validation_data: bool = False) -> tuple[SumModel, HeldOut]:
         """Also its predictions for rows that are each left out."""
         fits = fitter.fits(OF_CELLS[:1] if fitter.is_small else OF_CELLS)
         links, losses = zip(*parallel_map(partial(self._left_out_link, fitter), fits), strict=True)
@@ -142,17 +141,17 @@ class AnyGpTrainer(Trainer[GpParams, M], Generic[M, L]):
         """The link that the left-out sums give, and their loss under it."""
 
     @abstractmethod
-    def _model(self, fitter: Fitter, fit: Fit, link: L) -> tuple[M, HeldOut]:
+    def _model(self, fitter: Fitter, fit: Fit, link: L) -> tuple[SumModel, HeldOut]:
         """Also its predictions for rows that are each left out."""
 
     @abstractmethod
-    def _fold_model(self, fitter: Fitter, fit: Fit) -> M: ...
+    def _fold_model(self, fitter: Fitter, fit: Fit) -> SumModel: ...
 
     @abstractmethod
-    def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> M:
+    def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> SumModel:
         """`held` has the predictions of the fold models of the same variant."""
 
-    def _with_validation_data(self, model: M, held: HeldOut) -> M:
+    def _with_validation_data(self, model: SumModel, held: HeldOut) -> SumModel:
         return model
 
     @abstractmethod
@@ -167,7 +166,7 @@ class AnyGpTrainer(Trainer[GpParams, M], Generic[M, L]):
         """Over a constant model, for each row."""
 
 
-class GpTrainer(AnyGpTrainer[GpModel, Link]):
+class GpTrainer(AnyGpTrainer[SoftLink]):
     """For classes and label sets."""
 
     @cached_property
@@ -179,33 +178,31 @@ class GpTrainer(AnyGpTrainer[GpModel, Link]):
             return held[0]
         best = held[self._best_variant(held)]
         link = self._fold_link(best)[0]
-        return replace(best, predictions=link.predictions(best.outputs, self.problem.target, self.class_weights))
+        return replace(best, predictions=link.predictions(best.outputs, self.problem.target))
 
-    def _link(self, sums: Array, truth: Array, weights: Array) -> tuple[Link, float]:
+    def _link(self, sums: Array, truth: Array, weights: Array) -> tuple[SoftLink, float]:
         target = self.problem.target
         some = slice(None, None, 1 + len(sums) // max(1000, _LINK_VALUES // target.outputs))
-        return Link.fit(sums[some], truth[some], weights[some], target, loss_for(target).gives_logits)
+        return SoftLink.fit(sums[some], truth[some], weights[some], target, self.class_weights)
 
-    def _left_out_link(self, fitter: Fitter, fit: Fit) -> tuple[Link, float]:
+    def _left_out_link(self, fitter: Fitter, fit: Fit) -> tuple[SoftLink, float]:
         return self._link(fit.left_out, fitter.measured.truth, fitter.measured.weights)
 
-    def _fold_link(self, held: HeldOut) -> tuple[Link, float]:
+    def _fold_link(self, held: HeldOut) -> tuple[SoftLink, float]:
         weights = held.rows.row_weights
         return self._link(held.outputs, self.problem.target.truth(held.rows.labels), weights / weights.mean())
 
-    def _model(self, fitter: Fitter, fit: Fit, link: Link) -> tuple[GpModel, HeldOut]:
-        labels, params = self.problem.vocabulary, self.params.as_reported()
-        model = GpModel(
-            self.task.target_type, labels, fitter.coordinates, fit.terms, params, fit.details, link, self.class_weights
-        )
-        return model, HeldOut.of(fitter.measured.block, model.link(fit.left_out))
+    def _model(self, fitter: Fitter, fit: Fit, link: SoftLink) -> tuple[SumModel, HeldOut]:
+        target_type, labels, params = self.task.target_type, self.problem.vocabulary, self.params.as_reported()
+        model = SumModel("gp", target_type, labels, fitter.coordinates, fit.terms, link, params, fit.details)
+        return model, HeldOut.of(fitter.measured.block, link.predictions(fit.left_out, model.target))
 
-    def _fold_model(self, fitter: Fitter, fit: Fit) -> GpModel:
+    def _fold_model(self, fitter: Fitter, fit: Fit) -> SumModel:
         """It gives its sums as they are."""
-        model, _ = self._model(fitter, fit, Link((), np.ones(1), np.zeros(fitter.target.outputs)))
-        return replace(model, class_weights=np.ones_like(self.class_weights))
+        link = SoftLink((), np.ones(1), np.zeros(fitter.target.outputs), np.ones_like(self.class_weights))
+        return self._model(fitter, fit, link)[0]
 
-    def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> GpModel:
+    def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> SumModel:
         return self._model(fitter, fit, self._fold_link(held)[0])[0]
 
     def _loss(self, held: HeldOut) -> float:
@@ -222,7 +219,7 @@ class GpTrainer(AnyGpTrainer[GpModel, Link]):
         return float(target.losses(target.logits_of(mean), mean)[0]) - self._loss(held)
 
 
-class GpNumberTrainer(AnyGpTrainer[GpNumberModel, NumberLink]):
+class GpNumberTrainer(AnyGpTrainer[NumberLink]):
     @once
     def _targets(self) -> list[Numbers]:
         """Fold models choose among the label's scales. Where there are none of those, small fits do."""
@@ -239,28 +236,29 @@ class GpNumberTrainer(AnyGpTrainer[GpNumberModel, NumberLink]):
         rows, sums = fitter.measured, fit.left_out[:, 0]
         link = NumberLink.starting(self.problem, fitter.target)
         link = link.with_line(sums, rows.block.labels.row_numbers, rows.weights)
-        return link, self._loss(HeldOut.of(rows.block, link.predictions(sums)))
+        return link, self._loss(HeldOut.of(rows.block, link.predictions_at(sums)))
 
-    def _model(self, fitter: Fitter, fit: Fit, link: NumberLink) -> tuple[GpNumberModel, HeldOut]:
+    def _model(self, fitter: Fitter, fit: Fit, link: NumberLink) -> tuple[SumModel, HeldOut]:
         rows, sums = fitter.measured, fit.left_out[:, 0]
         link, unexplained = link.with_spreads(sums, rows.block.labels.row_numbers - link.numbers(sums), rows.weights)
         spread, row_terms = _spread_term(fitter, unexplained)
-        link = link.measured_on(HeldOut.of(rows.block, link.predictions(sums, row_terms)))
+        link = link.measured_on(HeldOut.of(rows.block, link.predictions_at(sums, row_terms)))
         if self.params.optimize == "mae":
             link = link.at_median()
         details = fit.details | {"label_power": link.scale.power}
         params = self.params.as_reported() | {"probability": False}
-        model = GpNumberModel(Numbers, NO_LABELS, fitter.coordinates, fit.terms, params, details, link, spread)
-        return model, HeldOut.of(rows.block, link.predictions(sums, row_terms))
+        link = replace(link, spread=spread)
+        model = SumModel("gp_numbers", Numbers, NO_LABELS, fitter.coordinates, fit.terms, link, params, details)
+        return model, HeldOut.of(rows.block, link.predictions_at(sums, row_terms))
 
-    def _fold_model(self, fitter: Fitter, fit: Fit) -> GpNumberModel:
+    def _fold_model(self, fitter: Fitter, fit: Fit) -> SumModel:
         return self._model(fitter, fit, self._left_out_link(fitter, fit)[0])[0]
 
-    def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> GpNumberModel:
+    def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> SumModel:
         return self._with_validation_data(self._fold_model(fitter, fit), held)
 
-    def _with_validation_data(self, model: GpNumberModel, held: HeldOut) -> GpNumberModel:
-        return replace(model, calibration=model.calibration.measured_on(held))
+    def _with_validation_data(self, model: SumModel, held: HeldOut) -> SumModel:
+        return replace(model, link=cast(NumberLink, model.link).measured_on(held))
 
     def _loss(self, held: HeldOut) -> float:
         power = self.params.error_power

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -51,9 +51,6 @@ class HeldOut:
         rows = Block.stacked([part.rows for part in parts])
         order = np.argsort(rows.rows, kind="stable")
         return HeldOut(rows.take(order), Predictions.concatenate([part.predictions for part in parts]).take(order))
-
-    def with_probabilities(self, probabilities: Array) -> HeldOut:
-        return replace(self, predictions=replace(self.predictions, probabilities=probabilities, evidence=None))
 
     @property
     def outputs(self) -> Array:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, Self
+from typing import Self
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
@@ -18,7 +18,7 @@ from kernmill.data.predictions import Predictions, Scored
 from kernmill.kernels.operator import AnyKernel
 from kernmill.learner.extrapolation import Extrapolation
 from kernmill.learner.options import OVERRIDES
-from kernmill.learner.parts import Contents, Json, Part, Shard, class_of
+from kernmill.learner.parts import Contents, Json, Part, Shard, model_class_of
 from kernmill.targets.base import Target
 from kernmill.targets.decision import Decision, Interval, refuse_impossible_probability, refuse_unclear_target
 
@@ -39,7 +39,7 @@ class StoredRows:
 
 
 class Model(ABC):
-    kind: ClassVar[str]  # in `parts.KINDS`
+    kind: str  # as the model format names it
     target_type: type[Target]
     vocabulary: Vocabulary
     params: Json  # as resolved
@@ -191,7 +191,7 @@ class Model(ABC):
 
 
 def model_of(contents: Contents) -> Model:
-    model: Model = class_of(contents.kind).from_parts(contents)
+    model: Model = model_class_of(contents.kind).from_parts(contents)
     if part := contents.parts.get("extrapolation"):
         model.extrapolation = Extrapolation(**part.arrays)
     return model.with_decision(contents.decision)

@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict, dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
+from kernmill.data.matrix import Matrix
 from kernmill.data.moments import effective_count
 from kernmill.data.predictions import Predictions
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.parts import Json, Part
 from kernmill.learner.problem import Problem
+from kernmill.learner.terms import CentreSum, Link
 from kernmill.targets.base import Target
 from kernmill.targets.decision import Interval
 from kernmill.targets.label_scale import LabelScale
@@ -32,7 +35,7 @@ _SLOPE_PRIOR = 30  # rows
 
 
 @dataclass(frozen=True)
-class NumberLink:
+class NumberLink(Link):
     """mean = slope · scale.undo(sum) + bias, and spread = exp(interp(sum; knots, heights) + the row's own term)."""
 
     scale: LabelScale
@@ -43,6 +46,11 @@ class NumberLink:
     knots: Array = field(default_factory=lambda: np.zeros(1))
     heights: Array = field(default_factory=lambda: np.zeros(1))
     ratios: Array = field(default_factory=lambda: np.zeros(1))  # of errors to spreads: their quantiles at i / (n + 1)
+    spread: CentreSum | None = None  # the row's own term
+
+    @property
+    def has_probabilities(self) -> bool:
+        return False
 
     @staticmethod
     def starting(problem: Problem, target: Target) -> NumberLink:
@@ -53,7 +61,10 @@ class NumberLink:
         numbers = self.slope * self.scale.undo(sums) + self.bias + self.shift * spreads
         return numbers if self.least is None else np.maximum(numbers, self.least)
 
-    def predictions(self, sums: Array, own_terms: Array | float = 0.0) -> Predictions:
+    def predictions(self, sums: Array, target: Target, Z: Matrix) -> Predictions:
+        return self.predictions_at(sums[:, 0], self.spread.values(Z)[:, 0] if self.spread else 0.0)
+
+    def predictions_at(self, sums: Array, own_terms: Array | float = 0.0) -> Predictions:
         spreads = np.exp(np.interp(sums, self.knots, self.heights) + own_terms)
         return predicted_numbers(self.numbers(sums, spreads), spreads)
 
@@ -115,15 +126,17 @@ class NumberLink:
         (median,) = self._ratios_at([0.5])
         return replace(self, shift=self.shift + median, ratios=self.ratios - median)
 
-    def to_part(self) -> Part:
+    def to_parts(self) -> dict[str, Part]:
         settings = {"least": self.least, "slope": self.slope, "bias": self.bias, "shift": self.shift}
         arrays = {"knots": self.knots, "heights": self.heights, "ratios": self.ratios}
-        return Part("number_link", settings | {"scale": asdict(self.scale)}, arrays)
+        parts = {"spread": self.spread.to_part()} if self.spread else {}
+        return parts | {"link": Part("number_link", settings | {"scale": asdict(self.scale)}, arrays)}
 
-    @staticmethod
-    def from_part(part: Part) -> NumberLink:
-        fields: Json = part.settings | part.arrays | {"scale": LabelScale(**part.settings["scale"])}
-        return NumberLink(**fields)
+    @classmethod
+    def from_parts(cls, parts: dict[str, Part]) -> Self:
+        link = parts["link"]
+        fields: Json = link.settings | link.arrays | {"scale": LabelScale(**link.settings["scale"])}
+        return cls(**fields, spread=CentreSum.from_part(parts["spread"]) if "spread" in parts else None)
 
 
 def _levels(count: int) -> Array:

@@ -20,26 +20,32 @@ from kernmill.targets.decision import Decision
 
 Json = dict[str, Any]
 
-# The class of each kind of model, and of each kind of term in a sum. The names are part of the model format.
-KINDS = {
-    "svm": "kernmill.svm.model:SvmModel",
-    "cells": "kernmill.cells.model:CellsModel",
-    "sml": "kernmill.sml.model:SmlModel",
-    "logistic": "kernmill.logistic.model:LogisticModel",
-    "gp": "kernmill.gp.model:GpModel",
-    "gp_numbers": "kernmill.gp.model:GpNumberModel",
-    "svr": "kernmill.svr.model:SvrModel",
-    "blend": "kernmill.search.blend:BlendModel",
-    "additive": "kernmill.stages.additive:Additive",
-    "learned_kernel_sum": "kernmill.stages.centres:CentreSum",
-    "learned_cells": "kernmill.gp.cells:CellSums",
+# The class of each kind of part. The names are part of the model format.
+TERMS = {
     "constant": "kernmill.learner.terms:Constant",
     "kernel_sum": "kernmill.learner.terms:KernelSum",
+    "learned_kernel_sum": "kernmill.learner.terms:CentreSum",
+    "additive": "kernmill.stages.additive:Additive",
+    "learned_cells": "kernmill.gp.cells:CellSums",
+    "svm": "kernmill.svm.voting:PairDecisions",
+    "cells": "kernmill.cells.region:SvmCells",
 }
+_KINDS = TERMS | {
+    "coordinates": "kernmill.gp.coordinates:Coordinates",
+    "votes": "kernmill.svm.voting:Votes",
+    "link": "kernmill.learner.terms:Logits",
+    "soft_link": "kernmill.gp.link:SoftLink",
+    "number_link": "kernmill.learner.number_link:NumberLink",
+}
+_MODELS = {"sml": "kernmill.sml.model:SmlModel", "blend": "kernmill.search.blend:BlendModel"}
+
+
+def model_class_of(kind: str) -> Any:
+    return resolve_name(_MODELS.get(kind, "kernmill.stages.model:SumModel"))
 
 
 def class_of(kind: str) -> Any:
-    return resolve_name(KINDS[kind])
+    return resolve_name(_KINDS[kind])
 
 
 @dataclass(frozen=True)

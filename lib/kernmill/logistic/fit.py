@@ -20,12 +20,12 @@ from kernmill.learner.held_out import HeldOut
 from kernmill.learner.options import LogisticParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import quotas
-from kernmill.learner.terms import KernelSum
+from kernmill.learner.terms import KernelSum, Logits
 from kernmill.learner.trainer import Trainer, once
 from kernmill.learner.tuner import Grid, Outcome, TrialSolver, Tuned, Tuner, scaled
-from kernmill.logistic.model import LogisticModel
 from kernmill.metrics.estimates import ValidationScores
 from kernmill.stages.losses import Logistic, Softmax
+from kernmill.stages.model import SumModel
 from kernmill.stages.nystroem import (
     Basis,
     Columns,
@@ -101,7 +101,7 @@ class LogisticTrials(TrialSolver[LogisticParams]):
         return _nystroem(kernel, rows, min(self.params.centre_count, _TRIAL_CENTRES), self.target, self.params.seed)
 
 
-class LogisticTrainer(Trainer[LogisticParams, LogisticModel]):
+class LogisticTrainer(Trainer[LogisticParams, SumModel]):
     @once
     def tune(self) -> Tuned[LogisticParams]:
         return Tuner(self.problem, LogisticTrials(self.params, self.problem.target, LOGISTIC_GRID)).tune()
@@ -110,34 +110,21 @@ class LogisticTrainer(Trainer[LogisticParams, LogisticModel]):
     def _solver(self) -> _LogisticFit:
         return _LogisticFit(self.problem, self.tune())
 
-    def fold_models(self, rows: Problem, budget: Budget) -> list[LogisticModel]:
+    def fold_models(self, rows: Problem, budget: Budget) -> list[SumModel]:
         return [self._solver().fit(rows, _FOLD_MODEL_TOL, budget)]
 
-    def fit(self, held: Sequence[HeldOut]) -> LogisticModel:
-        slope, class_weights = self._slope_and_weights(held)
-        return replace(
-            self._solver().fit(self.problem, _TOL, self.task.budget), slope=slope, class_weights=class_weights
-        )
+    def fit(self, held: Sequence[HeldOut]) -> SumModel:
+        return replace(held[0], predictions=self._link(held).predictions(held[0].outputs, self.problem.target))
 
-    @property
-    def needs_calibration(self) -> bool:
-        """Under a penalty, no formula takes class weights out of the probabilities. Nor does the fit see later rows."""
-        is_off = bool(np.ptp(self.problem.class_weights)) or not self.task.splitter.is_random
-        return is_off and self.problem.target.one_label_a_row
-
-    def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
-        slope, class_weights = self._slope_and_weights(held)
-        return replace(held[0], predictions=self.problem.target.predictions(held[0].outputs, class_weights, slope))
-
-    def _slope_and_weights(self, held: Sequence[HeldOut]) -> tuple[float, Array]:
+    def _link(self, held: Sequence[HeldOut]) -> Logits:
         if not (held and self.needs_calibration) or len(held[0].rows) < _FEWEST_TO_CALIBRATE:
-            return 1.0, self.problem.class_weights
+            return Logits(self.problem.class_weights)
         rows, logits = held[0].rows, held[0].predictions.scores
         if logits.ndim == 1:
             logits = np.column_stack([np.zeros_like(logits), logits])
         evidence = np.stack([logits, np.zeros_like(logits)], axis=2)
         found = Calibration.fit(evidence, rows.labels.codes, rows.row_weights, with_intercepts=True)
-        return found.slopes[0], np.exp(-np.array(found.intercepts))
+        return Logits(np.exp(-np.array(found.intercepts)), found.slopes[0])
 
 
 class _LogisticFit:
@@ -164,7 +151,7 @@ class _LogisticFit:
             )
         return Columns(self._kernel, columns)
 
-    def fit(self, rows: Problem, tol: float, budget: Budget) -> LogisticModel:
+    def fit(self, rows: Problem, tol: float, budget: Budget) -> SumModel:
         target, step = self._target, _TRUTH_VALUES // self._target.outputs
         data = rows.scaled(self._scaling).flat_map(
             lambda block: (Rows.as_given(piece, target) for piece in block.pieces(step))
@@ -181,11 +168,10 @@ class _LogisticFit:
             warn(f"logistic regression stopped short of its optimum after {solution.evaluations} passes. {remedy}")
         return self._model(fit)
 
-    def _model(self, fit: NystroemFit) -> LogisticModel:
+    def _model(self, fit: NystroemFit) -> SumModel:
         count = self._target.outputs if self._kernel.is_linear else self._sample.objective.basis.size
         details = {"model_rows": count, "converged": fit.solution.converged, "passes": fit.solution.evaluations}
         terms = {"rows": fit.basis_term, "constant": fit.effects_term}
         problem, params = self._problem, self._params.as_reported() | {"probability": True}
-        return LogisticModel(
-            problem.task.target_type, problem.vocabulary, self._scaling, terms, problem.class_weights, params, details
-        )
+        target_type, link = problem.task.target_type, Logits(problem.class_weights)
+        return SumModel("logistic", target_type, problem.vocabulary, self._scaling, terms, link, params, details)

@@ -1,4 +1,4 @@
-"""The mean of the logits of `gp` and of `logistic`.
+"""The mean of the logits of two candidates.
 
 With few rows of a class, a learned kernel has fitted some chance and a fixed one has missed some signal. Validation
 cannot then tell which is better, and their mean is usually as good as the better one.
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 
@@ -18,22 +18,34 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix, is_sparse
 from kernmill.data.predictions import Predictions, Scored
-from kernmill.gp.model import GpModel
-from kernmill.gp.trainer import GpTrainer
 from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
-from kernmill.learner.model import Model, Scorer, StoredRows
+from kernmill.learner.model import Model, Scorer, StoredRows, model_of
 from kernmill.learner.parts import Contents, Part
-from kernmill.logistic.fit import LogisticTrainer
-from kernmill.logistic.model import LogisticModel
+from kernmill.learner.problem import class_weights_of
+from kernmill.learner.trainer import AnyTrainer
 from kernmill.search.halving import Candidate
 from kernmill.targets.base import Target
 
 LEAST_CHANCE = 1e-12
-_PREFIX = "logistic_"  # of its parts' names
 
 
-def mean_of(members: Sequence[Predictions], target: Target, class_weights: Array) -> Predictions:
+def blend(first: Candidate, second: Candidate) -> Candidate:
+    """Both must give probabilities. They are candidates too, so trying their blend costs no further fit."""
+    schema, start = first.schema, 0
+    if (
+        schema.encoding
+        and (other := second.schema.encoding)
+        and other is not schema.encoding
+        and not schema.takes_matrices
+    ):
+        encoding, start = schema.encoding.joined(other), schema.features
+        schema = replace(schema, encoding=encoding, features=encoding.width)
+    trainer = BlendTrainer(first.trainer, second.trainer, start)
+    return Candidate(f"the mean of {first.name} and {second.name}", trainer, schema)
+
+
+def _mean_of(members: Sequence[Predictions], target: Target, class_weights: Array) -> Predictions:
     logits = []
     for member in members:
         assert member.probabilities is not None
@@ -42,14 +54,14 @@ def mean_of(members: Sequence[Predictions], target: Target, class_weights: Array
 
 
 class BlendModel(Model):
-    """`gp` reads the first features, and `logistic` those from `start` on. On plain numbers, they read the same."""
+    """`first` reads the first features, and `second` those from `start` on. With one encoding, they read the same."""
 
     kind = "blend"
 
-    def __init__(self, gp: GpModel, logistic: LogisticModel, start: int) -> None:
-        self.gp, self.logistic, self.start = gp, logistic, start
-        self.target_type, self.vocabulary = gp.target_type, gp.vocabulary
-        self.params, self.details = gp.params, gp.details | {"blended_with": "logistic"}
+    def __init__(self, first: Model, second: Model, start: int, class_weights: Array) -> None:
+        self.first, self.second, self.start, self.class_weights = first, second, start, class_weights
+        self.target_type, self.vocabulary = first.target_type, first.vocabulary
+        self.params, self.details = first.params, first.details | {"blended_with": second.kind}
 
     @property
     def has_probabilities(self) -> bool:
@@ -57,91 +69,83 @@ class BlendModel(Model):
 
     @property
     def batch_rows(self) -> int:
-        return self.gp.batch_rows
+        return self.first.batch_rows
 
-    @property
     def _completion(self) -> partial[Predictions]:
-        """From rows and `gp`'s predictions for them to the model's. It holds no part of `gp`."""
-        return partial(_completed, self.logistic, self.start, self.gp.class_weights)
+        """From rows and the first member's predictions to the model's. It holds no part of that member."""
+        return partial(_completed, self.second.scorer(), self.start, self.second.target, self.class_weights)
 
     def scorer(self) -> Scorer:
-        of_gp, complete = self.gp.scorer(), self._completion
-        return lambda X: complete(X, of_gp(X))
+        of_first, complete = self.first.scorer(), self._completion()
+        return lambda X: complete(X, of_first(X))
 
     def stays_in_partitions(self, broadcast_limit: int) -> bool:
-        return self.gp.stays_in_partitions(broadcast_limit)
+        return self.first.stays_in_partitions(broadcast_limit)
 
     def score(self, data: Partitions[Block], broadcast_limit: int) -> Iterator[Partitions[Scored]]:
-        complete = self._completion
-        for wave in self.gp.score(data, broadcast_limit):
+        complete = self._completion()
+        for wave in self.first.score(data, broadcast_limit):
             yield wave.map(lambda scored: (scored[0], complete(scored[0].X, scored[1])))
 
     def stored_rows(self) -> StoredRows:
-        return self.gp.stored_rows()
+        return self.first.stored_rows()
 
     def to_parts(self) -> dict[str, Part]:
-        of_logistic = {_PREFIX + name: part for name, part in self.logistic.to_parts().items()}
-        return self.gp.to_parts() | of_logistic | {"members": Part("members", {"start": self.start})}
+        of_second = {f"{self.second.kind}_{name}": part for name, part in self.second.to_parts().items()}
+        settings = {"start": self.start, "kinds": [self.first.kind, self.second.kind]}
+        members = Part("members", settings, {"class_weights": self.class_weights})
+        return self.first.to_parts() | of_second | {"members": members}
 
     @classmethod
     def from_parts(cls, contents: Contents) -> Self:
-        parts = contents.parts
-        of_gp = {name: part for name, part in parts.items() if not name.startswith(_PREFIX)}
-        of_logistic = {name.removeprefix(_PREFIX): part for name, part in parts.items() if name not in of_gp}
+        parts, members = contents.parts, contents.parts["members"]
+        first, second = members.settings["kinds"]
+        of_first = {name: part for name, part in parts.items() if not name.startswith(f"{second}_")}
+        of_second = {name.removeprefix(f"{second}_"): part for name, part in parts.items() if name not in of_first}
         return cls(
-            GpModel.from_parts(replace(contents, parts=of_gp)),
-            LogisticModel.from_parts(replace(contents, parts=of_logistic)),
-            parts["members"].settings["start"],
+            model_of(replace(contents, kind=first, parts=of_first)),
+            model_of(replace(contents, kind=second, parts=of_second)),
+            members.settings["start"],
+            members.arrays["class_weights"],
         )
 
 
-def _completed(logistic: LogisticModel, start: int, class_weights: Array, X: Matrix, of_gp: Predictions) -> Predictions:
-    own = X[:, np.arange(start, X.shape[1])] if start else X
-    of_logistic = logistic.scorer()(own if is_sparse(own) else np.ascontiguousarray(own))
-    return mean_of([of_gp, of_logistic], logistic.target, class_weights)
-
-
-def blend(gp: Candidate, logistic: Candidate) -> Candidate:
-    schema, start = gp.schema, 0
-    if schema.encoding and logistic.schema.encoding and not schema.takes_matrices:
-        from kernmill.data.encoding.joint import JointEncoder  # it imports pyarrow, which arrays can do without
-
-        encoding, start = JointEncoder(schema.encoding, logistic.schema.encoding), schema.features
-        schema = replace(schema, encoding=encoding, features=encoding.width)
-    trainer = BlendTrainer(cast(GpTrainer, gp.trainer), cast(LogisticTrainer, logistic.trainer), start)
-    return Candidate("the mean of gp and logistic", trainer, schema)
+def _completed(
+    second: Scorer, start: int, target: Target, class_weights: Array, X: Matrix, of_first: Predictions
+) -> Predictions:
+    X = X[:, np.arange(start, X.shape[1])] if start else X
+    return _mean_of([of_first, second(X if is_sparse(X) else np.ascontiguousarray(X))], target, class_weights)
 
 
 @dataclass
 class BlendTrainer:
-    """Its members are candidates too, so trying it costs no further fit."""
-
-    gp: GpTrainer
-    logistic: LogisticTrainer
+    first: AnyTrainer
+    second: AnyTrainer
     start: int
 
     def __post_init__(self) -> None:
-        self.problem, self.params, self.task = self.gp.problem, self.gp.params, self.gp.task
-        self.most_share = self.gp.most_share
+        self.problem, self.params, self.task = self.first.problem, self.first.params, self.first.task
+        self.most_share = min(self.first.most_share, self.second.most_share)
+        self._class_weights = class_weights_of(self.problem.summary, self.problem.target, self.params.class_weight)
 
     def tune(self) -> None:
         return None
 
     def trial(self, share: float, budget: Budget) -> HeldOut | None:
-        return self._mean(self.gp.trial(share, budget.share(1 / 2)), self.logistic.trial(share, budget))
+        return self._mean(self.first.trial(share, budget.share(1 / 2)), self.second.trial(share, budget))
 
     def finish(self) -> BlendModel:
-        return BlendModel(self.gp.finish(), self.logistic.finish(), self.start)
+        return BlendModel(self.first.finish(), self.second.finish(), self.start, self._class_weights)
 
     def held_out(self, model: BlendModel) -> HeldOut | None:
-        return self._mean(self.gp.held_out(model.gp), self.logistic.held_out(model.logistic))
+        return self._mean(self.first.held_out(model.first), self.second.held_out(model.second))
 
     def held_out_to_report(self, model: BlendModel) -> HeldOut | None:
-        of_logistic = self.logistic.held_out_to_report(model.logistic)
-        return of_logistic and self._mean(self.gp.held_out_to_report(model.gp), of_logistic)
+        of_second = self.second.held_out_to_report(model.second)
+        return of_second and self._mean(self.first.held_out_to_report(model.first), of_second)
 
-    def _mean(self, of_gp: HeldOut | None, of_logistic: HeldOut | None) -> HeldOut | None:
-        if not (of_gp and of_logistic):
+    def _mean(self, first: HeldOut | None, second: HeldOut | None) -> HeldOut | None:
+        if not (first and second):
             return None
-        members = [of_gp.predictions, of_logistic.predictions]
-        return replace(of_gp, predictions=mean_of(members, self.problem.target, self.gp.class_weights))
+        members = [first.predictions, second.predictions]
+        return replace(first, predictions=_mean_of(members, self.problem.target, self._class_weights))

@@ -15,8 +15,7 @@ from kernmill.core.jit import vectorised
 from kernmill.core.threads import stop_if_abandoned, threaded_blas
 from kernmill.kernels import operator
 from kernmill.kernels.learned import LearnedKernel
-from kernmill.learner.terms import sum_of
-from kernmill.stages.centres import CentreSum
+from kernmill.learner.terms import CentreSum, sum_of
 from kernmill.stages.losses import Loss
 from kernmill.stages.rows import Rows
 from kernmill.stages.stage import Fit, TrainingRows

@@ -33,9 +33,8 @@ from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.lbfgs import LossSums, Solution, minimise
-from kernmill.learner.terms import KernelSum, Term, sum_of
+from kernmill.learner.terms import CentreSum, KernelSum, Term, sum_of
 from kernmill.stages.additive import INTERCEPT, Effects, Hats
-from kernmill.stages.centres import CentreSum
 from kernmill.stages.losses import Loss
 from kernmill.stages.rows import Rows
 from kernmill.stages.stage import Fit, TrainingRows

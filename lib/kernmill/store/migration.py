@@ -1,9 +1,8 @@
-"""Format versions 1 and 2 as later ones. They had one kernel, one scaling and one set of shards, found by the method.
-
-Version 3 needs no change: it lacks only fields and parts that are optional.
-"""
+"""Earlier format versions as the present one."""
 
 from __future__ import annotations
+
+import math
 
 from kernmill.core.arrays import Array
 from kernmill.learner.parts import Json
@@ -15,8 +14,23 @@ _SCALING_ARRAYS = ("columns", "factors", "centre")
 
 
 def upgraded(description: Json, arrays: dict[str, Array]) -> tuple[Json, dict[str, Array]]:
-    if "parts" in description:
-        return description, arrays
+    return _with_links(*((description, arrays) if "parts" in description else _in_parts(description, arrays)))
+
+
+def _with_links(description: Json, arrays: dict[str, Array]) -> tuple[Json, dict[str, Array]]:
+    """Version 3 kept an SVM's calibration with its rows, and every blend was of `gp` and `logistic`."""
+    parts, kind = dict(description["parts"]), description["kind"]
+    if kind in ("svm", "cells") and "link" not in parts:
+        settings = parts[ROWS]["settings"] | {"outputs": math.comb(len(description["labels"]), 2)}
+        parts |= {ROWS: parts[ROWS] | {"settings": settings}, "link": {"kind": "votes", "settings": settings}}
+    if kind == "blend" and "kinds" not in (settings := parts["members"]["settings"]):
+        parts["members"] = parts["members"] | {"settings": settings | {"kinds": ["gp", "logistic"]}}
+        arrays = arrays | {"members.class_weights": arrays["link.class_weights"]}
+    return description | {"parts": parts}, arrays
+
+
+def _in_parts(description: Json, arrays: dict[str, Array]) -> tuple[Json, dict[str, Array]]:
+    """Versions 1 and 2 had one kernel, one scaling and one set of shards, found by the method."""
     method = description["method"]
     kind = "svm" if method in _SVM_METHODS else method.removesuffix("-ridge")
     settings = {"kernel": description["kernel"]} | description.get(kind, {})

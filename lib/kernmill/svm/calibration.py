@@ -13,9 +13,8 @@ import numpy as np
 from scipy.special import log_softmax, logit, softmax
 
 from kernmill.core.arrays import Array
-from kernmill.learner.parts import Json
 from kernmill.stages.calibration import fit_logits, platt_smoothing
-from kernmill.svm.pairs import Pairs, pairs_of
+from kernmill.svm.pairs import Pairs
 
 
 def evidence(pairs: Pairs, decisions: Array) -> Array:
@@ -53,10 +52,6 @@ class Calibration:
         )
         return Calibration(slopes.tolist(), intercepts.tolist() if with_intercepts else None)
 
-    @staticmethod
-    def from_json(section: Json) -> Calibration | None:
-        return None if section["slopes"] is None else Calibration(section["slopes"], section.get("intercepts"))
-
     def log_likelihood(self, held_out: Array, classes: Array, weights: Array) -> float:
         logs = log_softmax(held_out @ np.array(self.slopes) + (self.intercepts or 0), axis=1)
         return float(weights @ logs[np.arange(len(classes)), classes] / weights.mean())
@@ -74,22 +69,8 @@ class Calibration:
         result[rows, chosen[rows]] *= 1 + 1e-12
         return result
 
-    def at(self, decision: float) -> Array:
-        """Two classes: their probabilities at this decision value."""
-        return softmax(
-            evidence(pairs_of(2), np.array([[decision]]))[0] @ np.array(self.slopes) + (self.intercepts or 0)
-        )
-
     def decision_at(self, probability: float) -> float:
         """Two classes: the decision value at which the larger one has this probability."""
         lower, upper = self.intercepts or (0, 0)
         rise = float(logit(np.clip(probability, 1e-15, 1 - 1e-15))) - (upper - lower)
         return rise / self.slopes[rise > 0]
-
-
-AWAITED = Calibration([])  # a model with it gives its evidence, for the real one to be fitted on
-
-
-def described(calibration: Calibration | None) -> Json:
-    """For the manifest."""
-    return dict(vars(calibration)) if calibration else {"slopes": None}

@@ -1,11 +1,25 @@
-"""From the decision values of every pair of classes to predictions."""
+"""An SVM as a term, with a decision value for every pair of classes, and the link from those to predictions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from kernmill.core.arrays import Array
+from kernmill.core.partitions import LocalPartitions, Partitions
+from kernmill.data.labels import Labels
+from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions
-from kernmill.svm.calibration import AWAITED, Calibration, evidence
-from kernmill.svm.pairs import Pairs, tally, votes
+from kernmill.kernels.base import Kernel
+from kernmill.learner.parts import NO_SHARDS, Part, Shard, kernel_as_json, kernel_from_json
+from kernmill.learner.terms import Link, Term
+from kernmill.svm.calibration import Calibration, evidence
+from kernmill.svm.examples import Examples
+from kernmill.svm.pairs import Pairs, pairs_of, tally, votes
+from kernmill.svm.rule import Rule
+from kernmill.targets.base import Target
 
 
 def choose_classes(pairs: Pairs, decisions: Array) -> Array:
@@ -13,17 +27,64 @@ def choose_classes(pairs: Pairs, decisions: Array) -> Array:
     return (decisions[:, 0] >= 0).astype(np.int64) if len(pairs) == 1 else votes(pairs, decisions).argmax(axis=1)
 
 
-def predictions_from(pairs: Pairs, decisions: Array, calibration: Calibration | None) -> Predictions:
-    if len(pairs) == 1:
-        scores = decisions[:, 0]
-        chosen, ranking = choose_classes(pairs, decisions), np.stack([-scores, scores], axis=1)
-    else:
-        counts, confidence = tally(pairs, decisions)
-        chosen = counts.argmax(axis=1)
-        scores = ranking = counts + confidence / (3 * (np.abs(confidence) + 1))  # scikit-learn's "ovr" values
-    if calibration is None:
-        return Predictions(chosen, scores, ranking)
-    own = evidence(pairs, decisions)
-    if calibration == AWAITED:
-        return Predictions(chosen, scores, ranking, evidence=own)
-    return Predictions(chosen, scores, ranking, calibration.probabilities(own, chosen))
+@dataclass(frozen=True)
+class PairDecisions(Term):
+    kind = "svm"
+
+    rule: Rule
+
+    def values(self, Z: Matrix) -> Array:
+        return self.rule.decisions(Z)
+
+    def training_rows(self) -> tuple[Kernel, Partitions[Shard]]:
+        return self.rule.kernel, NO_SHARDS if self.rule.holds_vectors else self.to_part().shards
+
+    def to_part(self) -> Part:
+        rule, support = self.rule, self.rule.support
+        classes = Labels(tuple(range(support.class_count)), support.classes)
+        shard = Shard(support.keys, support.X, classes, coefficients=rule.multipliers, origins=support.origins)
+        settings = {"kernel": kernel_as_json(rule.kernel), "weight_vectors": rule.holds_vectors}
+        return Part(self.kind, settings, {"bias": rule.bias}, LocalPartitions([shard]))
+
+    @classmethod
+    def from_part(cls, part: Part) -> Self:
+        (shard,), settings = part.shards.collect(), part.settings
+        assert shard.coefficients is not None
+        classes = shard.coefficients.shape[1] + 1
+        support = Examples(shard.keys, shard.X, shard.labels.codes, classes, origins=shard.origins)
+        kernel, holds_vectors = kernel_from_json(settings["kernel"]), settings.get("weight_vectors", False)
+        return cls(Rule(kernel, support, shard.coefficients, part.arrays["bias"], holds_vectors=holds_vectors))
+
+
+@dataclass(frozen=True)
+class Votes(Link):
+    calibration: Calibration | None = None
+    gives_evidence: bool = False  # for a calibration to be fitted on
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.calibration is not None
+
+    def values_per_row(self, labels: int) -> int:
+        return len(pairs_of(labels))
+
+    def predictions(self, sums: Array, target: Target, Z: Matrix | None = None) -> Predictions:
+        pairs = pairs_of(len(target.vocabulary))
+        if len(pairs) == 1:
+            scores = sums[:, 0]
+            chosen, ranking = choose_classes(pairs, sums), np.stack([-scores, scores], axis=1)
+        else:
+            counts, confidence = tally(pairs, sums)
+            chosen = counts.argmax(axis=1)
+            scores = ranking = counts + confidence / (3 * (np.abs(confidence) + 1))  # scikit-learn's "ovr" values
+        if self.calibration:
+            return Predictions(chosen, scores, ranking, self.calibration.probabilities(evidence(pairs, sums), chosen))
+        return Predictions(chosen, scores, ranking, evidence=evidence(pairs, sums) if self.gives_evidence else None)
+
+    def to_parts(self) -> dict[str, Part]:
+        return {"link": Part("votes", dict(vars(self.calibration)) if self.calibration else {"slopes": None})}
+
+    @classmethod
+    def from_parts(cls, parts: dict[str, Part]) -> Self:
+        settings = parts["link"].settings
+        return cls(settings["slopes"] and Calibration(settings["slopes"], settings.get("intercepts")))

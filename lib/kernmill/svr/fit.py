@@ -22,15 +22,15 @@ from kernmill.learner.terms import Constant, KernelSum
 from kernmill.learner.trainer import Trainer, once
 from kernmill.learner.tuner import Outcome, Trial, TrialSolver, Tuned, Tuner
 from kernmill.metrics.estimates import BootstrapScorer, ValidationScores
+from kernmill.stages.model import SumModel
 from kernmill.svm.exact import fit_exact
 from kernmill.svm.examples import Examples
 from kernmill.svm.options import SvmParams
 from kernmill.svm.pool import Pool
 from kernmill.svm.trials import STEPS_PER_ROW, SVM_GRID, TOL
-from kernmill.svr.model import SvrModel
 from kernmill.svr.sides import SIDES, both_sides, numbers_of
 from kernmill.targets.label_scale import LabelScale
-from kernmill.targets.numbers import Numbers
+from kernmill.targets.numbers import NO_LABELS, Numbers
 
 _USUAL_EPSILON = 0.1
 _FOLD_MODEL_ROWS = 30_000
@@ -58,7 +58,7 @@ class _SvrTrials(TrialSolver[SvmParams]):
         return self.grid.least_gain * abs(best.value)
 
 
-class SvrTrainer(Trainer[SvmParams, SvrModel]):
+class SvrTrainer(Trainer[SvmParams, SumModel]):
     @property
     def _scale(self) -> LabelScale:
         return cast(Numbers, self.problem.target).scale
@@ -85,20 +85,20 @@ class SvrTrainer(Trainer[SvmParams, SvrModel]):
     def needs_calibration(self) -> bool:
         return True  # for the intervals
 
-    def fold_models(self, rows: Problem, budget: Budget) -> list[SvrModel]:
+    def fold_models(self, rows: Problem, budget: Budget) -> list[SumModel]:
         return [self._model_of(rows, budget)]
 
-    def fit(self, held: Sequence[HeldOut]) -> SvrModel:
+    def fit(self, held: Sequence[HeldOut]) -> SumModel:
         model = self._model_of(self.problem, self.task.budget)
         if self.problem.validation is not None:
             held = self._on_validation_data([model])
         if not held:
             return model
         sums = held[0].predictions.chosen
-        link, _ = model.calibration.with_spreads(sums, held[0].errors, held[0].rows.row_weights)
-        return replace(model, calibration=link.measured_on(replace(held[0], predictions=link.predictions(sums))))
+        link, _ = cast(NumberLink, model.link).with_spreads(sums, held[0].errors, held[0].rows.row_weights)
+        return replace(model, link=link.measured_on(replace(held[0], predictions=link.predictions_at(sums))))
 
-    def _model_of(self, rows: Problem, budget: Budget) -> SvrModel:
+    def _model_of(self, rows: Problem, budget: Budget) -> SumModel:
         tuned, scale, epsilon = self.tune(), self._scale, self._epsilon / self._scale.unit
         most = tuned.params.max_support_vectors or self.task.sizes.support_vectors
         params = replace(tuned.params, epsilon=self._epsilon, max_support_vectors=most)
@@ -120,7 +120,7 @@ class SvrTrainer(Trainer[SvmParams, SvrModel]):
         }
         details = {"support_vectors": len(rule)} | _in_label_units(fitted.details, scale.unit)
         link = replace(NumberLink.starting(self.problem, self.problem.target), scale=LabelScale())
-        return SvrModel(scaling, terms, link, params.as_reported(), details)
+        return SumModel("svr", Numbers, NO_LABELS, scaling, terms, link, params.as_reported(), details)
 
 
 def _in_label_units(certificate: Json, unit: float) -> Json:

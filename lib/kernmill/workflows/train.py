@@ -10,7 +10,6 @@ from kernmill.data.blocks import Block
 from kernmill.io.readers.options import Expectation
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.store.folder import check_storable, save_model
-from kernmill.svm.model import SvmModel
 from kernmill.workflows.evaluating import measure, report_importance
 from kernmill.workflows.fit import Fitted, fit_rows
 from kernmill.workflows.gates import NO_REQUIREMENTS, Requirements, check_watched, enforce, watch_for_drift
@@ -47,8 +46,8 @@ def train(
 
     fitted = fit(runtime, training, data.blocks, request)
     model, schema = fitted.model, fitted.schema
-    if is_sampled and isinstance(model, SvmModel):
-        schema = replace(schema, features=int(model.rule.support.X.shape[1]))
+    if is_sampled and (drawn := model.stored_rows().shards.collect()):
+        schema = replace(schema, features=int(drawn[0].X.shape[1]))
     runtime.report.show_model(model, schema.features)
 
     if not requirements:  # stored first, so that a failure in the test does not lose it

@@ -13,7 +13,6 @@ from kernmill.data.matrix import to_dense, widened
 from kernmill.data.onnx_graph import Value
 from kernmill.data.scaling import Scaling
 from kernmill.data.schema import WIDE_FROM, Schema
-from kernmill.gp.model import GpSums
 from kernmill.learner.model import Model
 from kernmill.search.blend import BlendModel
 

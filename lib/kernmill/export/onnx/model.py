@@ -16,7 +16,7 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.data.onnx_graph import Graph, Value, described
 from kernmill.data.schema import Schema
-from kernmill.export.onnx import classifiers, gp, numbers, similarities  # noqa: F401  (they register their models)
+from kernmill.export.onnx import similarities, sums  # noqa: F401  (they register their models)
 from kernmill.export.onnx.answers import Answers, answers_of, decided
 from kernmill.export.onnx.columns import features, inputs_of
 from kernmill.learner.model import Model

@@ -18,6 +18,7 @@ from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix, stack
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.kernels.cell_index import CellIndex
+from kernmill.learner.terms import Term
 
 TASK_BYTES = 32 << 20  # of rows for one copy of a region; a region that gets more is sent to several tasks
 
@@ -39,7 +40,7 @@ R = TypeVar("R", bound=Region)
 
 
 @dataclass(frozen=True)
-class Cells(ABC, Generic[R]):
+class Cells(Term, Generic[R]):
     """`index` finds a row's region, and the regions are numbered as its cells are."""
 
     index: CellIndex
