@@ -1,6 +1,7 @@
 """Small data sets, and ways to hand them to Kernmill."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -18,8 +19,11 @@ from kernmill.core.partitions import LocalPartitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import as_matrix, stack, widened
-from kernmill.svm import exact
-from kernmill.svm.blocks import BlockSolver
+from kernmill.learner.problem import Problem
+from kernmill.learner.task import CLASSES
+from kernmill.svm import blocks, exact
+from kernmill.svm.options import SvmParams
+from kernmill.svm.solver import Sizes
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
@@ -137,14 +141,28 @@ def run_with_only(folder, packages, code, *arguments):
     return result.stdout
 
 
-def in_small_blocks(monkeypatch):
-    """The exact SVM treats a few thousand rows as large data. Returns counts of its rounds and its starts."""
-    calls, one_round, of_cells = Counter(), BlockSolver._round, exact.rule_of_cells
-    for name, size in {"exact._BATCH": 200, "exact._START": 100, "exact._CELLS_FROM_MISTAKES": 20}.items():
-        monkeypatch.setattr(f"kernmill.svm.{name}", size)
-    for name, size in {"blocks.IN_TASKS_FROM": 400, "blocks.BLOCK_ROWS": 150, "cell_start.CELL_ROWS": 400}.items():
-        monkeypatch.setattr(f"kernmill.svm.{name}", size)
-    monkeypatch.setattr("kernmill.svm.solver.WORKING_SET", 16)  # or the driver's own steps would solve it all
+# A few thousand rows then count as large data. With larger working sets, the driver's own steps would solve it all.
+SMALL_BLOCKS = Sizes(
+    start_rows=100,
+    batch_rows=200,
+    cells_from_mistakes=20,
+    cell_rows=400,
+    blocks_from=400,
+    block_rows=150,
+    working_set=16,
+)
+
+
+def solved_by(fit, data, sizes, **options):
+    """What `fit_exact` or `fit_linear` gives for these partitions, with its work divided by these sizes."""
+    params = SvmParams(**options)
+    training, kernel = Problem.of(data, params, CLASSES).training, params.kernel_at(options.get("gamma", 1))
+    return fit(training, kernel, params, math.inf, sizes)
+
+
+def counted_calls(monkeypatch):
+    """Counts the exact SVM's rounds of blocks, and its starts from cells."""
+    calls, one_round, of_cells = Counter(), blocks._round, exact._rule_of_cells
 
     def counted_round(*arguments):
         calls["rounds"] += 1
@@ -155,6 +173,6 @@ def in_small_blocks(monkeypatch):
         calls["starts"] += rule is not None
         return rule
 
-    monkeypatch.setattr(BlockSolver, "_round", counted_round)
-    monkeypatch.setattr(exact, "rule_of_cells", counted_start)
+    monkeypatch.setattr(blocks, "_round", counted_round)
+    monkeypatch.setattr(exact, "_rule_of_cells", counted_start)
     return calls

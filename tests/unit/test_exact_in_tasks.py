@@ -1,5 +1,7 @@
 """The exact SVM's solve in blocks, and its start from cells, against LIBSVM."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -8,21 +10,23 @@ from sklearn.svm import SVC, SVR
 
 import reference
 from kernmill.core.threads import use_threads
+from kernmill.data.summary import training_rows
 from kernmill.data.synthetic import checkerboard, sphere
-from kernmill.learner.task import CLASSES
-from kernmill.sklearn import KernelRegressor
-from kernmill.svm.fit import SvmTrainer
+from kernmill.kernels.rbf import Rbf
+from kernmill.learner.sampling import TrainingSet
+from kernmill.svm.exact import fit_exact
 from kernmill.svm.options import SvmParams
-from support import blocks_of, in_small_blocks
+from kernmill.svr.sides import SIDES, both_sides
+from support import SMALL_BLOCKS, blocks_of, counted_calls, solved_by
 
 
 @pytest.fixture
 def calls(monkeypatch):
-    return in_small_blocks(monkeypatch)
+    return counted_calls(monkeypatch)
 
 
 def fitted(X, y, parts=3, weights=None, **options):
-    return SvmTrainer(blocks_of(X, y, parts, weights), SvmParams(**options), CLASSES).finish()
+    return solved_by(fit_exact, blocks_of(X, y, parts, weights), SMALL_BLOCKS, **options)
 
 
 def objective_of(peer):
@@ -48,7 +52,7 @@ def test_blocks_reach_libsvms_objective_on_any_partitioning_and_any_cores(calls,
             model = fitted(X, y, parts, **setting)
         assert model.details["converged"] and model.details["duality_gap"] < 1e-3
         assert model.details["dual_objective"] == pytest.approx(objective_of(peer), rel=1e-5)
-        scores.append(model.scorer()(X).scores)
+        scores.append(model.rule.decisions(X)[:, 0])
         np.testing.assert_allclose(scores[-1], peer.decision_function(X), atol=0.01)
     assert calls["rounds"] > 3 and calls["starts"] == (0 if "kernel" in setting else 3)
     np.testing.assert_allclose(scores[1], scores[2], atol=1e-6)
@@ -84,13 +88,15 @@ def test_regression(calls):
     random = np.random.default_rng(0)
     X = random.normal(size=(1500, 3))
     y = 4 * np.sin(2 * X[:, 0]) + random.normal(size=1500)
-    model = KernelRegressor(method="svm", C=2, gamma=1, epsilon=0.1, scale="none").fit(X, y)
-    assert model.details_["converged"] and calls["rounds"] and calls["starts"]
-    np.testing.assert_allclose(model.predict(X), SVR(C=2, gamma=1, tol=1e-5).fit(X, y).predict(X), atol=0.01)
+    sides = blocks_of(X, [0] * 1500, 3).map(lambda block: both_sides(block, y[block.rows], epsilon=0.1))
+    data = TrainingSet.counted(*training_rows(sides), SIDES)
+    model = fit_exact(data, Rbf(1), SvmParams(C=2), math.inf, SMALL_BLOCKS)
+    assert model.details["converged"] and calls["rounds"] and calls["starts"]
+    expected = SVR(C=2, gamma=1, tol=1e-5).fit(X, y).predict(X)
+    np.testing.assert_allclose(model.rule.decisions(X)[:, 0], expected, atol=0.01)
 
 
 def test_cells_that_are_over_the_budget_are_not_gathered(calls):
     X, y = sphere(3000, 4, noise=0.3)
-    with pytest.warns(UserWarning, match="--max-support-vectors"):
-        model = fitted(X, y, C=1, gamma=1, max_support_vectors=400)
-    assert calls["starts"] == 0 and model.details["support_vectors"] <= 400
+    model = fitted(X, y, C=1, gamma=1, max_support_vectors=400)
+    assert "--max-support-vectors" in model.shortfall and calls["starts"] == 0 and len(model.rule) <= 400

@@ -17,20 +17,27 @@ import reference
 from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.data.synthetic import sphere
 from kernmill.learner.task import CLASSES
+from kernmill.svm.exact import fit_exact
 from kernmill.svm.fit import SvmTrainer
 from kernmill.svm.options import SvmParams
-from support import BIN, blocks_of, write_libsvm
+from kernmill.svm.pairs import votes
+from kernmill.svm.solver import Sizes
+from support import BIN, blocks_of, solved_by, write_libsvm
 
 
 def fitted(X, y, parts=3, weights=None, **options):
     return SvmTrainer(blocks_of(X, y, parts, weights), SvmParams(**options), CLASSES).finish()
 
 
-@pytest.fixture
-def small_batches(monkeypatch):
-    """Small problems then need several passes."""
-    monkeypatch.setattr("kernmill.svm.exact._BATCH", 60)
-    monkeypatch.setattr("kernmill.svm.exact._START", 20)
+SMALL_BATCHES = Sizes(start_rows=20, batch_rows=60)  # small problems then need several passes
+
+
+def solved(X, y, sizes=SMALL_BATCHES, parts=3, weights=None, **options):
+    return solved_by(fit_exact, blocks_of(X, y, parts, weights), sizes, **options)
+
+
+def signs(fit, X):
+    return np.sign(fit.rule.decisions(X)[:, 0])
 
 
 @settings(max_examples=80)
@@ -57,18 +64,20 @@ def test_decision_values_match_svc(seed, kernel, C, weighted, copies, is_sparse,
     # A shift changes neither an RBF nor a linear SVM, and SVC is only accurate without one.
     offset = {"rbf": offset, "linear": min(offset, 100), "poly": 0}[kernel]
     store = sparse.csr_array if is_sparse else np.asarray
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kernmill.svm.exact._BATCH", 30 if in_passes else 8000)
-        patch.setattr("kernmill.svm.exact._START", 10)
+    if in_passes:
+        model = solved(store(X + offset), y, Sizes(start_rows=10, batch_rows=30), weights=weights, **options)
+        scores = model.rule.decisions(store(Z + offset))[:, 0]
+    else:
         model = fitted(store(X + offset), y, weights=weights, **options)
+        scores = model.scorer()(store(Z + offset)).scores
     expected = SVC(**options).fit(X, y, sample_weight=weights).decision_function(Z)
     assert model.details["converged"] and model.details["duality_gap"] < 1e-4
-    np.testing.assert_allclose(model.scorer()(store(Z + offset)).scores, expected, atol=5e-3)
+    np.testing.assert_allclose(scores, expected, atol=5e-3)
 
 
-def test_the_certificate_is_true(small_batches):
+def test_the_certificate_is_true():
     X, y = sphere(1500, 4)
-    model, svc = fitted(X, y, C=5, gamma=1), SVC(C=5, gamma=1, tol=1e-6).fit(X, y)
+    model, svc = solved(X, y, C=5, gamma=1), SVC(C=5, gamma=1, tol=1e-6).fit(X, y)
     optimum = reference.dual_objective(svc.dual_coef_[0], rbf_kernel(svc.support_vectors_, gamma=1))
     details, rule = model.details, model.rule
     assert details["converged"] and details["passes"] == len(details["history"]) > 2
@@ -79,22 +88,26 @@ def test_the_certificate_is_true(small_batches):
     assert details["duality_gap"] == pytest.approx((primal - details["dual_objective"]) / primal, abs=1e-6)
 
 
-def test_copies_in_different_blocks_become_one_support_vector(small_batches):
+def test_copies_in_different_blocks_become_one_support_vector():
     X, y = sphere(200, 2)
-    model = fitted(np.tile(X, (5, 1)), np.tile(y, 5), parts=7, C=1, gamma=1)
+    model = solved(np.tile(X, (5, 1)), np.tile(y, 5), parts=7, C=1, gamma=1)
     svc = SVC(C=5, gamma=1).fit(X, y)
-    assert abs(model.details["support_vectors"] - len(svc.support_)) <= 2
-    np.testing.assert_allclose(model.scorer()(X).scores, svc.decision_function(X), atol=5e-3)
+    assert abs(len(model.rule) - len(svc.support_)) <= 2
+    np.testing.assert_allclose(model.rule.decisions(X)[:, 0], svc.decision_function(X), atol=5e-3)
 
 
 @pytest.mark.parametrize("class_weight", [None, "balanced", {1: 4.0, 3: 0.5}])
 @pytest.mark.parametrize("sizes", [[150, 60, 100, 30], [900, 700, 60, 40]])
-def test_many_classes_match_svc(small_batches, sizes, class_weight):
+def test_many_classes_match_svc(sizes, class_weight):
     X, y = make_blobs(sizes, n_features=3, cluster_std=4, random_state=0)
     options = {"C": 2, "gamma": 0.05, "tol": 1e-5, "class_weight": class_weight}
     predictions, svc = fitted(X, y, **options).scorer()(X), SVC(**options).fit(X, y)
     np.testing.assert_array_equal(predictions.chosen, svc.predict(X))
     np.testing.assert_allclose(predictions.scores, svc.decision_function(X), atol=2e-3)
+    in_passes = solved(X, y, **options).rule
+    svc.set_params(decision_function_shape="ovo")
+    np.testing.assert_array_equal(votes(in_passes.pairs, in_passes.decisions(X)).argmax(axis=1), svc.predict(X))
+    np.testing.assert_allclose(-in_passes.decisions(X), svc.decision_function(X), atol=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -167,21 +180,19 @@ def test_a_run_cut_short_says_so(budget, named):
     assert np.mean(2 * model.scorer()(Z).chosen - 1 == truth) > 0.92
 
 
-def test_more_passes_never_return_a_worse_model(small_batches):
+def test_more_passes_never_return_a_worse_model():
     X, y = sphere(1200, 3, noise=0.3)
-    with pytest.warns(KernmillWarning):
-        models = [fitted(X, y, C=30, gamma=2, max_passes=passes) for passes in range(1, 6)]
-    errors = [np.sum(2 * model.scorer()(X).chosen - 1 != y) for model in models]
+    fits = [solved(X, y, C=30, gamma=2, max_passes=passes) for passes in range(1, 6)]
+    assert all("--max-passes" in fit.shortfall for fit in fits)
+    errors = [np.sum(signs(fit, X) != y) for fit in fits]
     assert errors == sorted(errors, reverse=True)
 
 
-def test_a_pass_that_only_memorises_its_rows_is_not_returned(monkeypatch):
-    monkeypatch.setattr("kernmill.svm.exact._BATCH", 600)
-    monkeypatch.setattr("kernmill.svm.exact._START", 150)
+def test_a_pass_that_only_memorises_its_rows_is_not_returned():
     (X, y), (Z, truth) = sphere(2400, 20, seed=2, noise=0.1), sphere(10_000, 20, seed=99, noise=0.1)
-    with pytest.warns(KernmillWarning):
-        models = [fitted(X, y, C=100, gamma=1, max_passes=passes) for passes in (1, 2)]
-    first, second = (np.mean(2 * model.scorer()(Z).chosen - 1 == truth) for model in models)
+    fits = [solved(X, y, Sizes(start_rows=150, batch_rows=600), C=100, gamma=1, max_passes=most) for most in (1, 2)]
+    assert all(fit.shortfall for fit in fits)
+    first, second = (np.mean(signs(fit, Z) == truth) for fit in fits)
     assert second >= first - 0.005
 
 
@@ -213,8 +224,7 @@ def test_one_row_a_class_trains_with_no_options(method):
     assert fitted(np.eye(3), [5, 6, 7], parts=1, method=method).scorer()(np.eye(3)).chosen.tolist() == [0, 1, 2]
 
 
-def test_hundreds_of_tiny_classes_give_libsvms_scores(monkeypatch):
-    monkeypatch.setattr("kernmill.svm.small_pairs._ONE_BAND_UP_TO", 100)
+def test_hundreds_of_tiny_classes_give_libsvms_scores():
     random, y = np.random.default_rng(0), np.arange(140).repeat(6)
     X = random.normal(size=(140, 5))[y] + random.normal(size=(len(y), 5)) / 2
     expected = SVC(C=3, gamma=0.2, tol=1e-6, decision_function_shape="ovo").fit(X, y)
@@ -222,3 +232,6 @@ def test_hundreds_of_tiny_classes_give_libsvms_scores(monkeypatch):
     assert model.details["converged"] and model.details["duality_gap"] < 1e-5
     np.testing.assert_allclose(model.rule.decisions(X[::9]), -expected.decision_function(X[::9]), atol=1e-4)
     assert (model.scorer()(X).chosen == expected.predict(X)).mean() > 0.995
+    in_bands = solved(X, y, Sizes(one_gram_up_to=100), C=3, gamma=0.2, tol=1e-6)
+    assert in_bands.details["converged"] and in_bands.details["duality_gap"] < 1e-5
+    np.testing.assert_allclose(in_bands.rule.decisions(X[::9]), -expected.decision_function(X[::9]), atol=1e-4)

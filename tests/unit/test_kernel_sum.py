@@ -18,9 +18,9 @@ from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import boxes, fused, sparse_products
 from kernmill.kernels.cpu.layout import Layout
 from kernmill.kernels.cpu.tiles import gram
+from kernmill.kernels.dot_product import Polynomial
 from kernmill.kernels.names import kernel_class
 from kernmill.kernels.operator import KernelExpansion
-from kernmill.kernels.polynomial import Polynomial
 from kernmill.kernels.rbf import Rbf
 from kernmill.sklearn import KernelSVC
 from support import ROOT, read_jsonl, run_process, write_libsvm

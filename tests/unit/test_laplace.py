@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 
 import kernmill
 from kernmill.kernels.gradients import squared_gradients
-from kernmill.kernels.laplace import Laplace
+from kernmill.kernels.radial import Laplace
 from kernmill.sklearn import KernelSVC, SMLClassifier
 from support import indicator, label_sets, write_libsvm
 

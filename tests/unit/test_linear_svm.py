@@ -9,8 +9,9 @@ from sklearn.svm import SVC, LinearSVC
 
 import kernmill
 from kernmill import sklearn as ours
-from kernmill.core.errors import KernmillWarning
-from kernmill.svm.linear import fit
+from kernmill.data.matrix import as_matrix
+from kernmill.svm.linear.fit import fit_linear
+from support import blocks_of, solved_by
 
 
 def narrow(rows=2400, classes=2):
@@ -36,26 +37,29 @@ DATA = {"narrow": narrow, "wide": wide, "copies": with_copies, "three classes": 
 
 
 @pytest.mark.parametrize("name", DATA)
-@pytest.mark.parametrize("in_passes", [False, True])
-def test_it_gives_libsvms_decision_values(name, in_passes, monkeypatch, tmp_path):
+def test_it_gives_libsvms_decision_values_on_the_driver_and_in_passes(name, tmp_path):
     X, y = DATA[name]()
     weights = np.random.default_rng(1).uniform(0.5, 2, len(y))
-    if in_passes:
-        monkeypatch.setattr(fit, "DRIVER_BYTES", 250_000 if name == "wide" else 30_000)
     expected = SVC(kernel="linear", C=2, tol=1e-5).fit(X, y, weights)
     model = ours.KernelSVC(kernel="linear", C=2, max_support_vectors=10).fit(X, y, weights)
-    details = model.details_
-    assert details["converged"] and details["duality_gap"] < 1e-3
     np.testing.assert_allclose(model.decision_function(X), expected.decision_function(X), atol=5e-3)
-    if name != "copies":
-        assert details["support_vectors"] == pytest.approx(len(expected.support_), rel=0.02)
-    if name != "three classes":
-        w = sparse.csr_array(expected.coef_).data
-        assert details["dual_objective"] == pytest.approx(abs(expected.dual_coef_).sum() - w @ w / 2, rel=1e-5)
     model.save(tmp_path / "m")
     loaded = kernmill.load(tmp_path / "m")
     np.testing.assert_allclose(loaded.decision_function(X), model.decision_function(X))
     assert not len(loaded.explain(X[:1])["neighbours"][0])  # a weight vector is no training row
+
+    driver_bytes = 250_000 if name == "wide" else 30_000
+    in_passes = solved_by(fit_linear, blocks_of(X, y, 3, weights), driver_bytes, kernel="linear", C=2)
+    by_pair = expected.set_params(decision_function_shape="ovo").decision_function(X)
+    decisions = in_passes.rule.decisions(as_matrix(X))
+    np.testing.assert_allclose(-decisions if name == "three classes" else decisions[:, 0], by_pair, atol=5e-3)
+    for details in (model.details_, in_passes.details):
+        assert details["converged"] and details["duality_gap"] < 1e-3
+        if name != "copies":
+            assert details["support_vectors"] == pytest.approx(len(expected.support_), rel=0.02)
+        if name != "three classes":
+            w = sparse.csr_array(expected.coef_).data
+            assert details["dual_objective"] == pytest.approx(abs(expected.dual_coef_).sum() - w @ w / 2, rel=1e-5)
 
 
 @pytest.mark.parametrize("name", ["wide", "three classes"])
@@ -89,11 +93,10 @@ def test_raw_scales_do_not_stall_it():
     assert model.details_["converged"] and model.details_["duality_gap"] < 1e-4
 
 
-def test_a_fit_that_is_cut_short_says_so(monkeypatch):
-    monkeypatch.setattr(fit, "DRIVER_BYTES", 8000)
-    with pytest.warns(KernmillWarning, match="max_passes=1 was reached"):
-        model = ours.KernelSVC(kernel="linear", C=1, max_passes=1).fit(*narrow())
-    assert not model.details_["converged"] and model.details_["duality_gap"] > 1e-6
+def test_a_fit_that_is_cut_short_says_so():
+    fit = solved_by(fit_linear, blocks_of(*narrow()), 8000, kernel="linear", C=1, max_passes=1)
+    assert "--max-passes 1 was reached" in fit.shortfall
+    assert not fit.details["converged"] and fit.details["duality_gap"] > 1e-6
 
 
 def test_probabilities_with_classes_of_one_row():

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_blobs
 
-from kernmill.kernels import cell_index
+from kernmill.io.engine import Engine
+from kernmill.store.folder import load_model
 from mixed_tables import customers, saved
 from support import label_sets, run_with_only, write_libsvm
 
@@ -99,10 +100,11 @@ def test_label_sets(compare, options):
     on_numbers(compare, X, sets, options)
 
 
-def test_a_search_through_branches_finds_the_same_cells(compare, monkeypatch):
-    monkeypatch.setattr(cell_index, "_FLAT_UP_TO", 8)
-    monkeypatch.setattr("kernmill.sml.probing.CELL_ROWS", 10)
-    on_numbers(compare, *label_sets(900), "--method sml --gamma 2 --probe 3")
+@pytest.mark.long
+def test_a_search_through_branches_finds_the_same_cells(compare):
+    on_numbers(compare, *label_sets(140_000, features=4), "--method sml --gamma 2 --probe 3")
+    engine = Engine()
+    assert load_model(engine.locate("m"), engine.tasks).model.probe.index.searches_by_branch(3)
 
 
 @pytest.mark.parametrize(

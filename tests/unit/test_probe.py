@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -6,6 +8,7 @@ from sklearn.preprocessing import normalize
 
 import kernmill
 from kernmill.core.errors import InputError
+from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.data.predictions import Predictions
 from kernmill.learner.task import LABEL_SETS
 from kernmill.sklearn import SMLClassifier
@@ -16,10 +19,10 @@ from support import blocks_of, indicator, label_sets, write_libsvm
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("limit", [0, 1 << 30])
-def test_the_sums_are_those_over_the_nearest_cells(monkeypatch, store, limit):
-    monkeypatch.setattr("kernmill.sml.probing.BLOCK_BYTES", 30_000)
+def test_the_sums_are_those_over_the_nearest_cells(store, limit):
     (X, sets), (Z, _) = label_sets(3000), label_sets(200, seed=1)
     model = fit_model(blocks_of(store(X), sets, 4), Request(method="sml", gamma=3, probe=3), LABEL_SETS)
+    model = replace(model, nbytes=5 * BLOCK_BYTES)  # so that a large model's cells lie in several blocks
     waves = model.score(blocks_of(store(Z), [0] * 200, 2), limit)
     scores = Predictions.concatenate([own for wave in waves for _, own in wave.collect()]).scores
     X, Z, centres = normalize(X), normalize(Z), model.probe.index.centres

@@ -1,20 +1,24 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import label_ranking_average_precision_score, log_loss
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import normalize
 
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
 from kernmill.learner.task import LABEL_SETS
-from kernmill.sml import learned_sums, ridge
+from kernmill.sml import ridge
 from kernmill.sml.fit import fit_sml
-from kernmill.sml.options import SmlParams
+from kernmill.sml.learned_sums import BlockSums, all_weights
+from kernmill.sml.options import SIZES, Sizes, SmlParams
 from support import blocks_of, indicator, label_sets, labels_of
 
 
-def fitted(X, sets, parts=3, weights=None, **options):
-    return fit_sml(blocks_of(X, sets, parts, weights), SmlParams(**options), LABEL_SETS)
+def fitted(X, sets, parts=3, weights=None, task=LABEL_SETS, sizes=SIZES, **options):
+    return fit_sml(blocks_of(X, sets, parts, weights), SmlParams(**options), task, sizes)
 
 
 def kernel_ridge(X, Y, Z, gamma, penalty, weights=None):
@@ -37,8 +41,7 @@ def test_one_block_is_kernel_ridge():
 
 
 @pytest.mark.parametrize("labels", [100, 5000])
-def test_many_labels_give_kernel_ridge_in_the_room_of_the_rows(monkeypatch, labels):
-    monkeypatch.setattr(learned_sums, "_SMALL_TABLE", 0)
+def test_many_labels_give_kernel_ridge_in_the_room_of_the_rows(labels):
     random = np.random.default_rng(0)
     X, Z, weights = random.normal(size=(300, 6)), random.normal(size=(30, 6)), random.uniform(0.5, 2, 300)
     sets = [set(random.choice(labels, 3, replace=False).tolist()) for _ in X]
@@ -50,18 +53,20 @@ def test_many_labels_give_kernel_ridge_in_the_room_of_the_rows(monkeypatch, labe
     predicted = model.scorer()(Z).probabilities.sum(axis=1).mean()
     assert predicted == pytest.approx(3, rel=0.2)  # the calibration counts the labels that it left out
 
-    monkeypatch.setattr(learned_sums, "_SMALL_TABLE", 10**9)  # as the ONNX export takes them
-    np.testing.assert_allclose(fitted_values(model, Z), expected, atol=2e-4)
+    assert isinstance(model.rule.expansions([part])[1], BlockSums) == (labels == 5000)
+    table = all_weights([part], model.rule.vocabulary, model.rule.total_weight)  # as the ONNX export takes them
+    from_table = rbf_kernel(normalize(Z), part.block.X, gamma=terms.gamma) @ table
+    np.testing.assert_allclose(from_table + np.average(indicator(sets, labels), 0, weights), expected, atol=2e-4)
 
 
 @pytest.mark.long
-def test_blocks_of_full_size_give_the_mean_of_kernel_ridge_on_each(monkeypatch):
+def test_blocks_of_full_size_give_the_mean_of_kernel_ridge_on_each():
     count, gamma, penalty = 11_999, 2.0, 0.9
-    monkeypatch.setattr(ridge, "choose_ridge", lambda *_: (gamma, penalty))  # the search would take most of the time
+    tuned = replace(LABEL_SETS, earlier_params={"ridge_gamma": gamma, "ridge_penalty": penalty})  # a search is slow
     (X, sets), Z = label_sets(count), label_sets(200, seed=1)[0]
     Y, weights = indicator(sets, 4), np.random.default_rng(0).lognormal(size=count)
     with use_threads(1):
-        model = fitted(X, sets, parts=5, weights=weights, gamma=8)
+        model = fitted(X, sets, parts=5, weights=weights, task=tuned, gamma=8)
 
     blocks = [part.block.rows for part in model.rows.collect()]
     assert sorted(map(len, blocks)) == [3999, 4000, 4000]
@@ -89,10 +94,9 @@ def test_the_closed_form_equals_leaving_each_row_out():
 
 
 @pytest.mark.parametrize("block_rows", [4000, 200])
-def test_probabilities_are_calibrated_and_rank_no_worse_than_plain_sml(monkeypatch, block_rows):
-    monkeypatch.setattr(ridge, "BLOCK_ROWS", block_rows)
+def test_probabilities_are_calibrated_and_rank_no_worse_than_plain_sml(block_rows):
     (X, sets), (Z, truth) = label_sets(600, features=20), label_sets(2000, features=20, seed=1)
-    truth, predictions = indicator(truth, 4), fitted(X, sets).scorer()(Z)
+    truth, predictions = indicator(truth, 4), fitted(X, sets, sizes=Sizes(block_rows)).scorer()(Z)
     chances, plain = predictions.probabilities, fitted(X, sets, method="sml").scorer()(Z)
     assert (predictions.chosen == (chances >= 0.5)).all() and log_loss(truth.ravel(), chances.ravel()) < 0.25
     assert abs(np.maximum(chances, 1 - chances).mean() - np.mean(predictions.chosen == truth)) < 0.02

@@ -12,12 +12,12 @@ from kernmill.core.errors import InputError
 from kernmill.data.predictions import Predictions
 from kernmill.learner.task import CLASSES, LABEL_SETS
 from kernmill.sml.fit import fit_sml
-from kernmill.sml.options import SmlParams
+from kernmill.sml.options import SIZES, Sizes, SmlParams
 from support import as_sets, blocks_of, indicator, kept_rows, label_sets
 
 
-def fitted(X, sets, parts=3, **options):
-    return fit_sml(blocks_of(X, sets, parts), SmlParams(**{"method": "sml"} | options), LABEL_SETS)
+def fitted(X, sets, parts=3, sizes=SIZES, **options):
+    return fit_sml(blocks_of(X, sets, parts), SmlParams(**{"method": "sml"} | options), LABEL_SETS, sizes)
 
 
 @pytest.mark.parametrize("limit", [0, 2**30])
@@ -44,6 +44,16 @@ def test_scores_and_sets_equal_plain_loops_by_both_routes(options, store, limit)
     slack = 1e-4 if "kernel" in options else 0
     np.testing.assert_allclose(result.scores, [scores for scores, _ in expected], rtol=2e-4, atol=slack)
     assert as_sets(result.chosen) == [reference.set_by_size(*sums) for sums in expected]
+
+
+def test_the_sums_of_many_labels_come_back_in_several_batches():
+    X, sets = label_sets(100)
+    model, data = fitted(X, sets, gamma=4, num_labels=20_000), blocks_of(X, sets)
+    by_broadcasts, (in_tasks,) = list(model.score(data, 0)), model.score_in_tasks(data)
+    for batches in ([scored for wave in by_broadcasts for scored in wave.collect()], in_tasks.collect()):
+        assert len(batches) == 3 and np.concatenate([block.rows for block, _ in batches]).tolist() == list(range(100))
+        scores = np.concatenate([predictions.scores for _, predictions in batches])
+        np.testing.assert_allclose(scores[:, :4], model.scorer()(X).scores[:, :4], rtol=1e-4)
 
 
 def test_ties_go_to_the_smaller_size_and_the_smaller_label():
@@ -129,12 +139,11 @@ def test_one_centroid_a_set_is_its_normalised_mean_weighted_by_its_size(store):
 
 
 @pytest.mark.parametrize("fraction", [0, 0.002, 0.1])
-def test_a_set_with_most_rows_is_clustered_in_pieces_to_the_same_count(monkeypatch, fraction):
-    monkeypatch.setattr("kernmill.sml.sketch._PIECE_ROWS", 150)
-    monkeypatch.setattr("kernmill.sml.sketch._TASK_ROWS", 300)
+def test_a_set_with_most_rows_is_clustered_in_pieces_to_the_same_count(fraction):
     X, sets = label_sets(1000)
     sets[100:] = [{1, 2}] * 900
-    models = [fitted(X, sets, parts, gamma=1, sketch="centroid", sketch_fraction=fraction) for parts in (1, 5)]
+    small = Sizes(piece_rows=150, task_rows=300)
+    models = [fitted(X, sets, parts, small, gamma=1, sketch="centroid", sketch_fraction=fraction) for parts in (1, 5)]
     whole, split = (kept_rows(model) for model in models)
     sizes = Counter(map(frozenset, sets)).values()
     assert len(whole) == sum(max(1, math.ceil(round(fraction * size, 9))) for size in sizes)

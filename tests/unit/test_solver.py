@@ -5,8 +5,8 @@ from sklearn.svm import SVC
 
 import reference
 from kernmill.data.synthetic import sphere
-from kernmill.kernels.cpu.kernel_rows import KernelRows
 from kernmill.kernels.cpu.layout import Layout
+from kernmill.kernels.gram import KernelRows
 from kernmill.kernels.names import kernel_class
 from kernmill.kernels.operator import ComputedGram
 from kernmill.kernels.rbf import Rbf

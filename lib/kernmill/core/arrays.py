@@ -33,8 +33,8 @@ def positions_in(known: Array, wanted: Array) -> Array:
     """Where each wanted value stands in the sorted array `known`, or −1."""
     if not len(known):
         return np.full(len(wanted), -1)
-    places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
-    return np.where(known[places] == wanted, places, -1)
+    positions = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
+    return np.where(known[positions] == wanted, positions, -1)
 
 
 def positions_by_value(values: Array) -> Iterator[tuple[int, Array]]:

@@ -23,8 +23,8 @@ _mix_one = inlined(mix)
 def row_hashes(values: Array, columns: Array | None, indptr: Array) -> Array:
     """Σ mix(bits ^ mix(column)) over each row's values but its zeros. Dense rows have no list of columns."""
     hashes = np.empty(len(indptr) - 1, np.uint64)
-    own_columns = np.empty(0, np.int64) if columns is None else columns.astype(np.int64)
-    _hash_rows(np.require(values, np.float64, ["C", "W"]), own_columns, indptr.astype(np.int64), hashes)
+    indices = np.empty(0, np.int64) if columns is None else columns.astype(np.int64)
+    _hash_rows(np.require(values, np.float64, ["C", "W"]), indices, indptr.astype(np.int64), hashes)
     return hashes
 
 

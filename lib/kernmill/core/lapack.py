@@ -30,15 +30,15 @@ def _integer() -> type[ctypes.c_int32 | ctypes.c_int64]:
 
 def _call(name: str, *arguments: bytes | int | Array) -> int:
     """A routine by its name without the letter of its precision, which the arrays decide. Returns its status."""
-    (precision,) = {own.dtype.char for own in arguments if isinstance(own, np.ndarray)}
+    (precision,) = {argument.dtype.char for argument in arguments if isinstance(argument, np.ndarray)}
     integer = _integer()
     status, pointers = integer(), list[object]()
-    for own in arguments:
-        if isinstance(own, np.ndarray):
-            assert own.flags.f_contiguous
-            pointers.append(own.ctypes.data)
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            assert argument.flags.f_contiguous
+            pointers.append(argument.ctypes.data)
         else:
-            pointers.append(own if isinstance(own, bytes) else ctypes.byref(integer(own)))
+            pointers.append(argument if isinstance(argument, bytes) else ctypes.byref(integer(argument)))
     _routine({"f": "s", "d": "d"}[precision] + name, len(pointers) + 1)(*pointers, ctypes.byref(status))
     return status.value
 
@@ -103,12 +103,12 @@ class Factor:
         np.copyto(result.T, 0, where=_below_diagonal(len(result)))
         return result
 
-    def inverse_diagonal(self, places: Array) -> Array:
+    def inverse_diagonal(self, indices: Array) -> Array:
         """Those entries of the diagonal of A⁻¹."""
-        if 3 * len(places) < len(self._lower):
-            return self.squared_lengths(places[:, None] == np.arange(len(self._lower)))
+        if 3 * len(indices) < len(self._lower):
+            return self.squared_lengths(indices[:, None] == np.arange(len(self._lower)))
         inverse = self.inverse()
-        return np.einsum("ij,ij->j", inverse, inverse)[places].astype(np.float64)
+        return np.einsum("ij,ij->j", inverse, inverse)[indices].astype(np.float64)
 
 
 def _below_diagonal(size: int) -> Array:

@@ -8,12 +8,17 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
 
 from kernmill.core.arrays import Array
+from kernmill.core.errors import InputError
+from kernmill.data.matrix import Matrix, is_sparse, to_csr
 
 # How many float32 roundings a kernel sum may add up before they show in a result.
 FLOAT32_ERROR_BUDGET = 2e4
@@ -40,6 +45,11 @@ class Kernel(ABC):
     def has_fused_loop(self) -> bool:
         """Whether k = 2^argument, which the vector blocks compute without calling `finish`."""
         return False
+
+    @property
+    def needs_centring(self) -> bool:
+        """Unit rows stay sparse uncentred. But 2 − 2⟨x, z⟩ cancels for nearly equal ones, as a large gamma shows."""
+        return self.is_radial and (not self.unit_rows or self.gamma > 1000)
 
     @property
     def row_scale(self) -> float:
@@ -73,3 +83,23 @@ class Kernel(ABC):
     def advice(self, largest_square: float) -> str | None:
         """A warning about a model whose longest row has this squared length, if one is due."""
         return None
+
+
+@dataclass(frozen=True)
+class CustomKernel:
+    """The user's similarity function. It gives whole tiles itself, so it is no `Kernel`, and only plain SML uses it."""
+
+    name: ClassVar[str] = "custom"
+    is_radial: ClassVar[bool] = False
+
+    function: Callable[[Matrix, Matrix], ArrayLike]
+
+    def values(self, Z: Matrix, X: Matrix) -> Array:
+        """len(Z) × len(X), for matrices of one width."""
+        if is_sparse(Z) or is_sparse(X):
+            Z, X = to_csr(Z), to_csr(X)
+        result = self.function(Z, X)
+        values = np.array(sparse.csr_array(result).toarray() if sparse.issparse(result) else result, np.float64)
+        if values.shape != (Z.shape[0], X.shape[0]) or not np.isfinite(values).all():
+            raise InputError("the similarity function must map (Z, X) to finite numbers of shape (len(Z), len(X)).")
+        return values

@@ -38,19 +38,15 @@ class CellIndex:
 
     @staticmethod
     def build(sample: Matrix, cells: float, seed: int) -> CellIndex:
-        """About this many cells, each with an equal share of the sample."""
-        columns = _commonest_columns(sample)
-        rows = select_columns(sample, columns).astype(np.float64)
-        return CellIndex.of(columns, k_means_centres(rows, cells, seed), seed)
+        """About this many cells, each with an equal share of the sample.
 
-    @staticmethod
-    def of(columns: Array, centres: Array, seed: int) -> CellIndex:
-        """Many centres are put in order of about √cells branches, so that a search looks at a few times √cells."""
-        flat = CellIndex(columns, centres, np.array([0, len(centres)]))
+        Many cells are put in order of about √cells branches, so that a search looks at a few times √cells.
+        """
+        columns = _commonest_columns(sample)
+        centres = _k_means(select_columns(sample, columns).astype(np.float64), cells, seed)
         if len(centres) <= _FLAT_UP_TO:
-            return flat
-        hubs = k_means_centres(centres, math.sqrt(len(centres)), seed)
-        branch = _nearest(centres, hubs, 1).cells[:, 0]
+            return CellIndex(columns, centres, np.array([0, len(centres)]))
+        branch = _nearest(centres, *_planes(_k_means(centres, math.sqrt(len(centres)), seed)), 1).cells[:, 0]
         sizes = np.unique(branch, return_counts=True)[1]
         return CellIndex(columns, centres[np.argsort(branch, kind="stable")], offsets(sizes))
 
@@ -64,7 +60,7 @@ class CellIndex:
 
     def with_cell_split(self, cell: int, sample: Matrix, parts: float, seed: int) -> CellIndex:
         """Centres for a sample of one cell's rows take the place of its own. Later cells move up."""
-        new = k_means_centres(select_columns(sample, self.columns).astype(np.float64), parts, seed)
+        new = _k_means(select_columns(sample, self.columns).astype(np.float64), parts, seed)
         centres = np.concatenate([self.centres[:cell], new, self.centres[cell + 1 :]])
         return CellIndex(self.columns, centres, self.branch_starts + (self.branch_starts > cell) * (len(new) - 1))
 
@@ -81,23 +77,19 @@ class CellIndex:
         return CellIndex(columns, arrays["index_centres"].reshape(-1, len(columns)), arrays["index_branches"])
 
     def cell_of(self, X: Matrix) -> Array:
-        if len(self) == 1:
-            return np.zeros(X.shape[0], np.int64)
-        if X.shape[0] * len(self) <= _DISTANCES_PER_STEP and not self.searches_by_branch(1):
-            slopes, levels = self._planes
-            return np.asarray((select_columns(X, self.columns) @ slopes + levels).argmin(axis=1))
-        return self.nearest(X, 1).cells[:, 0]
+        return self.nearest(X, 1).cells[:, 0] if len(self) > 1 else np.zeros(X.shape[0], np.int64)
 
     def nearest(self, X: Matrix, count: int) -> Nearest:
         """Each row's `count` nearest cells, or all there are. Through branches, a near one may be missed."""
         rows, count = select_columns(X, self.columns), min(count, len(self))
+        slopes, levels = self._planes
         if not self.searches_by_branch(count):
-            return _nearest(rows, self.centres, count)
-        branches = _nearest(rows, self.hubs, BRANCHES_SEARCHED).cells
+            return _nearest(rows, slopes, levels, count)
+        branches = _nearest(rows, *_planes(self.hubs), BRANCHES_SEARCHED).cells
         cells, distances = np.zeros((branches.size, count), np.int64), np.full((branches.size, count), np.inf)
         for branch, visits in positions_by_value(branches.ravel()):
             first, last = self.branch_starts[branch : branch + 2]
-            found = _nearest(rows[visits // branches.shape[1]], self.centres[first:last], count, self._origin)
+            found = _nearest(rows[visits // branches.shape[1]], slopes[:, first:last], levels[first:last], count)
             width = found.cells.shape[1]
             cells[visits, :width], distances[visits, :width] = first + found.cells, found.distances
         candidates = len(branches), branches.shape[1] * count
@@ -110,8 +102,8 @@ class CellIndex:
     def border_distances(self, nearest: Nearest) -> Array:
         """How far each row is from the plane between its own cell and each of its near ones; 0 for its own."""
         pairs, pair_of = np.unique(nearest.cells[:, :1] * len(self) + nearest.cells, return_inverse=True)
-        own, other = np.divmod(pairs, len(self))
-        apart = np.linalg.norm(self.centres[own] - self.centres[other], axis=1)[pair_of.reshape(nearest.cells.shape)]
+        home, other = np.divmod(pairs, len(self))
+        apart = np.linalg.norm(self.centres[home] - self.centres[other], axis=1)[pair_of.reshape(nearest.cells.shape)]
         return ((nearest.distances - nearest.distances[:, :1]) / np.maximum(2 * apart, 1e-300)).astype(np.float32)
 
     @cached_property
@@ -119,12 +111,8 @@ class CellIndex:
         return np.add.reduceat(self.centres, self.branch_starts[:-1]) / np.diff(self.branch_starts)[:, None]
 
     @cached_property
-    def _origin(self) -> Array:
-        return self.centres.mean(axis=0)
-
-    @cached_property
     def _planes(self) -> tuple[Array, Array]:
-        return _planes(self.centres, self._origin)
+        return _planes(self.centres)
 
     @cached_property
     def _fewest_searched(self) -> int:
@@ -132,19 +120,19 @@ class CellIndex:
 
 
 def _commonest_columns(sample: Matrix) -> Array:
-    columns, places = used_columns(to_csr(sample))
-    commonest = np.argsort(-np.bincount(places, minlength=len(columns)), kind="stable")[:_MOST_COLUMNS]
+    columns, renumbered = used_columns(to_csr(sample))
+    commonest = np.argsort(-np.bincount(renumbered, minlength=len(columns)), kind="stable")[:_MOST_COLUMNS]
     return np.sort(columns[commonest]) if len(columns) else np.zeros(1, np.int64)
 
 
-def _planes(centres: Array, origin: Array) -> tuple[Array, Array]:
+def _planes(centres: Array, origin: Array | None = None) -> tuple[Array, Array]:
     """‖x − c‖² − ‖x − o‖² = ‖c − o‖² − 2⟨x − o, c − o⟩. An origin among the centres keeps rounding small."""
+    origin = centres.mean(axis=0) if origin is None else origin
     shifted = centres - origin
     return -2 * shifted.T, np.einsum("ij,ij->i", shifted, shifted + 2 * origin)
 
 
-def _distances(rows: Matrix, centres: Array, origin: Array) -> Array:
-    slopes, levels = _planes(centres, origin)
+def _distances(rows: Matrix, slopes: Array, levels: Array) -> Array:
     distances = rows @ slopes
     distances += levels
     return distances
@@ -164,24 +152,24 @@ def _smallest(distances: Array, count: int) -> Nearest:
     return result
 
 
-def _nearest(rows: Matrix, centres: Array, count: int, origin: Array | None = None) -> Nearest:
-    origin = centres.mean(axis=0) if origin is None else origin
-    step, count = max(64, _DISTANCES_PER_STEP // len(centres)), min(count, len(centres))
-    starts = range(0, max(rows.shape[0], 1), step)
-    parts = [_smallest(_distances(rows[start : start + step], centres, origin), count) for start in starts]
+def _nearest(rows: Matrix, slopes: Array, levels: Array, count: int) -> Nearest:
+    step, count = max(64, _DISTANCES_PER_STEP // len(levels)), min(count, len(levels))
+    if rows.shape[0] <= step:
+        return _smallest(_distances(rows, slopes, levels), count)
+    parts = [_nearest(rows[start : start + step], slopes, levels, count) for start in range(0, rows.shape[0], step)]
     return Nearest(np.concatenate([part.cells for part in parts]), np.concatenate([part.distances for part in parts]))
 
 
-def k_means_centres(rows: Matrix, count: float, seed: int) -> Array:
+def _k_means(rows: Matrix, count: float, seed: int) -> Array:
     """Recursive 4-means: a group is split until it has about its share of the rows. Copies of a row stay together."""
     share, random = max(rows.shape[0] / count, 1), generator(seed, "cells")
     pending, centres = [np.arange(rows.shape[0])], []
     while pending:
         members = pending.pop()
-        own, parts = rows[members], min(round(len(members) / share), 4)
-        groups = _split(own, parts, random) if parts > 1 else np.zeros(len(members), np.int64)
+        group, parts = rows[members], min(round(len(members) / share), 4)
+        groups = _split(group, parts, random) if parts > 1 else np.zeros(len(members), np.int64)
         if groups.max() == 0:
-            centres.append(_means(own, groups)[0])
+            centres.append(_means(group, groups)[0])
         else:  # a few stray rows get no cell of their own
             pending += [members[part] for _, part in positions_by_value(groups) if len(part) >= share / 8]
     return np.array(centres)
@@ -198,7 +186,7 @@ def _split(rows: Matrix, parts: int, random: np.random.Generator) -> Array:
     centres = to_dense(rows[random.choice(rows.shape[0], parts, replace=False)])
     for _ in range(_LLOYD_STEPS):
         # Rounded, so that rows at equal distances go the same way however the product was summed.
-        nearest = _distances(rows, centres, centres[0]).astype(np.float32).argmin(axis=1)
+        nearest = _distances(rows, *_planes(centres, centres[0])).astype(np.float32).argmin(axis=1)
         groups = np.unique(nearest, return_inverse=True)[1]
         centres = _means(rows, groups)
     if np.bincount(groups).max() <= 0.9 * len(groups):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -14,19 +15,17 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.threads import parallel_each, parallel_map, stop_if_abandoned
 from kernmill.data.matrix import Csr, Matrix, is_sparse, select_columns, to_csr, to_dense, used_columns, widened
-from kernmill.kernels.base import Kernel
+from kernmill.kernels.base import CustomKernel, Kernel
 from kernmill.kernels.cpu import boxes, tile_loops
 from kernmill.kernels.cpu.fused import CENTRES, padded_weights
 from kernmill.kernels.cpu.layout import Layout
-from kernmill.kernels.cpu.learned_tiles import LearnedTiles
+from kernmill.kernels.cpu.learned_loops import LearnedTiles
 from kernmill.kernels.cpu.tiles import QUERIES_PER_TILE, Embedded, Queries, aligned, aligned_zeros
-from kernmill.kernels.custom import CustomKernel
 from kernmill.kernels.learned import LearnedKernel
 
 _COLLAPSE_UP_TO = 1 << 24  # entries of the linear kernel's columns × outputs matrix
 _LOWEST = -1e30  # stands for log 0; the compiled loops assume finite numbers
 _CUSTOM_TILE_HEIGHT = 2048
-_WIDE_TAIL_FROM = 4096  # sparse columns
 _WIDTH_STEP = 64  # tiles are a multiple of this wide
 _TOTALS_PER_TILE = 1 << 22  # outputs × queries
 _SQUARE_HEADROOM = 1e9  # how far a query's squared length must stay below the largest float
@@ -44,6 +43,9 @@ class Sums:
     def empty(queries: int, outputs: int) -> Sums:
         """Zeros under which no tiny sum is lost when it is merged in."""
         return Sums(np.zeros((queries, outputs)), np.full(queries, _LOWEST))
+
+    def take(self, queries: Array | slice) -> Sums:
+        return Sums(self.values[queries], self.shift[queries])
 
     def merge(self, other: Sums) -> Sums:
         shift = np.maximum(self.shift, other.shift)
@@ -92,7 +94,7 @@ class KernelExpansion:
         self._scorer: _Scorer | None = None
 
     def __reduce__(self) -> tuple[Callable[..., KernelExpansion], tuple[object, ...]]:
-        return _rebuild, (self.kernel, self.centres, self.weights, self.ranked, self.exact)
+        return partial(KernelExpansion, ranked=self.ranked, exact=self.exact), (self.kernel, self.centres, self.weights)
 
     def __call__(self, Z: Matrix) -> Array:
         sums = self.sums(Z)
@@ -127,7 +129,7 @@ class KernelExpansion:
         spans = [slice(start, start + scorer.width) for start in range(0, Z.shape[0], scorer.width)]
         by_span = parallel_map(lambda rows: scorer.score_at_powers(Z, rows, leave_out[rows], powers), spans)
         return [
-            Sums(np.concatenate([own.values for own in parts]), np.concatenate([own.shift for own in parts]))
+            Sums(np.concatenate([part.values for part in parts]), np.concatenate([part.shift for part in parts]))
             for parts in zip(*by_span, strict=True)
         ]
 
@@ -154,8 +156,9 @@ class KernelExpansion:
         layout = Layout(kernel, self.centres)
         if self.exact:
             centres = layout.embed(self.centres, np.float64)
-        else:
-            centres = layout.embed_centres(self.centres, self._error_gain())
+        else:  # Rounding errors add up like a random walk, to ‖w‖. Ranked sums need only relative accuracy.
+            gain = 1.0 if self.ranked else float(np.sqrt((weights * weights).sum(axis=0).max()))
+            centres = layout.embed_centres(self.centres, gain)
         if self.ranked or is_sparse(weights):
             return _SparseWeights(layout, centres, sparse.csr_array(weights), self.ranked)
         if weights.shape[1] == 1 and boxes.are_worthwhile(kernel, centres):
@@ -163,19 +166,6 @@ class KernelExpansion:
         if kernel.has_fused_loop and weights.shape[1] == 1:
             return _FusedRbf(layout, centres, weights)
         return _DenseWeights(layout, centres, weights)
-
-    def _error_gain(self) -> float:
-        """Rounding errors add up like a random walk, to ‖w‖. Ranked sums need only relative accuracy."""
-        if self.ranked:
-            return 1.0
-        squared_lengths = (self.weights * self.weights).sum(axis=0)
-        return float(np.sqrt(squared_lengths.max()))
-
-
-def _rebuild(
-    kernel: Kernel | LearnedKernel | CustomKernel, centres: Matrix, weights: Matrix, ranked: bool, exact: bool
-) -> KernelExpansion:
-    return KernelExpansion(kernel, centres, weights, ranked=ranked, exact=exact)
 
 
 def _blank(tile: Array, first_centre: int, leave_out: Array | None, value: float) -> None:
@@ -242,7 +232,7 @@ class _Tiled:
         self._layout, self._kernel, self._centres = layout, layout.kernel, centres
         self._dtype, self._outputs = centres.head.dtype, outputs
         self._height, width = centres.tile_height(), QUERIES_PER_TILE
-        if centres.tail_width > _WIDE_TAIL_FROM:  # short posting lists: more queries share each look-up
+        if centres.has_wide_tail:
             self._height, width = 256, 17 * _WIDTH_STEP  # rows a power of two apart would share cache sets
         affordable_steps = max(1, _TOTALS_PER_TILE // outputs // _WIDTH_STEP)
         self.width = min(width, affordable_steps * _WIDTH_STEP)
@@ -279,7 +269,7 @@ class _FusedRbf(_Tiled):
             self.width = 4 * QUERIES_PER_TILE
 
     def score(self, Z: Matrix, rows: slice, leave_out: Array | None) -> Sums:
-        totals = self._centres.rbf_sums(self._embed(Z, rows).queries(), self._weights)
+        totals = self._centres.sums(self._kernel, self._embed(Z, rows).queries(), self._weights)
         return _unshifted(totals[:, None])
 
 
@@ -354,24 +344,24 @@ class _SparseWeights(_Tiled):
         """The argument is −½‖x − z‖² for scaled rows, and ‖x − z‖ ≤ ‖x‖ + ‖z‖."""
         largest_distance = self._radius + np.sqrt(queries.squares.max())
         lowest = self._kernel.exponents(np.array([[-(largest_distance**2) / 2]]))
-        return bool(power * lowest[0, 0] < tile_loops.FLOAT32_FLOOR)
+        return bool(power * lowest[0, 0] < tile_loops.SINGLE.floor)
 
     def _add_tile(self, tile: Array, first: int, shift: Array, row: Array, totals: Array) -> None:
         tile_loops.add_to_outputs(tile, shift, row, self._indptr[first:], self._indices, self._weights, totals)
 
     def _plain_sums(self, tiles: Tiles, width: int, exponents: bool) -> Sums:
-        """Partial sums are in the tiles' precision, and move into float64 before their rounding adds up."""
+        """Recent sums are in the tiles' precision, and move into float64 before their rounding adds up."""
         shift = np.zeros(width if exponents else 0, self._dtype)  # with none, a tile holds finished values
         row = aligned(width, self._dtype)
         totals = np.zeros((self._outputs, width))
-        partial = aligned_zeros(totals.shape, self._dtype)
+        recent = aligned_zeros(totals.shape, self._dtype)
         centres_per_move = 1024 * (1 + self._outputs // 256)  # a multiple of every tile height
         for first, tile in tiles:
             if first and first % centres_per_move == 0:
-                totals += partial
-                partial[:] = 0
-            self._add_tile(tile, first, shift, row, partial)
-        totals += partial
+                totals += recent
+                recent[:] = 0
+            self._add_tile(tile, first, shift, row, recent)
+        totals += recent
         return _unshifted(totals.T)
 
     def _shifted_sums(self, tiles: Tiles, width: int) -> Sums:

@@ -10,10 +10,10 @@ if TYPE_CHECKING:
 
 KERNELS = {
     "rbf": "kernmill.kernels.rbf:Rbf",
-    "poly": "kernmill.kernels.polynomial:Polynomial",
-    "linear": "kernmill.kernels.linear:Linear",
-    "sigmoid": "kernmill.kernels.sigmoid:Sigmoid",
-    "laplace": "kernmill.kernels.laplace:Laplace",
+    "poly": "kernmill.kernels.dot_product:Polynomial",
+    "linear": "kernmill.kernels.dot_product:Linear",
+    "sigmoid": "kernmill.kernels.dot_product:Sigmoid",
+    "laplace": "kernmill.kernels.radial:Laplace",
 }
 
 

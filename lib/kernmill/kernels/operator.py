@@ -13,11 +13,10 @@ from numpy.typing import DTypeLike
 from kernmill.core.arrays import Array
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.data.matrix import Matrix, to_dense, widened
-from kernmill.kernels.base import Kernel
+from kernmill.kernels.base import CustomKernel, Kernel
 from kernmill.kernels.cpu.layout import Layout
-from kernmill.kernels.cpu.learned_tiles import LearnedTiles, gradients
+from kernmill.kernels.cpu.learned_loops import LearnedTiles, gradients
 from kernmill.kernels.cpu.tiles import aligned
-from kernmill.kernels.custom import CustomKernel
 from kernmill.kernels.expansion import KernelExpansion, Sums
 from kernmill.kernels.gram import Columns, ComputedGram, GivenGram, Gram
 from kernmill.kernels.learned import LearnedKernel

@@ -3,17 +3,12 @@
 import math
 
 from kernmill.core.arrays import Array
-from kernmill.core.errors import InputError
 from kernmill.kernels.base import FLOAT32_ERROR_BUDGET
-from kernmill.kernels.radial import RadialKernel, needs_centring
-
-_LOG2_E = math.log2(math.e)
-_LARGEST_EXPONENT = 1e11  # float64 then leaves a kernel value four digits
-_LARGEST_FLOAT32_EXPONENT = 25
+from kernmill.kernels.radial import LOG2_E, RadialKernel
 
 
 class Rbf(RadialKernel):
-    """The argument is log₂ k = s²·⟨x, z⟩ − ½‖s·x‖² − ½‖s·z‖², with s² = 2γ·log₂e."""
+    """exp(−γ‖x − z‖²). The argument is log₂ k = s²·⟨x, z⟩ − ½‖s·x‖² − ½‖s·z‖², with s² = 2γ·log₂e."""
 
     name = libsvm_name = "rbf"
 
@@ -23,7 +18,7 @@ class Rbf(RadialKernel):
 
     @property
     def row_scale(self) -> float:
-        return math.sqrt(2 * self.gamma * _LOG2_E)
+        return math.sqrt(2 * self.gamma * LOG2_E)
 
     def exponents(self, tile: Array) -> Array:
         return tile
@@ -36,12 +31,8 @@ class Rbf(RadialKernel):
         return 2 / squared_distance
 
     def fits_float32(self, largest_square: float, gain: float, slack: float = 1.0) -> bool:
-        exponent = largest_square / (2 * _LOG2_E)  # γ‖x − mean‖²
-        if not exponent < _LARGEST_EXPONENT:
-            raise InputError(
-                f"the rows lie too far apart for gamma {self.gamma:g}: rounding would swamp the kernel. "
-                "Check for a timestamp, an id or a sentinel among the features, or use --scale standard."
-            )
-        if exponent > _LARGEST_FLOAT32_EXPONENT * slack and needs_centring(self):
+        exponent = largest_square / (2 * LOG2_E)  # γ‖x − mean‖²
+        self._refuse_unless(exponent < 1e11)  # float64 then leaves a kernel value four digits
+        if exponent > 25 * slack and self.needs_centring:  # the three terms of the argument cancel
             return False
         return gain * (1 + exponent) <= FLOAT32_ERROR_BUDGET * slack

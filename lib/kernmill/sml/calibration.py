@@ -55,5 +55,5 @@ def _thinned(
             is_sure |= scores > np.partition(scores, -_LIKELIEST, axis=1)[:, -_LIKELIEST, None]
     turns = np.arange(first, first + len(truth))[:, None] + np.arange(truth.shape[1])
     kept = np.nonzero(is_sure | (turns % stride == 0))
-    features = np.stack([np.broadcast_to(own, truth.shape)[kept] for own in (*evidence, np.ones(1))], axis=1)
+    features = np.stack([np.broadcast_to(term, truth.shape)[kept] for term in (*evidence, np.ones(1))], axis=1)
     return features, truth[kept], weights[kept[0]] * np.where(is_sure[kept], 1, stride)

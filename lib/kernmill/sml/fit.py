@@ -1,4 +1,4 @@
-"""Training of `sml` and `sml-ridge`."""
+"""How `sml` and `sml-ridge` learn from rows."""
 
 from __future__ import annotations
 
@@ -12,29 +12,25 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Name, Vocabulary
 from kernmill.data.scaling import Scaling
-from kernmill.data.summary import Summary, by_label, training_rows
-from kernmill.kernels.base import Kernel
-from kernmill.kernels.custom import CustomKernel
+from kernmill.data.summary import Summary, training_rows
+from kernmill.kernels.base import CustomKernel, Kernel
 from kernmill.learner.options import candidates, first_candidate
 from kernmill.learner.parts import Json
 from kernmill.learner.problem import checked_target
 from kernmill.learner.sampling import sample_rows
 from kernmill.learner.task import Task
 from kernmill.sml import ridge
-from kernmill.sml.calibration import calibration_rows
 from kernmill.sml.model import SmlModel
 from kernmill.sml.model_block import ModelBlock
-from kernmill.sml.options import SmlParams
+from kernmill.sml.options import SIZES, Sizes, SmlParams
 from kernmill.sml.probing import Probe
 from kernmill.sml.rule import MANY_LABELS, Ridge, SmlRule
-from kernmill.sml.sketch import centroid_sketch, uniform_sketch
+from kernmill.sml.sketch import sketched
 from kernmill.sml.tuning import (
     choose_gamma,
     gamma_trial,
-    held_out_trial,
     learn_calibration,
     learn_threshold,
-    query_count,
 )
 from kernmill.targets.base import Target
 
@@ -42,13 +38,13 @@ _TUNING_ROWS, _TUNING_BYTES = 2500, 32 << 20  # what the driver gathers to tune 
 _FEWEST_UNITS = 50
 
 
-def fit_sml(data: Partitions[Block], params: SmlParams, task: Task) -> SmlModel:
+def fit_sml(data: Partitions[Block], params: SmlParams, task: Task, sizes: Sizes = SIZES) -> SmlModel:
     if params.method == "sml" and params.label_set != "size" and task.target_type.one_label_a_row:
         warn(f"--label-set {params.label_set} has no effect, since each row has one label.")
     data, summary = training_rows(data)
     rule = _first_rule(data, summary, params, task)
     rows = normalise_rows(data, rule, summary, first_row=0).cache()
-    kept = sketched(rows, summary, range(summary.rows), rule, params)
+    kept = sketched(rows, summary, range(summary.rows), rule, params, sizes)
     kept_summary = kept.map(Summary.of).total(Summary.merge)
 
     # Leave-one-out needs real rows, so centroids take the gamma and threshold of the rows that they stand for.
@@ -66,21 +62,16 @@ def fit_sml(data: Partitions[Block], params: SmlParams, task: Task) -> SmlModel:
             rule = replace(rule, label_set=params.label_set, threshold=threshold)
         if params.probability:
             rule = replace(rule, calibration=learn_calibration(tuned_on, rule, count, task.splitter, params.seed))
-        model = build_model(rule, kept.map(ModelBlock), summary.rows, resolved, kept_summary)
-        return replace(model, probe=Probe.fit(kept, kept_summary, params.probe, params.seed)) if params.probe else model
+        probe = Probe.fit(kept, kept_summary, params.probe, sizes.cell_rows, params.seed) if params.probe else None
+        return replace(build_model(rule, kept.map(ModelBlock), summary.rows, resolved, kept_summary), probe=probe)
 
     if earlier := task.earlier_params:
         ridge_gamma, penalty = earlier["ridge_gamma"], earlier["ridge_penalty"]
     else:
         ridge_gamma, penalty = ridge.choose_ridge(rows, _tuning_sample(tuned_on, count, summary, task, params.seed))
-    terms = Ridge(ridge_gamma, penalty, np.zeros(4))
-    blocks = ridge.in_random_blocks(kept, kept_summary, params.seed)
-    rule, count = replace(with_label_totals(rule, kept_summary), ridge=terms), kept_summary.rows
-    wanted = query_count(count, calibration_rows(rule), rule.outputs)
-    if trial := held_out_trial(kept, count, wanted, task.splitter, params.seed):
-        solved, rule = ridge.fit_blocks_apart(blocks, rule, count, trial, params.seed)
-    else:
-        solved, rule = ridge.fit_blocks(blocks, rule, count, params.seed)
+    rule = replace(rule.with_totals(kept_summary), ridge=Ridge(ridge_gamma, penalty, np.zeros(4)))
+    solved, calibration = ridge.fit_blocks(kept, kept_summary, rule, task.splitter, params.seed, sizes)
+    rule = replace(rule, ridge=Ridge(ridge_gamma, penalty, calibration))
     resolved |= {"probability": True, "ridge_gamma": ridge_gamma, "ridge_penalty": penalty}
     return build_model(rule, solved, summary.rows, resolved)
 
@@ -93,7 +84,7 @@ def _first_rule(data: Partitions[Block], summary: Summary, params: SmlParams, ta
     checked_target(params, task.target_type.of(vocabulary))
     scaling = task.learned_scaling or Scaling.fit(_scaling(data, summary, vocabulary, params, task), data, centred=True)
     blank = SmlRule(vocabulary, task.target_type, scaling, norm, kernel, np.empty(0), np.empty(0), 0)
-    return with_label_totals(blank, summary)
+    return blank.with_totals(summary)
 
 
 def _tuning_sample(rows: Partitions[Block], count: int, summary: Summary, task: Task, seed: int) -> Block:
@@ -110,18 +101,6 @@ def _scaling(data: Partitions[Block], summary: Summary, vocabulary: Vocabulary, 
         return params.scale or "none"
     sample = _tuning_sample(data, summary.rows, summary, task, params.seed)
     return ridge.choose_scaling(data, replace(sample, labels=vocabulary.canonical(sample.labels)))
-
-
-def sketched(
-    rows: Partitions[Block], summary: Summary, numbers: range, rule: SmlRule, params: SmlParams
-) -> Partitions[Block]:
-    if params.sketch == "uniform":
-        return uniform_sketch(rows, numbers, params.sketch_fraction, params.seed).cache("Sketching")
-    if params.sketch == "centroid":
-        return centroid_sketch(rows, summary, rule.vocabulary, params.sketch_fraction, rule.norm, params.seed).cache(
-            "Sketching"
-        )
-    return rows
 
 
 def _kernel(params: SmlParams, norm: str, target_type: type[Target]) -> Kernel | CustomKernel:
@@ -151,8 +130,8 @@ def _vocabulary(
     summary: Summary, num_labels: int | None, declared: Iterable[Name], target_type: type[Target]
 ) -> Vocabulary:
     vocabulary = Vocabulary.of(range(num_labels) if num_labels else [*summary.counts, *declared])
-    for name, place in zip(summary.counts, vocabulary.places(summary.counts), strict=True):
-        if place < 0:
+    for name, index in zip(summary.counts, vocabulary.places(summary.counts), strict=True):
+        if index < 0:
             raise InputError(
                 f"the data has the label {vocabulary.read(name)!r}, but --num-labels {num_labels} declares only "
                 f"0 to {len(vocabulary) - 1}. Raise it, or leave it out."
@@ -164,16 +143,6 @@ def _vocabulary(
     return vocabulary
 
 
-def with_label_totals(rule: SmlRule, summary: Summary) -> SmlRule:
-    """The rule with the set sizes and label totals of these rows."""
-    return replace(
-        rule,
-        sizes=np.array(sorted(summary.set_sizes)),
-        label_weights=by_label(rule.vocabulary, summary.weights),
-        total_weight=summary.total_weight,
-    )
-
-
 def normalise_rows(data: Partitions[Block], rule: SmlRule, summary: Summary, first_row: int) -> Partitions[Block]:
     """Rows as a model keeps them: scaled, normalised, numbered without gaps, under the model's own labels."""
     positions = summary.first_positions()
@@ -182,8 +151,8 @@ def normalise_rows(data: Partitions[Block], rule: SmlRule, summary: Summary, fir
         numbers = first_row + positions[int(block.rows[0])] + np.arange(len(block))
         labels = rule.vocabulary.canonical(block.labels)
         X, weights = rule.prepare(block.X), None if block.weights is None else block.weights.copy()
-        own = X.copy() if X is block.X else X  # the caller may reuse its buffers
-        return replace(block, rows=numbers, X=own, labels=labels, weights=weights, source_rows=block.rows)
+        X = X.copy() if X is block.X else X  # the caller may reuse its buffers
+        return replace(block, rows=numbers, X=X, labels=labels, weights=weights, source_rows=block.rows)
 
     return data.map(prepare)
 
@@ -194,9 +163,9 @@ def build_model(
     """A `summary` of the rows saves a pass."""
 
     def summarise(part: ModelBlock) -> Summary:
-        own = Summary.of(part.block)
-        return replace(own, nbytes=own.nbytes + part.coefficient_bytes)
+        of_rows = Summary.of(part.block)
+        return replace(of_rows, nbytes=of_rows.nbytes + part.coefficient_bytes)
 
     summary = summary or rows.map(summarise).total(Summary.merge)
     details = {"model_rows": summary.rows}
-    return SmlModel(with_label_totals(rule, summary), rows, summary.nbytes, rows_seen, params, details)
+    return SmlModel(rule.with_totals(summary), rows, summary.nbytes, rows_seen, params, details)

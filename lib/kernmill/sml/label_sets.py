@@ -7,7 +7,7 @@ from kernmill.data.predictions import top_labels
 
 
 def by_size(scores: Array, size_scores: Array, sizes: Array) -> Array:
-    """Eq. 13: as many labels as the most similar set size. A tie goes to the smaller size."""
+    """Eq. 13, as a rows × labels mask: as many labels as the most similar set size. A tie goes to the smaller size."""
     return top_labels(scores, sizes[size_scores.argmax(axis=1)])
 
 

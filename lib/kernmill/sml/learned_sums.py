@@ -13,7 +13,6 @@ from kernmill.kernels.operator import KernelExpansion, KernelValues, Sums
 from kernmill.sml.model_block import ModelBlock
 
 _QUERIES_PER_TILE = 256
-_SMALL_TABLE = 1 << 22  # weights
 
 
 def all_weights(parts: list[ModelBlock], vocabulary: Vocabulary, total_weight: float) -> Array:
@@ -30,14 +29,16 @@ def all_weights(parts: list[ModelBlock], vocabulary: Vocabulary, total_weight: f
 def learned_sums(
     kernel: Kernel, centres: Matrix, parts: list[ModelBlock], vocabulary: Vocabulary, total_weight: float
 ) -> KernelExpansion | BlockSums:
-    """One table is the faster, unless most of it would be zeros. `centres` are the parts' rows."""
+    """Σ_j α_j·k(z, x_j) over the parts' rows, the `centres`. One table is faster, unless much of it would be zeros."""
     stored = sum(part.coefficient_bytes for part in parts) // 4
-    if sum(map(len, parts)) * len(vocabulary) > max(1.5 * stored, _SMALL_TABLE):
+    if sum(map(len, parts)) * len(vocabulary) > 1.5 * stored:
         return BlockSums(kernel, parts, vocabulary, total_weight)
     return KernelExpansion(kernel, centres, all_weights(parts, vocabulary, total_weight))
 
 
 class BlockSums:
+    """The learned sums, at a cost that follows the labels that each block holds."""
+
     def __init__(self, kernel: Kernel, parts: list[ModelBlock], vocabulary: Vocabulary, total_weight: float) -> None:
         self._outputs, self._total_weight = len(vocabulary), total_weight
         self._blocks = [

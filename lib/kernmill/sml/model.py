@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
+
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.matrix import Matrix
-from kernmill.data.predictions import Predictions, Scored
+from kernmill.data.predictions import Scored
+from kernmill.kernels.base import CustomKernel
 from kernmill.kernels.cell_index import CellIndex
-from kernmill.kernels.custom import CustomKernel
 from kernmill.learner.model import Model, Scorer, StoredRows
 from kernmill.learner.parts import (
     Contents,
@@ -22,9 +23,9 @@ from kernmill.learner.parts import (
     scaling_as_part,
     scaling_from_part,
 )
-from kernmill.sml import large_model
+from kernmill.sml.large_model import by_broadcasts, in_tasks
 from kernmill.sml.model_block import ModelBlock
-from kernmill.sml.probing import Probe, ProbedRows
+from kernmill.sml.probing import Probe, Queries, sums_over
 from kernmill.sml.rule import Ridge, SmlRule
 
 
@@ -42,7 +43,7 @@ class SmlModel(Model):
     details: dict[str, Any]
     probe: Probe | None = None
     _scorer: Scorer | None = field(default=None, init=False, repr=False)
-    _by_cell: Partitions[Block] | None = field(default=None, init=False, repr=False)
+    _by_cell: Partitions[ModelBlock] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.vocabulary, self.target_type = self.rule.vocabulary, self.rule.target_type
@@ -53,18 +54,16 @@ class SmlModel(Model):
 
     def scorer(self) -> Scorer:
         if self._scorer is None:
-            parts = sorted(self.rows.stream(), key=lambda part: part.first_row)
-            self._scorer = (
-                _full_scorer(self.rule, parts) if self.probe is None else _probing_scorer(self.rule, parts, self.probe)
-            )
+            rule, probe = self.rule, self.probe
+            sums_of = sums_over(rule, probe, sorted(self.rows.stream(), key=lambda part: part.first_row))
+            self._scorer = lambda X: rule.decide(sums_of(Queries.of(rule, probe, X)))
         return self._scorer
 
     def to_parts(self) -> dict[str, Part]:
         rule = self.rule
+        kernel = {"name": rule.kernel.name} if isinstance(rule.kernel, CustomKernel) else kernel_as_json(rule.kernel)
         settings: Json = {
-            "kernel": {"name": rule.kernel.name}
-            if isinstance(rule.kernel, CustomKernel)
-            else kernel_as_json(rule.kernel),
+            "kernel": kernel,
             "norm": rule.norm,
             "label_set": rule.label_set,
             "total_weight": rule.total_weight,
@@ -90,8 +89,8 @@ class SmlModel(Model):
 
     @classmethod
     def from_parts(cls, contents: Contents) -> Self:
-        own = contents.parts["rows"]
-        settings, arrays = own.settings, own.arrays
+        stored = contents.parts["rows"]
+        settings, arrays, ridge = stored.settings, stored.arrays, stored.settings.get("ridge")
         rule = SmlRule(
             contents.vocabulary,
             contents.target_type,
@@ -103,10 +102,10 @@ class SmlModel(Model):
             settings["total_weight"],
             settings["label_set"],
             arrays.get("threshold"),
-            Ridge.from_json(settings["ridge"]) if "ridge" in settings else None,
+            Ridge(ridge["gamma"], ridge["penalty"], np.array(ridge["calibration"])) if ridge else None,
             arrays.get("calibration"),
         )
-        rows = own.shards.map(ModelBlock.from_shard)
+        rows = stored.shards.map(ModelBlock.from_shard)
         probe = Probe(CellIndex.from_arrays(arrays), settings["probe"]["cells"]) if "probe" in settings else None
         return cls(rule, rows, settings["bytes"], settings["rows_seen"], contents.params, contents.details, probe)
 
@@ -119,36 +118,16 @@ class SmlModel(Model):
     def score(self, data: Partitions[Block], broadcast_limit: int) -> Iterator[Partitions[Scored]]:
         if not self.stays_in_partitions(broadcast_limit):
             return super().score(data, broadcast_limit)
-        return large_model.by_broadcasts(data, self.rule, self.probe, self._parts_to_sum())
+        return by_broadcasts(data, self.rule, self.probe, self._parts_to_sum())
 
     def score_in_tasks(self, data: Partitions[Block]) -> Iterator[Partitions[Scored]]:
         if type(self.rows) is not type(data):  # it was unpickled, so the driver holds it
             return self.score(data, 0)
-        return iter([large_model.in_tasks(data, self.rule, self.probe, self._parts_to_sum())])
+        return iter([in_tasks(data, self.rule, self.probe, self._parts_to_sum())])
 
-    def _parts_to_sum(self) -> Partitions[Any]:
+    def _parts_to_sum(self) -> Partitions[ModelBlock]:
         if self.probe is None:
             return self.rows
         if self._by_cell is None:
-            self._by_cell = self.probe.in_order_of_cells(self.rows.map(lambda part: part.block), self.nbytes).cache()
+            self._by_cell = self.probe.in_order_of_cells(self.rows, self.nbytes).cache()
         return self._by_cell
-
-
-def _full_scorer(rule: SmlRule, parts: list[ModelBlock]) -> Scorer:
-    expansions = rule.expansions(parts)
-
-    def predict(X: Matrix) -> Predictions:
-        Z = rule.prepare(X)
-        return rule.decide([expansion.sums(Z) for expansion in expansions])
-
-    return predict
-
-
-def _probing_scorer(rule: SmlRule, parts: list[ModelBlock], probe: Probe) -> Scorer:
-    rows = ProbedRows(rule, probe.index, Block.stacked([part.block for part in parts]))
-
-    def predict(X: Matrix) -> Predictions:
-        Z = rule.prepare(X)
-        return rule.decide([rows.sums(Z, probe.visitors(Z))])
-
-    return predict

@@ -1,4 +1,4 @@
-"""The rows that an SML model keeps."""
+"""The rows that an SML model keeps, with the weights that sml-ridge learns for them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The options of `sml` and `sml-ridge`."""
+"""The options of `sml` and `sml-ridge`, and the sizes of their work."""
 
 from __future__ import annotations
 
@@ -34,3 +34,16 @@ class SmlParams(LearnerParams):
         if self.sketch == "none":
             unmet["sketch_fraction"] = "--sketch"
         return unmet
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The rows in each part of the work."""
+
+    block_rows: int = 4000  # of one ridge solve
+    cell_rows: int = 250  # for --probe
+    piece_rows: int = 3000  # a label set with more is clustered in pieces, so that no task gets most of the data
+    task_rows: int = 20_000  # that a task clusters
+
+
+SIZES = Sizes()

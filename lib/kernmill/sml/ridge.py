@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 
 import numpy as np
@@ -24,19 +25,20 @@ from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import normalised, select_columns, to_csr
 from kernmill.data.scaling import ColumnStats, Scaling
-from kernmill.data.summary import Summary, by_label
+from kernmill.data.summary import Summary
 from kernmill.kernels import operator
 from kernmill.kernels.operator import KernelExpansion, Sums
 from kernmill.kernels.rbf import Rbf
+from kernmill.learner.splitter import Splitter
 from kernmill.metrics.ranking import average_precision
 from kernmill.sml.calibration import calibration_rows, fit_calibration
 from kernmill.sml.large_model import queries_per_batch, summed
 from kernmill.sml.model_block import ModelBlock
+from kernmill.sml.options import SIZES, Sizes
 from kernmill.sml.rule import MANY_LABELS, Ridge, SmlRule
-from kernmill.sml.tuning import GammaTrial, query_count
+from kernmill.sml.tuning import held_out_trial, query_count
 
-BLOCK_ROWS = 4000
-START_PENALTY = 0.3
+_START_PENALTY = 0.3
 _SMALLEST_PENALTY = 1e-3  # stays clear of float32 rounding in K
 _FLOAT32_GAMMA_UP_TO = 32  # that rounding grows with gamma
 _TUNED_LABELS = 1000
@@ -122,14 +124,14 @@ def solved(block: Block, ridge: Ridge, model_rows: int) -> ModelBlock:
     return _solve(block, ridge.gamma, ridge.penalty * len(block) / model_rows, np.zeros(len(block), bool)).weighted()
 
 
-def block_rows(labels: int) -> int:
+def block_rows(labels: int, sizes: Sizes) -> int:
     """A row keeps a weight for each of its block's labels or rows, so many labels get smaller blocks."""
-    return BLOCK_ROWS if labels <= MANY_LABELS else BLOCK_ROWS // 2
+    return sizes.block_rows if labels <= MANY_LABELS else sizes.block_rows // 2
 
 
-def in_random_blocks(rows: Partitions[Block], summary: Summary, seed: int) -> Partitions[Block]:
+def in_random_blocks(rows: Partitions[Block], summary: Summary, seed: int, sizes: Sizes = SIZES) -> Partitions[Block]:
     """The rows dealt into equal blocks. They keep their numbers, by which a window knows the oldest."""
-    count, positions = math.ceil(summary.rows / block_rows(len(summary.counts))), summary.first_positions()
+    count, positions = math.ceil(summary.rows / block_rows(len(summary.counts), sizes)), summary.first_positions()
     sources = summary.block_numbers()
 
     def address(block: Block) -> Addressed[Block]:
@@ -167,7 +169,7 @@ def choose_scaling(engine: Partitions[Block], sample: Block) -> str:
 
     def precision(name: str) -> float:
         rows = sample.with_features(normalised(Scaling.of(name, stats, centred=True).apply(sample.X), "l2"))
-        residuals, truth = _solve(rows, _start_gamma(rows), START_PENALTY).residuals(), rows.labels.matrix()
+        residuals, truth = _solve(rows, _start_gamma(rows), _START_PENALTY).residuals(), rows.labels.matrix()
         return round(average_precision(truth.toarray() - residuals, truth), 5)
 
     if len(names) == 1:
@@ -181,7 +183,7 @@ def choose_ridge(engine: Partitions[Block], sample: Block) -> tuple[float, float
     gamma, sample = _start_gamma(sample), _with_commonest_labels(sample)
 
     def error(step: tuple[int, int]) -> float:
-        residual = _solve(sample, gamma * 2.0 ** step[0], START_PENALTY * 3.0 ** step[1]).residuals()
+        residual = _solve(sample, gamma * 2.0 ** step[0], _START_PENALTY * 3.0 ** step[1]).residuals()
         return float(f"{sample.row_weights @ (residual**2).sum(axis=1):.5g}")
 
     def untried_around(gamma_step: int, penalty_step: int) -> list[tuple[int, int]]:
@@ -192,72 +194,53 @@ def choose_ridge(engine: Partitions[Block], sample: Block) -> tuple[float, float
     while steps := untried_around(*best):
         errors |= zip(steps, engine.spread(steps).map(error).collect("Choosing the ridge's parameters"), strict=True)
         best = min(errors, key=errors.__getitem__)
-    return gamma * 2.0 ** best[0], START_PENALTY * 3.0 ** best[1]
-
-
-@dataclass(frozen=True)
-class _Probes:
-    """Rows sampled for calibration, and how leaving each out changes its own sum for every label."""
-
-    rows: Block
-    corrections: Array
-
-    @staticmethod
-    def concatenate(parts: list[_Probes]) -> _Probes:
-        order = np.argsort(np.concatenate([part.rows.rows for part in parts]))
-        corrections = np.concatenate([part.corrections for part in parts])
-        return _Probes(Block.concatenate([part.rows for part in parts]), corrections[order])
+    return gamma * 2.0 ** best[0], _START_PENALTY * 3.0 ** best[1]
 
 
 def fit_blocks(
-    blocks: Partitions[Block], rule: SmlRule, rows: int, seed: int
-) -> tuple[Partitions[ModelBlock], SmlRule]:
-    """Solve each block as a task, then calibrate on leave-one-out scores of a sample of the rows."""
-    vocabulary, ridge = rule.vocabulary, rule.ridge
-    assert ridge is not None
-    wanted = query_count(rows, calibration_rows(rule), rule.outputs)
+    rows: Partitions[Block], summary: Summary, rule: SmlRule, splitter: Splitter, seed: int, sizes: Sizes
+) -> tuple[Partitions[ModelBlock], Array]:
+    """The solved blocks, and the calibration from the leave-one-out scores of a sample of the rows.
 
-    def solve(block: Block) -> tuple[ModelBlock, _Probes]:
-        sampled = uniform(block.rows, seed, "calibration") < wanted / rows
-        solution = _solve(block, ridge.gamma, ridge.penalty * len(block) / rows, sampled)
+    Leave-one-out is optimistic for rows with copies, groups or times. Those are calibrated on a further fit.
+    """
+    vocabulary, ridge, count = rule.vocabulary, rule.ridge, summary.rows
+    assert ridge is not None
+    wanted = query_count(count, calibration_rows(rule), rule.outputs)
+    blocks = in_random_blocks(rows, summary, seed, sizes)
+    if trial := held_out_trial(rows, count, wanted, splitter, seed):
+        parts = blocks.map(partial(solved, ridge=ridge, model_rows=count)).cache("Solving ridge blocks")
+        rest = trial.rows.map(Summary.of).total(Summary.merge)
+        further = in_random_blocks(trial.rows, rest, seed, sizes).map(
+            partial(solved, ridge=ridge, model_rows=rest.rows)
+        )
+        return parts, _calibrate(further.cache(), rule.with_totals(rest), trial.queries, None)
+
+    def solve(block: Block) -> tuple[ModelBlock, Block, Array]:
+        """Also the block's sampled rows, and how leaving each out changes its own sum for every label."""
+        sampled = uniform(block.rows, seed, "calibration") < wanted / count
+        solution = _solve(block, ridge.gamma, ridge.penalty * len(block) / count, sampled)
         corrections = np.zeros((sampled.sum(), len(vocabulary)), np.float32)
         corrections[:, vocabulary.places(block.labels.names)] = _weighted(block, solution.left_out(sampled))
-        return solution.weighted(), _Probes(block.take(sampled), corrections)
+        return solution.weighted(), block.take(sampled), corrections
 
     results = blocks.map(solve).cache("Solving ridge blocks")
     parts = results.map(itemgetter(0))
-    probes = _Probes.concatenate(results.map(itemgetter(1)).collect())
-    calibration = _calibrate(parts, rule, probes)
-    return parts, replace(rule, ridge=replace(ridge, calibration=calibration))
+    samples, corrections = zip(*results.map(itemgetter(1, 2)).collect(), strict=True)
+    order = np.argsort(np.concatenate([sample.rows for sample in samples]))
+    return parts, _calibrate(parts, rule, Block.concatenate(samples), np.concatenate(corrections)[order])
 
 
-def fit_blocks_apart(
-    blocks: Partitions[Block], rule: SmlRule, rows: int, trial: GammaTrial, seed: int
-) -> tuple[Partitions[ModelBlock], SmlRule]:
-    """Calibrated on a further fit, since a row that is left out alone still has its copies, group or time."""
-    terms = rule.ridge
-    assert terms is not None
-    fitted = blocks.map(lambda block: solved(block, terms, rows)).cache("Solving ridge blocks")
-    summary = trial.rows.map(Summary.of).total(Summary.merge)
-    fitted_rows = summary.rows
-    parts = in_random_blocks(trial.rows, summary, seed).map(lambda block: solved(block, terms, fitted_rows)).cache()
-    stand_in = replace(
-        rule, label_weights=by_label(rule.vocabulary, summary.weights), total_weight=summary.total_weight
-    )
-    probes = _Probes(trial.queries, np.zeros((len(trial.queries), len(rule.vocabulary)), np.float32))
-    return fitted, replace(rule, ridge=replace(terms, calibration=_calibrate(parts, stand_in, probes)))
+def _calibrate(parts: Partitions[ModelBlock], rule: SmlRule, queries: Block, corrections: Array | None) -> Array:
+    def sums_of(batch: Block, part: ModelBlock) -> list[Sums]:
+        similarity, learned = rule.expansions([part])
+        assert isinstance(similarity, KernelExpansion)
+        return [similarity.sums(batch.X, positions_in(part.block.rows, batch.rows)), learned.sums(batch.X)]
 
-
-def _calibrate(parts: Partitions[ModelBlock], rule: SmlRule, probes: _Probes) -> Array:
-    queries, evidence = probes.rows, list[list[Array]]()
+    evidence: list[list[Array]] = []
     for batch in queries.pieces(queries_per_batch(rule.outputs)):
-
-        def sums_of(part: ModelBlock, batch: Block = batch) -> list[Sums]:
-            similarity, learned = rule.expansions([part])
-            assert isinstance(similarity, KernelExpansion)
-            return [similarity.sums(batch.X, positions_in(part.block.rows, batch.rows)), learned.sums(batch.X)]
-
-        similarities, learned = summed(parts, sums_of, None if evidence else "Calibrating")
-        learned.values[:] += probes.corrections[positions_in(queries.rows, batch.rows)] / rule.total_weight
+        similarities, learned = summed(parts, partial(sums_of, batch), None if evidence else "Calibrating")
+        if corrections is not None:
+            learned.values[:] += corrections[positions_in(queries.rows, batch.rows)] / rule.total_weight
         evidence.append(rule.evidence([similarities, learned]))
     return fit_calibration(evidence, rule, queries)

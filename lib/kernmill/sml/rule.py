@@ -14,12 +14,11 @@ from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Matrix, csr, normalised, stack
 from kernmill.data.predictions import Predictions
 from kernmill.data.scaling import Scaling
-from kernmill.kernels.base import Kernel
-from kernmill.kernels.custom import CustomKernel
+from kernmill.data.summary import Summary, by_label
+from kernmill.kernels.base import CustomKernel, Kernel
 from kernmill.kernels.operator import KernelExpansion, Sums
 from kernmill.kernels.rbf import Rbf
-from kernmill.learner.parts import Json
-from kernmill.sml import label_sets
+from kernmill.sml.label_sets import by_majority, by_size, by_threshold
 from kernmill.sml.learned_sums import BlockSums, learned_sums
 from kernmill.sml.model_block import ModelBlock
 from kernmill.targets.base import Target
@@ -34,10 +33,6 @@ class Ridge:
     gamma: float
     penalty: float
     calibration: Array
-
-    @staticmethod
-    def from_json(stored: Json) -> Ridge:
-        return Ridge(stored["gamma"], stored["penalty"], np.array(stored["calibration"]))
 
 
 @dataclass(frozen=True)
@@ -63,6 +58,11 @@ class SmlRule:
     def outputs(self) -> int:
         """Sums taken for each query."""
         return len(self.vocabulary) * (1 if self.ridge is None else 2) + int(self.sizes.max()) + 1
+
+    def with_totals(self, summary: Summary) -> SmlRule:
+        """With the set sizes and the label totals of these rows."""
+        sizes, label_weights = np.array(sorted(summary.set_sizes)), by_label(self.vocabulary, summary.weights)
+        return replace(self, sizes=sizes, label_weights=label_weights, total_weight=summary.total_weight)
 
     def prepare(self, X: Matrix) -> Matrix:
         return normalised(self.scaling.apply(X), self.norm)
@@ -113,7 +113,11 @@ class SmlRule:
         return [fitted, np.log((shares + floor) / (1 - shares + floor)), self.prior_log_odds]
 
     def decide(self, sums: list[Sums]) -> Predictions:
-        result = self._by_similarity(sums[0]) if self.ridge is None else self._by_ridge(sums, self.ridge)
+        if self.ridge is None:
+            result = self._by_similarity(sums[0])
+        else:
+            logits = self._logits(sums, self.ridge.calibration)
+            result = Predictions(logits >= 0, logits, logits, expit(logits))
         if self.target_type.one_label_a_row:
             result = self._one_class(result)
         if self.calibration is None:
@@ -134,9 +138,9 @@ class SmlRule:
         ranking, size_scores = np.hsplit(sums.values, [len(self.vocabulary)])
         shares = self.shares(sums)
         if self.threshold is not None:
-            chosen = label_sets.by_threshold(shares, self.threshold)
+            chosen = by_threshold(shares, self.threshold)
         else:
-            rule = label_sets.by_majority if self.label_set == "majority" else label_sets.by_size
+            rule = by_majority if self.label_set == "majority" else by_size
             chosen = rule(ranking, size_scores[:, self.sizes], self.sizes)
         scores = ranking * np.exp2(sums.shift)[:, None]
         return Predictions(chosen, scores, ranking, shares if self.kernel.is_radial else None)
@@ -145,10 +149,6 @@ class SmlRule:
         fitted, odds, prior_odds = self.evidence(sums)
         a, b, c, d = calibration
         return a * fitted + b * odds + (c * prior_odds + d)
-
-    def _by_ridge(self, sums: list[Sums], ridge: Ridge) -> Predictions:
-        logits = self._logits(sums, ridge.calibration)
-        return Predictions(logits >= 0, logits, logits, expit(logits))
 
 
 def _summing_to_one(chances: Array) -> Array:

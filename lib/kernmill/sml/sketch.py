@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from kernmill.core.arrays import Array, offsets
+from kernmill.core.arrays import Array, offsets, positions_by_value
 from kernmill.core.errors import InputError
 from kernmill.core.hashing import lottery, mix, sum_by_row
 from kernmill.core.partitions import Partitions
@@ -18,28 +18,41 @@ from kernmill.data.blocks import Block
 from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Csr, compact, csr, is_sparse, normalised, used_columns
 from kernmill.data.summary import Summary
+from kernmill.sml.options import Sizes, SmlParams
+from kernmill.sml.rule import SmlRule
 
-_PIECE_ROWS = 3000  # a label set with more rows is clustered in pieces, so that no task gets most of the data
-_TASK_ROWS = 20_000
 _BUCKETS = 1 << 16
 
 
-def uniform_sketch(rows: Partitions[Block], numbers: range, fraction: float, seed: int) -> Partitions[Block]:
+def sketched(
+    rows: Partitions[Block], summary: Summary, numbers: range, rule: SmlRule, params: SmlParams, sizes: Sizes
+) -> Partitions[Block]:
+    """The rows that a model keeps of these, which have these `numbers`."""
+    fraction, seed, norm = params.sketch_fraction, params.seed, rule.norm
+    if params.sketch == "uniform":
+        return _uniform(rows, numbers, fraction, seed).cache("Sketching")
+    if params.sketch == "centroid":
+        centroids = _centroids(rows, summary, rule.vocabulary, fraction, seed, sizes)
+        return centroids.map(lambda block: block.with_features(normalised(block.X, norm))).cache("Sketching")
+    return rows
+
+
+def _uniform(rows: Partitions[Block], numbers: range, fraction: float, seed: int) -> Partitions[Block]:
     """One row at random from each of ceil(fraction × rows) equal stretches."""
     if not fraction:
         raise InputError("--sketch uniform with --sketch-fraction 0 keeps no row. Raise the fraction.")
     stretch = len(numbers) / _quota(fraction, len(numbers))
 
     def keep(block: Block) -> Block:
-        places = block.rows - numbers.start
-        # Stretch k has the rows whose middle, place + ½, lies in [k · stretch, (k + 1) · stretch).
-        own = np.floor((places + 0.5) / stretch)
-        first = np.ceil(own * stretch - 0.5).astype(np.int64)
-        end = np.ceil((own + 1) * stretch - 0.5).astype(np.int64)
+        indices = block.rows - numbers.start
+        # Stretch k has the rows whose middle, index + ½, lies in [k · stretch, (k + 1) · stretch).
+        k = np.floor((indices + 0.5) / stretch)
+        first = np.ceil(k * stretch - 0.5).astype(np.int64)
+        end = np.ceil((k + 1) * stretch - 0.5).astype(np.int64)
         # The draw depends on the stretch alone, so blocks that share one agree on its row.
         sizes = (end - first).clip(min=1).astype(np.uint64)
         drawn = lottery(numbers.start + first, seed, "sketch") % sizes
-        return block.take(places == first + drawn.astype(np.int64))
+        return block.take(indices == first + drawn.astype(np.int64))
 
     return rows.map(keep).filter(len)
 
@@ -50,18 +63,18 @@ def _quota(fraction: float, rows: int) -> int:
 
 def _set_keys(block: Block, vocabulary: Vocabulary) -> Array:
     """A hash of each row's label set, whatever the order and spelling of its labels."""
-    places = vocabulary.places(block.labels.names)[block.labels.codes]
-    return mix(sum_by_row(mix(places.astype(np.uint64)), block.labels.pointers))
+    indices = vocabulary.places(block.labels.names)[block.labels.codes]
+    return mix(sum_by_row(mix(indices.astype(np.uint64)), block.labels.pointers))
 
 
-def _large_sets(rows: Partitions[Block], vocabulary: Vocabulary) -> dict[int, int]:
+def _large_sets(rows: Partitions[Block], vocabulary: Vocabulary, piece_rows: int) -> dict[int, int]:
     """The sizes of the sets that need several pieces. Counting by bucket first keeps the rest off the driver."""
 
     def buckets(block: Block) -> Array:
         return (_set_keys(block, vocabulary) % np.uint64(_BUCKETS)).astype(np.int64)
 
     bucket_sizes = rows.map(lambda block: np.bincount(buckets(block), minlength=_BUCKETS)).total(np.add)
-    crowded = bucket_sizes > _PIECE_ROWS
+    crowded = bucket_sizes > piece_rows
     if not crowded.any():
         return {}
 
@@ -70,17 +83,17 @@ def _large_sets(rows: Partitions[Block], vocabulary: Vocabulary) -> dict[int, in
         return Counter(dict(zip(keys.tolist(), counts.tolist(), strict=True)))
 
     set_sizes = rows.map(count).total(Counter.__add__)
-    return {key: size for key, size in set_sizes.items() if size > _PIECE_ROWS}
+    return {key: size for key, size in set_sizes.items() if size > piece_rows}
 
 
-def centroid_sketch(
-    rows: Partitions[Block], summary: Summary, vocabulary: Vocabulary, fraction: float, norm: str, seed: int
+def _centroids(
+    rows: Partitions[Block], summary: Summary, vocabulary: Vocabulary, fraction: float, seed: int, sizes: Sizes
 ) -> Partitions[Block]:
-    """ceil(fraction × its rows) centroids for each label set, normalised again and weighted by what they stand for."""
-    large = _large_sets(rows, vocabulary)
-    pieces = {key: math.ceil(size / _PIECE_ROWS) for key, size in large.items()}
+    """ceil(fraction × its rows) centroids for each label set, weighted by what they stand for."""
+    large = _large_sets(rows, vocabulary, sizes.piece_rows)
+    pieces = {key: math.ceil(size / sizes.piece_rows) for key, size in large.items()}
     quotas = {key: _quota(fraction, size) for key, size in large.items()}
-    tasks = math.ceil(summary.rows / _TASK_ROWS)
+    tasks = math.ceil(summary.rows / sizes.task_rows)
 
     def piece_quota(key: int, piece: int, size: int) -> int:
         if key not in pieces:
@@ -95,7 +108,7 @@ def centroid_sketch(
     over_quota = {key: quotas[key] for key in large if quotas[key] < pieces[key]}
     if over_quota:
         sketch = _clustered(sketch, vocabulary, {}, lambda key, _, size: over_quota.get(key, size), tasks, seed)
-    return sketch.map(lambda block: block.with_features(normalised(block.X, norm)))
+    return sketch
 
 
 def _clustered(
@@ -112,19 +125,17 @@ def _clustered(
         """Each row's set key, and its piece of that set. Their sum identifies the group."""
         keys, piece = _set_keys(block, vocabulary), np.zeros(len(block), np.uint64)
         for key in pieces.keys() & np.unique(keys).tolist():
-            own = keys == np.uint64(key)
-            piece[own] = lottery(block.rows[own], seed, "pieces") % np.uint64(pieces[key])
+            in_set = keys == np.uint64(key)
+            piece[in_set] = lottery(block.rows[in_set], seed, "pieces") % np.uint64(pieces[key])
         return keys, piece
 
     def route(block: Block) -> Iterator[tuple[int, Block]]:
         keys, piece = groups_of(block)
         targets = (keys + piece) % np.uint64(tasks)
-        for target in np.unique(targets):
-            yield int(target), block.take(targets == target)
+        return ((target, block.take(members)) for target, members in positions_by_value(targets))
 
     def cluster(task: tuple[int, list[Block]]) -> Block:
-        _, arrived = task
-        block = Block.concatenate(arrived)
+        block = Block.concatenate(task[1])
         keys, piece = groups_of(block)
         _, first, group, sizes = np.unique(keys + piece, return_index=True, return_inverse=True, return_counts=True)
         # A row's leader is the first row of its cluster. Each group starts as one cluster.
@@ -144,8 +155,8 @@ def _clustered(
 
 def _narrowed(X: Csr) -> tuple[Csr, Array]:
     """X without its empty columns, and the columns that remain."""
-    columns, places = used_columns(X)
-    return csr(X.data, places, X.indptr, max(len(columns), 1)), columns
+    columns, indices = used_columns(X)
+    return csr(X.data, indices, X.indptr, max(len(columns), 1)), columns
 
 
 def _k_means(rows: Block, count: int, seed: int) -> Array:

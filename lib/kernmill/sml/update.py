@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,11 +15,12 @@ from kernmill.data.labels import Name, Vocabulary
 from kernmill.data.summary import Summary, training_rows
 from kernmill.learner.model import Model
 from kernmill.sml import ridge
-from kernmill.sml.fit import build_model, normalise_rows, sketched
+from kernmill.sml.fit import build_model, normalise_rows
 from kernmill.sml.model import SmlModel
 from kernmill.sml.model_block import ModelBlock
-from kernmill.sml.options import SmlParams
+from kernmill.sml.options import SIZES, Sizes, SmlParams
 from kernmill.sml.rule import SmlRule
+from kernmill.sml.sketch import sketched
 
 
 def updatable(model: Model) -> SmlModel:
@@ -31,14 +31,13 @@ def updatable(model: Model) -> SmlModel:
     return model
 
 
-class _Outline(NamedTuple):
-    last_row: int
-    first_row: int
-    row_count: int
+def update_sml(
+    model: SmlModel, data: Partitions[Block], window: int | None, declared: Iterable[Name] = (), sizes: Sizes = SIZES
+) -> SmlModel:
+    """New rows join the model, and the oldest leave it. What was tuned stays as it is.
 
-
-def update_sml(model: SmlModel, data: Partitions[Block], window: int | None, declared: Iterable[Name] = ()) -> SmlModel:
-    """Of the old blocks, only a last small one and those that the window cuts through are made again."""
+    Of the old blocks, only a last small one and those that the window cuts through are made again.
+    """
     data, summary = training_rows(data)
     rule = _with_labels(model.rule, [*summary.counts, *declared])
     is_about_one_class = model.decision.target is not None or model.decision.threshold is not None
@@ -57,24 +56,22 @@ def update_sml(model: SmlModel, data: Partitions[Block], window: int | None, dec
         return block if block.rows[0] >= oldest else block.take(block.rows >= oldest)
 
     new = normalise_rows(data, rule, summary, model.rows_seen).map(recent).filter(len)
-    new = sketched(new, summary, range(max(model.rows_seen, oldest), rows_seen), rule, params).cache()
+    new = sketched(new, summary, range(max(model.rows_seen, oldest), rows_seen), rule, params, sizes).cache()
     old = model.rows.map(lambda part: part if part.first_row >= oldest else ModelBlock(recent(part.block))).filter(len)
-    outlines = old.map(lambda part: _Outline(int(part.block.rows[-1]), part.first_row, len(part))).collect()
+    spans = old.map(lambda part: (int(part.block.rows[-1]), part.first_row, len(part))).collect()
     added = new.map(len).total(int.__add__)
 
-    newest = max(outlines, default=None)
-    if newest and newest.row_count + added <= ridge.block_rows(
-        len(rule.vocabulary)
-    ):  # top up, or a stream would leave many tiny blocks
-        first_row = newest.first_row
+    # The newest block is topped up, or a stream would leave many tiny blocks.
+    _, first_row, newest_rows = max(spans, default=(0, 0, 0))
+    if newest_rows and newest_rows + added <= ridge.block_rows(len(rule.vocabulary), sizes):
         both = old.filter(lambda part: part.first_row == first_row).map(lambda part: part.block).followed_by(new)
         new = both.map(lambda block: (0, block)).group(1).map(lambda group: Block.concatenate(group[1]))
         old = old.filter(lambda part: part.first_row != first_row)
     elif rule.ridge is not None:
-        new = ridge.in_random_blocks(new, new.map(Summary.of).total(Summary.merge), params.seed)
+        new = ridge.in_random_blocks(new, new.map(Summary.of).total(Summary.merge), params.seed, sizes)
 
     rows, terms = old.followed_by(new.map(ModelBlock)), rule.ridge
-    count = added + sum(outline.row_count for outline in outlines)
+    count = added + sum(size for _, _, size in spans)
     if terms is not None:
         rows = rows.map(lambda part: ridge.solved(part.block, terms, count) if part.coefficients is None else part)
     updated = build_model(rule, rows.cache("Updating"), rows_seen, model.params)

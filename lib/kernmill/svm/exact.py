@@ -8,39 +8,39 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from kernmill.core import progress
-from kernmill.core.arrays import Array
+from kernmill.core.arrays import Array, positions_by_value, positions_in
 from kernmill.core.errors import InputError, are_warnings_off, assume
-from kernmill.core.hashing import lottery
+from kernmill.core.hashing import lottery, uniform
 from kernmill.core.partitions import Partitions
+from kernmill.data.blocks import Block
 from kernmill.kernels.base import Kernel
+from kernmill.kernels.cell_index import SAMPLE_ROWS_PER_CELL, CellIndex
 from kernmill.learner.parts import Json
 from kernmill.learner.sampling import TrainingSet
 from kernmill.svm.blocks import BlockSolver
-from kernmill.svm.cell_start import rule_of_cells
 from kernmill.svm.examples import Examples, content_keys, keys_of
-from kernmill.svm.fallback import best_within_budget
-from kernmill.svm.history import History, Measured
-from kernmill.svm.kmdr import STALLED, subsample_rules
+from kernmill.svm.kmdr import STALLED, fit_smart, subsample_rules
 from kernmill.svm.options import SvmParams
-from kernmill.svm.passes import Findings, Pass, PassBlock, fetch
+from kernmill.svm.pairs import votes
+from kernmill.svm.passes import Findings, History, Measured, Pass, PassBlock, fetch
 from kernmill.svm.pool import Pool
 from kernmill.svm.rule import Rule
-from kernmill.svm.twins import Twins
+from kernmill.svm.solver import SIZES, Sizes
 
-_START = 2000
-_BATCH = 8000
-_CELLS_FROM_MISTAKES = 4 * _BATCH
 _TINY_CLASS = 50  # rows
 _LONGEST_CHAIN = 25  # passes; Spark keeps the lineage of each, and its stack is finite
 _WORTH_KEEPING = 2e9  # kernel values for each core; fewer are quicker to compute again than to cache
-_WORTH_TASKS, _ROWS_A_TASK = 5e8, 16_384  # kernel values; fewer take the driver less time than a job
+_ROWS_A_TASK = 16_384
 _ROUGH_TOL = 0.1  # while many violators are still to come, a finer solve would be thrown away
 _STAYS_UNDER = 1.1  # the margin under which a candidate that is no support vector is kept
+_MOST_CELLS = 500  # more rows than fill them are thinned
+_VALIDATION_ROWS = 200_000
 
 _OVER_BUDGET = "the exact SVM needs more than --max-support-vectors {0.budget:,}"
 OUT_OF_PASSES = "--max-passes {0.max_passes} was reached"
@@ -62,34 +62,37 @@ class Fitted:
             assume(self.shortfall)
 
 
-def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float) -> Fitted:
+def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float, sizes: Sizes = SIZES) -> Fitted:
     if params.budget < len(data.counts):
         raise InputError(f"--max-support-vectors must be at least the number of classes, {len(data.counts)}.")
-    history, obstacle = _run_passes(data, kernel, params, deadline)
+    history, obstacle = _run_passes(data, kernel, params, deadline, sizes)
     if obstacle is None:
         return Fitted(history.last.rule, history.certificate(True, history.last), steps=history.last.steps)
     best = history.most_trusted()
     rule, source = best.rule, f"pass {best.number}"
     if obstacle == _OVER_BUDGET and rule.support.goals is None:  # the others are judged as classifiers
-        rule, source = best_within_budget(data, kernel, params, {source: rule}, deadline)
+        rule, source = _best_within_budget(data, kernel, params, {source: rule}, deadline)
     shortfall = f"this is not the exact SVM: {obstacle.format(params)}. It is the best model measured, from {source}."
     details = history.certificate(False, best) | {"returned": source}
-    warning = STALLED if obstacle == STALLED else shortfall
-    return Fitted(rule, details, warning, history.last.steps)
+    return Fitted(rule, details, STALLED if obstacle == STALLED else shortfall, history.last.steps)
 
 
-def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float) -> tuple[History, str | None]:
+def _run_passes(
+    data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float, sizes: Sizes
+) -> tuple[History, str | None]:
     """The passes, and what cut them short, if anything did."""
-    blocks = unscored = data.blocks.map(PassBlock.of).cache()
-    in_tasks = BlockSolver(blocks, params.seed)
-    pool = Pool(kernel, _first_candidates(data, blocks, kernel, params), params.cost, in_tasks=in_tasks)
-    fine = _takes_all_at_once(data, params)
-    history: History | None = None
+    blocks = unscored = data.blocks.map(lambda block: PassBlock.unscored(Examples.by_content(block))).cache()
+    examples = blocks.map(lambda block: block.examples)
+    # In tiny pairs nearly every row ends as a support vector, so passes would leave out none.
+    fine = data.rows <= min(max(sizes.batch_rows, _TINY_CLASS * len(data.counts)), params.budget)
+    first = examples if fine else _with_keys(examples, _first_keys(data, kernel, params, sizes))
+    in_tasks = BlockSolver(blocks, params.seed, sizes)
+    pool = Pool(kernel, Examples.concatenate(first.collect()).merged(), params.cost, in_tasks=in_tasks)
+    history = History()
     while True:
         # 1. Solve over the candidates. With no time at all, the first solve would leave a constant.
-        solved, band = _solve(
-            blocks, pool, params.tol, fine, deadline if history else max(deadline, time.monotonic() + 1)
-        )
+        until = deadline if history else max(deadline, time.monotonic() + 1)
+        solved, band = _solve(blocks, pool, params.tol, fine, until)
         rule, late = pool.rule(), time.monotonic() > deadline
         if history and (len(rule) > params.budget or (late and not solved)):
             return history, OUT_OF_TIME if late else _OVER_BUDGET
@@ -101,82 +104,50 @@ def _run_passes(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: 
         findings = this.findings(scored)
 
         # 3. Record how good the rule is.
-        measured = _measure(this, findings, pool, params.cost)
-        _note(measured, findings, this.limit)
-        if history is None:
-            history = History.starting_with(measured)
-        else:
-            history.add(measured)
+        history.add(_measure(this, findings, pool, params.cost))
+        violators = len(findings.drawn)
+        progress.status(
+            f"Pass {this.number} of the exact SVM: {len(rule):,} support vectors, "
+            f"{'over ' if violators > this.limit else ''}{min(violators, this.limit):,} rows still to take in, "
+            f"duality gap {history.entries[-1]['duality_gap']:.1e}"
+        )
 
         # 4. Stop at the optimum, or at a limit.
-        if fine and solved and not len(findings.drawn):
+        if fine and solved and not violators:
             return history, None
         if obstacle := _obstacle(params, solved, deadline, history):
             return history, obstacle
 
-        # 5. Take in the violators, or at first the support vectors of cells.
-        fine = len(findings.drawn) <= _START
-        if _wants_cells(measured, params, deadline) and (start := _pool_of_cells(data, unscored, pool, params)):
-            pool = start
-        elif len(keys := np.sort(_newcomers(findings, this))):
+        # 5. Take in the violators. If the first rule misclassifies more rows than several passes could take in, yet
+        # not hopelessly many, start from cells. A deadline prefers passes, since each of them leaves a model.
+        fine = violators <= sizes.start_rows
+        is_far_off = this.number == 1 and sizes.cells_from_mistakes < history.last.mistakes <= 4 * params.budget
+        wants_cells = is_far_off and kernel.is_radial and deadline == math.inf
+        if wants_cells and (start := _rule_of_cells(data, examples, kernel, params, sizes.cell_rows)):
+            pool = pool.succeeded_by(start.support, params.cost)
+            pool.multipliers[:], pool.sums[:] = start.multipliers, _margins(unscored, start, start.support, sizes)
+        elif len(keys := np.sort(_newcomers(findings, this.limit, sizes.start_rows))):
             fetched = fetch(scored, keys) if keeps_margins else fetch(blocks, keys, this.scored)
             pool = _next_pool(pool, this, *fetched, params.cost)
         if keeps_margins:
             blocks = scored.succeeding(blocks) if this.number % _LONGEST_CHAIN else unscored
 
 
-def _takes_all_at_once(data: TrainingSet, params: SvmParams) -> bool:
-    """In tiny pairs nearly every row ends as a support vector, so passes would leave out none."""
-    return data.rows <= min(max(_BATCH, _TINY_CLASS * len(data.counts)), params.budget)
-
-
-def _first_candidates(data: TrainingSet, blocks: Partitions[PassBlock], kernel: Kernel, params: SvmParams) -> Examples:
-    """Everything if that is little, else a smart sample; for many classes, whose pairs are small, a random one."""
-    budget, examples = params.budget, blocks.map(lambda block: block.examples)
-    if _takes_all_at_once(data, params):
-        return Examples.concatenate(examples.collect()).merged()
-    if len(data.counts) > 2 or budget < _START:
-        sample = data.sample(min(_BATCH, 500 * len(data.counts), budget), params.seed, "start")
-        keys = keys_of(sample)
-    else:
-        keys = _keys_of_likely_support(data, kernel, params)
+def _with_keys(examples: Partitions[Examples], keys: Array) -> Partitions[Examples]:
     wanted = np.unique(keys)
-    return Examples.concatenate(examples.map(lambda rows: rows.take(rows.among(wanted))).filter(len).collect()).merged()
+    return examples.map(lambda rows: rows.take(rows.among(wanted))).filter(len)
 
 
-def _keys_of_likely_support(data: TrainingSet, kernel: Kernel, params: SvmParams) -> Array:
-    """A draw of the support vectors of a few quick subsamples, with at least one of each class."""
+def _first_keys(data: TrainingSet, kernel: Kernel, params: SvmParams, sizes: Sizes) -> Array:
+    """A smart sample with every class in it; for many classes, whose pairs are small, a random sample."""
+    if len(data.counts) > 2 or params.budget < sizes.start_rows:
+        return keys_of(data.sample(min(sizes.batch_rows, 500 * len(data.counts), params.budget), params.seed, "start"))
     quick = replace(params, sample_size=500, samples=12, scale_C="none", tol=max(params.tol, _ROUGH_TOL))
     supports = Examples.concatenate([rule.support for rule in subsample_rules(data, kernel, quick)])
     keys = content_keys(supports.X, supports.classes, supports.goals)
     order = np.argsort(lottery(keys, params.seed, "start"))
     one_of_each = order[np.unique(supports.classes[order], return_index=True)[1]]
-    return keys[np.union1d(order[: _START - 2], one_of_each)]
-
-
-def _wants_cells(first: Measured, params: SvmParams, deadline: float) -> bool:
-    """Whether the first rule misclassifies more rows than several passes could take in, yet not hopelessly many.
-
-    Under a deadline the passes go on as they are, since each of them leaves a model.
-    """
-    is_far_from_done = _CELLS_FROM_MISTAKES < first.mistakes <= 4 * params.budget
-    return first.number == 1 and is_far_from_done and first.rule.kernel.is_radial and deadline == math.inf
-
-
-def _pool_of_cells(data: TrainingSet, blocks: Partitions[PassBlock], first: Pool, params: SvmParams) -> Pool | None:
-    rule = rule_of_cells(data, blocks.map(lambda block: block.examples), first.kernel, params)
-    if rule is None:
-        return None
-    pool = Pool(first.kernel, rule.support, params.cost, in_tasks=first.in_tasks)
-    pool.steps += first.steps
-    pool.multipliers[:], pool.sums[:] = rule.multipliers, _margins_in_tasks(blocks, rule, rule.support)
-    return pool
-
-
-def _margins_in_tasks(engine: Partitions[PassBlock], rule: Rule, rows: Examples) -> Array:
-    if len(rule) * len(rows) < _WORTH_TASKS:
-        return rule.margins(rows)
-    return np.concatenate(engine.spread(list(rows.pieces(_ROWS_A_TASK))).map(rule.margins).collect())
+    return keys[np.union1d(order[: sizes.start_rows - 2], one_of_each)]
 
 
 def _solve(engine: Partitions[PassBlock], pool: Pool, tol: float, fine: bool, deadline: float) -> tuple[bool, float]:
@@ -191,11 +162,11 @@ def _solve(engine: Partitions[PassBlock], pool: Pool, tol: float, fine: bool, de
     for _ in range(6):
         if not pool.solve(0.85 * tol, deadline):
             return False, 0.0
-        near = np.flatnonzero((np.abs(pool.sums + pool.bias_terms(pool.bias()) - 1) < band).any(axis=1))
+        near = np.flatnonzero((np.abs(pool.margins() - 1) < band).any(axis=1))
         if not len(near):
             return True, band
         unbiased = replace(pool.rule(), bias=np.zeros(len(pool.pairs)), exact=True)
-        sums = _margins_in_tasks(engine, unbiased, pool.rows.take(near))
+        sums = _margins(engine, unbiased, pool.rows.take(near), pool.sizes)
         drift, pool.sums[near] = np.abs(sums - pool.sums[near]).max(), sums
         if drift > band / 4 and band < math.inf:
             band = math.inf
@@ -204,78 +175,138 @@ def _solve(engine: Partitions[PassBlock], pool: Pool, tol: float, fine: bool, de
     return False, 0.0
 
 
-def _next_pass(history: History | None, rule: Rule, pool: Pool, band: float, params: SvmParams) -> Pass:
-    change = None if history is None else Rule.combination([rule, history.last.rule], [1, -1])
+def _margins(engine: Partitions[PassBlock], rule: Rule, rows: Examples, sizes: Sizes) -> Array:
+    if len(rule) * len(rows) < sizes.values_worth_a_job:
+        return rule.margins(rows)
+    return np.concatenate(engine.spread(list(rows.pieces(_ROWS_A_TASK))).map(rule.margins).collect())
+
+
+def _next_pass(history: History, rule: Rule, pool: Pool, band: float, params: SvmParams) -> Pass:
+    change = Rule.combination([rule, history.last.rule], [1, -1]) if history else rule
     return Pass(
-        1 if history is None else history.last.number + 1,
+        len(history) + 1,
         rule,
-        change if change is not None and len(change) < len(rule) else None,
-        replace(rule, exact=True),
+        change if len(change) < len(rule) else None,
         band,
         pool.rows.keys,
         # With the bias in the middle of its range, tol / 2 on each side is LIBSVM's criterion.
         threshold=1 - params.tol / 2,
-        limit=max(_BATCH, len(rule)),
+        limit=max(pool.sizes.batch_rows, len(rule)),
         seed=params.seed,
-        twins=None if pool.rows.goals is None else Twins.of(pool.rows, pool.sums + pool.bias_terms(rule.bias)),
     )
 
 
-def _measure(this: Pass, findings: Findings, pool: Pool, C: float) -> Measured:
+def _measure(this: Pass, of_others: Findings, pool: Pool, C: float) -> Measured:
     """Primal: ½‖w‖² + C·Σ hinge. Dual: Σ λ·goal − ½‖w‖². The pass covered all the rows but the candidates."""
-    margins, weights = pool.sums + pool.bias_terms(this.rule.bias), pool.rows.row_weights
-    wrong = margins.min(axis=1) <= 0
+    of_candidates = Findings.of(pool.rows, pool.margins(), this.threshold)
     half_norm = float((pool.multipliers * (pool.sums - pool.rows.shifts)).sum()) / 2
-    hinge = findings.hinge + float(weights @ (1 - margins).clip(min=0).sum(axis=1))
     return Measured(
         this.number,
         this.rule,
-        error=findings.error + pool.rows.errors(margins).sum(),
-        mistakes=findings.mistakes + int(wrong.sum()),
-        primal=half_norm + C * hinge,
+        error=of_others.error + of_candidates.error,
+        mistakes=of_others.mistakes + of_candidates.mistakes,
+        primal=half_norm + C * (of_others.hinge + of_candidates.hinge),
         dual=(pool.multipliers * (1 - pool.rows.shifts)).sum() - half_norm,
         steps=pool.steps,
     )
 
 
-def _note(measured: Measured, findings: Findings, limit: int) -> None:
-    violators = f"over {limit:,}" if len(findings.drawn) > limit else f"{len(findings.drawn):,}"
-    progress.status(
-        f"Pass {measured.number} of the exact SVM: {len(measured.rule):,} support vectors, "
-        f"{violators} rows still to take in, duality gap {measured.duality_gap:.1e}"
-    )
-
-
 def _obstacle(params: SvmParams, solved: bool, deadline: float, history: History) -> str | None:
-    before, last = history.before_last, history.last
     if time.monotonic() > deadline:
         return OUT_OF_TIME
     if not solved:
         return STALLED
-    if last.number >= params.max_passes:
+    if len(history) >= params.max_passes:
         return OUT_OF_PASSES
     # Every misclassified row ends as a support vector. If they are far too many and stay so, that is noise.
-    if before and min(before.mistakes, last.mistakes) > max(4 * params.budget, before.mistakes / 2):
+    if len(history) > 1 and min(history.mistakes[-2:]) > max(4 * params.budget, history.mistakes[-2] / 2):
         return _OVER_BUDGET
     return None
 
 
-def _newcomers(findings: Findings, this: Pass) -> Array:
+def _newcomers(findings: Findings, limit: int, fewest: int) -> Array:
     """Too many violators are drawn uniformly, because the worst of them are mostly noise."""
     violators = len(findings.drawn)
-    if violators > this.limit or not violators:
+    if violators > limit or not violators:
         return findings.drawn
-    return findings.nearest[np.argsort(findings.margins, kind="stable")[: max(_START, 4 * violators)]]
+    return findings.nearest[np.argsort(findings.margins, kind="stable")[: max(fewest, 4 * violators)]]
 
 
 def _next_pool(pool: Pool, this: Pass, new: Examples, margins: Array, C: float) -> Pool:
-    worst = (pool.sums + pool.bias_terms(this.rule.bias)).min(axis=1)
-    spare = np.flatnonzero((worst < _STAYS_UNDER) & ~pool.multipliers.any(axis=1))
-    spare = spare[np.argsort(worst[spare], kind="stable")[: this.limit]]
-    kept = np.union1d(np.flatnonzero(pool.multipliers.any(axis=1)), spare)
-    result = Pool(pool.kernel, Examples.concatenate([pool.rows.take(kept), new]), C, in_tasks=pool.in_tasks)
-    result.steps += pool.steps
-    old, added = (np.searchsorted(result.rows.keys, own) for own in (pool.rows.keys[kept], new.keys))
+    """The support vectors, the other candidates that lie near the margin, and the new rows."""
+    worst, is_support = pool.margins().min(axis=1), pool.multipliers.any(axis=1)
+    spare = np.flatnonzero((worst < _STAYS_UNDER) & ~is_support)
+    kept = np.union1d(np.flatnonzero(is_support), spare[np.argsort(worst[spare], kind="stable")[: this.limit]])
+    result = pool.succeeded_by(Examples.concatenate([pool.rows.take(kept), new]), C)
+    old, added = (np.searchsorted(result.rows.keys, keys) for keys in (pool.rows.keys[kept], new.keys))
     result.multipliers[old], result.sums[old] = pool.multipliers[kept], pool.sums[kept]
-    result.sums[added] = margins - result.bias_terms(this.rule.bias)[added]
+    result.sums[added] = margins - pool.pairs.bias_terms(this.rule.bias, new.classes)
     return result
+
+
+def _rule_of_cells(
+    data: TrainingSet, rows: Partitions[Examples], kernel: Kernel, params: SvmParams, cell_rows: int
+) -> Rule | None:
+    """A start for large data: the sum, with no bias, of cells of neighbours solved alone (Hsieh, Si & Dhillon 2014).
+
+    Every cell's multipliers are feasible, so together they are too. Their support vectors are most of the final ones.
+    It is None if they are none, or more than the budget.
+    """
+    cells, C, seed = min(data.rows / cell_rows, _MOST_CELLS), params.cost, params.seed
+    index = CellIndex.build(data.sample(math.ceil(cells * SAMPLE_ROWS_PER_CELL), seed, "cells").X, cells, seed)
+    share = _MOST_CELLS * cell_rows / data.rows
+
+    def route(block: Examples) -> Iterator[tuple[int, Examples]]:
+        kept = block.take(uniform(block.keys, seed, "cells") < share)
+        return ((cell, kept.take(members)) for cell, members in positions_by_value(index.cell_of(kept.X)))
+
+    def solve(group: tuple[int, list[Examples]]) -> Iterator[Rule]:
+        cell = Examples.concatenate(group[1]).merged()
+        drawn = np.argsort(lottery(cell.keys, seed, "within cells"))[: 4 * cell_rows]  # of a cell that cannot be split
+        cell = cell.take(np.sort(drawn))
+        if np.ptp(cell.classes):
+            pool = Pool(kernel, cell, C, _ROUGH_TOL)
+            pool.solve(_ROUGH_TOL)
+            yield Rule.of(kernel, cell, pool.multipliers, np.zeros(len(pool.pairs)))
+
+    groups = rows.flat_map(route).group(len(index), min(len(index), 8 * rows.cores))
+    rules = groups.flat_map(solve).cache("Solving cells as a start")
+    if not 0 < sum(rules.map(len).collect()) <= params.budget:
+        return None
+    gathered = rules.collect()
+    return Rule.combination(gathered, [1] * len(gathered))
+
+
+def _best_within_budget(
+    data: TrainingSet, kernel: Kernel, params: SvmParams, rules: dict[str, Rule], deadline: float
+) -> tuple[Rule, str]:
+    """Chooses among the given rules, scaled-C KMDR and smart sampling, on rows that are no support vectors."""
+    budget, rules = params.budget, dict(rules)
+    if time.monotonic() < deadline:
+        members = subsample_rules(
+            data, kernel, replace(params, sample_size=min(budget, 5000), samples=20, scale_C="sqrt")
+        )
+        if fitting := int(np.searchsorted(np.cumsum(list(map(len, members))), budget, side="right")):
+            rules["kmdr"] = Rule.mean(members[:fitting])
+    if time.monotonic() < deadline:
+        size = min(budget, 10_000)
+        smart = replace(params, sample_size=500, samples=10, smart_size=size, smart_samples=min(budget // size, 3))
+        if len(rule := fit_smart(data, kernel, smart)) <= budget:
+            rules["ss-kmdr"] = rule
+    fitted = np.unique(np.concatenate([content_keys(rule.support.X, rule.support.classes) for rule in rules.values()]))
+    share, seed = _VALIDATION_ROWS / data.rows, params.seed
+
+    def errors(block: Block) -> Array:
+        block = block.take(uniform(block.rows, seed, "validation") < share)
+        block = block.take(positions_in(fitted, content_keys(block.X, block.labels.codes)) < 0)
+        return np.array([_error(rule, block) for rule in rules.values()])
+
+    name = list(rules)[int(data.blocks.map(errors).total(np.add, "Comparing models").argmin())]
+    return rules[name], name
+
+
+def _error(rule: Rule, rows: Block) -> float:
+    return sum(
+        piece.row_weights[votes(rule.pairs, rule.decisions(piece.X)).argmax(axis=1) != piece.labels.codes].sum()
+        for piece in rows.pieces(rule.batch_rows)
+    )

@@ -71,10 +71,10 @@ def fit_smart(data: TrainingSet, kernel: Kernel, params: SvmParams) -> Rule:
         chosen, candidates = _inside_margin(data, Rule.mean(members), params)
         # With few rows inside the margin, those alone would forget where the classes lie.
         spare = _in_order_of_arrival([member.support for member in members])
-        chosen = [_first_distinct(np.concatenate([own, spare]))[: params.smart_size] for own in chosen]
+        chosen = [_first_distinct(np.concatenate([keys, spare]))[: params.smart_size] for keys in chosen]
         rows = _fetch(data, np.unique(np.concatenate([*chosen, anchors.keys])))
         C = scaled_cost(params, candidates, params.smart_size)
-    samples = [_with_every_class(rows, own, anchors) for own in chosen]
+    samples = [_with_every_class(rows, keys, anchors) for keys in chosen]
     fits = data.blocks.spread(samples).map(lambda sample: _fit(kernel, sample, C, tol))
     return Rule.mean(_rules(fits.collect("Training smart samples")))
 

@@ -25,6 +25,13 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.lower)
 
+    def members(self, pair: int, classes: Array) -> tuple[Array, Array, Array]:
+        """Which rows of these classes the pair has, the columns of their multipliers, and their y."""
+        lower, upper = self.lower[pair], self.upper[pair]
+        rows = np.flatnonzero((classes == lower) | (classes == upper))
+        is_upper = classes[rows] == upper
+        return rows, np.where(is_upper, lower, upper - 1), np.where(is_upper, 1.0, -1.0)
+
     def bias_terms(self, bias: Array, classes: Array) -> Array:
         """What the bias adds to the margins of rows of these classes."""
         return (self.sign * bias[self.number])[classes]

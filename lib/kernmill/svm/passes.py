@@ -1,19 +1,19 @@
-"""The distributed half of `svm`: scoring every row that is not a candidate, and fetching those that should be."""
+"""The passes of the exact SVM. Each scores the rows that are no candidates, and measures its rule on all the rows."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import lottery
 from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block
+from kernmill.learner.parts import Json
 from kernmill.svm.examples import Examples
 from kernmill.svm.rule import Rule
-from kernmill.svm.twins import Twins
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,6 @@ class PassBlock:
     pass_number: int
     known: Array  # a mask
     margins: Array
-
-    @staticmethod
-    def of(block: Block) -> PassBlock:
-        return PassBlock.unscored(Examples.by_content(block))
 
     @staticmethod
     def unscored(examples: Examples) -> PassBlock:
@@ -44,6 +40,14 @@ class Findings:
     drawn: Array  # a uniform draw of the violators
     nearest: Array  # the rows of smallest margin
     margins: Array  # theirs
+
+    @staticmethod
+    def of(rows: Examples, margins: Array, threshold: float, known: Array | slice = slice(None)) -> Findings:
+        """Of the `known` rows. A margin under the threshold is a violation."""
+        keys, worst = rows.keys[known], margins[known].min(axis=1)
+        hinge = float(rows.row_weights[known] @ (1 - margins[known]).clip(min=0).sum(axis=1))
+        error = float(rows.errors(margins)[known].sum())
+        return Findings(hinge, error, int((worst <= 0).sum()), keys[worst < threshold], keys, worst)
 
     def merge(self, other: Findings) -> Findings:
         nearest, first = np.unique(np.append(self.nearest, other.nearest), return_index=True)
@@ -70,22 +74,21 @@ class Pass:
     number: int
     rule: Rule
     change: Rule | None  # the rule less that of the pass before
-    exact: Rule  # the rule, scoring in float64
     band: float  # how near to 1 a margin is checked in float64
     candidates: Array  # the keys that the driver holds
     threshold: float  # a smaller margin is a violation
     limit: int
     seed: int
-    twins: Twins | None = None
+
+    @cached_property
+    def _exact(self) -> Rule:
+        return replace(self.rule, exact=True)
 
     def scored(self, block: PassBlock) -> PassBlock:
         """Where the block has the last pass's margins, only the changed multipliers are scored."""
         rows = block.examples
         wanted = unknown = ~rows.among(self.candidates)
         margins = np.zeros((len(rows), self.rule.multipliers.shape[1]))
-        if self.twins is not None:
-            has_twin, margins = self.twins.margins(rows)
-            unknown = wanted & ~has_twin
         if block.pass_number == self.number - 1 and self.change is not None:
             stale, unknown = unknown & block.known, unknown & ~block.known
             if stale.any():
@@ -95,22 +98,15 @@ class Pass:
         if self.band:
             close = wanted & (np.abs(margins - 1) < self.band).any(axis=1)
             if close.any():
-                margins[close] = self.exact.margins(rows.take(close))
+                margins[close] = self._exact.margins(rows.take(close))
         return PassBlock(rows, self.number, wanted, margins)
 
     def findings(self, scored: Partitions[PassBlock]) -> Findings:
         threshold, cutting = self.threshold, (self.limit, self.seed, self.number)  # so that no rule is shipped again
-        each = scored.map(lambda block: _examined(block, threshold).cut(*cutting))
+        each = scored.map(
+            lambda block: Findings.of(block.examples, block.margins, threshold, block.known).cut(*cutting)
+        )
         return each.total(lambda left, right: left.merge(right).cut(*cutting))
-
-
-def _examined(block: PassBlock, threshold: float) -> Findings:
-    known = block.known
-    keys, weights, margins = block.examples.keys[known], block.examples.row_weights[known], block.margins[known]
-    worst = margins.min(axis=1)
-    error = float(block.examples.errors(block.margins)[known].sum())
-    hinge = float(weights @ (1 - margins).clip(min=0).sum(axis=1))
-    return Findings(hinge, error, int((worst <= 0).sum()), keys[worst < threshold], keys, worst)
 
 
 def fetch(
@@ -128,6 +124,78 @@ def fetch(
     pieces = blocks.flat_map(pick).collect()
     rows = Examples.concatenate([piece for piece, _ in pieces]).merged()
     margins = np.empty((len(rows), rows.class_count - 1))
-    for piece, own in pieces:
-        margins[np.searchsorted(rows.keys, piece.keys)] = own
+    for piece, its_margins in pieces:
+        margins[np.searchsorted(rows.keys, piece.keys)] = its_margins
     return rows, margins
+
+
+def relative_gap(primal: float, dual: float) -> float:
+    return max(float(primal - dual) / primal, 0.0) if primal > 0 else 0.0
+
+
+def history_entry(primal: float, dual: float, support_vectors: int) -> Json:
+    """One pass, as the report has it."""
+    return {
+        "duality_gap": relative_gap(primal, dual),
+        "dual_objective": float(dual),
+        "support_vectors": support_vectors,
+    }
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One pass's rule on all the training rows."""
+
+    number: int
+    rule: Rule
+    error: float  # the sum of `Examples.errors`
+    mistakes: int  # rows with a margin of 0 or less
+    primal: float
+    dual: float
+    steps: Array  # SMO's so far, for each pair
+
+    def error_outside(self, rows: Examples) -> float:
+        return self.error - rows.errors(self.rule.margins(rows)).sum()
+
+
+class History:
+    """It keeps the rules of the first pass, the last, and that of the lowest training error."""
+
+    first: Measured
+    best: Measured
+    last: Measured
+
+    def __init__(self) -> None:
+        self.entries: list[Json] = []
+        self.mistakes: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def add(self, measured: Measured) -> None:
+        if not self.entries:
+            self.first = self.best = measured
+        elif measured.error <= self.best.error:
+            self.best = measured
+        self.last = measured
+        self.entries.append(history_entry(measured.primal, measured.dual, len(measured.rule)))
+        self.mistakes.append(measured.mistakes)
+
+    def most_trusted(self) -> Measured:
+        """The best pass, if it also beats the first on rows that support neither: it may only have memorised."""
+        if self.best is self.first:
+            return self.first
+        of_first, of_best = self.first.rule.support, self.best.rule.support
+        fitted = Examples.concatenate([of_first, of_best.take(~of_best.among(of_first.keys))])
+        return self.best if self.best.error_outside(fitted) <= self.first.error_outside(fitted) else self.first
+
+    def certificate(self, converged: bool, returned: Measured) -> Json:
+        duals = [entry["dual_objective"] for entry in self.entries]
+        dual = duals[-1] if converged else max(duals)
+        return {
+            "converged": converged,
+            "passes": len(self),
+            "dual_objective": dual,
+            "duality_gap": relative_gap(returned.primal, dual),
+            "history": self.entries,
+        }

@@ -22,7 +22,7 @@ from kernmill.svm.duals import Duals
 from kernmill.svm.exact import fit_exact
 from kernmill.svm.examples import Examples, keys_of
 from kernmill.svm.linear.fit import suits
-from kernmill.svm.linear.optimum import solve_rows
+from kernmill.svm.linear.solver import solve_rows
 from kernmill.svm.options import SvmParams
 from kernmill.svm.pairs import pairs_of
 from kernmill.svm.rule import Rule, signed_weights
@@ -65,12 +65,12 @@ class RowProblem:
         has_every_class = len(np.unique(self.classes[rows])) == self.class_count
         if self.kernel and len(rows) > _ONE_POOL_UP_TO and has_every_class and self.most_steps == math.inf:
             is_linear = self.goals is None and suits(self.kernel, len(rows), self.class_count)
-            own = self._by_weight_vectors(rows) if is_linear else self._in_passes(self.kernel, rows)
+            part = self._by_weight_vectors(rows) if is_linear else self._in_passes(self.kernel, rows)
         else:
-            own = self._in_one_pool(rows)
+            part = self._in_one_pool(rows)
         multipliers = np.zeros((len(self.classes), self.class_count - 1))
-        multipliers[rows] = own.multipliers
-        return replace(own, multipliers=multipliers)
+        multipliers[rows] = part.multipliers
+        return replace(part, multipliers=multipliers)
 
     def own_decisions(self, solution: Solution, rows: Array) -> Array:
         """These rows' decision values in their own pairs, laid out like the multipliers."""
@@ -105,8 +105,7 @@ class RowProblem:
         multipliers = np.zeros((len(rows), self.class_count - 1))
 
         def solve(pair: int) -> tuple[float, int, bool]:
-            members, columns = np.nonzero((pairs.number == pair)[classes])
-            y = pairs.sign[classes[members], columns]
+            members, columns, y = pairs.members(pair, classes)
             optimum = solve_rows(self.X[rows[members]], y, self.bounds[rows[members]], self.tol, math.inf)
             multipliers[members, columns] = optimum.multipliers
             return optimum.plane.bias, optimum.steps, optimum.is_solved
@@ -120,7 +119,7 @@ class RowProblem:
         numbers, count = np.arange(len(self.classes)), self.X.shape[0]
         X = self.X if count == len(numbers) else self.X[numbers % count]
         whole = Block(numbers, X, Labels(names, self.classes, numbers=self.goals), weights)
-        blocks = [whole.take(own) for own in np.array_split(rows, 1 + matrix_bytes(X) // BLOCK_BYTES)]
+        blocks = [whole.take(part) for part in np.array_split(rows, 1 + matrix_bytes(X) // BLOCK_BYTES)]
         data = TrainingSet.counted(*training_rows(LocalPartitions(blocks)), Vocabulary(names))
         params = SvmParams(C=C, tol=self.tol, max_support_vectors=len(rows), max_passes=_MOST_PASSES)
         fitted = fit_exact(data, kernel, params, math.inf)
@@ -146,11 +145,11 @@ def _among_copies(rule: Rule, keys: Array, bounds: Array) -> Array:
     owner = positions_in(rule.support.keys, keys)
     rows = np.flatnonzero(owner >= 0)
     rows = rows[np.argsort(owner[rows], kind="stable")]
-    owner, own_bounds = owner[rows], bounds[rows]
-    before = np.cumsum(own_bounds) - own_bounds
+    owner, bounds = owner[rows], bounds[rows]
+    before = np.cumsum(bounds) - bounds
     taken_by_earlier_copies = before - before[np.searchsorted(owner, owner)]
     whole = rule.multipliers[owner]
-    shares = (whole - taken_by_earlier_copies[:, None]).clip(0, own_bounds[:, None])
+    shares = (whole - taken_by_earlier_copies[:, None]).clip(0, bounds[:, None])
     multipliers = np.zeros((len(keys), rule.multipliers.shape[1]))
     multipliers[rows] = np.where(shares > 1e-9 * whole, shares, 0)  # less is only the rounding of the sums
     return multipliers

@@ -1,4 +1,8 @@
-"""Two-level SMO for one two-class problem: working sets outside, `smo` within. See `smo` for the notation."""
+"""The SVM's dual for two classes, solved by second-order SMO (Fan, Chen & Lin 2005) on working sets.
+
+In signed multipliers β = y·λ: maximise Σ y·β − ½ βᵀKβ with Σ β = 0 and low ≤ β ≤ high. Its gradient is g = y − Kβ.
+The violation is the largest g that may rise less the smallest g that may fall.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +10,39 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from kernmill.core.arrays import Array
+from kernmill.core.jit import inlined, vectorised
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.kernels.operator import Gram
-from kernmill.svm.smo import smo
 
 WORKING_SET = 768
+WHOLE_GRAM_UP_TO = 1280
 SHRINKS_BELOW = 0.6  # of the rows
 SHRUNK_GAIN = 30  # by which the violation falls before the other rows are looked at again
-WHOLE_GRAM_UP_TO = 1280
 _STEPS_BETWEEN_CHECKS = 200_000
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How the exact SVM divides its work. They set its speed and its memory, and not its optimum."""
+
+    start_rows: int = 2000  # the first candidates
+    batch_rows: int = 8000  # the violators that a pass takes in, or as many as there are support vectors
+    cells_from_mistakes: int = 32_000  # with more in the first pass, the second starts from cells
+    cell_rows: int = 6000
+    blocks_from: int = 30_000  # rows of a pair of classes; fewer take the driver less time than a few jobs
+    block_rows: int = 3500
+    working_set: int = WORKING_SET  # of the driver's steps between two rounds of blocks
+    tasks_a_core: int = 3  # enough for the cores to end together; on Spark a task costs about as much as a block
+    values_worth_a_job: float = 5e8  # fewer kernel values take the driver less time
+    one_gram_up_to: int = 7000  # rows of many small classes whose Gram matrix is kept whole
+
+
+SIZES = Sizes()
 
 
 @dataclass
@@ -42,6 +66,11 @@ class Dual:
     gradient: Array
     low: Array
     high: Array
+
+    @staticmethod
+    def of(y: Array, bounds: Array, multipliers: Array, sums: Array) -> Dual:
+        """From λ in [0, bound], and the margins without the bias."""
+        return Dual(y * multipliers, y * (1 - sums), (y * bounds).clip(max=0), (y * bounds).clip(min=0))
 
     def take(self, rows: Array) -> Dual:
         return Dual(self.beta[rows], self.gradient[rows], self.low[rows], self.high[rows])
@@ -74,7 +103,7 @@ class Dual:
         return bool(len(moved))
 
 
-def solve_on_gram(matrix: Array, dual: Dual, tol: float, effort: Effort, max_steps: float = math.inf) -> None:
+def _solve_on_matrix(matrix: Array, dual: Dual, tol: float, effort: Effort, max_steps: float = math.inf) -> None:
     scratch = np.empty((3, len(matrix)))
     while max_steps > 0 and not effort.spent:
         allowed = int(min(max_steps, effort.steps, effort.most_taken - effort.taken, _STEPS_BETWEEN_CHECKS))
@@ -89,7 +118,7 @@ def solve_on_gram(matrix: Array, dual: Dual, tol: float, effort: Effort, max_ste
 def solve(gram: Gram, dual: Dual, tol: float, effort: Effort) -> None:
     """Improve the dual in place, from any feasible start, until its violation is under tol or the effort is spent."""
     if len(gram) <= WHOLE_GRAM_UP_TO:
-        solve_on_gram(gram.matrix(), dual, tol, effort)
+        _solve_on_matrix(gram.matrix(), dual, tol, effort)
         return
     kernel_rows = gram.columns()
     working = np.empty(0, np.int64)
@@ -108,22 +137,24 @@ def solve(gram: Gram, dual: Dual, tol: float, effort: Effort) -> None:
             return
 
 
-def solve_worst(gram: Gram, dual: Dual, previous: Array, tol: float, effort: Effort) -> tuple[Array, Dual]:
+def solve_worst(
+    gram: Gram, dual: Dual, previous: Array, tol: float, effort: Effort, size: int = WORKING_SET
+) -> tuple[Array, Dual]:
     """The next working set, and its improved part of the dual."""
     rising, falling = dual.scores()
     target = max(0.9 * tol, float(rising.max() + falling.max()) / 10)
-    working = _working_set(dual, rising, falling, previous)
+    working = _working_set(dual, rising, falling, previous, size)
     part = dual.take(working)
-    solve_on_gram(gram.take(working).matrix(), part, target, effort, 20 * WORKING_SET)
-    effort.steps -= WORKING_SET  # the update of the gradient is work too
+    _solve_on_matrix(gram.take(working).matrix(), part, target, effort, 20 * size)
+    effort.steps -= size  # the update of the gradient is work too
     return working, part
 
 
-def _working_set(dual: Dual, rising: Array, falling: Array, previous: Array) -> Array:
+def _working_set(dual: Dual, rising: Array, falling: Array, previous: Array, size: int) -> Array:
     """Up to half are the last set's free rows, which stops zigzagging; the rest are each side's worst violators."""
     beta = dual.beta[previous]
-    kept = previous[(beta > dual.low[previous]) & (beta < dual.high[previous])][-WORKING_SET // 2 :]
-    count = (WORKING_SET - len(kept)) // 2
+    kept = previous[(beta > dual.low[previous]) & (beta < dual.high[previous])][-size // 2 :]
+    count = (size - len(kept)) // 2
     chosen = [kept]
     for gains in (rising, falling):
         for taken in chosen:
@@ -131,3 +162,76 @@ def _working_set(dual: Dual, rising: Array, falling: Array, previous: Array) -> 
         able = np.flatnonzero(gains > -np.inf)  # selection is slow among many equal values
         chosen.append(np.sort(able[np.argpartition(gains[able], -count)[-count:]]) if len(able) > count else able)
     return np.concatenate(chosen)
+
+
+# A search for the best row is a maximum over integers, which vectorises: a float's bits with the row in the last 12.
+_ROW = (1 << 12) - 1
+_MAGNITUDE = 2**63 - 1
+_BARRED = 1e300
+
+
+@inlined
+def _argmax_key(value: float, row: int) -> Any:
+    """An integer that orders like the value, with the row in its last bits."""
+    bits = np.float64(value).view(np.int64)
+    return ((bits ^ ((bits >> 63) & _MAGNITUDE)) & ~_ROW) | row
+
+
+@inlined
+def _positive_argmax_key(value: float, row: int) -> Any:
+    return (np.float64(value).view(np.int64) & ~_ROW) | row
+
+
+@vectorised
+def smo(
+    gram: Array, beta: Array, gradient: Array, low: Array, high: Array, scratch: Array, tol: float, max_steps: int
+) -> int:
+    """Improve beta and its gradient in place, on at most 4,096 rows, until the violation is under tol.
+
+    Returns the steps taken.
+    """
+    size = len(beta)
+    diagonal, cannot_rise, cannot_fall = scratch[0], scratch[1], scratch[2]
+    for row in range(size):
+        diagonal[row] = gram[row, row]
+        cannot_rise[row] = 0.0 if beta[row] < high[row] else _BARRED
+        cannot_fall[row] = 0.0 if beta[row] > low[row] else _BARRED
+    i = j = 0
+    best: Any
+    widest: Any
+    step = 0.0
+    for steps in range(max_steps + 1):
+        # Apply the last step, g −= step·(K_i − K_j), and pick i = argmax g among the rows that may rise.
+        row_i, row_j = gram[i], gram[j]
+        best = -_MAGNITUDE
+        for row in range(size):
+            updated = gradient[row] - step * (np.float64(row_i[row]) - np.float64(row_j[row]))
+            gradient[row] = updated
+            best = max(best, _argmax_key(updated - cannot_rise[row], row))
+        i = best & _ROW
+        if steps == max_steps or cannot_rise[i] > 0:
+            return steps
+        # j = argmax (g_i − g_j)² / (K_ii + K_jj − 2·K_ij) among the rows that may fall.
+        row_i, top, diagonal_i = gram[i], gradient[i], diagonal[i]
+        best = widest = 0
+        for row in range(size):
+            gap = top - gradient[row] - cannot_fall[row]
+            gap = gap if gap > 0 else 0.0
+            curvature = diagonal_i + diagonal[row] - 2 * np.float64(row_i[row])
+            gain = gap * gap / (curvature if curvature > 1e-12 else 1e-12)
+            best = max(best, _positive_argmax_key(gain, row))
+            widest = max(widest, np.float64(gap).view(np.int64))
+        if widest < np.float64(tol).view(np.int64):
+            return steps
+        j = best & _ROW
+        # The Newton step along β_i − β_j, cut at the bounds.
+        room_i, room_j = high[i] - beta[i], beta[j] - low[j]
+        curvature = max(diagonal_i + diagonal[j] - 2 * np.float64(row_i[j]), 1e-12)
+        step = min((top - gradient[j]) / curvature, min(room_i, room_j))
+        # Land on a bound exactly, also when rounding would leave a crumb.
+        beta[i] = high[i] if step >= room_i * (1 - 1e-12) else beta[i] + step
+        beta[j] = low[j] if step >= room_j * (1 - 1e-12) else beta[j] - step
+        cannot_rise[i] = 0.0 if beta[i] < high[i] else _BARRED
+        cannot_fall[j] = 0.0 if beta[j] > low[j] else _BARRED
+        cannot_fall[i] = cannot_rise[j] = 0.0
+    return max_steps

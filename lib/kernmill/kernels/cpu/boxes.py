@@ -42,7 +42,7 @@ def are_worthwhile(kernel: Kernel, centres: Embedded) -> bool:
 def _in_order_of_boxes(points: Array) -> Array:
     """A k-d tree's order. Each cut halves the range of the widest column, and falls between two boxes."""
     order = np.arange(points.shape[1])
-    uncut = [order]  # views, each sorted in place
+    uncut = [order]  # views, each sorted in slot
     while uncut:
         rows = uncut.pop()
         if len(rows) <= BOX:
@@ -103,18 +103,18 @@ class Boxes:
 def _fill(points: Array, squares: Array, members: Array, low: Array, high: Array, panels: Array) -> None:
     """Each box's bounds, and its panels: the columns that vary in it, then 1, then −½‖z‖²."""
     for box in range(len(members)):
-        own, place = members[box], 0
+        queries, slot = members[box], 0
         for column in range(len(points)):
-            least = most = points[column, own[0]]
+            least = most = points[column, queries[0]]
             for query in range(BOX):
-                value = points[column, own[query]]
+                value = points[column, queries[query]]
                 least, most = min(least, value), max(most, value)
-                panels[box, query // PANEL, place, query % PANEL] = value
+                panels[box, query // PANEL, slot, query % PANEL] = value
             low[box, column], high[box, column] = least, most
-            place += least < most
+            slot += least < most
         for query in range(BOX):
-            panels[box, query // PANEL, place, query % PANEL] = 1
-            panels[box, query // PANEL, place + 1, query % PANEL] = -squares[own[query]] / 2
+            panels[box, query // PANEL, slot, query % PANEL] = 1
+            panels[box, query // PANEL, slot + 1, query % PANEL] = -squares[queries[query]] / 2
 
 
 @inlined
@@ -141,15 +141,15 @@ def _find_near(points: Array, squares: Array, low: Array, high: Array, distances
 @inlined
 def _gather(points: Array, squares: Array, low: Array, high: Array, near: Array, head: Array) -> None:
     """The near centres as rows to match the box's panels: the columns that vary, then their constant, then 1."""
-    constant, place = head.shape[1] - 2, 0
+    constant, slot = head.shape[1] - 2, 0
     for row in range(len(head)):
         head[row, constant], head[row, constant + 1] = -squares[near[row]] / 2, 1
     for column in range(len(points)):
         least, values = low[column], points[column]
         if least < high[column]:
             for row in range(len(head)):
-                head[row, place] = values[near[row]]
-            place += 1
+                head[row, slot] = values[near[row]]
+            slot += 1
         elif least != 0:
             for row in range(len(head)):
                 head[row, constant] += least * values[near[row]]

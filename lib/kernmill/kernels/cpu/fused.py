@@ -6,7 +6,6 @@ With few features, writing a tile to memory and reading it back costs as much as
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -20,41 +19,14 @@ from numpy.typing import DTypeLike
 
 from kernmill.core.arrays import Array
 from kernmill.core.jit import jit
-from kernmill.kernels.cpu import simd, tile_loops
+from kernmill.kernels.cpu import simd
 from kernmill.kernels.cpu.simd import INDEX, LANES, PANEL, VECTORS, ArrayArgument, Vectors
+from kernmill.kernels.cpu.tile_loops import DOUBLE, SINGLE, Precision
 
 CENTRES = 6  # a block is these by one panel
 
 
-@dataclass(frozen=True)
-class _Precision:
-    real: ir.Type
-    whole: ir.Type  # of the same size
-    lanes: int  # that fill a register
-    floor: float
-    mantissa_bits: int
-    polynomial: tuple[float, ...]
-
-
-SINGLE = _Precision(
-    ir.FloatType(),
-    ir.IntType(32),
-    LANES,
-    tile_loops.FLOAT32_FLOOR,
-    tile_loops.FLOAT32_MANTISSA_BITS,
-    tile_loops.FLOAT32_POLYNOMIAL,
-)
-_DOUBLE = _Precision(
-    ir.DoubleType(),
-    ir.IntType(64),
-    LANES // 2,
-    tile_loops.FLOAT64_FLOOR,
-    tile_loops.FLOAT64_MANTISSA_BITS,
-    tile_loops.FLOAT64_POLYNOMIAL,
-)
-
-
-def exp2(vectors: Vectors, precision: _Precision, t: ir.Value) -> ir.Value:
+def exp2(vectors: Vectors, precision: Precision, t: ir.Value) -> ir.Value:
     """As `tile_loops.exp2`, but 2^floor below the floor, which no signed sum can tell from 0."""
     builder = vectors.builder
     t = vectors.at_least(t, precision.floor)
@@ -70,24 +42,29 @@ def exp2(vectors: Vectors, precision: _Precision, t: ir.Value) -> ir.Value:
         power = vectors.multiply_add(power, r, vectors.constant(coefficient))
 
     # 2^t = 2^r · 2^n: n is added to the exponent's bits
-    integers = ir.VectorType(precision.whole, vectors.lanes)
+    integers = ir.VectorType(ir.IntType(precision.bits), vectors.lanes)
     exponent = builder.shl(builder.bitcast(rounded, integers), integers([precision.mantissa_bits] * vectors.lanes))
     return builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), vectors.type)
+
+
+def _lanes(precision: Precision) -> int:
+    """The values that fill a register."""
+    return LANES * 32 // precision.bits
 
 
 class _Block:
     """Emits the steps for CENTRES centres by VECTORS registers of queries, whose exponents stay in registers.
 
-    The queries start at `place` in their panel. In float32 they are the whole panel, and in float64 half of it.
+    The queries start at `start` in their panel. In float32 they are the whole panel, and in float64 half of it.
     """
 
     def __init__(
-        self, builder: ir.IRBuilder, precision: _Precision, first_centre: ir.Value, panel_start: ir.Value, place: int
+        self, builder: ir.IRBuilder, precision: Precision, first_centre: ir.Value, panel_start: ir.Value, start: int
     ) -> None:
-        self._builder, self._precision, self._place = builder, precision, place
-        self._vectors = Vectors(builder, precision.real, precision.lanes)
+        self._builder, self._precision, self._start = builder, precision, start
+        self._vectors = Vectors(builder, ir.FloatType() if precision is SINGLE else ir.DoubleType(), _lanes(precision))
         self._centres = [builder.add(first_centre, INDEX(centre)) for centre in range(CENTRES)]
-        self._queries = self._vectors.across_panel(builder.add(panel_start, INDEX(place)))
+        self._queries = self._vectors.across_panel(builder.add(panel_start, INDEX(start)))
         self._exponents = [self._vectors.accumulators() for _ in self._centres]
 
     def take_tail(self, tail: ArrayArgument) -> None:
@@ -111,7 +88,7 @@ class _Block:
             row = builder.select(builder.icmp_signed("<", centre, height), centre, self._centres[0])
             row_starts.append(builder.mul(row, width))
         with cgutils.for_range(builder, width) as feature:
-            queries = vectors.load_panel(panel, feature.index, self._place)
+            queries = vectors.load_panel(panel, feature.index, self._start)
             for row_start, exponents in zip(row_starts, self._exponents, strict=True):
                 value = vectors.broadcast(head, builder.add(row_start, feature.index))
                 vectors.accumulate(exponents, value, queries)
@@ -142,9 +119,9 @@ def _blocks(
     builder: ir.IRBuilder, signature: Signature, first_centre: ir.Value, first_query: ir.Value
 ) -> Iterator[_Block]:
     """Those that cover one panel. The first argument of the signature is the head."""
-    precision = SINGLE if signature.args[0].dtype == types.float32 else _DOUBLE
-    for place in range(0, PANEL, VECTORS * precision.lanes):
-        yield _Block(builder, precision, first_centre, first_query, place)
+    precision = SINGLE if signature.args[0].dtype == types.float32 else DOUBLE
+    for start in range(0, PANEL, VECTORS * _lanes(precision)):
+        yield _Block(builder, precision, first_centre, first_query, start)
 
 
 def _emit_block(
@@ -214,7 +191,4 @@ def is_available(dtype: DTypeLike) -> bool:
 
 def padded_weights(weights: Array, dtype: DTypeLike) -> Array:
     """With zeros up to a whole number of blocks."""
-    padding = -len(weights) % CENTRES
-    padded = np.zeros(len(weights) + padding, dtype)
-    padded[: len(weights)] = weights
-    return padded
+    return np.append(weights, np.zeros(-len(weights) % CENTRES)).astype(dtype)

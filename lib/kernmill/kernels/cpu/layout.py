@@ -4,12 +4,10 @@ Columns that many centres use go into a dense head for BLAS; the rest form a spa
 `sparse_products`. Two more head columns carry the constants: [x, a, 1] · [z, 1, b] = ⟨x, z⟩ + a + b.
 The kernel gives a and b, and the factor by which rows are scaled. For a radial one they are centred too.
 
-A column's slot is its place in that order: the dense columns, then the common ones, then the rare ones.
+A column's slot is its index in that order: the dense columns, then the common ones, then the rare ones.
 """
 
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,7 +18,6 @@ from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import tile_loops
 from kernmill.kernels.cpu.tile_loops import NO_SLOT
 from kernmill.kernels.cpu.tiles import ONES_COLUMN, TERM_COLUMN, Embedded
-from kernmill.kernels.radial import needs_centring
 
 # For each kernel value, a column used by a share p of the rows costs one SIMD lane in the head, about 2p lanes as a
 # common sparse column, and about p² scattered additions as a rare one.
@@ -33,37 +30,18 @@ _LOOKUP_TABLE_UP_TO = 1 << 21
 _LOOKUP_PER_VALUE = 8  # entries of a larger table, for each of the centres' values
 _EMBED_ROWS = 2048
 _MOST_SPARSE_ROUNDINGS = 14_000  # they then move a kernel value by about 1e-4
-_NO_INDICES = np.empty(0, np.int32)
 
 
-@dataclass(frozen=True)
-class _ColumnUse:
-    """The columns that any centre uses, in order, with the number of non-zeros in each, and their sum if asked for."""
-
-    columns: Array
-    counts: Array
-    sums: Array | None
-
-    @staticmethod
-    def of(centres: Matrix, with_sums: bool) -> _ColumnUse:
-        if is_sparse(centres):
-            columns, places = used_columns(centres)
-            sums = np.bincount(places, centres.data, len(columns)) if with_sums else None
-            return _ColumnUse(columns, np.bincount(places, minlength=len(columns)), sums)
-        counts = np.count_nonzero(centres, axis=0)
-        columns = np.flatnonzero(counts)
-        sums = centres.sum(axis=0, dtype=np.float64)[columns] if with_sums else None
-        return _ColumnUse(columns, counts[columns], sums)
-
-
-@dataclass(frozen=True)
-class _FlatRows:
-    """Rows for `split_rows`, always of the same types, since each type compiles anew. Dense rows have no indices."""
-
-    values: Array
-    indices: Array
-    indptr: Array
-    slot_of_index: Array
+def _column_use(centres: Matrix, with_sums: bool) -> tuple[Array, Array, Array]:
+    """The columns that any centre uses, in order, the number of non-zeros in each, and their sums or else zeros."""
+    if is_sparse(centres):
+        columns, renumbered = used_columns(centres)
+        sums = np.bincount(renumbered, centres.data, len(columns)) if with_sums else np.zeros(len(columns))
+        return columns, np.bincount(renumbered, minlength=len(columns)), sums
+    counts = np.count_nonzero(centres, axis=0)
+    columns = np.flatnonzero(counts)
+    sums = centres.sum(axis=0, dtype=np.float64)[columns] if with_sums else np.zeros(len(columns))
+    return columns, counts[columns], sums
 
 
 def _dense_and_common(shares: Array) -> tuple[Array, Array]:
@@ -82,40 +60,29 @@ def _dense_and_common(shares: Array) -> tuple[Array, Array]:
     return frequent & ~common, common
 
 
-def _slots(dense: Array, common: Array) -> Array:
-    rare = ~(dense | common)
-    in_slot_order = np.concatenate([np.flatnonzero(kind) for kind in (dense, common, rare)])
-    slots = np.empty(len(in_slot_order), np.int32)
-    slots[in_slot_order] = np.arange(len(in_slot_order))
-    return slots
-
-
 class Layout:
     """How rows are embedded beside one set of centres."""
 
     def __init__(self, kernel: Kernel, centres: Matrix) -> None:
-        self.kernel = kernel
-        self._scale = kernel.row_scale
-        self._centred = needs_centring(kernel)
-
-        row_count = max(centres.shape[0], 1)
-        use = _ColumnUse.of(centres, with_sums=self._centred)
-        dense, common = _dense_and_common(use.counts / row_count)
-        self._columns, self._slots = use.columns, _slots(dense, common)
+        self.kernel, self._scale, row_count = kernel, kernel.row_scale, max(centres.shape[0], 1)
+        self._columns, counts, sums = _column_use(centres, with_sums=kernel.needs_centring)
+        dense, common = _dense_and_common(counts / row_count)
         self._dense_width, self._common_width = int(dense.sum()), int(common.sum())
-        self._tail_width = len(use.columns) - self._dense_width
+        self._tail_width = len(counts) - self._dense_width
+        # Rounded, so that the order of the additions does not show in the results.
+        self._mean = (sums[dense] / row_count).astype(np.float32).astype(np.float64)
 
-        self._mean = np.zeros(self._dense_width)
-        if use.sums is not None:
-            # Rounded, so that the order of the additions does not show in the results.
-            self._mean = (use.sums[dense] / row_count).astype(np.float32).astype(np.float64)
+        # By position among the centres' columns. The position of any other column is −1, which finds NO_SLOT.
+        self._slots = np.full(len(counts) + 1, NO_SLOT, np.int32)
+        in_slot_order = np.concatenate([np.flatnonzero(kind) for kind in (dense, common, ~(dense | common))])
+        self._slots[in_slot_order] = np.arange(len(counts))
 
         # Sparse rows may be too wide for a table. Their columns are then found by binary search.
         self._slot_of_column: Array | None = None
         last_column = self._columns.max(initial=-1)
-        if last_column < max(_LOOKUP_TABLE_UP_TO, _LOOKUP_PER_VALUE * use.counts.sum()) or not is_sparse(centres):
+        if last_column < max(_LOOKUP_TABLE_UP_TO, _LOOKUP_PER_VALUE * counts.sum()) or not is_sparse(centres):
             self._slot_of_column = np.full(last_column + 1, NO_SLOT, np.int32)
-            self._slot_of_column[self._columns] = self._slots
+            self._slot_of_column[self._columns] = self._slots[:-1]
 
     def embed(self, X: Matrix, dtype: DTypeLike, start: int = 0, stop: int | None = None) -> Embedded:
         stop = X.shape[0] if stop is None else min(stop, X.shape[0])
@@ -137,7 +104,7 @@ class Layout:
             indices.append(tail_indices)
             values.append(tail_values)
 
-        if self.kernel.unit_rows and self._centred:
+        if self.kernel.unit_rows and self.kernel.needs_centring:
             is_all_zero = row_norms(X[start:stop], "l2") == 0
             squares += self._scale**2 * is_all_zero  # such a row counts as of length 1
         elif self.kernel.unit_rows:
@@ -145,15 +112,8 @@ class Layout:
         with np.errstate(over="ignore"):
             head[:, TERM_COLUMN] = self.kernel.row_terms(squares)
         head[:, ONES_COLUMN] = 1
-        return Embedded(
-            head=head,
-            indptr=indptr,
-            indices=np.concatenate(indices),
-            values=np.concatenate(values),
-            tail_width=self._tail_width,
-            common_width=self._common_width,
-            squares=squares,
-        )
+        tail = indptr, np.concatenate(indices), np.concatenate(values)
+        return Embedded(head, *tail, self._tail_width, self._common_width, squares)
 
     def embed_centres(self, X: Matrix, gain: float, slack: float = 1.0) -> Embedded:
         """In float32, unless its rounding would show in a sum whose weights multiply errors by `gain`.
@@ -167,43 +127,28 @@ class Layout:
         fits &= not self.kernel.is_radial or roundings <= _MOST_SPARSE_ROUNDINGS * slack
         return single if fits else self.embed(X, np.float64)
 
-    def _split(self, rows: _FlatRows, head: Array, squares: Array) -> tuple[Array, Array, Array]:
-        """Fill the rows' head and squares, and return their tail as CSR's indptr, indices and values."""
-        room = len(rows.values) if self._tail_width else 0
+    def _split(self, rows: tuple[Array, ...], head: Array, squares: Array) -> tuple[Array, Array, Array]:
+        """Fill the head and the squares of `_flat_rows`, and return their tail as CSR's indptr, indices and values."""
+        room = len(rows[0]) if self._tail_width else 0
         indptr = np.zeros(len(head) + 1, np.int64)
         indices, values = np.empty(room, np.uint32), np.empty(room, head.dtype)
         tile_loops.split_rows(
-            values=rows.values,
-            indices=rows.indices,
-            indptr=rows.indptr,
-            slot_of_index=rows.slot_of_index,
-            common_width=self._common_width,
-            mean=self._mean,
-            scale=self._scale,
-            head=head,
-            tail_indptr=indptr,
-            tail_indices=indices,
-            tail_values=values,
-            squares=squares,
+            *rows, self._common_width, self._mean, self._scale, head, indptr, indices, values, squares
         )
-        stored = indptr[-1]
-        return indptr, indices[:stored].copy(), values[:stored].copy()
+        return indptr, indices[: indptr[-1]].copy(), values[: indptr[-1]].copy()
 
-    def _flat_rows(self, X: Matrix, start: int, stop: int) -> _FlatRows:
+    def _flat_rows(self, X: Matrix, start: int, stop: int) -> tuple[Array, ...]:
+        """Values, indices, indptr and each index's slot, always of the same types, since each type compiles anew."""
         table = self._slot_of_column
         if not is_sparse(X):
             width = X.shape[1]
             if table is None:
-                table = self._slot_of_position()[positions_in(self._columns, np.arange(width))]
+                table = self._slots[positions_in(self._columns, np.arange(width))]
             values = X[start:stop].astype(np.float64, order="C").ravel()
-            return _FlatRows(values, _NO_INDICES, np.arange(stop - start + 1) * width, table)
+            return values, np.empty(0, np.int32), np.arange(stop - start + 1) * width, table
         entries = slice(X.indptr[start], X.indptr[stop])
         indices = X.indices[entries]
         if table is None:
-            indices, table = positions_in(self._columns, indices), self._slot_of_position()
+            indices, table = positions_in(self._columns, indices), self._slots
         indptr = X.indptr[start : stop + 1].astype(np.int64) - entries.start
-        return _FlatRows(X.data[entries].astype(np.float64), indices.astype(np.int32), indptr, table)
-
-    def _slot_of_position(self) -> Array:
-        """By position among the centres' columns. The position of any other column is −1, which finds NO_SLOT."""
-        return np.append(self._slots, np.int32(NO_SLOT))
+        return X.data[entries].astype(np.float64), indices.astype(np.int32), indptr, table

@@ -45,10 +45,10 @@ def invert(
             if column < common_width:
                 panels[query // PANEL, column, query % PANEL] = values[entry]
             else:
-                place = pointers[column + 1]
-                pointers[column + 1] = place + 1
-                queries[place] = query
-                postings[place] = values[entry]
+                position = pointers[column + 1]
+                pointers[column + 1] = position + 1
+                queries[position] = query
+                postings[position] = values[entry]
 
 
 @vectorised
@@ -72,8 +72,8 @@ def add_rare_products(
         first_rare[centre] = first
         for entry in range(first, stop):
             column, value = indices[entry], values[entry]
-            for place in range(pointers[column], pointers[column + 1]):
-                row[queries[place]] += value * postings[place]
+            for position in range(pointers[column], pointers[column + 1]):
+                row[queries[position]] += value * postings[position]
 
 
 def _emit_panel(

@@ -1,6 +1,7 @@
 """The compiled loops of the kernel sum. A tile has one row for each centre and one column for each query."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -9,23 +10,22 @@ from numba.extending import overload
 from kernmill.core.arrays import Array
 from kernmill.core.jit import jit, vectorised
 
-# Powers of two below these are 0, which keeps their products with weights clear of slow subnormal numbers.
-FLOAT32_FLOOR = -100.0
-FLOAT64_FLOOR = -1000.0
-FLOAT32_MANTISSA_BITS = 23
-FLOAT64_MANTISSA_BITS = 52
-
 NO_SLOT = -1  # of a column that no centre uses
 
 
-def _exp2_polynomial(degree: int) -> Array:
-    """Coefficients of q in 2^r ≈ 1 + r·q(r) on [−½, ½], highest first, by interpolation at Chebyshev nodes."""
-    nodes = np.cos(np.pi * (np.arange(degree) + 0.5) / degree) / 2
-    return np.linalg.solve(np.vander(nodes), np.expm1(nodes * math.log(2)) / nodes)
+class Precision:
+    """What 2^t needs to know of a floating type. Under `floor` it is 0, which keeps clear of slow subnormal numbers."""
+
+    def __init__(self, real: Any, whole: Any, floor: float, degree: int) -> None:
+        self.real, self.whole, self.floor = real, whole, floor
+        self.bits, self.mantissa_bits = np.finfo(real).bits, np.finfo(real).nmant
+        # The coefficients of q in 2^r ≈ 1 + r·q(r) on [−½, ½], highest first, by interpolation at Chebyshev nodes.
+        nodes = np.cos(np.pi * (np.arange(degree) + 0.5) / degree) / 2
+        self.polynomial = tuple(np.linalg.solve(np.vander(nodes), np.expm1(nodes * math.log(2)) / nodes).astype(real))
 
 
-FLOAT32_POLYNOMIAL = tuple(_exp2_polynomial(6).astype(np.float32))
-FLOAT64_POLYNOMIAL = tuple(_exp2_polynomial(12))
+SINGLE = Precision(np.float32, np.int32, floor=-100.0, degree=6)
+DOUBLE = Precision(np.float64, np.int64, floor=-1000.0, degree=12)
 
 
 def exp2(t: float) -> float:
@@ -35,12 +35,9 @@ def exp2(t: float) -> float:
 @overload(exp2, jit_options={"fastmath": {"contract", "nnan", "ninf", "nsz"}, "forceinline": True})
 def _exp2(t):  # type: ignore[no-untyped-def]  # numba compares this signature with the implementation's
     """2^t = 2^r · 2^n with n = round(t). It makes no library call, so that loops over it vectorise."""
-    if t == types.float32:
-        real, whole = np.float32, np.int32
-        mantissa_bits, floor, polynomial = FLOAT32_MANTISSA_BITS, FLOAT32_FLOOR, FLOAT32_POLYNOMIAL
-    else:
-        real, whole = np.float64, np.int64
-        mantissa_bits, floor, polynomial = FLOAT64_MANTISSA_BITS, FLOAT64_FLOOR, FLOAT64_POLYNOMIAL
+    precision = SINGLE if t == types.float32 else DOUBLE
+    real, whole, floor = precision.real, precision.whole, precision.floor
+    mantissa_bits, polynomial = precision.mantissa_bits, precision.polynomial
     rounder = 1.5 * 2.0**mantissa_bits
 
     def implementation(t):  # type: ignore[no-untyped-def]
@@ -95,14 +92,14 @@ def split_rows(
                 value = values[entry] * scale
                 square += value * value
                 if slot != NO_SLOT:
-                    column, place = slot - dense_width, stored
-                    if column < common_width:  # it takes the place of the first rare entry, which moves to the end
+                    column, position = slot - dense_width, stored
+                    if column < common_width:  # it replaces the first rare entry, which moves to the end
                         tail_indices[stored] = tail_indices[first_rare]
                         tail_values[stored] = tail_values[first_rare]
-                        place = first_rare
+                        position = first_rare
                         first_rare += 1
-                    tail_indices[place] = column
-                    tail_values[place] = value
+                    tail_indices[position] = column
+                    tail_values[position] = value
                     stored += 1
         for slot in range(dense_width):
             square += np.float64(dense[slot]) * dense[slot]
@@ -147,9 +144,9 @@ def raise_to(tile: Array, degree: int, base: Array) -> None:
 def add_rows(tile: Array, rows: Array, weights: Array, totals: Array) -> None:
     """totals += weightsᵀ · tile[rows], in float64. Two rows at a time halve the passes over the totals."""
     paired = len(rows) - len(rows) % 2
-    for place in range(0, paired, 2):
-        first, second = tile[rows[place]], tile[rows[place + 1]]
-        first_weight, second_weight = weights[place], weights[place + 1]
+    for position in range(0, paired, 2):
+        first, second = tile[rows[position]], tile[rows[position + 1]]
+        first_weight, second_weight = weights[position], weights[position + 1]
         for query in range(len(totals)):
             totals[query] += first_weight * first[query] + second_weight * second[query]
     if paired < len(rows):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernmill.core.arrays import Array, ragged_take
+from kernmill.core.arrays import Array, owners, ragged_take
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import fused, sparse_products, tile_loops
@@ -22,7 +23,6 @@ TERM_COLUMN, ONES_COLUMN = -2, -1
 _CACHE_LINE = 64
 _FUSED_BYTES = 400 << 10
 _FUSED_VALUES_UP_TO = 400 if LANES == 16 else 48  # columns; with more, BLAS and a second loop are faster
-_FEWEST_FUSED_BLOCKS, _MOST_FUSED_CENTRES = 4, 4096
 
 
 def aligned(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -40,12 +40,22 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return array
 
 
-@dataclass(frozen=True)
-class TailIndex:
+def in_panels(rows: Array, dtype: DTypeLike) -> Array:
+    """Panels × columns × PANEL, so that the queries of one vector block lie together. Zeros fill up the last."""
+    (full, left_over), width = divmod(len(rows), PANEL), rows.shape[1]
+    panels = aligned((math.ceil(len(rows) / PANEL), width, PANEL), dtype)
+    panels[:full] = rows[: full * PANEL].reshape(full, PANEL, width).transpose(0, 2, 1)
+    if left_over:
+        panels[full] = 0
+        panels[full, :, :left_over] = rows[full * PANEL :].T
+    return panels
+
+
+class TailIndex(NamedTuple):
     """The queries' sparse columns, arranged by column.
 
     `panels` is panels × common columns × PANEL. The rare column f is used by `queries[pointers[f]:pointers[f + 1]]`,
-    with the values at the same places in `postings`.
+    with the values at the same positions in `postings`.
     """
 
     panels: Array
@@ -74,14 +84,8 @@ class Queries:
 
     @cached_property
     def panels(self) -> Array:
-        """For `fused`: the same, cut into panels that each lie together. Zeros fill up the last."""
-        width = self.rows.shape[1]
-        full, left_over = divmod(len(self), PANEL)
-        panels = aligned((math.ceil(len(self) / PANEL), width, PANEL), self.rows.dtype)
-        panels[:full] = self.rows[: full * PANEL].reshape(full, PANEL, width).transpose(0, 2, 1)
-        if left_over:
-            panels[full] = 0
-            panels[full, :, :left_over] = self.rows[full * PANEL :].T
+        """For `fused`: the same, in panels."""
+        panels = in_panels(self.rows, self.rows.dtype)
         panels[:, ONES_COLUMN] = panels[:, TERM_COLUMN]
         panels[:, TERM_COLUMN] = 1
         return panels
@@ -110,6 +114,11 @@ class Embedded:
         """Work per kernel value, in dense columns."""
         return self.head.shape[1] + 2 * len(self.values) / max(len(self), 1)
 
+    @property
+    def has_wide_tail(self) -> bool:
+        """Its posting lists are then short, so more queries should share each look-up."""
+        return self.tail_width > 4096
+
     def take(self, rows: Array) -> Embedded:
         taken = replace(self, head=self.head.take(rows, axis=0), squares=self.squares[rows])
         if not self.tail_width:
@@ -123,7 +132,7 @@ class Embedded:
         columns = np.zeros((dense_width + self.tail_width, len(self)), self.head.dtype)
         columns[:dense_width] = self.head[:, :dense_width].T
         if self.tail_width:
-            columns[dense_width + self.indices, np.repeat(np.arange(len(self)), np.diff(self.indptr))] = self.values
+            columns[dense_width + self.indices, owners(self.indptr)] = self.values
         return columns
 
     def queries(self, start: int = 0, stop: int | None = None) -> Queries:
@@ -139,9 +148,7 @@ class Embedded:
             queries=np.empty(entry_count, np.uint16),
             postings=np.empty(entry_count, self.head.dtype),
         )
-        sparse_products.invert(
-            indptr, self.indices, self.values, index.panels, index.pointers, index.queries, index.postings
-        )
+        sparse_products.invert(indptr, self.indices, self.values, *index)
         return index
 
     def _add_tail(self, queries: Queries, start: int, tile: Array) -> None:
@@ -175,18 +182,25 @@ class Embedded:
         fused.fill_values(head, queries.panels, buffer, len(queries))
         return buffer[: len(head) * len(queries)].reshape(len(head), len(queries))
 
-    def rbf_sums(self, queries: Queries, weights: Array) -> Array:
-        """Σ weight · 2^argument for each query. The weights are `fused.padded_weights`."""
+    def sums(self, kernel: Kernel, queries: Queries, weights: Array) -> Array:
+        """Σ weight · k for each query. For a kernel with a fused loop, the weights are `fused.padded_weights`."""
         is_mostly_padding = self.head.dtype == np.float64 and 8 * len(queries) <= PANEL
-        if not is_mostly_padding and fused.is_available(self.head.dtype):
-            return self._rbf_sums_in_registers(queries, weights)
-        return self._rbf_sums_in_tiles(queries, weights)
+        if kernel.has_fused_loop and not is_mostly_padding and fused.is_available(self.head.dtype):
+            return self._fused_sums(queries, weights)
+        height, totals = self.tile_height(), np.zeros(len(queries))
+        buffer = aligned(height * len(queries), self.head.dtype)
+        for first in range(0, len(self), height):
+            stop_if_abandoned()
+            tile = kernel.finish(self.products(queries, first, first + height, buffer))
+            tile_loops.add_rows(tile, np.arange(len(tile)), weights[first:], totals)
+        return totals
 
-    def _rbf_sums_in_registers(self, queries: Queries, weights: Array) -> Array:
+    def _fused_sums(self, queries: Queries, weights: Array) -> Array:
         padded_width = len(queries.panels) * PANEL
-        step = self._fused_step(padded_width)
-        tail_height = min(step, len(weights)) if self.tail_width else 0
-        tail = aligned_zeros((tail_height, padded_width), self.head.dtype)
+        # A step's centres, and with a tail their tile too, should stay in L2 while the panels go by.
+        centre_bytes = self.head.itemsize * (self.head.shape[1] + (padded_width if self.tail_width else 0))
+        step = fused.CENTRES * max(4, min(_FUSED_BYTES // centre_bytes, 4096) // fused.CENTRES)
+        tail = aligned_zeros((min(step, len(weights)) if self.tail_width else 0, padded_width), self.head.dtype)
         totals = np.zeros(padded_width)
         for first in range(0, len(self), step):
             stop_if_abandoned()
@@ -194,23 +208,6 @@ class Embedded:
             self._add_tail(queries, first, tail[: len(head)])
             fused.add_sums(head, queries.panels, weights[first:], tail, totals)
         return totals[: len(queries)]
-
-    def _fused_step(self, query_count: int) -> int:
-        """Centres at a time. They, and with a tail their tile too, should stay in L2 while the panels go by."""
-        values_per_centre = self.head.shape[1] + (query_count if self.tail_width else 0)
-        fitting = min(_FUSED_BYTES // (self.head.itemsize * values_per_centre), _MOST_FUSED_CENTRES)
-        return fused.CENTRES * max(_FEWEST_FUSED_BLOCKS, fitting // fused.CENTRES)
-
-    def _rbf_sums_in_tiles(self, queries: Queries, weights: Array) -> Array:
-        height = self.tile_height()
-        buffer = aligned(height * len(queries), self.head.dtype)
-        totals = np.zeros(len(queries))
-        for first in range(0, len(self), height):
-            stop_if_abandoned()
-            tile = self.products(queries, first, first + height, buffer)
-            tile_loops.exponentiate(tile)
-            tile_loops.add_rows(tile, np.arange(len(tile)), weights[first:], totals)
-        return totals
 
     def tile_height(self) -> int:
         """Narrow rows: the tile should stay in L2. Wide rows: BLAS should repack the queries seldom."""
