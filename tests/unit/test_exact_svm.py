@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import load_digits, make_blobs
@@ -64,15 +64,16 @@ def test_decision_values_match_svc(seed, kernel, C, weighted, copies, is_sparse,
     # A shift changes neither an RBF nor a linear SVM, and SVC is only accurate without one.
     offset = {"rbf": offset, "linear": min(offset, 100), "poly": 0}[kernel]
     store = sparse.csr_array if is_sparse else np.asarray
+    peer = SVC(**options).fit(X, y, sample_weight=weights)
+    assume(peer.n_iter_[0] < 1_000_000)  # a degenerate draw takes any SMO to its limit at this tolerance
     if in_passes:
         model = solved(store(X + offset), y, Sizes(start_rows=10, batch_rows=30), weights=weights, **options)
         scores = model.rule.decisions(store(Z + offset))[:, 0]
     else:
         model = fitted(store(X + offset), y, weights=weights, **options)
         scores = model.scorer()(store(Z + offset)).scores
-    expected = SVC(**options).fit(X, y, sample_weight=weights).decision_function(Z)
     assert model.details["converged"] and model.details["duality_gap"] < 1e-4
-    np.testing.assert_allclose(scores, expected, atol=5e-3)
+    np.testing.assert_allclose(scores, peer.decision_function(Z), atol=5e-3)
 
 
 def test_the_certificate_is_true():
