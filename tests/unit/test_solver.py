@@ -5,16 +5,14 @@ from sklearn.svm import SVC
 
 import reference
 from kernmill.data.synthetic import sphere
-from kernmill.kernels.cpu.layout import Layout
-from kernmill.kernels.gram import KernelRows
+from kernmill.kernels import operator
 from kernmill.kernels.names import kernel_class
-from kernmill.kernels.operator import ComputedGram
 from kernmill.kernels.rbf import Rbf
 from kernmill.svm.solver import Dual, Effort, solve
 
 
 def cold_dual(y, bounds):
-    return Dual(np.zeros(len(y)), y.astype(float), np.minimum(y * bounds, 0), np.maximum(y * bounds, 0))
+    return Dual.of(y.astype(float), bounds, np.zeros(len(y)), np.zeros(len(y)))
 
 
 @pytest.mark.parametrize(
@@ -31,7 +29,7 @@ def test_reaches_the_objective_of_svc_with_a_bound_for_each_row(rows, features, 
     X, y = sphere(rows, features)
     weights, kernel = np.random.default_rng(0).uniform(0.5, 2, rows), kernel_class(name)(**options)
     dual = cold_dual(y, C * weights)
-    solve(ComputedGram(kernel, Layout(kernel, X).embed(X, np.float32)), dual, 1e-3, Effort(10**8))
+    solve(operator.gram(kernel, X, np.float32), dual, 1e-3, Effort(10**8))
     svc = SVC(C=C, kernel=name, **options).fit(X, y, sample_weight=weights)
     gram = pairwise_kernels(X, metric=name, **options)
     expected = reference.dual_objective(svc.dual_coef_[0], gram[np.ix_(svc.support_, svc.support_)])
@@ -43,18 +41,17 @@ def test_reaches_the_objective_of_svc_with_a_bound_for_each_row(rows, features, 
 def test_stops_when_its_effort_is_spent():
     X, y = sphere(3000, 4)
     kernel, dual = Rbf(1), cold_dual(y, 100)
-    solve(ComputedGram(kernel, Layout(kernel, X).embed(X, np.float32)), dual, 1e-3, Effort(50))
+    solve(operator.gram(kernel, X, np.float32), dual, 1e-3, Effort(50))
     assert 0 < np.count_nonzero(dual.beta) <= 100 and dual.violation() > 1
 
 
 def test_a_small_row_cache_evicts_without_changing_results():
     random = np.random.default_rng(1)
-    X, kernel = random.normal(size=(700, 30)), Rbf(0.02)
-    rows, gram = (
-        KernelRows(kernel, Layout(kernel, X).embed(X, np.float32), 700 * 4 * 25),
-        pairwise_kernels(X, metric="rbf", gamma=0.02),
-    )
+    X, kernel = random.normal(size=(700, 200)), Rbf(0.003)  # narrower rows are not cached
+    gram = pairwise_kernels(X, metric="rbf", gamma=0.003)
+    rows = operator.gram(kernel, X, np.float32).columns(cache_bytes=700 * 4 * 25)
     for _ in range(30):
         changed = random.choice(80, random.integers(1, 40), replace=False)
         steps = random.normal(size=len(changed))
         np.testing.assert_allclose(rows.times(changed, steps), gram[:, changed] @ steps, atol=1e-5)
+    assert (rows._holder >= 0).sum() == 25

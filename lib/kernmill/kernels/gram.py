@@ -15,15 +15,14 @@ from kernmill.kernels.cpu.fused import padded_weights
 from kernmill.kernels.cpu.tiles import QUERIES_PER_TILE, Embedded, aligned, gram
 
 _CACHE_BYTES = 256 << 20
-_WORTH_CACHING = 32  # dense columns; below this, computing a value is as fast as fetching it
-_ALWAYS_CACHED = 150
+_WORTH_CACHING = 150  # dense columns; below this, computing a value is as fast as fetching it
 _WORTH_A_THREAD = 4e7  # kernel values × columns
 
 
 class Columns(Protocol):
     @property
     def are_mostly_kept(self) -> bool:
-        """Whether they are dear to compute and the cache holds most, so that a smaller problem would save nothing."""
+        """Whether they are costly to compute and the cache holds most, so that a smaller problem would save nothing."""
 
     def times(self, changed: Array, steps: Array) -> Array:
         """K[:, changed] @ steps."""
@@ -103,20 +102,16 @@ class GivenGram:
 
 
 class KernelRows:
-    """Kernel rows among the solver's active rows, with a bounded cache of those that keep coming back."""
+    """Kernel rows among the solver's active rows, with a bounded cache where they are costly."""
 
     def __init__(self, kernel: Kernel, rows: Embedded, cache_bytes: int) -> None:
         self._kernel, self._rows = kernel, rows
-        self._width = QUERIES_PER_TILE * (4 if rows.has_wide_tail or rows.cost <= _WORTH_CACHING else 1)
+        is_costly = rows.cost > _WORTH_CACHING
+        self._width = QUERIES_PER_TILE * (1 if is_costly and not rows.has_wide_tail else 4)
         self._queries = [rows.queries(start, start + self._width) for start in range(0, len(rows), self._width)]
-        self._slots = (
-            min(len(rows), cache_bytes // (len(rows) * rows.head.itemsize)) if rows.cost > _WORTH_CACHING else 0
-        )
+        self._slots = min(len(rows), cache_bytes // (len(rows) * rows.head.itemsize)) if is_costly else 0
+        self.are_mostly_kept, self._clock = 2 * self._slots >= len(rows), 0
         self.forget()
-        # Most rows move once, straight to a bound. So a cheap row is cached only when it keeps coming back.
-        self._uses_left = np.full(len(rows), 0 if rows.cost > _ALWAYS_CACHED else 4)
-        self._clock = 0
-        self.are_mostly_kept = rows.cost > _ALWAYS_CACHED and 2 * self._slots >= len(rows)
 
     def forget(self) -> None:
         shape = len(self._queries), self._slots, self._width
@@ -161,8 +156,7 @@ class KernelRows:
         if len(self._holder):
             self._clock += 1
             self._last_used[self._slot_of[changed[~missing]]] = self._clock
-            wanting = np.flatnonzero(missing & (self._uses_left[changed] <= 0))[: len(self._holder) - (~missing).sum()]
-            self._uses_left[changed] -= 1
+            wanting = np.flatnonzero(missing)[: len(self._holder) - (~missing).sum()]
             slots = np.argsort(self._last_used, kind="stable")[: len(wanting)]
             evicted = self._holder[slots]
             self._slot_of[evicted[evicted >= 0]] = -1

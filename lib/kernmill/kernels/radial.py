@@ -1,4 +1,4 @@
-"""Kernels that depend on the distance alone."""
+"""Kernels that depend on the distance alone, and their gradients."""
 
 import math
 from abc import abstractmethod

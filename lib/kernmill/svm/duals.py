@@ -178,10 +178,8 @@ def _solve_on_shared_matrix(
             row, values = by_class[starts[side] + rank], matrix[firsts[side] + rank]
             beta[index], gradient[index] = y * multipliers[row, column], y * (1 - sums[row, column])
             low[index], high[index] = min(0.0, y * bounds[row]), max(0.0, y * bounds[row])
-            for other in range(split):
-                gram[index, other] = values[firsts[lower] + other]
-            for other in range(size - split):
-                gram[index, split + other] = values[firsts[upper] + other]
+            _copy(values[firsts[lower] :], gram[index, :split])
+            _copy(values[firsts[upper] :], gram[index, split:])
         steps[pair] += smo(gram, beta, gradient, low, high, vectors[4:], tol, min(steps_per_row * size, most_steps))
         for index in range(size):
             side, rank, y, column = _member(index, split, lower, upper)
@@ -195,3 +193,10 @@ def _member(index: int, split: int, lower: int, upper: int) -> tuple[int, int, f
     if index < split:
         return lower, index, -1.0, upper - 1
     return upper, index - split, 1.0, lower
+
+
+@inlined
+def _copy(source: Array, target: Array) -> None:
+    """Indices from 0 cannot be negative, so this loop vectorises."""
+    for index in range(len(target)):
+        target[index] = source[index]

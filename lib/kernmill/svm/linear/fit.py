@@ -146,6 +146,8 @@ def _held_bytes(rows: Examples) -> int:
 
 @dataclass(frozen=True)
 class _Groups:
+    """The rows outside the band, by class and side of the margin."""
+
     sums: Csr  # of weight · x
     weights: Array
     rows: Array
@@ -162,6 +164,8 @@ class _Groups:
 
 @dataclass(frozen=True)
 class _Split:
+    """Divides rows into those within the band around a plane's margin, and the four groups."""
+
     plane: Plane
     tol: float
     band: float = 0.0
@@ -171,7 +175,7 @@ class _Split:
         return np.abs(margins - 1) + self.tol / 4 * uniform(rows.keys, 0, "band")
 
     def group_of(self, rows: Examples) -> tuple[Array, Array]:
-        """Each row's lump or _NEAR, and its margin."""
+        """Each row's group or _NEAR, and its margin."""
         margins = _signs(rows) * self.plane.decisions(rows.X)
         return np.where(self.distances(rows, margins) < self.band, _NEAR, 2 * rows.classes + (margins < 1)), margins
 
@@ -237,10 +241,8 @@ def _gathered(blocks: Partitions[Examples]) -> Examples:
 
 def _plane_of_sample(blocks: Partitions[Examples], params: SvmParams, budget: int, deadline: float) -> Plane:
     """Each class gets up to half of the budget, and weighs as it does in the whole set."""
-    sizes = blocks.map(lambda rows: np.bincount(rows.classes, minlength=2) * _held_bytes(rows) / len(rows)).total(
-        np.add
-    )
-    shares, seed = np.minimum(1, budget / 2 / sizes), params.seed
+    by_class = blocks.map(lambda rows: np.bincount(rows.classes, minlength=2) * _held_bytes(rows) / len(rows))
+    shares, seed = np.minimum(1, budget / 2 / by_class.total(np.add)), params.seed
     rows = _gathered(blocks.map(lambda rows: rows.take(uniform(rows.keys, seed, "start") < shares[rows.classes])))
     bounds = params.cost * rows.row_weights / shares[rows.classes]
     return solve_rows(rows.X, _signs(rows), bounds, max(params.tol, 0.1), deadline).plane
