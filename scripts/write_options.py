@@ -11,7 +11,7 @@ from kernmill.cli.options import JobOptions, RunOptions
 from kernmill.core.options import options_of
 from kernmill.io.readers.options import ReadOptions
 from kernmill.methods import option_groups
-from kernmill.sklearn import _parameters as in_sklearn
+from kernmill.sklearn import _base as in_sklearn
 from kernmill.spark import _params as in_spark
 from kernmill.workflows.estimator_options import ANY_OPTIONS, REGRESSOR_OPTIONS, SML_OPTIONS, SVC_OPTIONS
 from kernmill.workflows.pipeline_plan import STEPS

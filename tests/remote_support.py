@@ -17,8 +17,7 @@ from kernmill.store.folder import load_model
 from kernmill.store.versions import kept_versions
 from kernmill.workflows import streaming
 from kernmill.workflows.request import Request
-from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source
+from kernmill.workflows.runtime import Runtime, Source
 from support import label_sets, write_libsvm
 
 SML = ("--method", "sml", "--gamma", 4, "--partitions", 1, "--threads", 1, "--quiet")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from kernmill.core.errors import InputError
 from kernmill.io.engine import Engine
 from kernmill.io.readers.formats import open_table
+from kernmill.io.readers.listing import list_files
 from kernmill.io.readers.options import TRAINING, ReadOptions
-from kernmill.io.readers.tables.folders.listing import list_files
 from kernmill.io.readers.tables.table import Table, Unreadable, Wanted
 
 

@@ -36,12 +36,10 @@ _OF_SVMS = {"single": "kernmill.search.large_svm:LargeSvmTrainer"}
 _OF_GP = dict.fromkeys(NAMED_TASKS, "kernmill.gp.trainer:GpTrainer")
 
 LEARNERS = (
-    Learner("SVM", ("svm",), SvmParams, _OF_SVMS | {"regression": "kernmill.svr.fit:SvrTrainer"}),
+    Learner("SVM", ("svm",), SvmParams, _OF_SVMS | {"regression": "kernmill.svm.regression:SvrTrainer"}),
     Learner("SVM", SVM_METHODS[1:], SvmParams, _OF_SVMS),
     Learner("Cells", ("cells",), CellsParams, {"single": "kernmill.cells.fit:CellsTrainer"}),
-    Learner(
-        "Logistic", ("logistic",), LogisticParams, dict.fromkeys(NAMED_TASKS, "kernmill.logistic.fit:LogisticTrainer")
-    ),
+    Learner("Logistic", ("logistic",), LogisticParams, dict.fromkeys(NAMED_TASKS, "kernmill.logistic:LogisticTrainer")),
     Learner(
         "GP",
         ("gp",),

@@ -25,8 +25,8 @@ from kernmill.data.predictions import Predictions, best_labels
 from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
 from kernmill.io.readers.options import ColumnOptions
-from kernmill.io.readers.tables.frames import is_frame
-from kernmill.io.readers.tables.in_memory import (
+from kernmill.io.readers.tables.frames import (
+    is_frame,
     is_records,
     table_blocks,
     table_features,

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 
 from kernmill.data.synthetic import sphere
-from kernmill.io.writers.tables import as_plain_text
+from kernmill.io.writing import as_plain_text
 
 
 def _lines(labels, X):

@@ -12,7 +12,7 @@ from kernmill.core.threads import use_threads
 from kernmill.data.synthetic import waves
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.kernels.operator import KernelExpansion
-from kernmill.kernels.rbf import Rbf
+from kernmill.kernels.radial import Rbf
 from kernmill.sklearn import KernelClassifier
 from large import load_covtype
 

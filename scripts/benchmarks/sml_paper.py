@@ -13,8 +13,8 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 from common import DOCS, data_file, load_split, machine, publish, table, timed
 from kernmill.core.threads import use_threads
-from kernmill.metrics.comparison import partial_order, total_order
 from kernmill.sklearn import SMLClassifier, read_libsvm
+from kernmill.workflows.comparing import partial_order, total_order
 from multilabel_peers import logistic_regression, ml_knn, rbf_svc
 
 PAGE = DOCS / "sml-paper.md"

@@ -11,8 +11,7 @@ from kernmill.io.engine import Engine
 from kernmill.spark._engine import SparkEngine
 from kernmill.store.folder import load_model
 from kernmill.workflows.request import Request
-from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source
+from kernmill.workflows.runtime import Runtime, Source
 from kernmill.workflows.train import train
 from kernmill.workflows.updating import update
 from remote_support import published_twice, race_first_batches

@@ -1,8 +1,12 @@
 """Accuracy on public data. The expected values come from LIBSVM, the papers, and float64 runs of the equations."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
+from kernmill.svm.exact import fit_exact
+from kernmill.svm.solver import Sizes
 from support import public_data
 
 pytestmark = pytest.mark.slow
@@ -57,12 +61,8 @@ def test_sml_reference_rows(trained, engine_flags, name, options, expected, limi
 )
 def test_the_objective_of_libsvm(trained, engine_flags, monkeypatch, name, options, accuracy, objective, in_blocks):
     if in_blocks:  # as larger sets are solved
-        for setting, size in {
-            "blocks.IN_TASKS_FROM": 2500,
-            "blocks.BLOCK_ROWS": 800,
-            "exact._CELLS_FROM_MISTAKES": 0,
-        }.items():
-            monkeypatch.setattr(f"kernmill.svm.{setting}", size)
+        sizes = Sizes(blocks_from=2500, block_rows=800, cells_from_mistakes=0)
+        monkeypatch.setattr("kernmill.svm.fit.fit_exact", partial(fit_exact, sizes=sizes))
     report = trained(name, options, *engine_flags)
     assert report["converged"] and report["passes"] <= 8
     assert report["dual_objective"] == pytest.approx(objective, rel=1e-5)

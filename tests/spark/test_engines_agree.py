@@ -11,10 +11,14 @@ from sklearn.svm import SVC
 import kernmill
 from kernmill.data.arrow import parquet_table
 from kernmill.data.synthetic import sphere
+from kernmill.learner.task import LABEL_SETS
+from kernmill.sml.fit import fit_sml
+from kernmill.sml.options import Sizes, SmlParams
 from kernmill.spark._jobs import release_unused
 from kernmill.spark._partitions import SparkPartitions
+from kernmill.svm.linear.fit import fit_linear
 from remote_support import check_partitions
-from support import label_sets, write_libsvm
+from support import blocks_of, label_sets, solved_by, write_libsvm
 
 SVMS = [
     "--method kmdr --sample-size 150 --samples 6",
@@ -132,8 +136,7 @@ def test_the_exact_svm_is_the_same_on_spark(cli, on_spark, tmp_path, options):
 
 
 @pytest.mark.parametrize("options", ["--broadcast-limit 0", "--method sml --sketch centroid --label-set threshold"])
-def test_ridge_and_sketches_are_the_same_on_spark(cli, on_spark, tmp_path, monkeypatch, options):
-    monkeypatch.setattr("kernmill.sml.ridge.BLOCK_ROWS", 150)
+def test_ridge_and_sketches_are_the_same_on_spark(cli, on_spark, tmp_path, options):
     X, sets = label_sets(400)
     train = ("train", write_libsvm(tmp_path / "data.svm", X, sets), "--test", tmp_path / "data.svm", *options.split())
     local = cli(*train, "--model", tmp_path / "local").report
@@ -143,17 +146,21 @@ def test_ridge_and_sketches_are_the_same_on_spark(cli, on_spark, tmp_path, monke
     np.testing.assert_allclose(*scores, rtol=1e-3, atol=1e-2)
 
 
-def test_the_linear_svm_in_passes_over_many_small_files(cli, on_spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("kernmill.svm.linear.fit.DRIVER_BYTES", 50_000)
+def test_several_ridge_blocks_are_the_same_on_spark(spark):
+    X, sets = label_sets(400)
+    both = blocks_of(X, sets), SparkPartitions.on(spark.sparkContext).spread(blocks_of(X, sets, 3).collect())
+    local, spread = (fit_sml(data, SmlParams(gamma=4), LABEL_SETS, Sizes(block_rows=150)) for data in both)
+    assert spread.params == local.params and len(spread.rows.collect()) == 3
+    (wave,) = spread.score(blocks_of(X, sets), broadcast_limit=0)
+    np.testing.assert_allclose(wave.collect()[0][1].scores, local.scorer()(X).scores, rtol=1e-3, atol=1e-2)
+
+
+def test_the_linear_svm_in_passes_over_many_small_blocks(spark):
     random = np.random.default_rng(0)
     y = random.choice([-1, 1], 3000)
     X = random.normal(size=(3000, 4)) + y[:, None] / 2
-    (tmp_path / "data").mkdir()
-    for number, rows in enumerate(np.arange(3000).reshape(100, 30)):
-        write_libsvm(tmp_path / f"data/{number:03}.svm", X[rows], y[rows])
-    report = cli(
-        "train", tmp_path / "data", "--model", tmp_path / "m", "--kernel", "linear", "--C", 1, *on_spark
-    ).report
+    data = SparkPartitions.on(spark.sparkContext).spread(blocks_of(X, y, 100).collect(), 4)
+    fit = solved_by(fit_linear, data, 50_000, kernel="linear", C=1)
     expected = SVC(kernel="linear", tol=1e-5).fit(X, y).decision_function(X)
-    assert report["converged"]
-    np.testing.assert_allclose(kernmill.load(tmp_path / "m").decision_function(X), expected, atol=5e-3)
+    assert fit.details["converged"]
+    np.testing.assert_allclose(fit.rule.decisions(X)[:, 0], expected, atol=5e-3)

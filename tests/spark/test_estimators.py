@@ -153,8 +153,7 @@ def test_any_features_labels_and_weights(spark, features, label_type, labels):
     np.testing.assert_allclose(raw(scored)[:, 1], svc.decision_function(X), atol=3e-3)
 
 
-def test_a_model_too_large_to_broadcast_gives_the_same_frame(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("kernmill.sml.large_model.SUM_BYTES", 4000)
+def test_a_model_too_large_to_broadcast_gives_the_same_frame(spark, tmp_path):
     X, sets = label_sets(100)
     frame = read_libsvm(spark, write_libsvm(tmp_path / "d", X, sets))
     model = SMLClassifier(method="sml", gamma=4).fit(frame)

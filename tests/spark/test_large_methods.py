@@ -13,9 +13,18 @@ from sklearn.svm import SVC
 
 import kernmill
 from kernmill.data.synthetic import checkerboard, sphere
-from kernmill.gp.sizes import SIZES
+from kernmill.io.engine import Engine
+from kernmill.io.readers.options import ReadOptions
+from kernmill.learner.task import Sizes
+from kernmill.sklearn import KernelClassifier as KernelClassifierHere
 from kernmill.spark import KernelClassifier, KernelSVCModel
-from support import in_small_blocks, label_sets, write_libsvm
+from kernmill.spark._engine import engine_for
+from kernmill.spark._partitions import SparkPartitions
+from kernmill.svm.exact import fit_exact
+from kernmill.workflows.request import Request
+from kernmill.workflows.runtime import Runtime, Source
+from kernmill.workflows.train import train
+from support import SMALL_BLOCKS, blocks_of, counted_calls, label_sets, solved_by, write_libsvm
 
 
 def scores_of(cli, data, model, *flags):
@@ -25,44 +34,45 @@ def scores_of(cli, data, model, *flags):
     return np.array(table["score" if "score" in table else "scores"].tolist())
 
 
+def on_both_engines(spark, data, models, sizes, **options):
+    """The models that one process and three partitions train."""
+    engines, source = (Engine(), engine_for(spark)), Source(str(data), ReadOptions(partitions=3))
+    for engine, model in zip(engines, models, strict=True):
+        train(Runtime(engine, sizes=sizes), source, str(model), Request(**options))
+
+
 @pytest.mark.parametrize(
     "options",
     [
-        "--method cells --cell-size 100 --probability",
-        "--method logistic --centres 50 --scale learned --C 10",
-        "--method sml --gamma 30 --probe 2",
-        "--method gp --centres 5 --cell-size 100",
+        {"method": "cells", "cell_size": 100, "probability": True},
+        {"method": "logistic", "centres": 50, "scale": "learned", "C": 10},
+        {"method": "sml", "gamma": 30, "probe": 2},
+        {"method": "gp", "centres": 5, "cell_size": 100},
     ],
+    ids=lambda options: options["method"],
 )
-def test_both_engines_and_both_routes_agree(cli, on_spark, remote, tmp_path, monkeypatch, options):
-    monkeypatch.setattr("kernmill.stages.cells.division.CELLS_PER_REGION", 4)
-    monkeypatch.setattr("kernmill.logistic.fit._SAMPLE_VALUES", 1_000_000)
-    monkeypatch.setitem(SIZES, "normal", replace(SIZES["normal"], measured_rows=600))
-    X, y = label_sets(1500) if "sml" in options else sphere(1500, 3)
-    if "gp" in options:  # with detail that only its cells find
+def test_both_engines_and_both_routes_agree(cli, spark, on_spark, remote, tmp_path, options):
+    X, y = label_sets(1500) if options["method"] == "sml" else sphere(1500, 3)
+    if options["method"] == "gp":  # with detail that only its cells find
         X, y = checkerboard(1500, 5)
     data = write_libsvm(tmp_path / "data.svm", X, y)
-    local = cli("train", data, "--model", tmp_path / "local", *options.split()).report
-    report = cli(
-        "train", data, "--model", remote(tmp_path / "m"), *options.split(), *on_spark, "--partitions", 3
-    ).report
-    assert report["engine"] == "spark" and report["params"] == local["params"]
-    assert report.get("cells") == local.get("cells") != 0
-    expected = kernmill.load(tmp_path / "local").decision_function(X)
+    sizes = Sizes(cells_per_region=4, feature_values=1_000_000, measured_rows=600)
+    on_both_engines(spark, data, [tmp_path / "local", remote(tmp_path / "m")], sizes, **options)
+    local, spread = (KernelClassifierHere.load(tmp_path / name) for name in ("local", "m"))
+    assert spread.params_ == local.params_ and spread.details_.get("cells") == local.details_.get("cells") != 0
     for limit in ("0", "256m"):
         scores = scores_of(cli, data, tmp_path / "m", *on_spark, "--broadcast-limit", limit)
-        np.testing.assert_allclose(scores, expected, rtol=1e-3, atol=2e-3)
+        np.testing.assert_allclose(scores, local.decision_function(X), rtol=1e-3, atol=2e-3)
 
 
-def test_the_automatic_choice_is_the_same(cli, on_spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("kernmill.svm.options.SUPPORT_VECTOR_BUDGET", 1000)
-    monkeypatch.setattr("kernmill.learner.problem._LARGE_FROM", 5000)
-    monkeypatch.setattr("kernmill.learner.problem._SAMPLE_ROWS", 1000)
-    data = write_libsvm(tmp_path / "data.svm", *checkerboard(12_000, 16))
-    train = ("train", data, "--model", tmp_path / "m", "--test", data, "--cell-size", 300)
-    local, report = cli(*train).report, cli(*train, *on_spark, "--partitions", 3).report
-    assert report["params"] == local["params"] and report["params"]["method"] == "cells"
-    assert report["choice"] == local["choice"] and report["metrics"] == pytest.approx(local["metrics"], abs=1e-4)
+def test_the_automatic_choice_is_the_same(spark, tmp_path):
+    X, y = checkerboard(12_000, 16)
+    models, sizes = [tmp_path / "local", tmp_path / "m"], Sizes(support_vectors=1000, large_from=5000, sample_rows=1000)
+    on_both_engines(spark, write_libsvm(tmp_path / "data.svm", X, y), models, sizes, cell_size=300)
+    local, spread = map(KernelClassifierHere.load, models)
+    assert spread.params_ == local.params_ and spread.params_["method"] == "cells"
+    assert spread.details_["choice"] == local.details_["choice"]
+    assert spread.score(X, y) == pytest.approx(local.score(X, y), abs=1e-4)
 
 
 def test_the_estimator_takes_a_list_of_columns_and_is_saved_and_pickled(spark, tmp_path):
@@ -97,13 +107,11 @@ def test_a_fit_leaves_no_cache(spark, method):
     assert cached() <= before and model.labels == [-1, 1]
 
 
-def test_the_exact_svm_is_solved_in_tasks(cli, on_spark, tmp_path, monkeypatch):
-    calls, (X, y) = in_small_blocks(monkeypatch), sphere(2000, 3, noise=0.3)
-    monkeypatch.setattr("kernmill.svm.exact._WORTH_TASKS", 0)
-    monkeypatch.setattr("kernmill.svm.blocks._TASKS_A_CORE", 1)  # so that every task has several blocks
-    monkeypatch.setattr("kernmill.svm.solver.WORKING_SET", 64)
-    data = write_libsvm(tmp_path / "data.svm", X, y)
-    report = cli("train", data, "--model", tmp_path / "m", "--C", 1, "--gamma", 4, *on_spark, "--partitions", 3).report
-    assert report["converged"] and calls["rounds"] and calls["starts"]
+def test_the_exact_svm_is_solved_in_tasks(spark, monkeypatch):
+    calls, (X, y) = counted_calls(monkeypatch), sphere(2000, 3, noise=0.3)
+    sizes = replace(SMALL_BLOCKS, values_worth_a_job=0, tasks_a_core=1, working_set=64)  # several blocks a task
+    data = SparkPartitions.on(spark.sparkContext).spread(blocks_of(X, y, 3).collect())
+    fit = solved_by(fit_exact, data, sizes, C=1, gamma=4)
+    assert fit.details["converged"] and calls["rounds"] and calls["starts"]
     expected = SVC(C=1, gamma=4, tol=1e-5).fit(X, y).decision_function(X)
-    np.testing.assert_allclose(kernmill.load(tmp_path / "m").decision_function(X), expected, atol=0.01)
+    np.testing.assert_allclose(fit.rule.decisions(X)[:, 0], expected, atol=0.01)

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import time
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,9 @@ from kernmill.core.errors import InputError
 from kernmill.io.engine import Engine
 from kernmill.io.readers.options import TRAINING, ReadOptions
 from kernmill.sklearn import SMLClassifier
+from kernmill.sml.options import Sizes
 from kernmill.store.folder import load_model
+from kernmill.workflows import updating
 from support import BIN, ROOT, clean_environment, indicator, kept_rows, label_sets, write_libsvm
 
 SML = ("--method", "sml", "--gamma", 4)
@@ -53,7 +56,7 @@ def test_training_then_updating_equals_training_on_both(cli, engine_flags, tmp_p
 def test_a_ridge_model_learns_new_labels_and_keeps_its_old_blocks(
     cli, tmp_path, parts, monkeypatch, block_rows, sketch
 ):
-    monkeypatch.setattr("kernmill.sml.ridge.BLOCK_ROWS", block_rows)
+    monkeypatch.setattr(updating, "update_sml", partial(updating.update_sml, sizes=Sizes(block_rows)))
     X, sets = parts
     cli("train", tmp_path / "a.svm", "--model", tmp_path / "m", "--sketch", sketch, "--sketch-fraction", 0.6)
     before = set((tmp_path / "m").glob("*/rows-*"))

@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.svm import SVC
 
-from kernmill.cells.region import SvmSolver
+from kernmill.cells.fit import SvmSolver
 from kernmill.core.errors import KernmillWarning
 from kernmill.data.matrix import to_dense
 from kernmill.data.predictions import Predictions
@@ -94,11 +94,11 @@ def test_wide_sparse_rows_are_split_with_no_need_for_the_cap(rows_of_cells):
     assert max(own for _, own in rows_of_cells) < 10 * 200 and (model.scorer()(sparse.csr_array(X)).chosen == y).all()
 
 
-def test_a_cell_that_cannot_be_split_is_capped_with_a_warning(monkeypatch):
-    monkeypatch.setattr("kernmill.kernels.cell_index._MOST_COLUMNS", 1)
+def test_a_cell_that_cannot_be_split_is_capped_with_a_warning():
+    """The cell index looks at the 4,096 commonest columns, which are all constant here."""
     X, y = sphere(1000, 2)
     with pytest.warns(KernmillWarning, match="leaves out 800 rows"):
-        fitted(np.column_stack([np.ones(1000), X]), y, C=1, gamma=1, cell_size=20)
+        fitted(np.column_stack([np.ones((1000, 4096)), X]), y, C=1, gamma=1, cell_size=20)
 
 
 @pytest.mark.parametrize("class_weight", [None, {1: 3}])
@@ -109,14 +109,15 @@ def test_probabilities_are_frequencies(class_weight):
     assert chances.max(axis=1).mean() == pytest.approx(np.mean(chances.argmax(axis=1) == truth), abs=0.04)
 
 
-@pytest.mark.parametrize("fan_out", [1024, 2])
-def test_rows_sent_to_the_model_get_the_same_predictions(monkeypatch, fan_out):
-    monkeypatch.setattr("kernmill.core.shuffle.FAN_OUT", fan_out)
-    monkeypatch.setattr("kernmill.core.shuffle.ONE_STAGE_UP_TO", fan_out)
-    monkeypatch.setattr("kernmill.stages.cells.scoring.TASK_BYTES", 3000)
+@pytest.mark.parametrize("task_bytes", [3000, 30], ids=["copies of regions", "a shuffle in two stages"])
+def test_rows_sent_to_the_model_get_the_same_predictions(task_bytes):
     X, y = make_blobs(3000, centers=3, cluster_std=4, random_state=0)
     model = fitted(X, y, 5, C=1, gamma=0.1, cell_size=100, probability=True)
-    (wave,) = model.score(blocks_of(X, y, 7), broadcast_limit=0)
+
+    def answer(Z, sums):
+        return model.link.predictions(sums, model.target)
+
+    wave = model.cells.score_in_place(blocks_of(X, y, 7), model.space.apply, answer, 1000, task_bytes)
     blocks, parts = zip(*wave.collect(), strict=True)
     assert np.concatenate([block.rows for block in blocks]).tolist() == list(range(3000))
     routed, direct = Predictions.concatenate(list(parts)), model.scorer()(X)

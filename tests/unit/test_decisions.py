@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 
 import kernmill
 from kernmill.core.errors import InputError
-from kernmill.metrics.thresholds import Aim, Curve, right_sets
+from kernmill.metrics.estimates import Aim, Curve, right_sets
 from kernmill.sklearn import KernelClassifier, KernelSVC, SMLClassifier
 from mixed_tables import payments, saved
 from support import indicator, label_sets, write_libsvm

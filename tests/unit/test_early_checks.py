@@ -11,8 +11,8 @@ import pytest
 
 from kernmill.core import threads
 from kernmill.io.engine import Engine
-from kernmill.io.readers.tables.folders import listing
-from kernmill.io.storage.local import LocalStorage
+from kernmill.io.readers import listing
+from kernmill.io.storage.base import LocalStorage
 from kernmill.workflows import pipeline, train
 from mixed_tables import payments
 

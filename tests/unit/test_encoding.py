@@ -14,8 +14,7 @@ from kernmill.data.columns.category_encoders import MOST_COUNTED, OneHotEncoder,
 from kernmill.data.columns.date import DateEncoder
 from kernmill.data.columns.number import NumberColumn, NumberEncoder
 from kernmill.data.columns.scores import RateEncoder, rate_folds
-from kernmill.data.columns.text import TextCounts, TextEncoder
-from kernmill.data.columns.words import BUCKETS
+from kernmill.data.columns.text import BUCKETS, TextCounts, TextEncoder
 from kernmill.data.distinct import Distinct
 
 keys_of = NumberColumn("a").rate_keys

@@ -12,11 +12,11 @@ import reference
 from kernmill.core.threads import use_threads
 from kernmill.data.summary import training_rows
 from kernmill.data.synthetic import checkerboard, sphere
-from kernmill.kernels.rbf import Rbf
+from kernmill.kernels.radial import Rbf
 from kernmill.learner.sampling import TrainingSet
 from kernmill.svm.exact import fit_exact
 from kernmill.svm.options import SvmParams
-from kernmill.svr.sides import SIDES, both_sides
+from kernmill.svm.regression import SIDES, both_sides
 from support import SMALL_BLOCKS, blocks_of, counted_calls, solved_by
 
 

@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import kernmill
 from kernmill.data.synthetic import checkerboard, waves
-from kernmill.gp.first_coordinates import tree_cuts
+from kernmill.gp.shaping import tree_cuts
 from kernmill.learner.task import Sizes, Task
 from kernmill.sklearn import KernelClassifier
 from kernmill.stages.additive import locate

@@ -18,8 +18,7 @@ from kernmill.stages.additive import Hats
 from kernmill.stages.exact import fit_exactly
 from kernmill.stages.losses import Logistic, Squares
 from kernmill.stages.nystroem import nystroem_stage
-from kernmill.stages.rows import Rows
-from kernmill.stages.stage import Fit, TrainingRows, constant_stage, fit_stages
+from kernmill.stages.stage import Fit, Rows, TrainingRows, constant_stage, fit_stages
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
 from support import blocks_of

@@ -21,7 +21,7 @@ from kernmill.kernels.cpu.tiles import gram
 from kernmill.kernels.dot_product import Polynomial
 from kernmill.kernels.names import kernel_class
 from kernmill.kernels.operator import KernelExpansion
-from kernmill.kernels.rbf import Rbf
+from kernmill.kernels.radial import Rbf
 from kernmill.sklearn import KernelSVC
 from support import ROOT, read_jsonl, run_process, write_libsvm
 

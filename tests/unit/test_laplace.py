@@ -8,8 +8,7 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import SVC
 
 import kernmill
-from kernmill.kernels.gradients import squared_gradients
-from kernmill.kernels.radial import Laplace
+from kernmill.kernels.radial import Laplace, squared_gradients
 from kernmill.sklearn import KernelSVC, SMLClassifier
 from support import indicator, label_sets, write_libsvm
 

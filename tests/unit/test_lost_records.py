@@ -10,7 +10,7 @@ import pytest
 
 from kernmill.cli import main
 from kernmill.core.errors import InputError
-from kernmill.io.storage.local import LocalStorage
+from kernmill.io.storage.base import LocalStorage
 from remote_support import COMMANDS, SML, published_twice, scores, stream_once
 
 

@@ -13,7 +13,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from kernmill.io.readers.chunks import IssueKind
 from kernmill.io.readers.libsvm.parser import LibsvmParser
 from kernmill.io.readers.text import Piece, Split, splits_of, stream_pieces, terminated
-from kernmill.io.storage.local import LocalStorage
+from kernmill.io.storage.base import LocalStorage
 from kernmill.sklearn import read_libsvm
 from support import ROOT, run_process, write_libsvm
 

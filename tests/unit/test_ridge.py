@@ -12,8 +12,8 @@ from kernmill.data.blocks import Block
 from kernmill.learner.task import LABEL_SETS
 from kernmill.sml import ridge
 from kernmill.sml.fit import fit_sml
-from kernmill.sml.learned_sums import BlockSums, all_weights
 from kernmill.sml.options import SIZES, Sizes, SmlParams
+from kernmill.sml.rows import BlockSums, all_weights
 from support import blocks_of, indicator, label_sets, labels_of
 
 

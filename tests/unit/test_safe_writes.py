@@ -12,8 +12,7 @@ import pytest
 import kernmill
 from kernmill.cli import main
 from kernmill.core.errors import InputError
-from kernmill.io.storage.base import Entry, Location
-from kernmill.io.storage.local import LocalStorage
+from kernmill.io.storage.base import Entry, LocalStorage, Location
 from kernmill.io.storage.safe_writes import replacing_folder
 from kernmill.store.manifests import sealed
 from kernmill.workflows import updating

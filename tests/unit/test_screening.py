@@ -8,7 +8,7 @@ import pytest
 
 import kernmill
 from kernmill.core.errors import KernmillAssumption
-from kernmill.data.label_values import LabelValues
+from kernmill.data.summary import LabelValues
 from kernmill.sklearn import KernelClassifier, KernelRegressor
 from support import write_libsvm
 

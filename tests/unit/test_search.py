@@ -146,7 +146,7 @@ def test_more_effort_does_more_work_and_a_word_gives_the_same_model():
 @pytest.mark.parametrize("method", ["auto", "logistic", "svm"])
 def test_seconds_that_are_used_up_give_a_model_and_a_warning(monkeypatch, method):
     ticks = itertools.count(step=10)
-    monkeypatch.setattr("kernmill.learner.effort.time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
+    monkeypatch.setattr("kernmill.learner.task.time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
     rows, labels, _ = waves(25_000, 3)
     with pytest.warns(KernmillWarning, match="effort"):
         model = KernelClassifier(method=method, effort=1, **({} if method == "auto" else {"C": 10, "gamma": 0.5})).fit(

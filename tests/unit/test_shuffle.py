@@ -6,6 +6,7 @@ from kernmill.core.partitions import LocalPartitions
 from kernmill.data.blocks import Block
 from kernmill.data.summary import training_rows
 from kernmill.sml import ridge
+from kernmill.sml.options import Sizes
 from support import blocks_of
 
 
@@ -30,9 +31,8 @@ def test_no_stage_joins_more_than_a_few_blocks_of_rows(monkeypatch, targets):
 
 
 def test_ridge_blocks_are_dealt_in_pieces_that_grow_with_the_rows_and_not_their_square(monkeypatch):
-    monkeypatch.setattr(ridge, "BLOCK_ROWS", 100)
     blocks, rows, pieces, take = 1100, 110_000, [], Block.take
     data, summary = training_rows(blocks_of(np.ones((rows, 1)), np.arange(rows) % 2, 110))
     monkeypatch.setattr(Block, "take", lambda block, positions: pieces.append(1) or take(block, positions))
-    assert list(map(len, ridge.in_random_blocks(data, summary, 0).collect())) == [100] * blocks
+    assert list(map(len, ridge.in_random_blocks(data, summary, 0, Sizes(block_rows=100)).collect())) == [100] * blocks
     assert len(pieces) < rows / 10  # a piece for every pair of blocks would make over half as many as there are rows

@@ -18,18 +18,16 @@ from sklearn.neighbors import NearestCentroid
 
 from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.core.partitions import LocalPartitions
-from kernmill.data.blocks import Block
+from kernmill.data.blocks import Block, Faults
 from kernmill.data.columns.kinds import column_of
 from kernmill.data.columns.scores import folds_by_key
-from kernmill.data.columns.words import word_counts
+from kernmill.data.columns.text import word_counts
 from kernmill.data.encoding.commonest import ValueBudget
 from kernmill.data.encoding.fitting import fit_encoding, summarise
-from kernmill.data.encoding.slot_names import Slot
-from kernmill.data.faults import Faults
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import to_dense
 from kernmill.data.onnx_graph import Graph, Value, described
-from kernmill.data.schema import ReadRules, Schema
+from kernmill.data.schema import ReadRules, Schema, Slot
 from kernmill.data.transform import read_columns
 from kernmill.learner.score_fitting import RidgeSettings
 from kernmill.learner.slot_fitting import fit_slot_encoder

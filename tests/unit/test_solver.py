@@ -7,7 +7,7 @@ import reference
 from kernmill.data.synthetic import sphere
 from kernmill.kernels import operator
 from kernmill.kernels.names import kernel_class
-from kernmill.kernels.rbf import Rbf
+from kernmill.kernels.radial import Rbf
 from kernmill.svm.solver import Dual, Effort, solve
 
 

@@ -7,8 +7,7 @@ from sklearn import metrics
 from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.data.summary import training_rows
 from kernmill.data.synthetic import checkerboard, sphere
-from kernmill.kernels.gradients import squared_gradients
-from kernmill.kernels.rbf import Rbf
+from kernmill.kernels.radial import Rbf, squared_gradients
 from kernmill.learner.folds import sample_folds
 from kernmill.learner.problem import Problem
 from kernmill.learner.splitter import Splitter

@@ -7,7 +7,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_score
 from sklearn.svm import SVC
 
 from kernmill.data.synthetic import sphere
-from kernmill.metrics.comparison import beats
+from kernmill.workflows.comparing import beats
 from support import label_sets, read_jsonl, write_libsvm
 
 

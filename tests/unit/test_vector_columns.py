@@ -14,7 +14,7 @@ from kernmill.data.matrix import to_dense
 from kernmill.io.engine import Engine
 from kernmill.io.readers.formats import read_dataset
 from kernmill.io.readers.options import ColumnOptions, ReadOptions
-from kernmill.io.readers.tables.in_memory import table_features
+from kernmill.io.readers.tables.frames import table_features
 from kernmill.sklearn import KernelClassifier
 from mixed_tables import saved
 

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
 
 import kernmill
-from kernmill.gp.relevance import Screen
+from kernmill.gp.projection import Screen
 from kernmill.sklearn import KernelClassifier, KernelRegressor
 
 

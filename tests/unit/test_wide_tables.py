@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kernmill.data.blocks import Faults
 from kernmill.data.columns.number import NumberColumn
-from kernmill.data.faults import Faults
 from kernmill.data.matrix import content_hashes
 from kernmill.data.schema import ReadRules
 from kernmill.data.transform import read_columns

@@ -17,8 +17,7 @@ from kernmill.workflows.pipeline import rollback, run_pipeline
 from kernmill.workflows.pipeline_plan import Gate, Plan, Score
 from kernmill.workflows.predicting import predict
 from kernmill.workflows.request import Request
-from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source
+from kernmill.workflows.runtime import Runtime, Source
 from kernmill.workflows.streaming import Stream, StreamTotals, learn_from_stream
 from kernmill.workflows.train import train
 from support import read_jsonl, write_libsvm

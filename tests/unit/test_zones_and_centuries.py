@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 import kernmill
+from kernmill.data.blocks import Faults
 from kernmill.data.columns.kinds import column_of
-from kernmill.data.faults import Faults
 from kernmill.data.schema import ReadRules
 from kernmill.io.engine import Engine
 from kernmill.io.readers.formats import read_dataset

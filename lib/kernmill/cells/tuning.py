@@ -13,7 +13,7 @@ from kernmill.core.arrays import positions_in
 from kernmill.core.errors import warn
 from kernmill.core.threads import parallel_map
 from kernmill.data.scaling import Scaling
-from kernmill.kernels.gradients import MOST_COLUMNS, relative_weights
+from kernmill.kernels.radial import MOST_COLUMNS, relative_weights
 from kernmill.learner.folds import Fold, Folds, has_trial_cells, trial_cells
 from kernmill.learner.problem import Problem
 from kernmill.learner.tuner import Attempt, Grid, P, Trial, Tuned, Tuner, best_of, scaled, scaling_to_use

@@ -24,8 +24,7 @@ from kernmill.metrics.evaluation import Evaluation, NumberEvaluation
 from kernmill.metrics.histogram import BINS, Reliability, ScoreHistogram
 from kernmill.metrics.label_sets import SetEvaluation
 from kernmill.metrics.names import TARGET_METRICS, in_figures, spoken
-from kernmill.workflows.report import importance_in_words, rule_in_words, target_in_words
-from kernmill.workflows.summary_words import validation_in_words
+from kernmill.workflows.report import importance_in_words, rule_in_words, target_in_words, validation_in_words
 
 _MOST_LABELS = 200
 _MOST_BARS, _MOST_COLUMNS, _MOST_CONFUSED, _MOST_POINTS = 30, 13, 40, 1000

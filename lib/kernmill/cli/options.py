@@ -30,7 +30,7 @@ from kernmill.methods import LEARNER_OPTIONS
 
 if TYPE_CHECKING:
     from kernmill.workflows.request import Request
-    from kernmill.workflows.sources import Source
+    from kernmill.workflows.runtime import Source
 
 Declaration = TypeVar("Declaration", bound=Options)
 
@@ -128,7 +128,7 @@ class Settings:
 
     def source(self, name: str | None = None) -> Source:
         """The command's data, or other data that is read in the same way."""
-        from kernmill.workflows.sources import Source
+        from kernmill.workflows.runtime import Source
 
         return Source(name or self.job.data, self.reading)
 

@@ -1,9 +1,9 @@
-"""A batch of rows: the unit that every reader yields and every pass works on."""
+"""A batch of rows, which every reader yields; its rows that cannot be read; and where a model's rows came from."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,10 +12,38 @@ from kernmill.core.arrays import Array
 from kernmill.core.hashing import mix, uniform
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, content_hashes, matrix_bytes, stack
-from kernmill.data.origins import Origins
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+def ids_as_text(ids: pa.Array | None, rows: int) -> pa.Array:
+    """Text, since the files of later updates may give ids another type. Null where there is none that text can hold."""
+    import pyarrow as pa
+
+    try:
+        return pa.nulls(rows, pa.string()) if ids is None else ids.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return pa.nulls(rows, pa.string())
+
+
+@dataclass(frozen=True)
+class Origins:
+    rows: Array  # their numbers
+    ids: pa.Array | None = None
+
+    def take(self, positions: Array) -> Origins:
+        return Origins(self.rows[positions], None if self.ids is None else self.ids.take(positions))
+
+    @staticmethod
+    def stacked(parts: Sequence[Origins]) -> Origins:
+        rows = np.concatenate([part.rows for part in parts])
+        if all(part.ids is None for part in parts):
+            return Origins(rows)
+        import pyarrow as pa
+
+        return Origins(rows, pa.concat_arrays([ids_as_text(part.ids, len(part.rows)) for part in parts]))
+
 
 BLOCK_BYTES = 4 << 20
 
@@ -137,3 +165,19 @@ def _joined(columns: Sequence[pa.Array]) -> pa.Array:
     import pyarrow as pa
 
     return pa.concat_arrays(columns)
+
+
+@dataclass
+class Faults:
+    """The bad rows of one batch. A row is explained by the first check that it failed."""
+
+    bad: Array
+    _checks: list[tuple[Array, Callable[[int], str]]] = field(default_factory=list)
+
+    def add(self, mask: Array, describe: Callable[[int], str]) -> None:
+        if mask.any():
+            self.bad |= mask
+            self._checks.append((mask, describe))
+
+    def describe(self, row: int) -> str:
+        return next(describe(row) for mask, describe in self._checks if mask[row])

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from kernmill.data.columns.base import Column
     from kernmill.data.encoding.table import TableEncoder
+
+
+class Slot(NamedTuple):
+    """One column of the matrix that `gp` takes."""
+
+    part: str | None = None  # what is derived from the column, such as "weekday"; None for its value itself
+    categories: int = 0  # how many codes it has, 0 included; 0 for a number
+
 
 WIDE_FROM = 1025  # features of a matrix, which is then not explained by their usual values
 

@@ -1,8 +1,10 @@
-"""What one pass tells of a data set's size and labels."""
+"""What one pass tells of a data set: its size, its labels and their outliers, and whether equal rows are copies."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +14,43 @@ from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import MAX_LABELS, Name, Vocabulary
-from kernmill.data.moments import Moments
+from kernmill.data.matrix import is_sparse, select_columns, to_dense
+
+
+@dataclass(frozen=True)
+class Moments:
+    weight: float
+    mean: float
+    squares: float  # Σ w·(x − mean)²
+    least: float
+    most: float
+
+    @staticmethod
+    def of(values: Array, weights: Array) -> Moments:
+        mean = float(np.average(values, weights=weights))
+        squares = float(weights @ (values - mean) ** 2)
+        return Moments(float(weights.sum()), mean, squares, float(values.min()), float(values.max()))
+
+    def merge(self, other: Moments) -> Moments:
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        return Moments(
+            weight,
+            self.mean + step * other.weight / weight,
+            self.squares + other.squares + step**2 * self.weight * other.weight / weight,  # Chan's update
+            min(self.least, other.least),
+            max(self.most, other.most),
+        )
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(self.squares / self.weight) if self.most > self.least else 0.0
+
+
+def effective_count(weights: Array) -> float:
+    """Kish's (Σw)² / Σw²: as many rows of equal weight would give a mean of the same variance."""
+    shares = weights / weights.sum()
+    return float(1 / (shares @ shares))
+
 
 MAX_CLASSES = 1000  # of the learners that draw samples by class
 
@@ -109,3 +147,83 @@ def training_rows(data: Partitions[Block]) -> tuple[Partitions[Block], Summary]:
     if summary is None:
         raise InputError("there is no row to train on: the input is empty, or every weight is zero.")
     return data, summary
+
+
+_KEPT = 1000  # at each end
+_MOST_OUTLIERS, _TAIL, _SHORTEST_TAIL = 5, 50, 5  # distinct values
+_SIGNIFICANCE = 1e-4
+_LEAST_RATIO, _SURE_RATIO = 3, 1000
+
+
+@dataclass(frozen=True)
+class LabelValues:
+    """In ascending order. Of many, only the smallest and the largest are kept."""
+
+    values: Array
+    counts: Array
+    first_rows: Array
+
+    @staticmethod
+    def of(numbers: Array, rows: Array) -> LabelValues:
+        values, firsts, counts = np.unique(numbers, return_index=True, return_counts=True)
+        return LabelValues(values, counts, rows[firsts])._ends()
+
+    def merge(self, other: LabelValues) -> LabelValues:
+        values, counts, rows = (np.append(array, vars(other)[name]) for name, array in vars(self).items())
+        order = np.lexsort((rows, values))
+        distinct, starts = np.unique(values[order], return_index=True)
+        return LabelValues(distinct, np.add.reduceat(counts[order], starts), rows[order][starts])._ends()
+
+    def take(self, indices: Array) -> LabelValues:
+        return LabelValues(self.values[indices], self.counts[indices], self.first_rows[indices])
+
+    def _ends(self) -> LabelValues:
+        return self if len(self.values) <= 2 * _KEPT else self.take(np.r_[:_KEPT, -_KEPT:0])
+
+    @property
+    def _centre(self) -> float:
+        if len(self.values) == 2 * _KEPT:
+            return float(self.values[_KEPT - 1 : _KEPT + 1].mean())
+        return float(self.values[np.searchsorted(self.counts.cumsum(), self.counts.sum() / 2)])
+
+    def outliers(self) -> LabelValues:
+        """The few values beyond a gap that the tail of the others does not explain, the farthest first.
+
+        With the distances from the centre in descending order, i · log(dᵢ / dᵢ₊₁) is exponential in a Pareto tail
+        (Rényi). Its mean is Hill's estimate of how heavy the tail is, so heavy tails may have wide gaps.
+        """
+        distances = np.abs(self.values - self._centre)
+        order = np.argsort(-distances, kind="stable")[: np.count_nonzero(distances)]
+        gaps = -np.diff(np.log(distances[order[: _MOST_OUTLIERS + _TAIL + 1]]))
+        for count in range(min(_MOST_OUTLIERS, len(gaps)), 0, -1):
+            tail = gaps[count : count + _TAIL]
+            hill = float(np.mean(np.arange(1, len(tail) + 1) * tail)) if len(tail) >= _SHORTEST_TAIL else math.inf
+            widest = np.clip(-math.log(_SIGNIFICANCE) * hill, math.log(_LEAST_RATIO), math.log(_SURE_RATIO))
+            if gaps[count - 1] > widest:
+                return self.take(order[:count])
+        return self.take(order[:0])
+
+
+_SPARSE_COLUMNS = 200  # the fullest
+
+
+def arise_by_chance(sample: Block, rows: int, more_than: float) -> bool:
+    """Whether a row would have more equals than that among so many, even if the columns were independent."""
+    shares, copies = sample.row_weights / sample.row_weights.sum(), float(rows)
+    for column in _columns(sample):
+        copies *= float((np.bincount(np.unique(column, return_inverse=True)[1], shares) ** 2).sum())
+        if copies <= more_than:
+            return False
+    return True
+
+
+def _columns(rows: Block) -> Iterator[Array]:
+    X = rows.X
+    if is_sparse(X):
+        used, counts = np.unique(X.indices, return_counts=True)
+        X = select_columns(X, np.sort(used[np.argsort(-counts, kind="stable")[:_SPARSE_COLUMNS]]))
+    yield from to_dense(X).T
+    if rows.strings:
+        from kernmill.data.strings import text_hashes  # it imports pyarrow, which libsvm input can do without
+
+        yield from map(text_hashes, rows.strings)

@@ -16,7 +16,7 @@ from kernmill.data.arrow import list_array
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column, Values, columns_of, first_slots
 from kernmill.data.columns.number import NumberColumn, numbers_as_text
-from kernmill.data.columns.words import word_counts
+from kernmill.data.columns.text import word_counts
 from kernmill.data.encoding.drift import summaries_of
 from kernmill.data.matrix import Matrix, csr, select_columns, stack, to_csr, to_dense, widened
 from kernmill.data.schema import WIDE_FROM, ColumnSummary, Schema

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.data.arrow import list_array
+from kernmill.data.blocks import ids_as_text
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix
-from kernmill.data.origins import ids_as_text
 from kernmill.explain.changes import is_among_first
 from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel

@@ -19,11 +19,10 @@ from kernmill.kernels.base import Kernel
 from kernmill.learner.model import Model
 from kernmill.learner.terms import Constant, KernelSum, Logits
 from kernmill.stages.model import SumModel
-from kernmill.svm.calibration import Calibration
 from kernmill.svm.examples import Examples
 from kernmill.svm.pairs import pairs_of
 from kernmill.svm.rule import Rule
-from kernmill.svm.voting import PairDecisions, Votes
+from kernmill.svm.voting import Calibration, PairDecisions, Votes
 
 _RANGES_UP_TO = 1 << 20
 
@@ -61,9 +60,9 @@ def exportable(model: Model) -> SumModel:
         calibration = Calibration([link.slope] * 2, (-np.log(link.class_weights)).tolist())
     if (threshold := model.decision.threshold) is not None:
         if calibration is None:
-            boundary = threshold if model.target.place == 1 else -threshold
+            boundary = threshold if model.target.target_index == 1 else -threshold
         else:
-            boundary = calibration.decision_at(threshold if model.target.place == 1 else 1 - threshold)
+            boundary = calibration.decision_at(threshold if model.target.target_index == 1 else 1 - threshold)
         rule = replace(rule, bias=rule.bias - boundary)
     return replace(model, kind="svm", terms={"rows": PairDecisions(rule)}, link=Votes())
 

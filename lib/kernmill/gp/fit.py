@@ -11,25 +11,87 @@ from operator import attrgetter
 
 import numpy as np
 
+from kernmill.core.arrays import Array
 from kernmill.core.errors import assume
-from kernmill.data.copies import arise_by_chance
-from kernmill.gp.cell_fit import cells_stage, with_cell_weight
-from kernmill.gp.cells import CellSpace
-from kernmill.gp.groups import thinned
+from kernmill.data.summary import arise_by_chance
+from kernmill.gp.cells import CellSpace, cells_stage, with_cell_weight
 from kernmill.gp.learning import learn
 from kernmill.gp.projection import fit_projection
-from kernmill.gp.sizes import GpSizes
 from kernmill.kernels.learned import LearnedKernel
-from kernmill.learner.effort import Budget
 from kernmill.learner.options import CELL_SIZE, GpParams
 from kernmill.learner.problem import Problem
+from kernmill.learner.task import Budget
 from kernmill.stages.additive import Hats
-from kernmill.stages.cells.division import Division
+from kernmill.stages.cells.fit import Division
 from kernmill.stages.exact import exact_stage, fit_exactly
 from kernmill.stages.losses import loss_for
 from kernmill.stages.nystroem import nystroem_stage
-from kernmill.stages.rows import Rows, draw_distinct
-from kernmill.stages.stage import Fit, Stage, TrainingRows, constant_stage, fit_stages
+from kernmill.stages.stage import Fit, Rows, Stage, TrainingRows, constant_stage, draw_distinct, fit_stages
+
+_STEPS_PER_COLUMN = 80  # at most; a kernel of one or two columns has little to learn
+
+
+@dataclass(frozen=True)
+class Growing:
+    """A count that follows the rows, within bounds."""
+
+    rows_for_one: int
+    fewest: int
+    most: int
+
+    def at(self, rows: int) -> int:
+        return int(np.clip(rows / self.rows_for_one, self.fewest, self.most))
+
+
+@dataclass(frozen=True)
+class GpSizes:
+    """The second growth of a pair takes over on tables of some hundred thousand rows."""
+
+    batch_rows: int
+    steps: tuple[Growing, Growing]  # of learning
+    exact_up_to: int  # distinct rows
+    centres: tuple[Growing, Growing]
+    measured_rows: int  # for the curvature and the calibration
+    cell_factor: float  # on the default --cell-size
+    fold_model_rows: int  # the most that a further fit takes
+
+    def step_count(self, rows: int, columns: int) -> int:
+        return min(max(growth.at(rows) for growth in self.steps), _STEPS_PER_COLUMN * columns)
+
+    def centre_count(self, rows: int) -> int:
+        return max(growth.at(rows) for growth in self.centres)
+
+
+SIZES = {
+    "quick": GpSizes(
+        batch_rows=320,
+        steps=(Growing(100, 40, 120), Growing(2000, 0, 250)),
+        exact_up_to=1500,
+        centres=(Growing(25, 1, 400), Growing(1000, 0, 500)),
+        measured_rows=4000,
+        cell_factor=0.5,
+        fold_model_rows=20_000,
+    ),
+    "normal": GpSizes(
+        batch_rows=384,
+        steps=(Growing(50, 80, 300), Growing(600, 0, 800)),
+        exact_up_to=3500,
+        centres=(Growing(25, 1, 1000), Growing(330, 0, 1500)),
+        measured_rows=8000,
+        cell_factor=1,
+        fold_model_rows=60_000,
+    ),
+    "thorough": GpSizes(
+        batch_rows=768,
+        steps=(Growing(50, 80, 600), Growing(300, 0, 1200)),
+        exact_up_to=6000,
+        centres=(Growing(10, 1, 2000), Growing(160, 0, 3000)),
+        measured_rows=12_000,
+        cell_factor=2,
+        fold_model_rows=400_000,
+    ),
+}
+
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 40_000, 4_000_000  # what the driver gathers, though never fewer than are measured
 _RARE_ROWS = 200  # of each class that learning should see
@@ -200,3 +262,28 @@ class Fitter:
             problem,
         )
         return cells_stage(kernel, space, division, problem.summary.block_numbers(), rows, earlier)
+
+
+def thinned(sample: Rows) -> Rows:
+    """Groups are subsampled to their effective size, which for m rows is m / (1 + (m − 1)·ρ) (Moulton 1986).
+
+    ρ is the product of the correlations within groups, of the features and of the labels.
+    """
+    if sample.block.groups is None:
+        return sample
+    _, group, sizes = np.unique(sample.block.groups, return_inverse=True, return_counts=True)
+    alike = _correlation_within(np.nan_to_num(sample.X), group) * _correlation_within(sample.truth, group)
+    worth = np.round(sizes / (1 + (sizes - 1) * alike))
+    order = np.argsort(group, kind="stable")
+    is_kept = np.arange(len(order)) - np.searchsorted(group[order], group[order]) < worth[group[order]]
+    return sample.take(np.sort(order[is_kept]))
+
+
+def _correlation_within(values: Array, group: Array) -> float:
+    """1 − the variance within groups over the whole variance, as a mean over the columns that vary."""
+    sizes, correlations = np.bincount(group), []
+    for column in values.T.astype(np.float64):
+        if np.ptp(column) and len(column) > len(sizes):
+            deviations = column - (np.bincount(group, column) / sizes)[group]
+            correlations.append(1 - (deviations**2).sum() / (len(column) - len(sizes)) / column.var(ddof=1))
+    return max(float(np.mean(correlations)), 0.0) if correlations else 0.0

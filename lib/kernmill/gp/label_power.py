@@ -11,9 +11,8 @@ from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import uniform
 from kernmill.data.blocks import Block
-from kernmill.data.moments import Moments
-from kernmill.gp.fit import OF_CELLS, Fitter
-from kernmill.gp.sizes import SIZES
+from kernmill.data.summary import Moments
+from kernmill.gp.fit import OF_CELLS, SIZES, Fitter
 from kernmill.learner.held_out import quietly
 from kernmill.learner.number_link import NumberLink
 from kernmill.learner.options import GpParams

@@ -12,13 +12,12 @@ from kernmill.core.arrays import Array
 from kernmill.core.hashing import generator
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.gp.coordinates import Coordinates
-from kernmill.gp.first_coordinates import first_coordinates
 from kernmill.gp.likelihood import LEAST_NOISE, Batch, Likelihood, likelihood
-from kernmill.gp.shaping import Shaping
+from kernmill.gp.shaping import Shaping, first_coordinates
 from kernmill.kernels import operator
 from kernmill.kernels.learned import LearnedKernel
-from kernmill.learner.effort import Budget
-from kernmill.stages.rows import Rows
+from kernmill.learner.task import Budget
+from kernmill.stages.stage import Rows
 from kernmill.targets.base import Target
 
 NEIGHBOURHOODS = 4  # in a batch

@@ -12,7 +12,7 @@ from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions
 from kernmill.learner.parts import Part
 from kernmill.learner.terms import Link
-from kernmill.stages.calibration import fit_logits
+from kernmill.metrics.calibration import fit_logits
 from kernmill.stages.losses import loss_for
 from kernmill.targets.base import Target
 

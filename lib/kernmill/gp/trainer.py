@@ -16,17 +16,16 @@ from kernmill.core import lapack, progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.threads import parallel_map
-from kernmill.data.moments import Moments
-from kernmill.gp.fit import OF_CELLS, SHRINKAGES, Fitter
+from kernmill.data.summary import Moments
+from kernmill.gp.fit import OF_CELLS, SHRINKAGES, SIZES, Fitter
 from kernmill.gp.label_power import best_in_small_fits, scales_to_try
 from kernmill.gp.link import SoftLink
-from kernmill.gp.sizes import SIZES
 from kernmill.kernels import operator
-from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.number_link import NumberLink, ridge
 from kernmill.learner.options import MOST_FEATURES, GpParams
 from kernmill.learner.problem import Problem, class_weights_of
+from kernmill.learner.task import Budget
 from kernmill.learner.terms import CentreSum
 from kernmill.learner.trainer import Trainer, once
 from kernmill.stages.model import SumModel

@@ -17,8 +17,7 @@ from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.io.readers.small_files import in_runs
 from kernmill.io.readers.tables.table import Table
 from kernmill.io.readers.text import Split, TableText, TextSource, splits_of
-from kernmill.io.storage.base import Entry, Location, is_object_uri, is_remote, local_path
-from kernmill.io.storage.local import LocalStorage
+from kernmill.io.storage.base import Entry, LocalStorage, Location, is_object_uri, is_remote, local_path
 
 if TYPE_CHECKING:
     import pyarrow as pa

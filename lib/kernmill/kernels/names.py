@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from kernmill.kernels.base import Kernel
 
 KERNELS = {
-    "rbf": "kernmill.kernels.rbf:Rbf",
+    "rbf": "kernmill.kernels.radial:Rbf",
     "poly": "kernmill.kernels.dot_product:Polynomial",
     "linear": "kernmill.kernels.dot_product:Linear",
     "sigmoid": "kernmill.kernels.dot_product:Sigmoid",

@@ -1,4 +1,4 @@
-"""Kernels that depend on the distance alone, and their gradients."""
+"""The kernels of a distance, and how much their sums change along each column."""
 
 import math
 from abc import abstractmethod
@@ -7,8 +7,10 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.kernels.base import Kernel
+from kernmill.data.matrix import Matrix, to_dense, widened
+from kernmill.kernels.base import FLOAT32_ERROR_BUDGET, Kernel
 from kernmill.kernels.cpu import tile_loops
+from kernmill.kernels.operator import KernelValues
 
 LOG2_E = math.log2(math.e)
 
@@ -76,3 +78,58 @@ class Laplace(RadialKernel):
         """Never: the root turns an error of 10⁻⁷ in a squared distance near 0 into one of 3·10⁻⁴."""
         self._refuse_unless(largest_square < 1e9)  # float64 then leaves the value of two near rows three digits
         return False
+
+
+class Rbf(RadialKernel):
+    """exp(−γ‖x − z‖²). The argument is log₂ k = s²·⟨x, z⟩ − ½‖s·x‖² − ½‖s·z‖², with s² = 2γ·log₂e."""
+
+    name = libsvm_name = "rbf"
+
+    @property
+    def has_fused_loop(self) -> bool:
+        return type(self) is Rbf  # a subclass may have other values
+
+    @property
+    def row_scale(self) -> float:
+        return math.sqrt(2 * self.gamma * LOG2_E)
+
+    def exponents(self, tile: Array) -> Array:
+        return tile
+
+    def gradient_factors(self, arguments: Array) -> Array:
+        return 2 * self.gamma * self.finish(arguments)
+
+    @classmethod
+    def natural_gamma(cls, squared_distance: float) -> float:
+        return 2 / squared_distance
+
+    def fits_float32(self, largest_square: float, gain: float, slack: float = 1.0) -> bool:
+        exponent = largest_square / (2 * LOG2_E)  # γ‖x − mean‖²
+        self._refuse_unless(exponent < 1e11)  # float64 then leaves a kernel value four digits
+        if exponent > 25 * slack and self.needs_centring:  # the three terms of the argument cancel
+            return False
+        return gain * (1 + exponent) <= FLOAT32_ERROR_BUDGET * slack
+
+
+MOST_COLUMNS = 4096  # gradients are dense
+_MOST_OUTPUTS = 16
+
+
+def squared_gradients(kernel: RadialKernel, centres: Matrix, weights: Array, Z: Matrix, width: int) -> Array:
+    """For each column, the mean over Z of Σ_k (∂f_k/∂z)², where ∂f/∂z = Σ_j w_j·∂k(z, x_j)/∂z.
+
+    `weights` is centres × outputs. Of many outputs, those with the most weight stand for all.
+    """
+    centres, Z = (to_dense(widened(rows, width))[:, :width].astype(np.float64) for rows in (centres, Z))
+    ((_, arguments),) = KernelValues(kernel, centres).arguments(Z, len(Z))
+    factors, total = kernel.gradient_factors(arguments).T, np.zeros(width)
+    for output in np.argsort(-np.abs(weights).sum(axis=0), kind="stable")[:_MOST_OUTPUTS]:
+        terms = factors * weights[:, output]
+        gradients = terms @ centres - Z * terms.sum(axis=1, keepdims=True)
+        total += (gradients**2).mean(axis=0)
+    return total
+
+
+def relative_weights(sizes: Array) -> Array:
+    """Around 1, and never 0: a later round may find a use for the column."""
+    return np.maximum(sizes / sizes.mean(), 0.01) if sizes.any() else np.ones(len(sizes))

@@ -25,8 +25,7 @@ from kernmill.learner.held_out import BOOTSTRAP_GROUPS
 from kernmill.learner.options import ClassifierParams
 from kernmill.learner.problem import VALIDATION_NUMBERS_FROM, Problem
 from kernmill.learner.sampling import quotas
-from kernmill.learner.splitter import HELD_SHARE, sides
-from kernmill.learner.units import RUNS, run_positions
+from kernmill.learner.splitter import HELD_SHARE, RUNS, run_positions, sides
 from kernmill.metrics.estimates import BootstrapScorer
 from kernmill.targets.base import Target
 
@@ -67,7 +66,7 @@ def _with_bootstrap(
     if params.optimize and target.has_classes:  # reported metrics know no class weights
         weights = weights / problem.class_weights[strata]
     return Folds(
-        rows, folds, BootstrapScorer(strata, len(rows.labels.names), weights, groups, target.place, params.seed)
+        rows, folds, BootstrapScorer(strata, len(rows.labels.names), weights, groups, target.target_index, params.seed)
     )
 
 

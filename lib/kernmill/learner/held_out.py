@@ -17,8 +17,8 @@ from kernmill.core.errors import without_warnings
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.predictions import Predictions, Scored
-from kernmill.learner.holdout import Holdout
 from kernmill.learner.options import BROADCAST_LIMIT
+from kernmill.learner.splitter import Holdout
 from kernmill.metrics.estimates import BootstrapScorer, Estimate, ValidationScores
 from kernmill.metrics.names import CLASS_METRICS, LOWER_IS_BETTER
 from kernmill.targets.base import Target
@@ -67,7 +67,7 @@ class HeldOut:
         rows = self.rows
         groups = np.searchsorted(np.sort(rows.row_places), rows.row_places) * group_count // len(rows)
         return BootstrapScorer(
-            target.strata(rows.labels), len(target.vocabulary), rows.row_weights, groups, target.place, seed
+            target.strata(rows.labels), len(target.vocabulary), rows.row_weights, groups, target.target_index, seed
         )
 
     def deciding_estimates(self, target: Target, optimize: str | None, by_time: bool, seed: int) -> dict[str, Estimate]:

@@ -19,8 +19,7 @@ from kernmill.kernels.operator import AnyKernel
 from kernmill.learner.extrapolation import Extrapolation
 from kernmill.learner.options import OVERRIDES
 from kernmill.learner.parts import Contents, Json, Part, Shard, model_class_of
-from kernmill.targets.base import Target
-from kernmill.targets.decision import Decision, Interval, refuse_impossible_probability, refuse_unclear_target
+from kernmill.targets.base import Decision, Interval, Target, refuse_impossible_probability, refuse_unclear_target
 
 SCORES_PER_BATCH = 1 << 21
 
@@ -71,7 +70,7 @@ class Model(ABC):
     @property
     def target(self) -> Target:
         target, label = self.target_type.of(self.vocabulary), self.decision.target
-        return target if label is None else replace(target, place=self.vocabulary.labels.index(label))
+        return target if label is None else replace(target, target_index=self.vocabulary.labels.index(label))
 
     @property
     def target_label(self) -> Label | None:

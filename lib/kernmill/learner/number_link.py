@@ -15,14 +15,13 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.data.matrix import Matrix
-from kernmill.data.moments import effective_count
 from kernmill.data.predictions import Predictions
+from kernmill.data.summary import effective_count
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.parts import Json, Part
 from kernmill.learner.problem import Problem
 from kernmill.learner.terms import CentreSum, Link
-from kernmill.targets.base import Target
-from kernmill.targets.decision import Interval
+from kernmill.targets.base import Interval, Target
 from kernmill.targets.label_scale import LabelScale
 from kernmill.targets.numbers import Numbers, predicted_numbers
 

@@ -9,14 +9,13 @@ from typing import Any
 
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import LocalPartitions, Partitions
+from kernmill.data.blocks import Origins
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import Matrix
-from kernmill.data.origins import Origins
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.names import kernel_class
-from kernmill.targets.base import Target
-from kernmill.targets.decision import Decision
+from kernmill.targets.base import Decision, Target
 
 Json = dict[str, Any]
 
@@ -28,7 +27,7 @@ TERMS = {
     "additive": "kernmill.stages.additive:Additive",
     "learned_cells": "kernmill.gp.cells:CellSums",
     "svm": "kernmill.svm.voting:PairDecisions",
-    "cells": "kernmill.cells.region:SvmCells",
+    "cells": "kernmill.cells.fit:SvmCells",
 }
 _KINDS = TERMS | {
     "coordinates": "kernmill.gp.coordinates:Coordinates",

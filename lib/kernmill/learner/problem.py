@@ -11,14 +11,12 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block, Mask
-from kernmill.data.label_spellings import respellings, tell_of_respellings
-from kernmill.data.labels import Name, Vocabulary
+from kernmill.data.labels import Name, Vocabulary, respellings, tell_of_respellings
 from kernmill.data.scaling import ColumnStats, Scaling
 from kernmill.data.summary import MAX_CLASSES, Summary, by_label, rows_that_count, training_rows
-from kernmill.learner.holdout import Holdout
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.sampling import TrainingSet, sample_rows
-from kernmill.learner.splitter import Splitter
+from kernmill.learner.splitter import Holdout, Splitter
 from kernmill.learner.task import Task
 from kernmill.targets.base import Target
 from kernmill.targets.numbers import Numbers

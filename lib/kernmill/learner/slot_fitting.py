@@ -17,8 +17,14 @@ from kernmill.data.encoding.fitting import TableSummary
 from kernmill.data.encoding.table import TableEncoder, in_small_pieces
 from kernmill.data.matrix import Matrix
 from kernmill.data.summary import rows_that_count
-from kernmill.learner.ridge_passes import RidgeRows
-from kernmill.learner.score_fitting import MOST_SCORES, RIDGE_SETTINGS, RidgeSettings, fit_scores, output_mixing
+from kernmill.learner.score_fitting import (
+    MOST_SCORES,
+    RIDGE_SETTINGS,
+    RidgeRows,
+    RidgeSettings,
+    fit_scores,
+    output_mixing,
+)
 from kernmill.targets.base import Target
 
 _TRUTHS_AT_ONCE = 1 << 21  # rows × outputs

@@ -6,21 +6,104 @@ the rows that are no later. Otherwise a unit's rows share one place, and each cl
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from kernmill.core.arrays import Array, positions_in
+from kernmill.core.arrays import Array, positions_by_value, positions_in
 from kernmill.core.errors import InputError
-from kernmill.core.hashing import uniform
+from kernmill.core.hashing import generator, lottery, uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.copies import arise_by_chance
 from kernmill.data.labels import Vocabulary
-from kernmill.data.summary import MAX_CLASSES, Summary, by_label
+from kernmill.data.summary import MAX_CLASSES, Summary, arise_by_chance, by_label
 from kernmill.learner.sampling import sample_rows
-from kernmill.learner.units import UnitKeys, Units, run_positions
+
+_MOST_LISTED = 50_000  # units that the driver gathers, shared evenly among the classes
+_FEW_COPIES = 0.02  # of the rows
+RUNS = 4  # in any one range of places
+
+
+@dataclass(frozen=True)
+class UnitKeys:
+    are_rows: bool  # equal rows are separate observations
+    seed: int
+
+    def of(self, block: Block) -> Array:
+        """Uniform in uint64."""
+        if block.groups is not None:
+            return lottery(block.groups, self.seed, "units")
+        return lottery(block.rows if self.are_rows else block.content_hashes(), self.seed, "units")
+
+
+def run_positions(row_numbers: Array, numbered: int) -> Array:
+    """From 0 to 1 within each of a few long stretches of the file."""
+    return row_numbers * RUNS / numbered % 1
+
+
+@dataclass(frozen=True)
+class Units:
+    """One entry for each pair of a unit and a class, in the order of the classes and then of the keys."""
+
+    keys: Array
+    classes: Array
+    sizes: Array  # in rows
+    first_rows: Array
+
+    @staticmethod
+    def gathered(blocks: Partitions[Block], keys: UnitKeys, vocabulary: Vocabulary | None) -> Units:
+        """Of each class, all its units or a uniform sample. Without a vocabulary, all the rows are of one class."""
+        most = _MOST_LISTED // len(vocabulary or [0])
+
+        def of_block(block: Block) -> Units:
+            classes = np.zeros(len(block), np.int64) if vocabulary is None else vocabulary.classes(block.labels)
+            return Units(keys.of(block), classes, np.ones(len(block), np.int64), block.rows)._merged(most)
+
+        return blocks.map(of_block).total(partial(Units._joined, most=most))
+
+    def _take(self, positions: Array) -> Units:
+        return Units(self.keys[positions], self.classes[positions], self.sizes[positions], self.first_rows[positions])
+
+    def _joined(self, other: Units, most: int) -> Units:
+        return Units(*map(np.append, vars(self).values(), vars(other).values()))._merged(most)
+
+    def _merged(self, most: int) -> Units:
+        own = self._take(np.lexsort((self.keys, self.classes)))
+        starts = np.flatnonzero(np.append(True, (np.diff(own.keys) != 0) | (np.diff(own.classes) != 0)))
+        sizes, first_rows = np.add.reduceat(own.sizes, starts), np.minimum.reduceat(own.first_rows, starts)
+        merged = Units(own.keys[starts], own.classes[starts], sizes, first_rows)
+        ranks = np.arange(len(starts)) - np.searchsorted(merged.classes, merged.classes)
+        return merged._take(np.flatnonzero(ranks < most))
+
+    @property
+    def has_copies(self) -> bool:
+        """Enough of them to flatter a method that leaves out one row at a time."""
+        return bool(len(np.unique(self.keys)) < (1 - _FEW_COPIES) * self.sizes.sum())
+
+    def of_whole_classes(self, class_rows: Array) -> Units:
+        """Those of the classes that are all here. A unit with several classes stands under its rarest."""
+        is_whole = np.bincount(self.classes, self.sizes, len(class_rows)) == class_rows
+        whole = self._take(np.flatnonzero(is_whole[self.classes]))
+        rarest_first = np.argsort(class_rows[whole.classes], kind="stable")
+        return whole._take(rarest_first[np.unique(whole.keys[rarest_first], return_index=True)[1]])
+
+    def spread(self, order_keys: Array, seed: int | None) -> Array:
+        """A place for each, so that every class covers [0, 1) evenly. With no seed, each class starts at 0."""
+        places = np.empty(len(self.keys))
+        for code, members in positions_by_value(self.classes) if len(places) else ():
+            members = members[np.argsort(order_keys[members], kind="stable")]
+            sizes = self.sizes[members]
+            offset = 0 if seed is None else generator(seed, "places", int(code)).random()
+            places[members] = (sizes.cumsum() - sizes + offset * sizes) / sizes.sum()
+        return places
+
+    def turns(self) -> Array:
+        """0, 1, 2, ... class after class, and the largest units first. Folds that take turns are even."""
+        return np.argsort(np.lexsort((self.keys, -self.sizes, self.classes)))
+
 
 Sides = Callable[[Block], tuple[Array, Array]]  # masks of the rows to fit, and of those to measure
 
@@ -152,3 +235,63 @@ def _sampled_times(blocks: Partitions[Block], rows: int, seed: int) -> Array:
         return block.times[uniform(block.rows, seed, "times") < _TIMES / rows]
 
     return np.sort(np.concatenate(blocks.map(drawn).collect()))
+
+
+_FOLDS = 5
+_LATER_STRETCHES = 3  # each has a base rate of its own, so one would mislead
+_ALL_FOLDS_BELOW = 5000  # rows
+_MOST_ROWS, _MOST_SCORES = 20_000, 2_000_000  # what the driver gathers: of each of two classes, or else in all
+_FEWEST_ROWS = 200
+_ENOUGH_RARE, _PLENTY_RARE = 200, 2000  # held rows of the rarer of two classes
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Each fold measures `share` of the rows: five folds of small data, one of large, and by time the latest three."""
+
+    folds: int
+    share: float
+    by_time: bool
+    rows: int
+    labels: int
+    two_counts: Array | None  # the rows of each class, if there are two
+    seed: int
+
+    @staticmethod
+    def plan(rows: int, labels: int, class_counts: Array | None, splitter: Splitter, seed: int) -> Holdout:
+        """Label sets have no `class_counts`."""
+        two_counts = class_counts if labels == 2 else None
+        if splitter.kind == "time":
+            return Holdout(_LATER_STRETCHES, 1 / _FOLDS, True, rows, labels, two_counts, seed)
+        wanted = _wanted_rows(labels)
+        share = min(1 / _FOLDS, wanted / rows) if splitter.is_random else 1 / _FOLDS
+        folds = min(_FOLDS, max(1, int(wanted / (share * rows)))) if rows < _ALL_FOLDS_BELOW else 1
+        if two_counts is not None:
+            rare = max(two_counts.min(), 1)
+            share = min(1 / _FOLDS, max(share, _PLENTY_RARE / rare))
+            folds = min(_FOLDS, max(folds, math.ceil(_ENOUGH_RARE / (share * rare))))
+        return Holdout(folds, share, False, rows, labels, two_counts, seed)
+
+    def without_fitting(self) -> Holdout:
+        """For rows that no fit needs: one fold of them all."""
+        return replace(self, folds=1, share=1, by_time=False)
+
+    def sides(self, block: Block, fold: int) -> tuple[Array, Array]:
+        start = round(1 - (fold + 1) * self.share if self.by_time else fold * self.share, 12)
+        return sides(block, start, round(start + self.share, 12), self.by_time)
+
+    def is_fitted(self, block: Block, fold: int) -> Array:
+        return self.sides(block, fold)[0]
+
+    def measured(self, block: Block, fold: int) -> Block:
+        """The labels are coded. Where the driver takes only some of a fold's rows, they weigh for all."""
+        held, held_share = block.take(self.sides(block, fold)[1]), self.share * self.folds
+        if self.two_counts is None:
+            shares = np.full(len(held), min(1, _wanted_rows(self.labels) / (held_share * self.rows)))
+        else:
+            shares = np.minimum(1, _MOST_ROWS / np.maximum(held_share * self.two_counts, 1))[held.labels.codes]
+        return replace(held, weights=held.row_weights / shares).take(uniform(held.rows, self.seed, "measured") < shares)
+
+
+def _wanted_rows(labels: int) -> float:
+    return float(np.clip(_MOST_SCORES / labels, _FEWEST_ROWS, _MOST_ROWS))

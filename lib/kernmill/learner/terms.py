@@ -12,16 +12,15 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import LocalPartitions, Partitions
+from kernmill.data.blocks import Origins
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix
-from kernmill.data.origins import Origins
 from kernmill.data.predictions import Predictions
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.kernels.operator import AnyKernel, KernelExpansion
 from kernmill.learner.parts import NO_SHARDS, Part, Shard, kernel_as_json, kernel_from_json
-from kernmill.targets.base import Target
-from kernmill.targets.decision import Interval
+from kernmill.targets.base import Interval, Target
 
 
 class Term(ABC):

@@ -14,12 +14,11 @@ from kernmill.core.errors import warn
 from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block, Mask
-from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut, joined_folds, quietly, scored_fold
 from kernmill.learner.model import Model
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.problem import Problem
-from kernmill.learner.task import Task
+from kernmill.learner.task import Budget, Task
 from kernmill.learner.tuner import Tuned
 
 P = TypeVar("P", bound=LearnerParams)

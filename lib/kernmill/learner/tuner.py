@@ -27,13 +27,12 @@ from kernmill.data.matrix import Matrix, row_norms
 from kernmill.data.scaling import ColumnStats, Scaling
 from kernmill.data.summary import training_rows
 from kernmill.kernels.base import Kernel
-from kernmill.kernels.gradients import squared_gradients
-from kernmill.kernels.radial import RadialKernel
-from kernmill.learner.effort import Budget
+from kernmill.kernels.radial import RadialKernel, squared_gradients
 from kernmill.learner.folds import Fold, Folds, sample_folds
 from kernmill.learner.held_out import no_skill_warning
 from kernmill.learner.options import ClassifierParams, LearnerParams, candidates, first_candidate
 from kernmill.learner.problem import Problem
+from kernmill.learner.task import Budget
 from kernmill.metrics.estimates import BootstrapScorer, Estimate, ValidationScores
 from kernmill.metrics.names import LOWER_IS_BETTER
 from kernmill.targets.base import Target

@@ -14,8 +14,8 @@ from scipy.special import entr
 from kernmill.core.arrays import Array, owners
 from kernmill.data.labels import Label, Labels, Vocabulary
 from kernmill.data.matrix import content_hashes
-from kernmill.data.moments import Moments
 from kernmill.data.predictions import Predictions
+from kernmill.data.summary import Moments
 from kernmill.metrics.histogram import Reliability, ScoreHistogram
 from kernmill.metrics.names import TINY
 

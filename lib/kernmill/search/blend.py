@@ -18,11 +18,11 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix, is_sparse
 from kernmill.data.predictions import Predictions, Scored
-from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model, Scorer, StoredRows, model_of
 from kernmill.learner.parts import Contents, Part
 from kernmill.learner.problem import class_weights_of
+from kernmill.learner.task import Budget
 from kernmill.learner.trainer import AnyTrainer
 from kernmill.search.halving import Candidate
 from kernmill.targets.base import Target

@@ -13,13 +13,13 @@ from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.scaling import Scaling
-from kernmill.kernels.gradients import MOST_COLUMNS, relative_weights
+from kernmill.kernels.radial import MOST_COLUMNS, relative_weights
 from kernmill.learner.folds import has_trial_cells, sample_folds
 from kernmill.learner.options import CELL_SIZE, ClassifierParams, LearnerParams, LogisticParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import Task
 from kernmill.learner.tuner import Trial, Tuner, best_of
-from kernmill.logistic.fit import LOGISTIC_GRID, LogisticTrials
+from kernmill.logistic import LOGISTIC_GRID, LogisticTrials
 
 _ROUNDS = 3
 

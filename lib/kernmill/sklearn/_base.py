@@ -7,7 +7,7 @@ import numbers
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -19,11 +19,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, recording_assumptions, without_warnings
+from kernmill.core.options import SWITCH, THREADS, Kind, Option, Options, option, options_of
 from kernmill.core.partitions import Partitions
 from kernmill.core.progress import showing_progress
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import Block
-from kernmill.data.encoding.array_summaries import with_medians_in_gaps, with_summaries
+from kernmill.data.encoding.drift import with_medians_in_gaps, with_summaries
 from kernmill.data.labels import Label, Labels
 from kernmill.data.matrix import Matrix, as_matrix
 from kernmill.data.predictions import Predictions
@@ -31,8 +32,15 @@ from kernmill.data.schema import Schema
 from kernmill.io.engine import Engine
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import ColumnOptions, ReadOptions
-from kernmill.io.readers.tables.frames import column_names, is_frame, read_frame
-from kernmill.io.readers.tables.in_memory import is_records, table_features, vector_features, with_gaps_filled
+from kernmill.io.readers.tables.frames import (
+    column_names,
+    is_frame,
+    is_records,
+    read_frame,
+    table_features,
+    vector_features,
+    with_gaps_filled,
+)
 from kernmill.learner.model import Model
 from kernmill.learner.task import Task
 from kernmill.serving import Predictor, open_model, predict_matrix
@@ -47,17 +55,29 @@ from kernmill.sklearn._arrays import (
     with_groups,
     with_labels,
 )
-from kernmill.sklearn._parameters import SklearnOptions, parameters_of
 from kernmill.store.folder import save_model
 from kernmill.store.pickling import packed_state, unpacked_state
 from kernmill.targets.base import Target
 from kernmill.workflows.estimator_options import EstimatorOptions, in_python_words
 from kernmill.workflows.fit import Fitted, fit_rows
+from kernmill.workflows.report import validation_in_words
 from kernmill.workflows.request import Request
+from kernmill.workflows.runtime import Source
 from kernmill.workflows.screening import screened
-from kernmill.workflows.sources import Source
-from kernmill.workflows.summary_words import validation_in_words
-from kernmill.workflows.training_data import read_validation
+from kernmill.workflows.train import read_validation
+
+
+@dataclass(frozen=True)
+class SklearnOptions(Options):
+    random_state: Any = option(None, Kind(lambda value: value, "", ""), "An int or a RandomState. It overrides seed.")
+    threads: int | None = option(None, THREADS, "-1 is all cores. Unset: those available, up to OMP_NUM_THREADS.")
+    n_jobs: int | None = option(None, THREADS, "scikit-learn's name for threads.")
+    verbose: bool = option(False, SWITCH, "Show the fit's progress, as the command does.")
+
+
+def parameters_of(options: EstimatorOptions) -> list[Option]:
+    return [*options.parameters, *options_of(SklearnOptions)]
+
 
 _MATRIX_CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 _FITTED_ATTRIBUTES = ("classes_", "params_", "details_", "columns_", "target_label_", "label_names_")

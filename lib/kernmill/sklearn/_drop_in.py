@@ -25,9 +25,9 @@ from kernmill.kernels.operator import KernelExpansion
 from kernmill.svm.examples import Examples
 from kernmill.svm.pairs import pairs_of, votes
 from kernmill.svm.platt import Sigmoids, cross_validated_sigmoids
+from kernmill.svm.regression import goals_of
 from kernmill.svm.row_by_row import RowProblem, Solution
 from kernmill.svm.rule import Rule
-from kernmill.svr.sides import goals_of
 from kernmill.workflows.estimator_options import in_python_words
 
 _LARGEST_C = 1e15  # stands for infinity

@@ -25,11 +25,10 @@ from kernmill.sklearn._arrays import (
     number_labels,
     single_labels,
 )
-from kernmill.sklearn._base import Estimator, TableEstimator
+from kernmill.sklearn._base import Estimator, TableEstimator, parameters_of
 from kernmill.sklearn._keywords import AnyKeywords, RegressorKeywords, SmlKeywords, SvcKeywords
-from kernmill.sklearn._parameters import parameters_of
+from kernmill.sml.fit import updatable, update_sml
 from kernmill.sml.options import SML_METHODS
-from kernmill.sml.update import updatable, update_sml
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
 from kernmill.targets.numbers import Numbers

@@ -1,6 +1,6 @@
 """Each estimator's `__init__`. `_keywords.pyi` spells them out for editors."""
 
-from kernmill.sklearn._parameters import parameters_of
+from kernmill.sklearn._base import parameters_of
 from kernmill.workflows.estimator_options import ANY_OPTIONS, REGRESSOR_OPTIONS, SML_OPTIONS, SVC_OPTIONS, signature_of
 
 

@@ -1,4 +1,4 @@
-"""How `sml` and `sml-ridge` learn from rows."""
+"""How `sml` and `sml-ridge` learn from rows, and from further rows. An update keeps what was tuned."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ import numpy as np
 from kernmill.core.errors import InputError, warn
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.labels import Name, Vocabulary
+from kernmill.data.labels import Name, Vocabulary, warn_of_added_spellings
 from kernmill.data.scaling import Scaling
 from kernmill.data.summary import Summary, training_rows
 from kernmill.kernels.base import CustomKernel, Kernel
+from kernmill.learner.model import Model
 from kernmill.learner.options import candidates, first_candidate
 from kernmill.learner.parts import Json
 from kernmill.learner.problem import checked_target
@@ -21,10 +22,10 @@ from kernmill.learner.sampling import sample_rows
 from kernmill.learner.task import Task
 from kernmill.sml import ridge
 from kernmill.sml.model import SmlModel
-from kernmill.sml.model_block import ModelBlock
 from kernmill.sml.options import SIZES, Sizes, SmlParams
-from kernmill.sml.probing import Probe
+from kernmill.sml.rows import ModelBlock
 from kernmill.sml.rule import MANY_LABELS, Ridge, SmlRule
+from kernmill.sml.scoring import Probe
 from kernmill.sml.sketch import sketched
 from kernmill.sml.tuning import (
     choose_gamma,
@@ -80,7 +81,7 @@ def _first_rule(data: Partitions[Block], summary: Summary, params: SmlParams, ta
     """The labels and the scaling. Its gamma may be yet to be chosen."""
     norm = params.norm if params.method == "sml" else "l2"
     kernel = _kernel(params, norm, task.target_type)
-    vocabulary = _vocabulary(summary, params.num_labels, task.declared_labels, task.target_type)
+    vocabulary = vocabulary_of(summary, params, task)
     checked_target(params, task.target_type.of(vocabulary))
     scaling = task.learned_scaling or Scaling.fit(_scaling(data, summary, vocabulary, params, task), data, centred=True)
     blank = SmlRule(vocabulary, task.target_type, scaling, norm, kernel, np.empty(0), np.empty(0), 0)
@@ -126,10 +127,9 @@ def _kernel(params: SmlParams, norm: str, target_type: type[Target]) -> Kernel |
     return replace(params.kernel_at(first_candidate(params.gamma)), unit_rows=is_radial and norm == "l2")
 
 
-def _vocabulary(
-    summary: Summary, num_labels: int | None, declared: Iterable[Name], target_type: type[Target]
-) -> Vocabulary:
-    vocabulary = Vocabulary.of(range(num_labels) if num_labels else [*summary.counts, *declared])
+def vocabulary_of(summary: Summary, params: SmlParams, task: Task) -> Vocabulary:
+    num_labels = params.num_labels
+    vocabulary = Vocabulary.of(range(num_labels) if num_labels else [*summary.counts, *task.declared_labels])
     for name, index in zip(summary.counts, vocabulary.places(summary.counts), strict=True):
         if index < 0:
             raise InputError(
@@ -138,7 +138,7 @@ def _vocabulary(
             )
     if not len(vocabulary):
         raise InputError("no training row has a label. Label the rows, or check the label column.")
-    if len(vocabulary) == 1 and target_type.one_label_a_row:
+    if len(vocabulary) == 1 and task.target_type.one_label_a_row:
         raise InputError(f"the data has only one class ({vocabulary.labels[0]!r}). Training needs at least two.")
     return vocabulary
 
@@ -169,3 +169,74 @@ def build_model(
     summary = summary or rows.map(summarise).total(Summary.merge)
     details = {"model_rows": summary.rows}
     return SmlModel(rule.with_totals(summary), rows, summary.nbytes, rows_seen, params, details)
+
+
+def updatable(model: Model) -> SmlModel:
+    if not isinstance(model, SmlModel):
+        raise InputError(
+            f"only sml and sml-ridge models can be updated, and this is {model.params['method']}. Train anew."
+        )
+    return model
+
+
+def update_sml(
+    model: SmlModel, data: Partitions[Block], window: int | None, declared: Iterable[Name] = (), sizes: Sizes = SIZES
+) -> SmlModel:
+    """New rows join the model, and the oldest leave it. What was tuned stays as it is.
+
+    Of the old blocks, only a last small one and those that the window cuts through are made again.
+    """
+    data, summary = training_rows(data)
+    rule = _with_labels(model.rule, [*summary.counts, *declared])
+    is_about_one_class = model.decision.target is not None or model.decision.threshold is not None
+    if is_about_one_class and not rule.target.takes_threshold:
+        raise InputError(
+            f"the new rows bring a class besides {model.vocabulary.listed()}, and the model's target or threshold "
+            "needs two classes. Correct the labels, or train anew."
+        )
+    params = SmlParams(**{name: model.params[name] for name in ("sketch", "sketch_fraction", "seed")})
+    if window and params.sketch == "centroid":
+        raise InputError("--window cannot take rows out of centroids. Leave it out, or train with --sketch uniform.")
+    rows_seen = model.rows_seen + summary.rows
+    oldest = max(0, rows_seen - window) if window else 0
+
+    def recent(block: Block) -> Block:
+        return block if block.rows[0] >= oldest else block.take(block.rows >= oldest)
+
+    new = normalise_rows(data, rule, summary, model.rows_seen).map(recent).filter(len)
+    new = sketched(new, summary, range(max(model.rows_seen, oldest), rows_seen), rule, params, sizes).cache()
+    old = model.rows.map(lambda part: part if part.first_row >= oldest else ModelBlock(recent(part.block))).filter(len)
+    spans = old.map(lambda part: (int(part.block.rows[-1]), part.first_row, len(part))).collect()
+    added = new.map(len).total(int.__add__)
+
+    # The newest block is topped up, or a stream would leave many tiny blocks.
+    _, first_row, newest_rows = max(spans, default=(0, 0, 0))
+    if newest_rows and newest_rows + added <= ridge.block_rows(len(rule.vocabulary), sizes):
+        both = old.filter(lambda part: part.first_row == first_row).map(lambda part: part.block).followed_by(new)
+        new = both.map(lambda block: (0, block)).group(1).map(lambda group: Block.concatenate(group[1]))
+        old = old.filter(lambda part: part.first_row != first_row)
+    elif rule.ridge is not None:
+        new = ridge.in_random_blocks(new, new.map(Summary.of).total(Summary.merge), params.seed, sizes)
+
+    rows, terms = old.followed_by(new.map(ModelBlock)), rule.ridge
+    count = added + sum(size for _, _, size in spans)
+    if terms is not None:
+        rows = rows.map(lambda part: ridge.solved(part.block, terms, count) if part.coefficients is None else part)
+    updated = build_model(rule, rows.cache("Updating"), rows_seen, model.params)
+    return replace(updated, probe=model.probe).with_decision(model.decision)
+
+
+def _with_labels(rule: SmlRule, names: list[Name]) -> SmlRule:
+    known, labels = rule.vocabulary, list(map(rule.vocabulary.read, names))
+    for label in labels:
+        if isinstance(label, str) != known.is_text:
+            raise InputError(f"the new rows have the text label {label!r}, and the model's labels are numbers.")
+        if isinstance(known.labels[0], bool) and label not in (False, True):
+            raise InputError(f"the new rows have the label {label!r}, and the model's labels are true and false.")
+    warn_of_added_spellings(known, names)
+    vocabulary = Vocabulary.of([*known.labels, *labels])
+    threshold = rule.threshold
+    if threshold is not None:
+        threshold = np.zeros(len(vocabulary) + 1)
+        threshold[[*vocabulary.places(known.labels), -1]] = rule.threshold
+    return replace(rule, vocabulary=vocabulary, threshold=threshold)

@@ -23,10 +23,9 @@ from kernmill.learner.parts import (
     scaling_as_part,
     scaling_from_part,
 )
-from kernmill.sml.large_model import by_broadcasts, in_tasks
-from kernmill.sml.model_block import ModelBlock
-from kernmill.sml.probing import Probe, Queries, sums_over
+from kernmill.sml.rows import ModelBlock
 from kernmill.sml.rule import Ridge, SmlRule
+from kernmill.sml.scoring import Probe, Queries, by_broadcasts, in_tasks, sums_over
 
 
 @dataclass

@@ -28,15 +28,14 @@ from kernmill.data.scaling import ColumnStats, Scaling
 from kernmill.data.summary import Summary
 from kernmill.kernels import operator
 from kernmill.kernels.operator import KernelExpansion, Sums
-from kernmill.kernels.rbf import Rbf
+from kernmill.kernels.radial import Rbf
 from kernmill.learner.splitter import Splitter
-from kernmill.metrics.ranking import average_precision
-from kernmill.sml.calibration import calibration_rows, fit_calibration
-from kernmill.sml.large_model import queries_per_batch, summed
-from kernmill.sml.model_block import ModelBlock
+from kernmill.metrics.label_sets import average_precision
 from kernmill.sml.options import SIZES, Sizes
+from kernmill.sml.rows import ModelBlock
 from kernmill.sml.rule import MANY_LABELS, Ridge, SmlRule
-from kernmill.sml.tuning import held_out_trial, query_count
+from kernmill.sml.scoring import queries_per_batch, summed
+from kernmill.sml.tuning import calibration_rows, fit_calibration, held_out_trial, query_count
 
 _START_PENALTY = 0.3
 _SMALLEST_PENALTY = 1e-3  # stays clear of float32 rounding in K

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from kernmill.data.summary import training_rows
-from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.problem import Problem
-from kernmill.learner.trainer import Trainer
-from kernmill.sml.fit import fit_sml
+from kernmill.learner.task import Budget
+from kernmill.learner.trainer import Trainer, once
+from kernmill.sml.fit import fit_sml, vocabulary_of
 from kernmill.sml.model import SmlModel
 from kernmill.sml.options import SmlParams
 
@@ -22,26 +22,28 @@ _ABOUT_DECISIONS = ("optimize", "target_label", "threshold", "min_precision", "m
 
 
 class SmlTrainer(Trainer[SmlParams, SmlModel]):
-    @cached_property
+    @once
     def _model(self) -> SmlModel:
         return fit_sml(self.data, self.params, self.task)
 
     @cached_property
     def problem(self) -> Problem:
-        """Under the fitted model's labels, which may be more than other learners take."""
-        target = self._model.target.about(self.params.target_label)
+        """Its labels may be more than other learners take."""
+        data, summary = training_rows(self.data)
+        target = self.task.target_type.of(vocabulary_of(summary, self.params, self.task))
         weights = np.ones(len(target.vocabulary))
-        return Problem.coding(*training_rows(self.data), target, weights, self.task, self.params.seed)
+        return Problem.coding(
+            data, summary, target.about(self.params.target_label), weights, self.task, self.params.seed
+        )
 
     def fit(self, held: Sequence[HeldOut]) -> SmlModel:
-        return self._model
+        return self._model()
 
     def fold_models(self, rows: Problem, budget: Budget) -> list[SmlModel]:
         """With the settings of the fitted model."""
-        model, positions = self._model, tuple(range(len(rows.vocabulary)))
-        settled: dict[str, Any] = {name: model.params[name] for name in ("gamma", "scale")} | dict.fromkeys(
-            _ABOUT_DECISIONS
-        )
+        model, positions = self._model(), tuple(range(len(rows.vocabulary)))
+        settled: dict[str, Any] = dict.fromkeys(_ABOUT_DECISIONS)
+        settled |= {name: model.params[name] for name in ("gamma", "scale")}
         task = replace(self.task, declared_labels=positions, validation=None, earlier_params=model.params)
         return [fit_sml(rows.blocks, replace(self.params, **settled), task)]
 

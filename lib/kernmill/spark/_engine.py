@@ -31,8 +31,7 @@ from kernmill.io.readers.text import (
     unpacked,
     why_unreadable,
 )
-from kernmill.io.storage.base import Entry, Location, is_object_uri, is_remote
-from kernmill.io.storage.local import LocalStorage
+from kernmill.io.storage.base import Entry, LocalStorage, Location, is_object_uri, is_remote
 from kernmill.spark._frames import frame_table, from_arrow, is_connect, no_items, numbered_columns, runs, split_columns
 from kernmill.spark._hadoop import HadoopStorage, default_is_local, has_hadoop_connector, literal, respelling
 from kernmill.spark._session import check_executors

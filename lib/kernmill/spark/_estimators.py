@@ -58,9 +58,9 @@ from kernmill.workflows.estimator_options import (
 )
 from kernmill.workflows.fit import fit_rows
 from kernmill.workflows.request import Request
+from kernmill.workflows.runtime import Source
 from kernmill.workflows.screening import screened
-from kernmill.workflows.sources import Source
-from kernmill.workflows.training_data import read_validation
+from kernmill.workflows.train import read_validation
 
 PUBLIC = "kernmill.spark"  # saved pipelines record each class's module, so it must be one that stays
 LABELS_METADATA = "kernmill_labels"

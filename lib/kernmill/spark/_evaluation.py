@@ -18,8 +18,8 @@ from pyspark.sql.types import ArrayType
 
 from kernmill.core.errors import InputError
 from kernmill.core.options import Options, choice, option, options_of
+from kernmill.data.blocks import Faults
 from kernmill.data.columns.vectors import vectors
-from kernmill.data.faults import Faults
 from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Matrix, is_sparse
 from kernmill.data.predictions import Predictions

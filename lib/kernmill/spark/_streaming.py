@@ -14,10 +14,9 @@ from kernmill.core.errors import InputError
 from kernmill.io.engine import Engine
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.formats import read_files
+from kernmill.io.readers.listing import Listing, list_files
 from kernmill.io.readers.options import Expectation, ReadOptions
-from kernmill.io.readers.tables.folders.listing import Listing, list_files
-from kernmill.io.storage.base import Location
-from kernmill.io.storage.local import LocalStorage
+from kernmill.io.storage.base import LocalStorage, Location
 from kernmill.io.storage.objects import ObjectStorage
 from kernmill.spark._engine import SparkEngine
 from kernmill.spark._hadoop import literal

@@ -21,17 +21,16 @@ from pyspark.sql import types as T
 
 from kernmill.core.errors import InputError
 from kernmill.data.arrow import rows_array
+from kernmill.data.blocks import Faults
 from kernmill.data.columns.vectors import vectors
-from kernmill.data.faults import Faults
 from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.data.schema import Schema
 from kernmill.data.transform import Transform, kinds_named
-from kernmill.io.readers.options import ColumnOptions, Expectation, ReadOptions
+from kernmill.io.readers.options import ColumnOptions, Expectation, ReadOptions, model_rules
 from kernmill.io.readers.tables.chunks import too_short
 from kernmill.io.readers.tables.dataset import read_table
 from kernmill.io.readers.tables.frames import arrow_batch
-from kernmill.io.readers.tables.rules import model_rules
 from kernmill.io.readers.tables.table import FROM_LIBSVM, as_spelled, matches
 from kernmill.learner.model import Model
 from kernmill.spark._connect_partitions import Server

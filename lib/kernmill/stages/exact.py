@@ -17,8 +17,7 @@ from kernmill.kernels import operator
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.terms import CentreSum, sum_of
 from kernmill.stages.losses import Loss
-from kernmill.stages.rows import Rows
-from kernmill.stages.stage import Fit, TrainingRows
+from kernmill.stages.stage import Fit, Rows, TrainingRows
 
 NEWTON_TOL = 0.02  # of the objective, gained by the last step
 _FARTHEST_AIM = 4  # logits; a row that is sure and wrong has hardly any curvature, and would aim far beyond

@@ -36,8 +36,7 @@ from kernmill.learner.lbfgs import LossSums, Solution, minimise
 from kernmill.learner.terms import CentreSum, KernelSum, Term, sum_of
 from kernmill.stages.additive import INTERCEPT, Effects, Hats
 from kernmill.stages.losses import Loss
-from kernmill.stages.rows import Rows
-from kernmill.stages.stage import Fit, TrainingRows
+from kernmill.stages.stage import Fit, Rows, TrainingRows
 
 # A centre that the others explain up to this share is left out: it would add huge weights and no information.
 _DEPENDENT_BELOW = 1e-8

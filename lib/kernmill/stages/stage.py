@@ -1,18 +1,103 @@
-"""A stage takes the rows and the fit so far, and gives further terms with their left-out sums."""
+"""A stage takes the rows and the fit so far, and gives further terms with their left-out sums.
+
+Copies of a row are merged. They would otherwise predict one another, and hide the noise.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from kernmill.core.arrays import Array
+from kernmill.core.hashing import lottery
 from kernmill.core.partitions import Partitions
-from kernmill.learner.parts import Json
+from kernmill.data.blocks import Block
+from kernmill.data.matrix import content_hashes, select_columns, to_dense
+from kernmill.learner.parts import Json, Shard
 from kernmill.learner.terms import Constant, Term
 from kernmill.stages.losses import Loss
-from kernmill.stages.rows import Rows
+from kernmill.targets.base import Target
+
+_LOTS = 16
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A merged row has its copies' total weight and mean truth, and the number and label of the first of them."""
+
+    keys: Array  # hashes of the features
+    block: Block  # dense and with weights, if made by `of`
+    truth: Array  # rows × outputs
+
+    @staticmethod
+    def of(block: Block, target: Target, width: int) -> Rows:
+        """The block's labels are coded."""
+        X = to_dense(select_columns(block.X, np.arange(width)))
+        keys = content_hashes(np.where(np.isnan(X), np.inf, X))  # a NaN can have any bits
+        return Rows(keys, replace(block, X=X, weights=block.row_weights), target.truth(block.labels))
+
+    @staticmethod
+    def as_given(block: Block, target: Target) -> Rows:
+        """Each row is its own key, so none merge, and sparse features stay sparse in `block`."""
+        return Rows(block.rows, block, target.truth(block.labels))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def X(self) -> Array:
+        return to_dense(self.block.X)
+
+    @property
+    def weights(self) -> Array:
+        return self.block.row_weights
+
+    def in_separate_lots(self) -> Rows:
+        """Copies that arose by chance are real observations. They merge into a few lots, which predict one another."""
+        return replace(self, keys=self.keys + lottery(self.block.rows, 0, "lots") % np.uint64(_LOTS))
+
+    def with_values(self, X: Array, weight_unit: float) -> Rows:
+        return replace(self, block=replace(self.block, X=X, weights=self.weights / weight_unit))
+
+    def take(self, positions: Array) -> Rows:
+        return Rows(self.keys[positions], self.block.take(positions), self.truth[positions])
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Rows]) -> Rows:
+        keys, truth = np.concatenate([part.keys for part in parts]), np.concatenate([part.truth for part in parts])
+        return Rows(keys, Block.stacked([part.block for part in parts]), truth)
+
+    def merged(self) -> Rows:
+        """In the order of the keys."""
+        order = np.lexsort((self.block.rows, self.keys))
+        starts = np.unique(self.keys[order], return_index=True)[1]
+        if len(starts) == len(self):
+            return self.take(order)
+        weights = np.add.reduceat(self.weights[order], starts)
+        truth = np.add.reduceat(self.truth[order] * self.weights[order, None], starts) / weights[:, None]
+        firsts = order[starts]
+        return Rows(self.keys[firsts], replace(self.block.take(firsts), weights=weights), truth)
+
+    def as_shard(self, coefficients: Array | None = None, arrays: dict[str, Array] | None = None) -> Shard:
+        block = self.block
+        return Shard(self.keys, block.X, block.labels, None, coefficients, arrays=arrays or {}, origins=block.origins)
+
+
+def draw_distinct(rows: Partitions[Rows], size: int, seed: int) -> Rows:
+    """Up to `size` distinct rows with all their copies, in random order. No split of the data changes them."""
+
+    def tickets(keys: Array) -> Array:
+        return lottery(keys, seed, "distinct rows")
+
+    def first_drawn(own: Rows) -> Rows:
+        own_tickets = tickets(own.keys)
+        last = np.unique(own_tickets)[:size][-1]
+        return own.take(np.flatnonzero(own_tickets <= last)).merged()
+
+    drawn = rows.filter(len).map(first_drawn).total(lambda left, right: first_drawn(Rows.stacked([left, right])))
+    return drawn.take(np.argsort(tickets(drawn.keys)))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from kernmill.data.schema import Schema
 from kernmill.io.storage.base import DRAFT_PREFIX, Location
 from kernmill.learner.model import Model
 from kernmill.learner.parts import Shard
-from kernmill.store.commits import commit, require_unchanged
 from kernmill.store.format import (
     FORMAT_VERSION,
     build_model,
@@ -37,11 +36,13 @@ from kernmill.store.manifests import (
     VERSIONS,
     Manifest,
     State,
+    commit,
     files_of,
     first_save_mark,
     live_manifest,
     manifest_name,
     read_manifest,
+    require_unchanged,
     stored_versions,
 )
 from kernmill.store.migration import ROWS

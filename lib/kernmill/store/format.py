@@ -22,15 +22,15 @@ from kernmill.data.arrow import (
     rows_array,
     whole_column,
 )
+from kernmill.data.blocks import Origins, ids_as_text
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import Matrix, csr, is_sparse
-from kernmill.data.origins import Origins, ids_as_text
 from kernmill.data.schema import Schema
 from kernmill.learner.model import Model, model_of
 from kernmill.learner.parts import Contents, Json, Part, Shard
 from kernmill.store.migration import upgraded
 from kernmill.store.schemas import describe_schema
-from kernmill.targets.decision import Decision
+from kernmill.targets.base import Decision
 from kernmill.targets.names import target_type_of
 
 FORMAT_VERSION = 4

@@ -11,13 +11,14 @@ from kernmill.data.schema import Schema
 from kernmill.io.storage.base import Location
 from kernmill.io.storage.safe_writes import replace_file
 from kernmill.learner.model import Model
-from kernmill.store.commits import commit, require_unchanged
 from kernmill.store.folder import staged
 from kernmill.store.manifests import (
     Manifest,
     State,
+    commit,
     manifest_name,
     read_manifest,
+    require_unchanged,
     sealed,
     stored_versions,
     version_manifest,

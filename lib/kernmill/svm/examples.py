@@ -9,9 +9,8 @@ import numpy as np
 
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.hashing import mix
-from kernmill.data.blocks import Block
+from kernmill.data.blocks import Block, Origins
 from kernmill.data.matrix import Matrix, content_hashes, is_sparse, nonzeros, stack, to_csr
-from kernmill.data.origins import Origins
 
 
 def content_keys(X: Matrix, classes: Array, goals: Array | None = None) -> Array:

@@ -14,22 +14,21 @@ from kernmill.core.errors import warn
 from kernmill.data.matrix import row_norms
 from kernmill.data.predictions import Predictions
 from kernmill.kernels.base import Kernel
-from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut, joined_folds, scored_fold
 from kernmill.learner.options import ClassifierParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import TrainingSet
+from kernmill.learner.task import Budget
 from kernmill.learner.terms import Term
 from kernmill.learner.trainer import Trainer, once
 from kernmill.learner.tuner import Tuned, Tuner
 from kernmill.stages.model import SumModel
-from kernmill.svm.calibration import Calibration
 from kernmill.svm.exact import Fitted, fit_exact
 from kernmill.svm.kmdr import fit_kmdr, fit_smart
 from kernmill.svm.linear import fit as linear
 from kernmill.svm.options import SvmParams
 from kernmill.svm.trials import SVM_GRID, SvmTrials
-from kernmill.svm.voting import PairDecisions, Votes
+from kernmill.svm.voting import Calibration, PairDecisions, Votes
 from kernmill.targets.classes import Classes
 
 _CLEARLY_LIKELIER = 5.4  # half of the χ² that chance passes once in a thousand

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from kernmill.core.arrays import Array
 from kernmill.data.matrix import csr
-from kernmill.stages.calibration import fit_logits, platt_smoothing
+from kernmill.metrics.calibration import fit_logits, platt_smoothing
 from kernmill.svm.pairs import Pairs, pairs_of
 from kernmill.svm.row_by_row import RowProblem
 

@@ -18,13 +18,13 @@ from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.operator import GivenGram, Gram
 from kernmill.learner.sampling import TrainingSet
-from kernmill.svm.duals import Duals
 from kernmill.svm.exact import fit_exact
 from kernmill.svm.examples import Examples, keys_of
 from kernmill.svm.linear.fit import suits
 from kernmill.svm.linear.solver import solve_rows
 from kernmill.svm.options import SvmParams
 from kernmill.svm.pairs import pairs_of
+from kernmill.svm.pool import Duals
 from kernmill.svm.rule import Rule, signed_weights
 
 _ONE_POOL_UP_TO = 1500  # rows: so few are solved in float64 before a pass would have begun

@@ -14,8 +14,7 @@ from kernmill.data.labels import Label, Labels, Vocabulary
 from kernmill.data.predictions import Predictions
 from kernmill.metrics.evaluation import ClassEvaluation, Evaluation
 from kernmill.metrics.names import CLASS_METRICS, SINGLE_METRICS
-from kernmill.targets.base import SigmoidTarget, Target
-from kernmill.targets.decision import Decision
+from kernmill.targets.base import Decision, SigmoidTarget, Target
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -68,7 +67,7 @@ class Classes(Target):
     def evaluation(
         self, labels: Labels, weights: Array, predictions: Predictions, calibrated: bool = False
     ) -> Evaluation:
-        return ClassEvaluation.of(self.vocabulary, labels, weights, predictions, calibrated, self.place)
+        return ClassEvaluation.of(self.vocabulary, labels, weights, predictions, calibrated, self.target_index)
 
     def predicted(self, predictions: Predictions, classes: Array) -> Array:
         return classes[predictions.chosen]
@@ -96,7 +95,7 @@ class TwoClasses(SigmoidTarget, Classes):
 
     @property
     def label(self) -> Label:
-        return self.vocabulary.labels[self.place]
+        return self.vocabulary.labels[self.target_index]
 
     def about(self, stated: Label | float | None) -> Self:
         if stated is None:
@@ -105,7 +104,7 @@ class TwoClasses(SigmoidTarget, Classes):
             raise InputError(
                 f"--target-label {stated} is not among the labels ({self.vocabulary.listed()}). Check its spelling."
             )
-        return replace(self, place=index)
+        return replace(self, target_index=index)
 
     @property
     def outputs(self) -> int:
@@ -123,7 +122,7 @@ class TwoClasses(SigmoidTarget, Classes):
         return Predictions((scores >= 0).astype(np.int64), scores, _both_sides(scores), expit(_both_sides(unweighted)))
 
     def of_interest(self, per_label: Array) -> Array:
-        return per_label[:, [self.place]]
+        return per_label[:, [self.target_index]]
 
     def scores_by_label(self, predictions: Predictions) -> Array:
         return _both_sides(predictions.scores)
@@ -132,12 +131,12 @@ class TwoClasses(SigmoidTarget, Classes):
         if decision.threshold is None:
             return predictions
         is_flagged = self.compared(predictions, has_probabilities)[:, 0] >= decision.threshold
-        return replace(predictions, chosen=np.where(is_flagged, self.place, 1 - self.place))
+        return replace(predictions, chosen=np.where(is_flagged, self.target_index, 1 - self.target_index))
 
     def score_columns(self, predictions: Predictions, has_probabilities: bool) -> dict[str, Array]:
-        columns = {"score": predictions.score_of(self.place)}
+        columns = {"score": predictions.score_of(self.target_index)}
         if has_probabilities and predictions.probabilities is not None:
-            columns["probability"] = predictions.probabilities[:, self.place]
+            columns["probability"] = predictions.probabilities[:, self.target_index]
         return columns
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.data.moments import Moments
+from kernmill.data.summary import Moments
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,7 @@ from kernmill.data.predictions import Predictions
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.label_sets import SetEvaluation
 from kernmill.metrics.names import SET_METRICS
-from kernmill.targets.base import SigmoidTarget
-from kernmill.targets.decision import Decision
+from kernmill.targets.base import Decision, SigmoidTarget
 
 if TYPE_CHECKING:
     import pyarrow as pa

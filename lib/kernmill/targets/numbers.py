@@ -10,12 +10,11 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.data.labels import Label, Labels, Vocabulary
-from kernmill.data.moments import Moments
 from kernmill.data.predictions import Predictions
+from kernmill.data.summary import Moments
 from kernmill.metrics.evaluation import Evaluation, NumberEvaluation
 from kernmill.metrics.names import NUMBER_METRICS
-from kernmill.targets.base import Target
-from kernmill.targets.decision import Decision
+from kernmill.targets.base import Decision, Target
 from kernmill.targets.label_scale import LabelScale
 
 if TYPE_CHECKING:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import permutations
 from pathlib import Path
+
+from scipy import stats
 
 from kernmill.core.errors import InputError
 from kernmill.learner.parts import Json
-from kernmill.metrics.comparison import partial_order, total_order
+from kernmill.metrics.names import LOWER_IS_BETTER
 from kernmill.workflows.runtime import Runtime
 
 _CLASS_METRICS = ("accuracy", "auc", "precision", "recall", "f1", "macro_f1")
@@ -60,3 +65,32 @@ def _common_metrics(folds: list[Json]) -> list[str]:
     if not metrics:
         raise InputError("the reports have no metric in common. Compare runs of the same task.")
     return metrics
+
+
+Folds = Sequence[Mapping[str, float]]
+
+
+def beats(first: Folds, second: Folds, metric: str) -> bool:
+    """Better on average, by a two-sided paired t-test over the folds at the 5% level."""
+    better = "less" if metric in LOWER_IS_BETTER else "greater"
+    with warnings.catch_warnings(action="ignore"):  # scipy remarks on differences that do not vary
+        test = stats.ttest_rel([fold[metric] for fold in first], [fold[metric] for fold in second], alternative=better)
+    return bool(test.pvalue < 0.025)  # one tail of the two
+
+
+def partial_order(results: Mapping[str, Folds], metrics: Sequence[str]) -> dict[str, list[tuple[str, str]]]:
+    """For each metric, the (winner, loser) pairs."""
+    order = {}
+    for metric in metrics:
+        pairs = permutations(results, 2)
+        order[metric] = [(first, second) for first, second in pairs if beats(results[first], results[second], metric)]
+    return order
+
+
+def total_order(names: Sequence[str], order: Mapping[str, list[tuple[str, str]]]) -> dict[str, int]:
+    """Wins less losses, best first."""
+    pairs = [pair for of_metric in order.values() for pair in of_metric]
+    wins = Counter(winner for winner, _ in pairs)
+    losses = Counter(loser for _, loser in pairs)
+    scores = Counter({name: wins[name] - losses[name] for name in names})
+    return dict(scores.most_common())

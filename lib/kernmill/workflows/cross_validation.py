@@ -25,10 +25,8 @@ from kernmill.workflows.evaluating import measure, whole_of
 from kernmill.workflows.gates import Requirement, enforce
 from kernmill.workflows.report import Report
 from kernmill.workflows.request import Request
-from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source
-from kernmill.workflows.train import fit
-from kernmill.workflows.training_data import read_training
+from kernmill.workflows.runtime import Runtime, Source
+from kernmill.workflows.train import fit, read_training
 
 
 def kind_of_split(stated: str | None, schema: Schema, how_stated: str) -> str | None:

@@ -34,9 +34,8 @@ from kernmill.workflows.fit import Fitted
 from kernmill.workflows.gates import Measure, Rejected, enforce, refuse_unclear_gates, watch_for_drift
 from kernmill.workflows.pipeline_plan import Plan
 from kernmill.workflows.report import listed
-from kernmill.workflows.runtime import Runtime
+from kernmill.workflows.runtime import Runtime, Source, read_source
 from kernmill.workflows.screening.labels import without_outliers
-from kernmill.workflows.sources import Source, read_source
 
 _PARTS = 20
 # In standard errors: a lead that is proof by itself, one that confirms the fit's own validation, and a real drop.

@@ -12,7 +12,7 @@ from kernmill.core.errors import InputError, warn
 from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.label_spellings import Respellings, first_few, respellings, tell_of_respellings
+from kernmill.data.labels import Respellings, first_few, respellings, tell_of_respellings
 from kernmill.data.predictions import Scored
 from kernmill.data.schema import Schema
 from kernmill.data.summary import rows_that_count
@@ -22,8 +22,7 @@ from kernmill.learner.options import AS_TRAINED, Overrides
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.workflows.gates import NO_REQUIREMENTS, Requirements, enforce, watch_for_drift
 from kernmill.workflows.report import listed
-from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, good_rows, open_model, read_for_scoring
+from kernmill.workflows.runtime import Runtime, Source, good_rows, open_model, read_for_scoring
 
 _ByPart = tuple[dict[int, Evaluation], Respellings]
 

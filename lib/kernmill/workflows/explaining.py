@@ -22,13 +22,11 @@ from kernmill.explain.changes import COPIES_PER_COLUMN, Inputs
 from kernmill.explain.effects import Curve, Effects, Importance
 from kernmill.explain.neighbours import neighbour_finder
 from kernmill.io.readers.options import Expectation
-from kernmill.io.writers.output import check_output, write_predictions
-from kernmill.io.writers.tables import Tabulator
+from kernmill.io.writing import Tabulator, check_output, write_predictions
 from kernmill.learner.model import Model, Scorer
 from kernmill.learner.options import AS_TRAINED, Overrides
 from kernmill.workflows.report import Report, importance_in_words, printable
-from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, open_model, read_source
+from kernmill.workflows.runtime import Runtime, Source, open_model, read_source
 
 _TOP_K = 5
 _ROWS_AT_ONCE = 256

@@ -10,8 +10,7 @@ from kernmill.export.libsvm import exportable, mapping_text, model_text, range_t
 from kernmill.io.storage.base import Location
 from kernmill.io.storage.safe_writes import replace_file
 from kernmill.workflows.report import listed
-from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import open_model
+from kernmill.workflows.runtime import Runtime, open_model
 
 
 def libsvm_files(output: str) -> list[str]:
@@ -51,8 +50,7 @@ def _write_beside(file: Location, text: str | None, how_to_use: str, why_none: s
 def export_onnx(runtime: Runtime, model_path: str, output: str, precision: str | None = None) -> None:
     if not find_spec("onnx"):
         raise InputError("--to onnx needs the onnx extra. In a clone of Kernmill, run pip install '.[onnx]'.")
-    from kernmill.export.onnx.columns import too_fine_for_float32
-    from kernmill.export.onnx.model import onnx_bytes
+    from kernmill.export.onnx.model import onnx_bytes, too_fine_for_float32
 
     runtime.refuse_overwriting(inputs=[model_path], outputs=[output])
     stored = open_model(runtime, model_path)

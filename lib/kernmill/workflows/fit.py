@@ -11,18 +11,16 @@ from kernmill.data.labels import Vocabulary
 from kernmill.data.schema import Schema
 from kernmill.data.summary import Summary, by_label, training_rows
 from kernmill.io.readers.dataset import Dataset
-from kernmill.learner.effort import Budget
 from kernmill.learner.extrapolation import with_extrapolation
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model
 from kernmill.learner.options import OVERRIDES, ClassifierParams, LearnerParams
 from kernmill.learner.splitter import Splitter
-from kernmill.learner.task import Task
+from kernmill.learner.task import Budget, Task
 from kernmill.search.candidates import candidates_for
 from kernmill.search.encodings import Encodings
-from kernmill.search.halving import search
-from kernmill.search.reporting import report_choice, report_validation
-from kernmill.targets.decision import refuse_unclear_target
+from kernmill.search.halving import report_choice, report_validation, search
+from kernmill.targets.base import refuse_unclear_target
 from kernmill.workflows.request import Request
 from kernmill.workflows.screening.sizes import check_class_sizes
 from kernmill.workflows.thresholding import with_tuned_threshold
@@ -71,12 +69,7 @@ def _fit(data: Dataset, blocks: Partitions[Block], request: Request, task: Task)
     candidates = candidates_for(Encodings(blocks, schema, data.rows, params, task), params)
     target_share = None
     if task.target_type.has_classes and getattr(params, "positive_label", None) is None:
-        if summary is None:  # SML has no problem until it is fitted
-            summary = (
-                candidates[0].trainer.problem.summary
-                if isinstance(params, ClassifierParams)
-                else training_rows(blocks)[1]
-            )
+        summary = summary or candidates[0].trainer.problem.summary
         target_share = _checked_target_share(summary, params)
     winner = search(candidates, candidates[0].trainer.task.budget)
     trainer = winner.trainer

@@ -21,12 +21,10 @@ from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import Expectation
 from kernmill.store.folder import StoredModel
 from kernmill.store.manifests import is_model
-from kernmill.workflows.report import Report, kinds_in_words, listed, printable
+from kernmill.workflows.report import Report, kinds_in_words, listed, printable, validation_in_words
 from kernmill.workflows.request import Request
-from kernmill.workflows.runtime import Runtime
+from kernmill.workflows.runtime import Runtime, Source, open_model, read_source
 from kernmill.workflows.screening import screened
-from kernmill.workflows.sources import Source, open_model, read_source
-from kernmill.workflows.summary_words import validation_in_words
 
 _ITEMS_SHOWN, _COLUMNS_SHOWN = 20, 200
 _DETAILS_SHOWN = ("model_rows", "support_vectors", "converged", "choice")  # the others are in the report only

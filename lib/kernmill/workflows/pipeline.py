@@ -9,7 +9,7 @@ from kernmill.io.readers.formats import check_columns
 from kernmill.io.readers.options import Expectation
 from kernmill.io.storage.base import Location
 from kernmill.io.storage.safe_writes import replace_file
-from kernmill.io.writers.output import check_output
+from kernmill.io.writing import check_output
 from kernmill.learner.parts import Json
 from kernmill.store import versions
 from kernmill.store.folder import load_model, refuse_foreign
@@ -19,10 +19,8 @@ from kernmill.workflows.evaluating import rows_to_measure
 from kernmill.workflows.gates import Rejected, check_watched, watch_for_drift
 from kernmill.workflows.pipeline_plan import Plan
 from kernmill.workflows.predicting import write_scores
-from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, open_model, read_source
-from kernmill.workflows.train import fit
-from kernmill.workflows.training_data import read_training
+from kernmill.workflows.runtime import Runtime, Source, open_model, read_source
+from kernmill.workflows.train import fit, read_training
 
 
 def run_pipeline(runtime: Runtime, plan: Plan) -> bool:

@@ -21,7 +21,7 @@ from kernmill.learner.splitter import Splitter, with_groups_apart
 from kernmill.workflows.cross_validation import kind_of_split
 from kernmill.workflows.gates import Measure, Requirements, parse_requirements
 from kernmill.workflows.request import Request
-from kernmill.workflows.sources import Source
+from kernmill.workflows.runtime import Source
 
 
 @dataclass(frozen=True)

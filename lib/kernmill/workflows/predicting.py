@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from kernmill.core import progress
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import Expectation
-from kernmill.io.writers.output import Waves, check_output, print_predictions, write_predictions
-from kernmill.io.writers.tables import Tabulator
+from kernmill.io.writing import Tabulator, Waves, check_output, print_predictions, write_predictions
 from kernmill.learner.model import Model
 from kernmill.learner.options import AS_TRAINED, Overrides
 from kernmill.workflows.gates import Requirement, watch_for_drift
-from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, open_model, read_for_scoring
+from kernmill.workflows.runtime import Runtime, Source, open_model, read_for_scoring
 
 
 def predict(
@@ -46,7 +44,7 @@ def predict(
 def write_scores(runtime: Runtime, model: Model, data: Dataset, top_k: int | None, output: str, in_parts: bool) -> None:
     if model.target_label is not None:
         columns = "score and probability are" if model.has_probabilities else "score is"
-        progress.note(f"The {columns} for the class {model.vocabulary.spoken(model.target.place)}.")
+        progress.note(f"The {columns} for the class {model.vocabulary.spoken(model.target.target_index)}.")
     with runtime.report.timed("predict"):
         write_predictions(runtime.locate(output), _tables(runtime, model, data, top_k), in_parts)
 

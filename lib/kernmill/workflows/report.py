@@ -12,11 +12,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from kernmill import __version__
-from kernmill.metrics.names import in_figures
-from kernmill.workflows.summary_words import validation_in_words
+from kernmill.metrics.names import IN_LABEL_UNITS, METRICS, in_figures, spoken
 
 if TYPE_CHECKING:
     from kernmill.data.schema import ColumnFacts
@@ -205,3 +204,15 @@ def importance_in_words(report: Json) -> str:
         else f"the {measure} of {report['target_label']!r}"
     )
     return f"How far each column moves {subject}, {rows}."
+
+
+def validation_in_words(details: Mapping[str, Any]) -> str | None:
+    if not (found := details.get("validation")):
+        return None
+    *firsts, last = (_figure(name, value) for name, value in found.items() if name in METRICS)
+    figures = f"{', '.join(firsts)} and {last}" if firsts else last
+    return f"Validation gave {figures}, on {found['rows']:,} {found['measured_on']}."
+
+
+def _figure(metric: str, value: float) -> str:
+    return f"{spoken(metric)} {value:,.6g}" if metric in IN_LABEL_UNITS else f"{spoken(metric)} {value:.3f}"

@@ -10,18 +10,15 @@ from kernmill.core import progress
 from kernmill.core.errors import InputError
 from kernmill.io.readers.options import Expectation
 from kernmill.learner.options import AS_TRAINED, Overrides
+from kernmill.sml.fit import updatable
 from kernmill.sml.options import SML_METHODS
-from kernmill.sml.update import updatable
-from kernmill.store.commits import ConcurrentChange
 from kernmill.store.folder import check_storable, save_model
-from kernmill.store.manifests import live_manifest
+from kernmill.store.manifests import ConcurrentChange, live_manifest
 from kernmill.workflows.gates import watch_for_drift
 from kernmill.workflows.predicting import write_scores
 from kernmill.workflows.request import Request
-from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Source, good_rows, open_model
-from kernmill.workflows.train import fit
-from kernmill.workflows.training_data import read_training
+from kernmill.workflows.runtime import Runtime, Source, good_rows, open_model
+from kernmill.workflows.train import fit, read_training
 from kernmill.workflows.updating import Batch, add_rows, is_stored
 
 

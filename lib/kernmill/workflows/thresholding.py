@@ -15,8 +15,8 @@ from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model
 from kernmill.learner.options import LearnerParams
 from kernmill.learner.trainer import AnyTrainer
+from kernmill.metrics.estimates import Aim, Curve, Cut, right_sets
 from kernmill.metrics.names import THRESHOLD_METRICS
-from kernmill.metrics.thresholds import Aim, Curve, Cut, right_sets
 from kernmill.sml.model import SmlModel
 from kernmill.workflows.gates import Rejected
 
@@ -83,7 +83,7 @@ def _aim(params: LearnerParams, metric: str | None) -> Aim:
 def _for_two_classes(held: _Held, model: Model, params: LearnerParams) -> float:
     curve = Curve.of(held.values[:, 0], held.truth[:, 0], held.weights)
     cut = curve.best(_aim(params, params.optimize), -curve.costs(*params.error_costs) if params.error_costs else None)
-    _tell(cut, params, f"for {model.vocabulary.spoken(model.target.place)}", int(held.truth.sum()))
+    _tell(cut, params, f"for {model.vocabulary.spoken(model.target.target_index)}", int(held.truth.sum()))
     return cut.threshold
 
 

@@ -11,12 +11,10 @@ from kernmill.data.schema import Schema
 from kernmill.io.readers.options import Expectation
 from kernmill.io.storage.base import Location
 from kernmill.learner.parts import Json
-from kernmill.sml.update import updatable, update_sml
-from kernmill.store.commits import ConcurrentChange, pause
+from kernmill.sml.fit import updatable, update_sml
 from kernmill.store.folder import StoredModel, save_model
-from kernmill.store.manifests import is_model
-from kernmill.workflows.runtime import Runtime
-from kernmill.workflows.sources import Read, Source, good_rows, open_model
+from kernmill.store.manifests import ConcurrentChange, is_model, pause
+from kernmill.workflows.runtime import Read, Runtime, Source, good_rows, open_model
 from kernmill.workflows.thresholding import has_growing_scores
 
 _ATTEMPTS = 40

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from kernmill.core.errors import InputError
-from kernmill.io.readers.tables.folders.listing import rewriting_format
+from kernmill.io.readers.listing import rewriting_format
 from kernmill.io.storage.base import Entry, Location
 from kernmill.io.storage.safe_writes import replace_file
 

@@ -18,13 +18,11 @@ from numpy.typing import DTypeLike
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
-from kernmill.data.blocks import Block
+from kernmill.data.blocks import Block, Faults
 from kernmill.data.columns.scores import RateEncoder, Scores
 from kernmill.data.columns.values import mask_of, simplified, without_gaps
-from kernmill.data.encoding.slot_names import Slot
-from kernmill.data.faults import Faults
 from kernmill.data.matrix import Matrix, content_hashes, to_dense
-from kernmill.data.schema import ColumnSummary, ReadRules
+from kernmill.data.schema import ColumnSummary, ReadRules, Slot
 from kernmill.data.strings import text_hashes
 
 if TYPE_CHECKING:

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
+from kernmill.data.blocks import Faults
 from kernmill.data.columns.base import Column, OnnxInput
 from kernmill.data.columns.category_encoders import CategoryCodes, OneHotEncoder, ValueCounts, indices_in
 from kernmill.data.columns.scores import RateEncoder
 from kernmill.data.columns.values import GAPS, is_text, simplified, value_set
-from kernmill.data.faults import Faults
 from kernmill.data.labels import by_loose_spelling
 from kernmill.data.schema import ColumnSummary, ReadRules
 from kernmill.data.strings import are_plain_names, text_hashes

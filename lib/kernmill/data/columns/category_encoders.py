@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from kernmill.core.arrays import Array, offsets, positions_in
 from kernmill.data.columns.base import ColumnEncoder, OneHot, TrainingColumn
 from kernmill.data.columns.values import mask_of
-from kernmill.data.encoding.slot_names import Slot
+from kernmill.data.schema import Slot
 from kernmill.data.strings import text_hashes, utf8_bytes
 
 if TYPE_CHECKING:

@@ -17,13 +17,20 @@ import pyarrow.compute as pc
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
 from kernmill.data.columns.base import ColumnEncoder, OnnxInput, TrainingColumn
-from kernmill.data.columns.centuries import USUAL_FIRST_YEAR
-from kernmill.data.columns.date_formats import FORMATS, ISO, count_dates, days_of_moments, read_dates, read_times_of_day
+from kernmill.data.columns.date_formats import (
+    FORMATS,
+    ISO,
+    NO_ZONE,
+    SEVERAL,
+    USUAL_FIRST_YEAR,
+    count_dates,
+    days_of_moments,
+    read_dates,
+    read_times_of_day,
+)
 from kernmill.data.columns.number import NumberColumn, NumberEncoder
 from kernmill.data.columns.values import is_moment, is_text, mask_of, simplified, without_gaps
-from kernmill.data.columns.zones import NO_ZONE, SEVERAL
-from kernmill.data.encoding.slot_names import Slot
-from kernmill.data.schema import ReadRules
+from kernmill.data.schema import ReadRules, Slot
 
 if TYPE_CHECKING:
     from kernmill.data.onnx_graph import Value

@@ -1,10 +1,12 @@
-"""Dates, with or without a time of day, as days since 1970."""
+"""Dates as days since 1970: their formats, centuries and time zones."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +14,107 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.data.columns.centuries import USUAL_FIRST_YEAR, in_century, years_of
-from kernmill.data.columns.values import floats_of, mask_of
-from kernmill.data.columns.zones import NO_ZONE, clock_to_utc, utc_to_clock, written_offsets
+from kernmill.data.columns.values import floats_of, is_text, mask_of
+
+USUAL_FIRST_YEAR = 1969  # as in POSIX and pandas
+_YEARS_AHEAD = 10  # that training's dates may be
+
+
+def years_of(seconds: Array) -> list[int]:
+    """The distinct ones, of seconds since 1970."""
+    moments = seconds[~np.isnan(seconds)].astype(np.int64).astype("datetime64[s]")
+    return list((1970 + np.unique(moments.astype("datetime64[Y]").astype(np.int64))).tolist())
+
+
+def closest_together(short_years: Collection[int]) -> list[int]:
+    """In four digits: from 1900 on, and not far in the future. Of equal spans, the one that ends nearest to today."""
+    now = date.today().year
+    choices = [[last - (last - year) % 100 for year in short_years] for last in range(1999, now + _YEARS_AHEAD + 1)]
+    return min(choices, key=lambda years: (max(years) - min(years), abs(max(years) - now)))
+
+
+def first_year_around(years: Collection[int]) -> int:
+    """Of the hundred years that have these in their middle, unless that reaches far into the future."""
+    now = date.today().year
+    real = [year for year in years if 1900 <= year < now + 100]  # not 9999, which stands for never
+    if not real:
+        return USUAL_FIRST_YEAR
+    spare = max(0, 99 - (max(real) - min(real))) // 2
+    return max(max(real), min(max(real) + spare, now + 2 * _YEARS_AHEAD)) - 99
+
+
+def in_century(seconds: Array, first_year: int) -> Array:
+    """The same days of the year, moved by whole centuries into the hundred years from `first_year`."""
+    months = np.nan_to_num(seconds).astype(np.int64).astype("datetime64[s]").astype("datetime64[M]")
+    centuries = (1970 + months.astype(np.int64) // 12 - first_year) // 100
+    moved = months - (1200 * centuries).astype("timedelta64[M]")
+    return np.asarray(seconds + (moved.astype("datetime64[s]") - months.astype("datetime64[s]")).astype(np.int64))
+
+
+NO_ZONE, UTC, SEVERAL = "", "UTC", "several"
+_AFTER_TIME = r"(?:\d:\d\d[\d:.]*|\dT\d{4}[\d.]*) ?(?:[AaPp][Mm])? ?(?P<zone>Z|UTC|[+-]\d\d:?(?:\d\d)?)?$"
+_OFFSET = re.compile(r"(?:UTC?|GMT)?([+-])(\d\d?):?(\d\d)?")
+
+
+def zones_of(column: pa.Array) -> frozenset[str]:
+    """Those of its times of day, with NO_ZONE for a time that has none."""
+    if pa.types.is_timestamp(column.type):
+        return frozenset([_canonical(column.type.tz or NO_ZONE)] if len(column) else [])
+    if not is_text(column.type):
+        return frozenset()
+    return frozenset(map(_canonical, _written_zones(column).unique().drop_null().to_pylist()))
+
+
+def settled_zone(zones: frozenset[str]) -> str | None:
+    """What a model stores. None if there was no time of day."""
+    stated = zones - {NO_ZONE}
+    return SEVERAL if len(stated) > 1 else next(iter(stated or zones), None)
+
+
+def written_offsets(text: pa.Array) -> Array:
+    """In seconds; 0 where a value ends in none."""
+    coded = _written_zones(text).fill_null(NO_ZONE).dictionary_encode()
+    return np.array([_fixed_offset(zone) or 0 for zone in coded.dictionary.to_pylist()])[np.asarray(coded.indices)]
+
+
+def clock_to_utc(seconds: Array, zone: str | None) -> Array:
+    """Of times that were written with no zone. NaN if `zone` is SEVERAL, since they could be in any of those."""
+    if zone == SEVERAL:
+        return np.full(len(seconds), np.nan)
+    if (offset := _fixed_offset(zone or UTC)) is not None:
+        return seconds - offset
+    moments = pc.assume_timezone(_timestamps(seconds, None), zone, ambiguous="earliest", nonexistent="latest")
+    return floats_of(moments.cast(pa.int64()))
+
+
+def utc_to_clock(seconds: Array, zone: str) -> Array:
+    if (offset := _fixed_offset(zone)) is not None:
+        return seconds + offset
+    return floats_of(pc.local_timestamp(_timestamps(seconds, zone)).cast(pa.int64()))
+
+
+def _timestamps(seconds: Array, zone: str | None) -> pa.Array:
+    return pa.array(np.floor(seconds), from_pandas=True).cast(pa.int64()).cast(pa.timestamp("s", zone))
+
+
+def _written_zones(text: pa.Array) -> pa.Array:
+    return pc.struct_field(pc.extract_regex(text, _AFTER_TIME), "zone")
+
+
+def _fixed_offset(zone: str) -> int | None:
+    """In seconds. None for a zone that is named after a place."""
+    if re.fullmatch(r"Z|(Etc/)?(UTC|GMT)", zone):
+        return 0
+    found = _OFFSET.fullmatch(zone)
+    return int(f"{found[1]}1") * (3600 * int(found[2]) + 60 * int(found[3] or 0)) if found else None
+
+
+def _canonical(zone: str) -> str:
+    offset = _fixed_offset(zone)
+    if offset is None:
+        return zone
+    return f"{'-' if offset < 0 else '+'}{abs(offset) // 3600:02}:{abs(offset) // 60 % 60:02}" if offset else UTC
+
 
 ISO = "%Y-%m-%d"
 # Each format, with a pattern that finds the values worth giving to it.

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
+from kernmill.data.blocks import Faults
 from kernmill.data.columns.base import Column, ColumnEncoder, OnnxInput, TrainingColumn
 from kernmill.data.columns.numerals import read_numbers, split_units, without_unit
 from kernmill.data.columns.scores import RateEncoder
@@ -29,9 +30,7 @@ from kernmill.data.columns.values import (
     unusable,
     without_gaps,
 )
-from kernmill.data.encoding.slot_names import Slot
-from kernmill.data.faults import Faults
-from kernmill.data.schema import ColumnSummary, ReadRules
+from kernmill.data.schema import ColumnSummary, ReadRules, Slot
 
 if TYPE_CHECKING:
     from kernmill.data.onnx_graph import Value

@@ -12,15 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
+from kernmill.data.blocks import Faults
 from kernmill.data.columns.base import Column, ColumnEncoder, OnnxInput, TrainingColumn
 from kernmill.data.columns.number import numbers_as_text
 from kernmill.data.columns.scores import Scores
 from kernmill.data.columns.values import holds_vectors, simplified, unusable, without_gaps
-from kernmill.data.columns.vector_cells import VectorCells
-from kernmill.data.columns.vector_text import parsed_lists
-from kernmill.data.encoding.slot_names import Slot
-from kernmill.data.faults import Faults
-from kernmill.data.schema import ColumnSummary, ReadRules
+from kernmill.data.columns.vectors import VectorCells, parsed_lists
+from kernmill.data.schema import ColumnSummary, ReadRules, Slot
 
 if TYPE_CHECKING:
     from kernmill.data.onnx_graph import Value

@@ -10,11 +10,14 @@ import pyarrow as pa
 from scipy.special import bdtrc
 
 from kernmill.core.arrays import Array
+from kernmill.core.errors import assume
 from kernmill.core.hashing import mix
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.columns.base import Column, Values, columns_of
-from kernmill.data.schema import ColumnSummary, Schema
+from kernmill.data.columns.number import NumberColumn
+from kernmill.data.matrix import Matrix, is_sparse, to_dense
+from kernmill.data.schema import WIDE_FROM, ColumnSummary, Schema
 from kernmill.data.strings import text_hashes
 
 _DRIFTED_FROM = 0.25  # the customary bound of the population stability index
@@ -200,3 +203,27 @@ def measure_drift(blocks: Partitions[Block], schema: Schema) -> list[Drift]:
     pairs = zip(watched, totals, strict=True)
     drifts = [Drift(kinds[index], watched[index], total[:-1], int(total[-1])) for index, total in pairs]
     return sorted(drifts, key=lambda drift: -drift.index)
+
+
+_ROWS = 500
+
+
+def with_medians_in_gaps(X: Matrix, schema: Schema | None) -> Matrix:
+    """For a model of a matrix that had none, as far as it knows its features' usual values."""
+    if schema is None or is_sparse(X) or len(schema.summaries) != X.shape[1] or not (is_gap := np.isnan(X)).any():
+        return X
+    assume(f"missing values were filled in: {is_gap.sum():,} in X, each with its column's median.")
+    return np.where(is_gap, [_median(summary) for summary in schema.summaries], X).astype(X.dtype)
+
+
+def _median(summary: ColumnSummary) -> float:
+    counts = np.cumsum(summary.counts[: len(summary.values)])
+    return float(summary.values[int(np.searchsorted(counts, counts[-1] / 2))])
+
+
+def with_summaries(schema: Schema, X: Matrix) -> Schema:
+    if X.shape[1] >= WIDE_FROM:
+        return schema
+    sample = to_dense(X[np.unique(np.linspace(0, X.shape[0] - 1, _ROWS).astype(np.int64))])
+    summaries = (NumberColumn(schema.feature_name(index)).summary(column) for index, column in enumerate(sample.T))
+    return replace(schema, summaries=tuple(summaries))

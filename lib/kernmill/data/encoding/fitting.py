@@ -16,8 +16,7 @@ from kernmill.data.columns.base import Column, Counts, TrainingColumn, columns_o
 from kernmill.data.columns.number import median_of
 from kernmill.data.columns.scores import NO_RATES, RateEncoder, rate_folds
 from kernmill.data.encoding.drift import HELD_OUT_FROM, HeldOutValues, summaries_of
-from kernmill.data.encoding.levels import moving_with
-from kernmill.data.encoding.suspects import tell_of_near_spellings, warn_of_leaks
+from kernmill.data.encoding.suspects import moving_with, tell_of_near_spellings, warn_of_leaks
 from kernmill.data.encoding.table import PlainEncoder, TableEncoder, in_small_pieces
 from kernmill.data.labels import Name, Vocabulary
 from kernmill.data.matrix import to_dense

@@ -16,8 +16,8 @@ from kernmill.data.columns.base import Column, ColumnEncoder, OneHot, OnnxInput,
 from kernmill.data.columns.category_encoders import CategoryEncoder
 from kernmill.data.columns.number import onnx_numbers
 from kernmill.data.columns.scores import RateEncoder, rate_folds
-from kernmill.data.encoding.slot_names import Slot
 from kernmill.data.matrix import Csr, Matrix, as_matrix, compact, csr, is_sparse, to_csr, with_values
+from kernmill.data.schema import Slot
 
 if TYPE_CHECKING:
     from kernmill.data.onnx_graph import Value

@@ -11,9 +11,8 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.data.onnx_graph import Value
 from kernmill.learner.model import Model
-from kernmill.targets.base import Target
+from kernmill.targets.base import Decision, Target
 from kernmill.targets.classes import Classes, TwoClasses
-from kernmill.targets.decision import Decision
 from kernmill.targets.label_sets import LabelSets
 
 
@@ -79,8 +78,8 @@ def decided(target: Target, answers: Answers, decision: Decision, chances: Value
 def _decided_of_two(target: TwoClasses, answers: Answers, decision: Decision, chances: Value | None) -> Value:
     if decision.threshold is None:
         return answers.chosen
-    compared = answers.score_of(target.place) if chances is None else chances.take([target.place])
-    return (compared >= float(decision.threshold)).choose(target.place, 1 - target.place)
+    compared = answers.score_of(target.target_index) if chances is None else chances.take([target.target_index])
+    return (compared >= float(decision.threshold)).choose(target.target_index, 1 - target.target_index)
 
 
 @decided.register

@@ -2,17 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from kernmill.core.arrays import Array, owners
+from kernmill.core.errors import InputError
 from kernmill.data.matrix import Matrix, select_columns, to_csr, used_columns
 from kernmill.data.onnx_graph import Graph, Value
 from kernmill.data.scaling import Scaling
-from kernmill.export.onnx.kernels import kernel_form
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cell_index import BRANCHES_SEARCHED, CellIndex
+
+
+def _argument(kernel: Kernel, products: Value) -> Value:
+    return float(kernel.gamma) * products + float(kernel.coef0)
+
+
+# A radial kernel's form gives ln k from ‖x − z‖². Any other gives k from ⟨x, z⟩.
+_FORMS: dict[str, Callable[[Kernel, Value], Value]] = {
+    "rbf": lambda kernel, squares: -float(kernel.gamma) * squares,
+    "laplace": lambda kernel, squares: -float(kernel.gamma) * squares.then("Sqrt"),
+    "linear": lambda kernel, products: products,
+    "poly": lambda kernel, products: _argument(kernel, products).then("Pow", float(kernel.degree)),
+    "sigmoid": lambda kernel, products: _argument(kernel, products).then("Tanh"),
+}
+
+
+def kernel_form(kernel: Kernel, given: Value) -> Value:
+    if kernel.name not in _FORMS:
+        raise InputError(f"the {kernel.name} kernel has no ONNX form. Serve this model with kernmill.load.")
+    return _FORMS[kernel.name](kernel, given)
+
 
 FAR = 1e300  # an exponent or a distance that counts for nothing
 

@@ -1,9 +1,9 @@
-"""The whole graph: inputs, a loop over batches of rows, and outputs."""
+"""The whole graph: its inputs and their encoding, a loop over batches of rows, and its outputs."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import singledispatch
 from typing import Any
@@ -14,14 +14,80 @@ from onnx import helper
 from kernmill import __version__
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
+from kernmill.data.columns.base import OnnxInput
+from kernmill.data.matrix import to_dense, widened
 from kernmill.data.onnx_graph import Graph, Value, described
-from kernmill.data.schema import Schema
+from kernmill.data.scaling import Scaling
+from kernmill.data.schema import WIDE_FROM, Schema
 from kernmill.export.onnx import similarities, sums  # noqa: F401  (they register their models)
 from kernmill.export.onnx.answers import Answers, answers_of, decided
-from kernmill.export.onnx.columns import features, inputs_of
+from kernmill.gp.coordinates import Coordinates
 from kernmill.learner.model import Model
+from kernmill.search.blend import BlendModel
+from kernmill.stages.model import SumModel
 from kernmill.targets.base import Target
 from kernmill.targets.numbers import Numbers
+
+_STEPS_OF_RANGE = 10_000  # that float32 must have between a column's least and greatest value
+_STEPS_OF_NEIGHBOURS = 100  # and between two of its usual values
+
+
+def inputs_of(model: Model, schema: Schema, precision: str | None) -> list[OnnxInput]:
+    """Unless `precision` is stated, numbers are float32 where that can tell training's values apart."""
+    inputs = schema.encoding.onnx_inputs() if schema.encoding else [OnnxInput("X", np.float32, schema.features)]
+    fine = set(too_fine_for_float32(model, schema))
+
+    def type_of(name: str) -> str:
+        return precision or ("float64" if name in fine or (fine and schema.takes_matrices) else "float32")
+
+    return [own._replace(dtype=np.dtype(type_of(own.name))) if own.dtype is np.float32 else own for own in inputs]
+
+
+def too_fine_for_float32(model: Model, schema: Schema) -> list[str]:
+    """The columns of numbers whose training values lie close together for their size."""
+    return [name for name, values in _usual_values(model, schema) if _is_too_fine(np.asarray(values, np.float64))]
+
+
+def _usual_values(model: Model, schema: Schema) -> list[tuple[str, Sequence[Any] | Array]]:
+    """Ascending. A model of libsvm rows or of vectors has no summaries, so its own parts give each range."""
+    if schema.summaries or not schema.takes_matrices:
+        others = {column.name for column in schema.kinds if not column.is_plain}
+        return [(own.name, own.values) for own in schema.summaries if own.name not in others]
+    model = model.first if isinstance(model, BlendModel) else model
+    space = model.space if isinstance(model, SumModel) else None
+    if isinstance(space, Coordinates) and (wide := space.projection):
+        ranges = wide.centres[:, None] + np.array([-3, 3]) * wide.units[:, None]
+        return list(zip(map(schema.feature_name, wide.numbers.tolist()), ranges, strict=True))
+    if isinstance(space, Coordinates):
+        pairs = zip(space.features.tolist(), space.warps, strict=False)
+        return [(schema.feature_name(place), knots[[0, -1]]) for place, (knots, _) in pairs]
+    if isinstance(scaling := space, Scaling) and len(scaling.centre):
+        places = np.flatnonzero(scaling.centre)
+        ranges = scaling.centre[places, None] + np.array([-2, 2]) / scaling.factors_of(places)[:, None]
+        return list(zip(map(schema.feature_name, places.tolist()), ranges, strict=True))
+    if schema.features >= WIDE_FROM:
+        return []
+    # A factor does not change how fine a column is, so the scaled rows serve.
+    parts = (to_dense(widened(shard.X, schema.features)) for shard in model.stored_rows().shards.stream())
+    ends = [end for X in parts if len(X) for end in (X.min(axis=0), X.max(axis=0))]
+    ranges = np.sort(ends, axis=0)[[0, -1]].T if ends else np.empty((0, 2))
+    return [(schema.feature_name(place), own_range) for place, own_range in enumerate(ranges)]
+
+
+def _is_too_fine(values: Array) -> bool:
+    rounded = values.clip(-3e38, 3e38).astype(np.float32)
+    if not np.ptp(values) or np.array_equal(values, rounded):
+        return False
+    steps = np.spacing(np.abs(rounded)).astype(np.float64)
+    is_narrow = np.ptp(values) < _STEPS_OF_RANGE * steps.max()
+    return bool(is_narrow or (np.diff(values) < _STEPS_OF_NEIGHBOURS * steps[1:]).any())
+
+
+def features(schema: Schema, inputs: list[Value]) -> Value:
+    if schema.encoding is None:
+        return inputs[0].astype(float)
+    return schema.encoding.onnx_features(inputs, schema.na_values)
+
 
 _OPERATOR_SETS = {"": 20, "ai.onnx.ml": 3}  # onnxruntime 1.17 and later
 _IR_VERSION = 9
@@ -96,8 +162,8 @@ def outputs_of(target: Target, model: Model, answers: Answers) -> list[Output]:
     if target.label is None:
         outputs.append(Output("scores", answers.scores, per_label))
         return outputs if chances is None else [*outputs, Output("probabilities", chances, per_label)]
-    outputs.append(Output("score", answers.score_of(target.place)))
-    return outputs if chances is None else [*outputs, Output("probability", chances.take([target.place]))]
+    outputs.append(Output("score", answers.score_of(target.target_index)))
+    return outputs if chances is None else [*outputs, Output("probability", chances.take([target.target_index]))]
 
 
 @outputs_of.register

@@ -9,13 +9,12 @@ import numpy as np
 from kernmill.data.matrix import Matrix
 from kernmill.data.onnx_graph import Value
 from kernmill.export.onnx.answers import Answers, answers_of
-from kernmill.export.onnx.geometry import FAR, Centres, cell_distances, normalised, scaled
-from kernmill.export.onnx.kernels import kernel_form
+from kernmill.export.onnx.geometry import FAR, Centres, cell_distances, kernel_form, normalised, scaled
 from kernmill.kernels.base import Kernel
-from kernmill.sml.learned_sums import all_weights
 from kernmill.sml.model import SmlModel
-from kernmill.sml.probing import Probe
+from kernmill.sml.rows import all_weights
 from kernmill.sml.rule import SmlRule
+from kernmill.sml.scoring import Probe
 
 
 @answers_of.register

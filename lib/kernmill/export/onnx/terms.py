@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernmill.cells.region import SvmCells, SvmRegion
+from kernmill.cells.fit import SvmCells, SvmRegion
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.errors import InputError
 from kernmill.data.matrix import Matrix, csr, stack, to_csr, to_dense
@@ -18,7 +18,7 @@ from kernmill.export.onnx.geometry import Centres, cell_distances
 from kernmill.gp.cells import CellSpace, CellSums
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.learned import LearnedKernel
-from kernmill.kernels.rbf import Rbf
+from kernmill.kernels.radial import Rbf
 from kernmill.learner.terms import CentreSum, Constant, KernelSum, Term
 from kernmill.stages.additive import Additive
 from kernmill.stages.cells.scoring import Cells, R

@@ -20,8 +20,7 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block
-from kernmill.data.faults import Faults
+from kernmill.data.blocks import Block, Faults
 from kernmill.data.labels import as_number
 from kernmill.io.readers.small_files import Members
 

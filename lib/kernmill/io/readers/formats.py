@@ -17,8 +17,8 @@ from kernmill.io.engine import Engine
 from kernmill.io.readers.chunks import Chunk, IssueKind, Survey
 from kernmill.io.readers.dataset import Dataset, assemble
 from kernmill.io.readers.libsvm.parser import LibsvmParser
+from kernmill.io.readers.listing import Listing, list_files
 from kernmill.io.readers.options import TRAINING, ColumnOptions, Expectation, ReadOptions
-from kernmill.io.readers.tables.folders.listing import Listing, list_files
 from kernmill.io.readers.tables.table import Table
 from kernmill.io.readers.text import TextSource, read_until_refused
 from kernmill.io.storage.base import Entry, Location

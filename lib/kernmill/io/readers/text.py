@@ -16,8 +16,7 @@ from typing import Any, BinaryIO, TypeAlias, TypeVar
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import BLOCK_BYTES
 from kernmill.io.readers.small_files import Members, joined
-from kernmill.io.storage.base import Storage
-from kernmill.io.storage.local import LocalStorage
+from kernmill.io.storage.base import LocalStorage, Storage
 
 T = TypeVar("T")
 

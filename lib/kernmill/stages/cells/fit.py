@@ -1,4 +1,4 @@
-"""One shuffle of the rows into regions, and in each region's task the fit of every cell with its halo."""
+"""One shuffle of the rows into regions. Each region's task divides it into cells, and fits each with a halo."""
 
 from __future__ import annotations
 
@@ -10,14 +10,96 @@ from typing import Generic, Protocol, Self, TypeVar
 import numpy as np
 
 from kernmill.core import shuffle
-from kernmill.core.arrays import Array
+from kernmill.core.arrays import Array, positions_by_value
 from kernmill.core.hashing import lottery
 from kernmill.core.partitions import Partitions
 from kernmill.core.threads import parallel_map
 from kernmill.data.matrix import Matrix
-from kernmill.kernels.cell_index import CellIndex
-from kernmill.stages.cells.division import Division
+from kernmill.kernels.cell_index import SAMPLE_ROWS_PER_CELL, CellIndex
+from kernmill.learner.problem import Problem
 from kernmill.stages.cells.scoring import R
+
+_REGION_BYTES = 48 << 20
+_SAMPLE_ROWS_PER_REGION = 300
+_GUEST_SHARE = 0.7  # copies sent across region borders, for each row
+_NEAR_REGIONS, _NEAR_CELLS = 3, 4
+_SPLIT_AGAIN_ABOVE = 3  # cell sizes
+
+
+@dataclass(frozen=True)
+class Division:
+    regions: CellIndex
+    guest_distance: float  # a row nearer than this to another region goes there too, for the halos
+    cell_size: int
+    seed: int
+
+    @staticmethod
+    def plan(
+        draw: Callable[[int], Matrix], rows: float, row_bytes: float, cell_size: int, problem: Problem
+    ) -> Division:
+        """Draws the regions' borders from a sample. `draw` gives about as many points as it is asked for."""
+        seed, most_cells = problem.seed, problem.task.sizes.cells_per_region
+        region_rows = np.clip(_REGION_BYTES / row_bytes, 4 * cell_size, most_cells * cell_size)
+        count = max(rows / region_rows, 1)
+        sample = draw(int(_SAMPLE_ROWS_PER_REGION * count))
+        regions = CellIndex.build(sample, count, seed)
+        borders = regions.border_distances(regions.nearest(sample, _NEAR_REGIONS))[:, 1:]
+        guest_distance = float(np.quantile(borders, _GUEST_SHARE / borders.shape[1])) if borders.size else 0.0
+        return Division(regions, guest_distance, cell_size, seed)
+
+    def addresses(self, X: Matrix) -> tuple[Array, Array]:
+        """Positions of rows, and a region for each: their own, and those that they are guests of."""
+        nearest = self.regions.nearest(X, _NEAR_REGIONS)
+        goes = self.regions.border_distances(nearest) < self.guest_distance
+        goes[:, 0] = True
+        return np.nonzero(goes)[0], nearest.cells[goes]
+
+    def cells_of(self, number: int, X: Matrix, keys: Array) -> tuple[CellIndex, list[tuple[Array, Array]]]:
+        """For the distinct rows that a region was sent: its cells, and each one's own rows and halo."""
+        outside = self._distances_from_region(X, number)
+        own = np.flatnonzero(outside == outside.min())
+        index = self._divide(X[own], keys[own])
+        return index, members(index, X, own, outside, self.cell_size)
+
+    def _distances_from_region(self, X: Matrix, number: int) -> Array:
+        """0 for the region's own rows, and for its guests the distance to its border."""
+        nearest = self.regions.nearest(X, _NEAR_REGIONS)
+        borders = self.regions.border_distances(nearest)
+        return np.where(nearest.cells == number, borders, self.guest_distance).min(axis=1)
+
+    def _sample(self, X: Matrix, keys: Array) -> Matrix:
+        size = max(len(keys) * SAMPLE_ROWS_PER_CELL // self.cell_size, 1)
+        return X[np.sort(np.argsort(lottery(keys, self.seed, "cells"))[:size])]
+
+    def _divide(self, X: Matrix, keys: Array) -> CellIndex:
+        """Cells that each have a row. In many dimensions one centre can draw far too many, and is split again."""
+        index = CellIndex.build(self._sample(X, keys), len(keys) / self.cell_size, self.seed)
+        for _ in range(3):
+            cells = dict(positions_by_value(index.cell_of(X)))
+            crowded = [cell for cell, own in cells.items() if len(own) > _SPLIT_AGAIN_ABOVE * self.cell_size]
+            if not crowded:
+                break
+            for cell in reversed(crowded):
+                own = cells[cell]
+                index = index.with_cell_split(
+                    cell, self._sample(X[own], keys[own]), len(own) / self.cell_size, self.seed
+                )
+        return index.keeping(np.unique(index.cell_of(X)))
+
+
+def members(index: CellIndex, X: Matrix, own: Array, outside: Array, cell_size: int) -> list[tuple[Array, Array]]:
+    """For each cell, its own rows and its halo: as many others, those nearest to its border."""
+    nearest = index.nearest(X, _NEAR_CELLS)
+    distances = np.maximum(index.border_distances(nearest), outside[:, None])
+    is_inside = np.zeros(distances.shape, bool)
+    is_inside[own, 0] = True
+    result = []
+    for _, entries in positions_by_value(nearest.cells.ravel()):
+        inside, others = entries[is_inside.ravel()[entries]], entries[~is_inside.ravel()[entries]]
+        size = int(np.clip(len(inside), cell_size // 2, _SPLIT_AGAIN_ABOVE * cell_size))
+        halo = others[np.argsort(distances.ravel()[others], kind="stable")[:size]]
+        result.append((inside // distances.shape[1], halo // distances.shape[1]))
+    return result
 
 
 class KeyedRows(shuffle.Rows, Protocol):

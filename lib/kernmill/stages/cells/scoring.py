@@ -20,8 +20,6 @@ from kernmill.data.predictions import Predictions, Scored
 from kernmill.kernels.cell_index import CellIndex
 from kernmill.learner.terms import Term
 
-TASK_BYTES = 32 << 20  # of rows for one copy of a region; a region that gets more is sent to several tasks
-
 
 @dataclass(frozen=True)
 class Region(ABC):
@@ -87,8 +85,12 @@ class Cells(Term, Generic[R]):
         prepare: Callable[[Matrix], Matrix],
         answer: Callable[[Matrix, Array], Predictions],
         batch_rows: int,
+        task_bytes: int = 32 << 20,
     ) -> Partitions[Scored]:
-        """The regions stay in their partitions. `answer` takes prepared rows and their cells' values."""
+        """The regions stay in their partitions. `answer` takes prepared rows and their cells' values.
+
+        A region that gets more than `task_bytes` of rows is copied to several tasks.
+        """
         shared = replace(self, regions=LocalPartitions([]))  # a task cannot refer to the engine's partitions
 
         def locate(X: Matrix) -> tuple[Matrix, Array]:
@@ -98,7 +100,7 @@ class Cells(Term, Generic[R]):
         def predict(region: R, X: Matrix) -> Predictions:
             return answer(X, shared._region_values(region, X, shared.points(X)))
 
-        return _score_by_shuffle(data, self.regions, len(self.index), locate, predict, batch_rows)
+        return _score_by_shuffle(data, self.regions, len(self.index), locate, predict, batch_rows, task_bytes)
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,7 @@ def _score_by_shuffle(
     locate: Callable[[Matrix], tuple[Matrix, Array]],
     predict: Callable[[R, Matrix], Predictions],
     batch_rows: int,
+    task_bytes: int,
 ) -> Partitions[Scored]:
     """The blocks with their predictions, in row order. The driver holds a number for each block and region.
 
@@ -152,7 +155,7 @@ def _score_by_shuffle(
     def load(block: Block) -> Array:
         return np.bincount(locate(block.X)[1], minlength=region_count) * block.nbytes / len(block)
 
-    copies = np.ceil(data.map(load).total(np.add) / TASK_BYTES).astype(np.int64)
+    copies = np.ceil(data.map(load).total(np.add) / task_bytes).astype(np.int64)
     first_tasks, tasks = offsets(copies), int(copies.sum())
 
     # 2. Bring the rows and the regions together.

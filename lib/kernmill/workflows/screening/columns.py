@@ -14,8 +14,7 @@ from kernmill.data.blocks import Block
 from kernmill.data.columns.base import columns_of, first_slots
 from kernmill.data.columns.values import mask_of
 from kernmill.data.encoding.fitting import summarise
-from kernmill.data.encoding.levels import correlation_of_ranks, moving_with
-from kernmill.data.encoding.suspects import leaks_in
+from kernmill.data.encoding.suspects import correlation_of_ranks, leaks_in, moving_with
 from kernmill.data.matrix import compact, to_dense
 from kernmill.data.strings import text_hashes
 from kernmill.data.summary import rows_that_count

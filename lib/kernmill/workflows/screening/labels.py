@@ -11,10 +11,16 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, assume, quoted, warn
 from kernmill.data.blocks import Block
-from kernmill.data.label_spellings import commonest_spellings, tell_of_lookalikes, tell_of_respellings
-from kernmill.data.label_values import LabelValues
-from kernmill.data.labels import Labels, Name, as_number, as_text
-from kernmill.data.summary import Summary, rows_that_count
+from kernmill.data.labels import (
+    Labels,
+    Name,
+    as_number,
+    as_text,
+    commonest_spellings,
+    tell_of_lookalikes,
+    tell_of_respellings,
+)
+from kernmill.data.summary import LabelValues, Summary, rows_that_count
 from kernmill.io.readers.chunks import MANY_WHOLE_LABELS
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import ReadOptions

@@ -9,8 +9,7 @@ from kernmill.core.errors import InputError, warn
 from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.moments import effective_count
-from kernmill.data.summary import Summary, rows_that_count
+from kernmill.data.summary import Summary, effective_count, rows_that_count
 from kernmill.io.readers.dataset import Dataset
 
 _ENOUGH_ROWS, _ENOUGH_SHARE = 100, 0.1  # either will do

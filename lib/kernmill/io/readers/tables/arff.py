@@ -15,9 +15,9 @@ from xml.etree import ElementTree
 from kernmill.core.errors import InputError, quoted
 from kernmill.core.partitions import Partitions
 from kernmill.io.engine import Engine
+from kernmill.io.readers.listing import Listing
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.arff_rows import ArffParser, Attribute
-from kernmill.io.readers.tables.folders.listing import Listing
 from kernmill.io.readers.tables.records import Charset, Framing, TextRecords, leading_text
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, check_column_count, matches, split_names
 from kernmill.io.storage.base import Location, Storage

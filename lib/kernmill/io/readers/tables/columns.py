@@ -12,7 +12,7 @@ from kernmill.data.schema import Schema
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.labels import LabelReader
 from kernmill.io.readers.tables.table import Table, Wanted, as_spelled, first_match, listed, matches, split_names
-from kernmill.io.writers.tables import COLUMNS
+from kernmill.io.writing import COLUMNS
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, quoted
 from kernmill.core.partitions import Partitions
 from kernmill.io.engine import Engine
+from kernmill.io.readers.listing import Listing
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.csv_scanner import BLANK, COMPLETE, FILLED, MISQUOTED, Records, scan
-from kernmill.io.readers.tables.folders.listing import Listing
 from kernmill.io.readers.tables.header import HEAD_RECORDS, HeaderFinder, Layout, Record
 from kernmill.io.readers.tables.records import Charset, Framing, TextRecords, leading_text
 from kernmill.io.readers.tables.table import (

@@ -22,18 +22,16 @@ from kernmill.data.columns.base import Column, gap_counts
 from kernmill.data.columns.number import NumberColumn
 from kernmill.data.columns.numerals import MarkEvidence
 from kernmill.data.encoding.surprises import encoded_with_warnings
-from kernmill.data.respelling import Evidence, respelled
 from kernmill.data.schema import ColumnFacts, ReadRules, Schema
-from kernmill.data.transform import kinds_named
+from kernmill.data.transform import Evidence, kinds_named, respelled
 from kernmill.io.readers.chunks import Chunk, Survey
 from kernmill.io.readers.dataset import Dataset, assemble
-from kernmill.io.readers.options import Expectation, ReadOptions
+from kernmill.io.readers.options import Expectation, ReadOptions, gap_remedy, model_rules
 from kernmill.io.readers.tables.chunks import TableConverter
 from kernmill.io.readers.tables.columns import Columns, choose_columns, stated_kinds
 from kernmill.io.readers.tables.kinds import Spellings, check_readings, infer_column, infer_time_column
 from kernmill.io.readers.tables.label_checks import Fractions
 from kernmill.io.readers.tables.profile import ColumnProfile, Profile, Profiler, TableProfile
-from kernmill.io.readers.tables.rules import gap_remedy, model_rules
 from kernmill.io.readers.tables.table import Mergeable, Rows, Table, Unreadable, errors_at, listed, merged
 from kernmill.targets.names import implied_target
 

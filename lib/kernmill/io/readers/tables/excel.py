@@ -30,9 +30,9 @@ from kernmill.core.arrays import Array, offsets, owners
 from kernmill.core.errors import InputError, assume, quoted
 from kernmill.core.partitions import Partitions
 from kernmill.io.engine import Engine
+from kernmill.io.readers.listing import Listing
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.cells import Cells, Holds, table_of_cells
-from kernmill.io.readers.tables.folders.listing import Listing
 from kernmill.io.readers.tables.header import HEAD_RECORDS, HeaderFinder, Layout, Record
 from kernmill.io.readers.tables.table import Mergeable, Rows, Table, Unreadable, explained, folded, listed, matches
 

@@ -12,9 +12,9 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, quoted
 from kernmill.data.columns.values import lengths_of, mask_of
 from kernmill.io.engine import Engine
+from kernmill.io.readers.listing import Listing
 from kernmill.io.readers.options import Expectation, ReadOptions
 from kernmill.io.readers.tables.cells import Cells, Holds, json_query, table_of_cells
-from kernmill.io.readers.tables.folders.listing import Listing
 from kernmill.io.readers.tables.records import Framing, TextRecords
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable, explained
 from kernmill.io.readers.text import LONG_LINE, MAX_LINE_BYTES, Piece

@@ -10,15 +10,13 @@ from functools import cached_property, reduce
 from kernmill.core.errors import InputError, assume, quoted
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.category import ZEROS_COUNT
-from kernmill.data.columns.centuries import closest_together, first_year_around
 from kernmill.data.columns.date import DateColumn
-from kernmill.data.columns.date_formats import ISO
+from kernmill.data.columns.date_formats import ISO, closest_together, first_year_around, settled_zone
 from kernmill.data.columns.kinds import column_of
 from kernmill.data.columns.number import NumberColumn
 from kernmill.data.columns.numerals import MarkEvidence
 from kernmill.data.columns.vector import VectorColumn
-from kernmill.data.columns.vector_cells import MOST_LENGTH
-from kernmill.data.columns.zones import settled_zone
+from kernmill.data.columns.vectors import MOST_LENGTH
 from kernmill.io.readers.options import ColumnOptions
 from kernmill.io.readers.tables.profile import FEW_NUMBERS, FEW_WORDS, ColumnProfile, Profile
 from kernmill.io.readers.tables.table import listed

@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, quoted
+from kernmill.data.blocks import Faults
 from kernmill.data.columns.values import floats_of
-from kernmill.data.faults import Faults
 from kernmill.data.labels import Labels, Name, as_number, as_text
 from kernmill.io.readers.chunks import IssueKind, RowIssues
 from kernmill.io.readers.labels import SKIP_THEM

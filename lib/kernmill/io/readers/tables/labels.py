@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.errors import InputError, quoted, warn
+from kernmill.data.blocks import Faults
 from kernmill.data.columns.values import is_list, is_plain_number, is_text, lengths_of, mask_of
-from kernmill.data.faults import Faults
 from kernmill.data.labels import Labels, Name
 from kernmill.data.schema import Schema
 from kernmill.io.readers.chunks import RowIssues

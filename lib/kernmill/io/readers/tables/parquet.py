@@ -28,8 +28,7 @@ from kernmill.io.readers.tables.table import (
 )
 from kernmill.io.readers.tables.typed_rows import typed_rows
 from kernmill.io.readers.text import AFTER_ALL_PIECES, START_BYTES, other_format, why_unreadable
-from kernmill.io.storage.base import Entry, Storage
-from kernmill.io.storage.local import LocalStorage
+from kernmill.io.storage.base import Entry, LocalStorage, Storage
 
 _SHARE_BYTES = 64 << 20  # of a file, for one task
 _MICROSECONDS = {"coerce_int96_timestamp_unit": "us"}  # as Spark writes them; nanoseconds overflow after 2262

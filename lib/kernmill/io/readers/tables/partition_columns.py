@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from kernmill.core.partitions import Partitions
+from kernmill.io.readers.listing import Listing
 from kernmill.io.readers.small_files import Members
-from kernmill.io.readers.tables.folders.listing import Listing
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, matches
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"

@@ -13,15 +13,19 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import mix
-from kernmill.data.columns.centuries import years_of
-from kernmill.data.columns.date_formats import ANY_DATE, ISO, TIME_OF_DAY, count_dates, days_of_moments
-from kernmill.data.columns.numerals import MarkEvidence, read_numbers, split_units
-from kernmill.data.columns.runs import Run, runs_of, starting_with_numbers
+from kernmill.data.columns.date_formats import (
+    ANY_DATE,
+    ISO,
+    TIME_OF_DAY,
+    count_dates,
+    days_of_moments,
+    years_of,
+    zones_of,
+)
+from kernmill.data.columns.numerals import MarkEvidence, Run, read_numbers, runs_of, split_units, starting_with_numbers
+from kernmill.data.columns.text import UNSPACED_SCRIPTS
 from kernmill.data.columns.values import gap_numbers, is_moment, is_text, simplified, value_set, without_gaps
-from kernmill.data.columns.vector_cells import MOST_LENGTH, VectorCells, holds_numeric_vectors
-from kernmill.data.columns.vector_text import list_lengths
-from kernmill.data.columns.words import UNSPACED_SCRIPTS
-from kernmill.data.columns.zones import zones_of
+from kernmill.data.columns.vectors import MOST_LENGTH, VectorCells, holds_numeric_vectors, list_lengths
 from kernmill.data.distinct import Distinct, DistinctByColumn
 from kernmill.data.strings import text_hashes
 from kernmill.io.readers.options import ColumnOptions

@@ -19,9 +19,9 @@ import numpy as np
 from kernmill.core.errors import InputError, quoted
 from kernmill.core.partitions import Partitions
 from kernmill.io.engine import Engine
+from kernmill.io.readers.listing import Listing
 from kernmill.io.readers.options import ReadOptions
 from kernmill.io.readers.tables.csv_scanner import COMPLETE, OPEN, scan
-from kernmill.io.readers.tables.folders.listing import Listing
 from kernmill.io.readers.tables.table import Unreadable
 from kernmill.io.readers.text import (
     LONG_LINE,

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from kernmill.core.errors import InputError
-from kernmill.io.storage.base import Entry, Location, Storage
-from kernmill.io.storage.local import LocalStorage
+from kernmill.io.storage.base import Entry, LocalStorage, Location, Storage
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -15,11 +15,11 @@ from kernmill.core.threads import threaded_blas
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix, content_hashes, to_csr, used_columns
 from kernmill.kernels.base import Kernel
-from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.options import LogisticParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import quotas
+from kernmill.learner.task import Budget
 from kernmill.learner.terms import KernelSum, Logits
 from kernmill.learner.trainer import Trainer, once
 from kernmill.learner.tuner import Grid, Outcome, TrialSolver, Tuned, Tuner, scaled
@@ -37,8 +37,8 @@ from kernmill.stages.nystroem import (
     fit_nystroem,
     fit_sample,
 )
-from kernmill.stages.rows import Rows
-from kernmill.svm.calibration import Calibration
+from kernmill.stages.stage import Rows
+from kernmill.svm.voting import Calibration
 from kernmill.targets.base import Target
 
 # A smooth loss likes a wider kernel than the hinge does.
@@ -114,6 +114,15 @@ class LogisticTrainer(Trainer[LogisticParams, SumModel]):
         return [self._solver().fit(rows, _FOLD_MODEL_TOL, budget)]
 
     def fit(self, held: Sequence[HeldOut]) -> SumModel:
+        return replace(self._solver().fit(self.problem, _TOL, self.task.budget), link=self._link(held))
+
+    @property
+    def needs_calibration(self) -> bool:
+        """Under a penalty, no formula takes class weights out of the probabilities. Nor does the fit see later rows."""
+        is_off = bool(np.ptp(self.problem.class_weights)) or not self.task.splitter.is_random
+        return is_off and self.problem.target.one_label_a_row
+
+    def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
         return replace(held[0], predictions=self._link(held).predictions(held[0].outputs, self.problem.target))
 
     def _link(self, held: Sequence[HeldOut]) -> Logits:

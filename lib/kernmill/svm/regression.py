@@ -1,4 +1,9 @@
-"""Training of `svm` for numbers. It is solved for the standardised label, so --tol is in deviations."""
+"""ε-SVR, for the standardised label, so --tol is in deviations.
+
+|f − y| ≤ ε is two conditions on a margin: f ≥ y − ε for an example of the class +1, and −f ≥ −y − ε for one of −1.
+
+So the SVM's solver, passes and certificate serve as they are. Few rows need both examples among the candidates.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +13,17 @@ from typing import cast
 
 import numpy as np
 
+from kernmill.core.arrays import Array
 from kernmill.data.blocks import Block
-from kernmill.data.labels import Labels
+from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.summary import training_rows
 from kernmill.kernels.base import Kernel
-from kernmill.learner.effort import Budget
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.number_link import NumberLink
 from kernmill.learner.parts import Json
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import TrainingSet
+from kernmill.learner.task import Budget
 from kernmill.learner.terms import Constant, KernelSum
 from kernmill.learner.trainer import Trainer, once
 from kernmill.learner.tuner import Outcome, Trial, TrialSolver, Tuned, Tuner
@@ -28,9 +34,27 @@ from kernmill.svm.examples import Examples
 from kernmill.svm.options import SvmParams
 from kernmill.svm.pool import Pool
 from kernmill.svm.trials import STEPS_PER_ROW, SVM_GRID, TOL
-from kernmill.svr.sides import SIDES, both_sides, numbers_of
 from kernmill.targets.label_scale import LabelScale
 from kernmill.targets.numbers import NO_LABELS, Numbers
+
+SIDES = Vocabulary((0, 1))
+
+
+def goals_of(numbers: Array, sides: Array, epsilon: float) -> Array:
+    return np.where(sides, numbers, -numbers) - epsilon
+
+
+def numbers_of(goals: Array, sides: Array, epsilon: float) -> Array:
+    """It undoes `goals_of`."""
+    return np.where(sides, 1, -1) * (goals + epsilon)
+
+
+def both_sides(block: Block, numbers: Array, epsilon: float) -> Block:
+    positions, sides = np.divmod(np.arange(2 * len(block)), 2)
+    twice = block.take(positions)
+    labels = Labels(SIDES.labels, sides.astype(np.int32), numbers=goals_of(numbers[positions], sides, epsilon))
+    return replace(twice, rows=2 * twice.rows + sides, labels=labels, source_rows=twice.origins.rows)
+
 
 _USUAL_EPSILON = 0.1
 _FOLD_MODEL_ROWS = 30_000

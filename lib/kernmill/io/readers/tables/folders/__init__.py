@@ -1,1 +1,0 @@
-"""Private: which files a folder stands for, and what it adds to their rows."""

@@ -1,1 +1,0 @@
-"""Private: ε-SVR, as an SVM of two examples for each row."""
