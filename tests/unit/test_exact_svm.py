@@ -231,7 +231,7 @@ def test_hundreds_of_tiny_classes_give_libsvms_scores():
     expected = SVC(C=3, gamma=0.2, tol=1e-6, decision_function_shape="ovo").fit(X, y)
     model = fitted(X, y, parts=2, method="svm", C=3, gamma=0.2, tol=1e-6)
     assert model.details["converged"] and model.details["duality_gap"] < 1e-5
-    np.testing.assert_allclose(model.rule.decisions(X[::9]), -expected.decision_function(X[::9]), atol=1e-4)
+    np.testing.assert_allclose(model.terms["rows"].values(X[::9]), -expected.decision_function(X[::9]), atol=1e-4)
     assert (model.scorer()(X).chosen == expected.predict(X)).mean() > 0.995
     in_bands = solved(X, y, Sizes(one_gram_up_to=100), C=3, gamma=0.2, tol=1e-6)
     assert in_bands.details["converged"] and in_bands.details["duality_gap"] < 1e-5

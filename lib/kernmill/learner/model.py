@@ -19,7 +19,8 @@ from kernmill.kernels.operator import AnyKernel
 from kernmill.learner.extrapolation import Extrapolation
 from kernmill.learner.options import OVERRIDES
 from kernmill.learner.parts import Contents, Json, Part, Shard, model_class_of
-from kernmill.targets.base import Decision, Interval, Target, refuse_impossible_probability, refuse_unclear_target
+from kernmill.targets.base import Target
+from kernmill.targets.decision import Decision, Interval, refuse_impossible_probability, refuse_unclear_target
 
 SCORES_PER_BATCH = 1 << 21
 

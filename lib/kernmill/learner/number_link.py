@@ -21,7 +21,8 @@ from kernmill.learner.held_out import HeldOut
 from kernmill.learner.parts import Json, Part
 from kernmill.learner.problem import Problem
 from kernmill.learner.terms import CentreSum, Link
-from kernmill.targets.base import Interval, Target
+from kernmill.targets.base import Target
+from kernmill.targets.decision import Interval
 from kernmill.targets.label_scale import LabelScale
 from kernmill.targets.numbers import Numbers, predicted_numbers
 

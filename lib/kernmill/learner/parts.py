@@ -15,7 +15,8 @@ from kernmill.data.matrix import Matrix
 from kernmill.data.scaling import Scaling
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.names import kernel_class
-from kernmill.targets.base import Decision, Target
+from kernmill.targets.base import Target
+from kernmill.targets.decision import Decision
 
 Json = dict[str, Any]
 

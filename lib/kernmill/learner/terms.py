@@ -20,7 +20,8 @@ from kernmill.kernels.base import Kernel
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.kernels.operator import AnyKernel, KernelExpansion
 from kernmill.learner.parts import NO_SHARDS, Part, Shard, kernel_as_json, kernel_from_json
-from kernmill.targets.base import Interval, Target
+from kernmill.targets.base import Target
+from kernmill.targets.decision import Interval
 
 
 class Term(ABC):

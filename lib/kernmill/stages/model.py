@@ -17,7 +17,8 @@ from kernmill.learner.model import SCORES_PER_BATCH, Model, Scorer, StoredRows
 from kernmill.learner.parts import TERMS, Contents, Json, Part, class_of, scaling_as_part, scaling_from_part
 from kernmill.learner.terms import Link, Term, sum_of
 from kernmill.stages.cells.scoring import Cells
-from kernmill.targets.base import Interval, Target
+from kernmill.targets.base import Target
+from kernmill.targets.decision import Interval
 
 
 class LearnedSpace(Protocol):

@@ -30,7 +30,7 @@ from kernmill.learner.model import Model, model_of
 from kernmill.learner.parts import Contents, Json, Part, Shard
 from kernmill.store.migration import upgraded
 from kernmill.store.schemas import describe_schema
-from kernmill.targets.base import Decision
+from kernmill.targets.decision import Decision
 from kernmill.targets.names import target_type_of
 
 FORMAT_VERSION = 4

@@ -6,7 +6,7 @@ import math
 
 from kernmill.core.arrays import Array
 from kernmill.learner.parts import Json
-from kernmill.targets.base import Decision
+from kernmill.targets.decision import Decision
 
 ROWS = "rows"  # the part that has the shards of such a model
 _SVM_METHODS = ("svm", "kmdr", "ss-kmdr")

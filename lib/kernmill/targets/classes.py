@@ -14,7 +14,8 @@ from kernmill.data.labels import Label, Labels, Vocabulary
 from kernmill.data.predictions import Predictions
 from kernmill.metrics.evaluation import ClassEvaluation, Evaluation
 from kernmill.metrics.names import CLASS_METRICS, SINGLE_METRICS
-from kernmill.targets.base import Decision, SigmoidTarget, Target
+from kernmill.targets.base import SigmoidTarget, Target
+from kernmill.targets.decision import Decision
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -14,7 +14,8 @@ from kernmill.data.predictions import Predictions
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.label_sets import SetEvaluation
 from kernmill.metrics.names import SET_METRICS
-from kernmill.targets.base import Decision, SigmoidTarget
+from kernmill.targets.base import SigmoidTarget
+from kernmill.targets.decision import Decision
 
 if TYPE_CHECKING:
     import pyarrow as pa

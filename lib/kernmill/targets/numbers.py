@@ -14,7 +14,8 @@ from kernmill.data.predictions import Predictions
 from kernmill.data.summary import Moments
 from kernmill.metrics.evaluation import Evaluation, NumberEvaluation
 from kernmill.metrics.names import NUMBER_METRICS
-from kernmill.targets.base import Decision, Target
+from kernmill.targets.base import Target
+from kernmill.targets.decision import Decision
 from kernmill.targets.label_scale import LabelScale
 
 if TYPE_CHECKING:

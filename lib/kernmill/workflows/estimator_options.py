@@ -20,7 +20,7 @@ from kernmill.io.readers.options import ColumnOptions, ReadOptions
 from kernmill.learner.model import Model
 from kernmill.methods import LEARNER_OPTIONS, METHODS
 from kernmill.sml.options import SML_METHODS
-from kernmill.targets.base import Decision
+from kernmill.targets.decision import Decision
 from kernmill.targets.names import MEANINGLESS_OPTIONS, NAMED_TASKS, target_type_of
 
 

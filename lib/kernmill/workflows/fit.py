@@ -20,7 +20,7 @@ from kernmill.learner.task import Budget, Task
 from kernmill.search.candidates import candidates_for
 from kernmill.search.encodings import Encodings
 from kernmill.search.halving import report_choice, report_validation, search
-from kernmill.targets.base import refuse_unclear_target
+from kernmill.targets.decision import refuse_unclear_target
 from kernmill.workflows.request import Request
 from kernmill.workflows.screening.sizes import check_class_sizes
 from kernmill.workflows.thresholding import with_tuned_threshold

@@ -135,7 +135,7 @@ def enforce(requirements: Sequence[Requirement], folds: Sequence[Evaluation], is
 
 def refuse_unclear_gates(measures: Iterable[Measure], evaluation: Evaluation) -> None:
     """For a model whose target was not stated."""
-    from kernmill.targets.base import refuse_unclear_target
+    from kernmill.targets.decision import refuse_unclear_target
 
     if names := list(dict.fromkeys(measure.metric for measure in measures if measure.is_about_target(evaluation))):
         share = evaluation.actual[evaluation.target_index] / evaluation.rows

@@ -11,7 +11,8 @@ from kernmill.methods import DEFAULT_METHODS, LEARNER_OPTIONS, METHODS
 from kernmill.metrics.names import PROBABILITY_METRICS
 from kernmill.sml.options import SmlParams
 from kernmill.svm.options import SvmParams
-from kernmill.targets.base import Target, refuse_impossible_probability
+from kernmill.targets.base import Target
+from kernmill.targets.decision import refuse_impossible_probability
 
 
 class Request:

@@ -11,8 +11,9 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.data.onnx_graph import Value
 from kernmill.learner.model import Model
-from kernmill.targets.base import Decision, Target
+from kernmill.targets.base import Target
 from kernmill.targets.classes import Classes, TwoClasses
+from kernmill.targets.decision import Decision
 from kernmill.targets.label_sets import LabelSets
 
 
