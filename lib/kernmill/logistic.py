@@ -11,7 +11,6 @@ from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
 from kernmill.core.hashing import lottery
-from kernmill.core.threads import threaded_blas
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix, content_hashes, to_csr, used_columns
 from kernmill.kernels.base import Kernel
@@ -145,8 +144,7 @@ class _LogisticFit:
         size = max(problem.task.sizes.feature_values // max(params.centre_count, 1000), params.centre_count)
         self._rows = scaled(problem.draw(size, "logistic"), self._scaling)
         self._parameters: Array | None = None
-        with threaded_blas(len(self._rows) * params.centre_count):
-            self._sample = _sample_of(self._rows, self._choose_basis(), self._target, self._params.cost)
+        self._sample = _sample_of(self._rows, self._choose_basis(), self._target, self._params.cost)
 
     def _choose_basis(self) -> Basis:
         params = self._params

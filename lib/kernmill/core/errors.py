@@ -28,11 +28,14 @@ class KernmillAssumption(KernmillWarning):
 
 def warn(message: str) -> None:
     """Never for a result that is known to be wrong: mend that with `assume`, or raise InputError."""
-    warnings.warn(_rewording.get()(message), KernmillWarning, stacklevel=2)
+    if not _is_trial.get():
+        warnings.warn(_rewording.get()(message), KernmillWarning, stacklevel=2)
 
 
 def assume(message: str) -> None:
     """`message` is one line, with the reading that was taken and the option that overrides it."""
+    if _is_trial.get():
+        return
     message = _rewording.get()(message)
     for record in _records.get():
         if message not in record:
@@ -54,13 +57,11 @@ def recording_assumptions() -> Iterator[list[str]]:
 @contextmanager
 def without_warnings() -> Iterator[None]:
     """The enclosed work's warnings and assumptions are neither shown nor recorded."""
-    records, is_trial = _records.set(()), _is_trial.set(True)
+    token = _is_trial.set(True)
     try:
-        with warnings.catch_warnings(action="ignore", category=KernmillWarning):
-            yield
+        yield
     finally:
-        _records.reset(records)
-        _is_trial.reset(is_trial)
+        _is_trial.reset(token)
 
 
 def are_warnings_off() -> bool:

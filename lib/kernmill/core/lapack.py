@@ -1,18 +1,28 @@
-"""LAPACK's routines on a lower triangle, in place. scipy's wrappers hold Python's lock, so threads would take turns."""
+"""LAPACK's routines on a lower triangle, in place. scipy's wrappers hold Python's lock, so threads would take turns.
+
+A large matrix is cut into tiles of a fixed size, which are tasks of our pool. BLAS's own threads would fight with ours.
+"""
 
 import ctypes
 from collections.abc import Callable
 from functools import cache
+from itertools import combinations
 
 import numpy as np
 from numba.extending import get_cython_function_address
 
 from kernmill.core.arrays import Array
+from kernmill.core.jit import jit
+from kernmill.core.threads import parallel_each, parallel_map, spans
+
+_BLAS = ("gemm", "syrk", "trmm", "trsm")
+_TILE = 256
+_WHOLE_UP_TO = 1280  # rows, for which one call does
 
 
 @cache
 def _routine(name: str, arguments: int) -> Callable[..., None]:
-    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    address = get_cython_function_address(f"scipy.linalg.cython_{'blas' if name[1:] in _BLAS else 'lapack'}", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)
 
 
@@ -28,91 +38,172 @@ def _integer() -> type[ctypes.c_int32 | ctypes.c_int64]:
     return integer_of(_routine("ilaver", 3))
 
 
-def _call(name: str, *arguments: bytes | int | Array) -> int:
-    """A routine by its name without the letter of its precision, which the arrays decide. Returns its status."""
+def _call(name: str, flags: bytes, *arguments: float | Array) -> bool:
+    """A routine by its name without the letter of its precision, which the arrays decide. Returns whether it succeeded.
+
+    Each array is part of a matrix in Fortran's order, and is followed by its leading dimension.
+    """
     (precision,) = {argument.dtype.char for argument in arguments if isinstance(argument, np.ndarray)}
-    integer = _integer()
-    status, pointers = integer(), list[object]()
+    integer, real = _integer(), {"f": ctypes.c_float, "d": ctypes.c_double}[precision]
+    status, pointers = integer(), list[object](flags.split())
     for argument in arguments:
         if isinstance(argument, np.ndarray):
-            assert argument.flags.f_contiguous
-            pointers.append(argument.ctypes.data)
+            assert argument.strides[0] == argument.itemsize or len(argument) <= 1
+            leading = max(argument.strides[1] // argument.itemsize, len(argument), 1)
+            pointers += argument.ctypes.data, ctypes.byref(integer(leading))
         else:
-            pointers.append(argument if isinstance(argument, bytes) else ctypes.byref(integer(argument)))
-    _routine({"f": "s", "d": "d"}[precision] + name, len(pointers) + 1)(*pointers, ctypes.byref(status))
-    return status.value
+            pointers.append(ctypes.byref(real(argument) if isinstance(argument, float) else integer(argument)))
+    if name not in _BLAS:
+        pointers.append(ctypes.byref(status))
+    _routine({"f": "s", "d": "d"}[precision] + name, len(pointers))(*pointers)
+    return status.value == 0
 
 
-def _on_triangle(name: str, flags: list[bytes], matrix: Array) -> bool:
-    return _call(name, *flags, len(matrix), matrix, len(matrix)) == 0
+def _tiles(size: int) -> list[slice]:
+    return spans(size, _TILE if size > _WHOLE_UP_TO else max(size, 1))
+
+
+def _add_product(target: Array, factor: float, flags: bytes, left: Array, right: Array) -> None:
+    """target += factor · left · right, where a flag T transposes that side."""
+    _call("gemm", flags, *target.shape, left.shape[flags.startswith(b"N")], factor, left, right, 1.0, target)
+
+
+def _factorise(matrix: Array) -> bool:
+    """The lower triangle becomes L with A = L·Lᵀ. Returns whether A was positive definite."""
+    tiles = _tiles(len(matrix))
+    for number, done in enumerate(tiles, 1):
+        corner, panel = matrix[done, done], matrix[:, done]
+        if not _call("potrf", b"L", len(corner), corner):
+            return False
+
+        def solve(rows: slice, corner: Array = corner, panel: Array = panel) -> None:
+            _call("trsm", b"R L T N", *panel[rows].shape, 1.0, corner, panel[rows])
+
+        def update(tile: slice, panel: Array = panel) -> None:
+            _call("syrk", b"L N", *panel[tile].shape, -1.0, panel[tile], 1.0, matrix[tile, tile])
+            _add_product(matrix[tile.stop :, tile], -1.0, b"N T", panel[tile.stop :], panel[tile])
+
+        parallel_each(solve, tiles[number:])
+        parallel_each(update, tiles[number:])
+    return True
+
+
+@jit
+def _clear_upper(transposed: Array) -> None:
+    for column in range(len(transposed)):
+        transposed[column, :column] = 0
 
 
 def cholesky(matrix: Array) -> bool:
     """A becomes L with A = L·Lᵀ, with zeros above it. Returns whether A was positive definite."""
-    is_definite = _on_triangle("potrf", [b"L"], matrix)
-    np.copyto(matrix.T, 0, where=_below_diagonal(len(matrix)))
+    is_definite = _factorise(matrix)
+    _clear_upper(matrix.T)
     return is_definite
 
 
 def invert_triangle(matrix: Array) -> None:
-    _on_triangle("trtri", [b"L", b"N"], matrix)
+    """From the last tile to the first: with the inverse M of the later part, a panel P becomes −M·P·(its corner)⁻¹."""
+    tiles = _tiles(len(matrix))
+    for number, tile in reversed(list(enumerate(tiles, 1))):
+        corner, before = matrix[tile, tile], matrix[tile.stop :, tile].copy(order="F")
+
+        def update(rows: slice, tile: slice = tile, corner: Array = corner, before: Array = before) -> None:
+            part = matrix[rows, tile]
+            _call("trmm", b"L L N N", *part.shape, 1.0, matrix[rows, rows], part)
+            _add_product(part, 1.0, b"N N", matrix[rows, tile.stop : rows.start], before[: rows.start - tile.stop])
+            _call("trsm", b"R L N N", *part.shape, -1.0, corner, part)
+
+        parallel_each(update, tiles[number:][::-1])
+        _call("trtri", b"L N", len(corner), corner)
 
 
 def square_triangle(matrix: Array) -> None:
     """L becomes the lower half of Lᵀ·L."""
-    _on_triangle("lauum", [b"L"], matrix)
+    tiles = _tiles(len(matrix))
+    for number, tile in enumerate(tiles):
+        corner, below = matrix[tile, tile], matrix[tile.stop :, tile]
+
+        def update(columns: slice, tile: slice = tile, corner: Array = corner, below: Array = below) -> None:
+            part = matrix[tile, columns]
+            _call("trmm", b"L L T N", *part.shape, 1.0, corner, part)
+            _add_product(part, 1.0, b"T N", below, matrix[tile.stop :, columns])
+
+        parallel_each(update, tiles[:number])
+        _call("lauum", b"L", len(corner), corner)
+        _call("syrk", b"L T", *below.shape[::-1], 1.0, below, 1.0, corner)
+
+
+def multiply_by_triangle(lower: Array, rows: Array) -> None:
+    """Each row x, in C order, becomes L·x."""
+    _call("trmm", b"L L N N", *rows.shape[::-1], 1.0, lower, rows.T)
+
+
+def add_gram(matrix: Array, rows: Array) -> None:
+    """matrix += rowsᵀ·rows."""
+    tiles = spans(len(matrix), _TILE)
+
+    def add(pair: tuple[slice, slice]) -> None:
+        first, second = pair
+        matrix[first, second] += rows[:, first].T @ rows[:, second]
+        matrix[second, first] = matrix[first, second].T
+
+    parallel_each(add, [*combinations(tiles, 2), *zip(tiles, tiles, strict=True)])
 
 
 class Factor:
     """L with L·Lᵀ = A, in A's own memory. A is in C order, and positive definite but for rounding."""
 
     def __init__(self, matrix: Array) -> None:
-        diagonal, self._lower = matrix.diagonal().copy(), matrix.T
+        diagonal, self.lower = matrix.diagonal().copy(), matrix.T
         jitter = 16 * np.finfo(matrix.dtype).eps
-        while not _on_triangle("potrf", [b"L"], self._lower):
+        while not _factorise(self.lower):
             if jitter > 1:
                 raise FloatingPointError("a kernel matrix is not finite")
-            upper = np.triu(self._lower, 1)  # which LAPACK has left as it was
-            self._lower[:] = upper + upper.T + np.diag(diagonal * (1 + jitter))
+            upper = np.triu(self.lower, 1)  # which LAPACK has left as it was
+            self.lower[:] = upper + upper.T + np.diag(diagonal * (1 + jitter))
             jitter *= 10
 
     @classmethod
     def of_lower(cls, lower: Array) -> "Factor":
         """From the result of `cholesky`."""
         factor = cls.__new__(cls)
-        factor._lower = lower
+        factor.lower = lower
         return factor
 
     def solve(self, right: Array) -> Array:
         """A⁻¹·right."""
-        size, result = len(self._lower), np.array(right, self._lower.dtype, order="F")
-        for transposed in (b"N", b"T"):  # for one column, several times faster than potrs
-            _call("trtrs", b"L", transposed, b"N", size, result.shape[1], self._lower, size, result, size)
+        result = np.array(right, self.lower.dtype, order="F")
+
+        def solve(columns: slice) -> None:
+            for flags in (b"L N N", b"L T N"):  # for one column, several times faster than potrs
+                _call("trtrs", flags, *result[:, columns].shape, self.lower, result[:, columns])
+
+        parallel_each(solve, spans(result.shape[1], _TILE))
         return result
 
     def squared_lengths(self, rows: Array) -> Array:
         """xᵀ·A⁻¹·x for each row x."""
-        size, solved = len(self._lower), np.array(rows.T, self._lower.dtype, order="F")
-        _call("trtrs", b"L", b"N", b"N", size, len(rows), self._lower, size, solved, size)
-        return np.einsum("ij,ij->j", solved, solved).astype(np.float64)
+
+        def of_rows(span: slice) -> Array:
+            solved = np.array(rows[span].T, self.lower.dtype, order="F")
+            _call("trtrs", b"L N N", *solved.shape, self.lower, solved)
+            return np.einsum("ij,ij->j", solved, solved)
+
+        return np.concatenate([np.empty(0), *parallel_map(of_rows, spans(len(rows), 2 * _TILE))])
 
     def inverse(self) -> Array:
         """L⁻¹."""
-        result = self._lower.copy(order="F")
+        result = self.lower.copy(order="F")
         invert_triangle(result)
-        np.copyto(result.T, 0, where=_below_diagonal(len(result)))
+        _clear_upper(result.T)
         return result
 
     def inverse_diagonal(self, indices: Array) -> Array:
         """Those entries of the diagonal of A⁻¹."""
-        if 3 * len(indices) < len(self._lower):
-            return self.squared_lengths(indices[:, None] == np.arange(len(self._lower)))
+        if 3 * len(indices) < len(self.lower):
+            return self.squared_lengths(indices[:, None] == np.arange(len(self.lower)))
         inverse = self.inverse()
         return np.einsum("ij,ij->j", inverse, inverse)[indices].astype(np.float64)
-
-
-def _below_diagonal(size: int) -> Array:
-    return np.tri(size, k=-1, dtype=bool)
 
 
 def inverse(matrix: Array) -> Array:

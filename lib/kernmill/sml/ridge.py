@@ -20,7 +20,7 @@ from kernmill.core.errors import InputError
 from kernmill.core.hashing import balanced_groups, uniform
 from kernmill.core.partitions import Partitions
 from kernmill.core.shuffle import Addressed, to_targets
-from kernmill.core.threads import stop_if_abandoned, threaded_blas
+from kernmill.core.threads import stop_if_abandoned
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import normalised, select_columns, to_csr
@@ -74,22 +74,21 @@ def _solve(block: Block, gamma: float, penalty: float, left_out: Array | None = 
     stop_if_abandoned()
     kernel, weights = Rbf(gamma, unit_rows=True), block.row_weights
     penalties = max(penalty, _SMALLEST_PENALTY) / weights
-    with threaded_blas():
-        precision = np.float32 if gamma <= _FLOAT32_GAMMA_UP_TO else np.float64
-        matrix = operator.gram(kernel, block.X, precision).matrix().astype(np.float64, copy=False)
-        matrix[np.diag_indices(len(block))] += penalties
-        root = matrix.T  # in the end, G = rootᵀ·root
-        if not lapack.cholesky(root):
-            raise InputError("a ridge block cannot be solved, because some row weights are huge. Scale them to near 1.")
-        stop_if_abandoned()
-        if left_out is not None and _has_few_labels(block):
-            factor, diagonal = lapack.Factor.of_lower(root), np.full(len(block), np.nan)
-            diagonal[left_out] = factor.inverse_diagonal(np.flatnonzero(left_out))
-            return _Solution(ModelBlock(block, factor.solve(_centred_truth(block))), diagonal, penalties)
-        lapack.invert_triangle(root)
-        diagonal = np.einsum("ij,ij->j", root, root)
-        stop_if_abandoned()
-        return _Solution(ModelBlock(block, _coefficients(block, root)), diagonal, penalties)
+    precision = np.float32 if gamma <= _FLOAT32_GAMMA_UP_TO else np.float64
+    matrix = operator.gram(kernel, block.X, precision).matrix().astype(np.float64, copy=False)
+    matrix[np.diag_indices(len(block))] += penalties
+    root = matrix.T  # in the end, G = rootᵀ·root
+    if not lapack.cholesky(root):
+        raise InputError("a ridge block cannot be solved, because some row weights are huge. Scale them to near 1.")
+    stop_if_abandoned()
+    if left_out is not None and _has_few_labels(block):
+        factor, diagonal = lapack.Factor.of_lower(root), np.full(len(block), np.nan)
+        diagonal[left_out] = factor.inverse_diagonal(np.flatnonzero(left_out))
+        return _Solution(ModelBlock(block, factor.solve(_centred_truth(block))), diagonal, penalties)
+    lapack.invert_triangle(root)
+    diagonal = np.einsum("ij,ij->j", root, root)
+    stop_if_abandoned()
+    return _Solution(ModelBlock(block, _coefficients(block, root)), diagonal, penalties)
 
 
 def _has_few_labels(block: Block) -> bool:

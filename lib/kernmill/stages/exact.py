@@ -12,7 +12,7 @@ import numpy as np
 from kernmill.core import lapack, progress
 from kernmill.core.arrays import Array
 from kernmill.core.jit import vectorised
-from kernmill.core.threads import stop_if_abandoned, threaded_blas
+from kernmill.core.threads import stop_if_abandoned
 from kernmill.kernels import operator
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.terms import CentreSum, sum_of
@@ -51,35 +51,34 @@ def fit_exactly(
     def objective(own_coefficients: Array, own_sums: Array) -> float:
         return float(weights @ loss.values(offsets + own_sums, truth) + np.vdot(own_coefficients, own_sums) / 2)
 
-    with threaded_blas(gram.size):
-        for _ in range(loss.newton_steps):
-            stop_if_abandoned()
-            residuals = weights[:, None] * loss.residuals(offsets + sums, truth)
-            is_active = _pulling(residuals, idle_share)
-            active = np.flatnonzero(is_active)
+    for _ in range(loss.newton_steps):
+        stop_if_abandoned()
+        residuals = weights[:, None] * loss.residuals(offsets + sums, truth)
+        is_active = _pulling(residuals, idle_share)
+        active = np.flatnonzero(is_active)
 
-            # With W the curvatures and B = I + √W·K·√W, the step leads to α = √W·B⁻¹·(√W·sums + residuals / √W).
-            curvatures = weights * loss.curvatures(offsets + sums)[:, 0]
-            if loss.gives_logits:
-                curvatures = np.maximum(curvatures, np.abs(residuals[:, 0]) / _FARTHEST_AIM)
-            roots = np.sqrt(curvatures)[active, None]
-            factor, aim = _factor(gram, active, roots[:, 0]), np.zeros_like(coefficients)
-            aim[active] = roots * factor.solve(roots * sums[active] + residuals[active] / roots)
-            step, change = aim - coefficients, gram @ aim.astype(np.float32) - sums
+        # With W the curvatures and B = I + √W·K·√W, the step leads to α = √W·B⁻¹·(√W·sums + residuals / √W).
+        curvatures = weights * loss.curvatures(offsets + sums)[:, 0]
+        if loss.gives_logits:
+            curvatures = np.maximum(curvatures, np.abs(residuals[:, 0]) / _FARTHEST_AIM)
+        roots = np.sqrt(curvatures)[active, None]
+        factor, aim = _factor(gram, active, roots[:, 0]), np.zeros_like(coefficients)
+        aim[active] = roots * factor.solve(roots * sums[active] + residuals[active] / roots)
+        step, change = aim - coefficients, gram @ aim.astype(np.float32) - sums
 
-            # Where the labels are sure, Newton's steps fall short, and a longer one saves several factorisations.
-            lengths = _STEP_LENGTHS if loss.gives_logits else (0, 1)
-            tried = {length: objective(coefficients + length * step, sums + length * change) for length in lengths}
-            best = min(lengths[1:], key=tried.__getitem__)
-            coefficients, sums = coefficients + best * step, sums + best * change
-            if tried[0] - tried[best] < NEWTON_TOL * tried[best] and best >= _FULL_STEP:
-                break
+        # Where the labels are sure, Newton's steps fall short, and a longer one saves several factorisations.
+        lengths = _STEP_LENGTHS if loss.gives_logits else (0, 1)
+        tried = {length: objective(coefficients + length * step, sums + length * change) for length in lengths}
+        best = min(lengths[1:], key=tried.__getitem__)
+        coefficients, sums = coefficients + best * step, sums + best * change
+        if tried[0] - tried[best] < NEWTON_TOL * tried[best] and best >= _FULL_STEP:
+            break
 
-        # Without row i, its sum would be less by αᵢ·(1 / B⁻¹ᵢᵢ − 1) / Wᵢ.
-        left_out, has_pulled = sums[measured], is_active[measured]
-        places = np.searchsorted(active, measured[has_pulled])
-        influences = (1 / factor.inverse_diagonal(places)[:, None] - 1) / roots[places] ** 2
-        left_out[has_pulled] -= coefficients[active[places]] * influences
+    # Without row i, its sum would be less by αᵢ·(1 / B⁻¹ᵢᵢ − 1) / Wᵢ.
+    left_out, has_pulled = sums[measured], is_active[measured]
+    places = np.searchsorted(active, measured[has_pulled])
+    influences = (1 / factor.inverse_diagonal(places)[:, None] - 1) / roots[places] ** 2
+    left_out[has_pulled] -= coefficients[active[places]] * influences
     return ExactFit(coefficients, left_out)
 
 

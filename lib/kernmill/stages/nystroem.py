@@ -12,21 +12,21 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import eigh, get_blas_funcs
+from scipy.linalg import eigh
 from scipy.linalg.lapack import dpstrf
 from scipy.sparse.linalg import splu
 
 from kernmill.core import lapack, progress
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
-from kernmill.core.threads import threaded_blas
+from kernmill.core.threads import parallel_each, parallel_map, spans
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, csr, is_sparse, select_columns, to_dense
 from kernmill.kernels import operator
@@ -41,11 +41,8 @@ from kernmill.stages.stage import Fit, Rows, TrainingRows
 # A centre that the others explain up to this share is left out: it would add huge weights and no information.
 _DEPENDENT_BELOW = 1e-8
 _DENSE_COLUMNS = 2000  # with more sparse columns, only the Hessian's diagonal is kept
-_ROWS_AT_ONCE, _VALUES_AT_ONCE = 4096, 1 << 22
-
-
-def _spans(count: int, step: int = _ROWS_AT_ONCE) -> Iterator[slice]:
-    return (slice(start, start + step) for start in range(0, count, step))
+_TASK_ROWS, _HESSIAN_ROWS = 1024, 8192
+_TASK_VALUES = 1 << 22  # of the basis, in a pass
 
 
 class Basis(ABC):
@@ -74,21 +71,27 @@ class Nystroem(Basis):
     def __init__(self, kernel: Kernel | LearnedKernel, centres: Rows) -> None:
         gram = operator.values(kernel, centres.block.X, centres.block.X)
         self.precision, gram = gram.dtype, gram.astype(np.float64, copy=False)
-        if self.precision == np.float32:  # whitening would magnify its rounding
+        if self.precision == np.float32:  # whitening would magnify its rounding; with this, no centre is dependent
             gram[np.diag_indices(len(gram))] *= 1 + 1e-4
-        factor, pivots, rank, _ = dpstrf(gram, _DEPENDENT_BELOW * max(gram.diagonal().max(), 1e-300), lower=True)
+            factor, pivots, rank = lapack.Factor(gram).lower, np.arange(1, len(gram) + 1), len(gram)
+        else:
+            factor, pivots, rank, _ = dpstrf(gram, _DEPENDENT_BELOW * max(gram.diagonal().max(), 1e-300), lower=True)
         if rank == 0:  # every kernel value is 0, so only the effects can be fitted
             factor, pivots, rank = np.ones((1, 1)), np.ones(1, np.int64), 1
         self.size, self._kernel, self._centres = int(rank), kernel, centres.take(pivots[:rank] - 1)
         self.tiles = operator.tiles(kernel, self._centres.block.X)
         self._whitening = lapack.Factor.of_lower(factor[:rank, :rank]).inverse()  # L⁻¹
+        self._whitening_of_values = np.asarray(self._whitening, self.precision)
 
     def features(self, X: Matrix) -> Matrix:
-        result, whitening = np.empty((X.shape[0], self.size), np.float32), np.asarray(self._whitening, self.precision)
-        trmm = get_blas_funcs("trmm", [whitening])
-        for span in _spans(X.shape[0], _VALUES_AT_ONCE // self.size):
-            values = operator.values(self._kernel, X[span], self._centres.block.X)
-            result[span] = trmm(1, whitening, values.T, lower=True, overwrite_b=True).T
+        result = np.empty((X.shape[0], self.size), np.float32)
+
+        def fill(span: slice) -> None:
+            values = np.ascontiguousarray(operator.values(self._kernel, X[span], self._centres.block.X))
+            lapack.multiply_by_triangle(self._whitening_of_values, values)
+            result[span] = values
+
+        parallel_each(fill, spans(X.shape[0], _TASK_ROWS // 2))
         return result
 
     def to_raw(self, weights: Array) -> Array:
@@ -110,7 +113,7 @@ class Columns(Basis):
     def __init__(self, kernel: Kernel, columns: Array) -> None:
         self._kernel, self._columns = kernel, columns if len(columns) else np.zeros(1, np.int64)
         self.size, self.precision = len(self._columns), np.dtype(np.float64)
-        self.tiles = lambda X: ((span, self.features(X[span]).T) for span in _spans(X.shape[0]))
+        self.tiles = lambda X: ((span, self.features(X[span]).T) for span in spans(X.shape[0], 4 * _TASK_ROWS))
 
     def features(self, X: Matrix) -> Matrix:
         return select_columns(X, self._columns).astype(np.float64)
@@ -145,16 +148,19 @@ class Objective:
         tiles, effect_features = basis.tiles, self.effects.features
         coefficients, effects = basis.to_raw(parameters[:count]).astype(basis.precision), parameters[count:]
 
-        def of_rows(rows: Rows) -> LossSums:
-            total = LossSums(0.0, np.zeros((count + len(effects), effects.shape[1])))
-            for span in _spans(len(rows), min(4 * _ROWS_AT_ONCE, _VALUES_AT_ONCE // effects.shape[1])):
-                X, truth, weights = rows.block.X[span], rows.truth[span], rows.weights[span]
-                features = effect_features(X)
-                sums = sum_of(earlier, X) + features @ effects
-                total.merge(_loss_sums(loss, tiles(X), coefficients, features, sums, truth, weights))
-            return total
+        # A task's gradient is as large as the effects, so it should have at least as many entries to add up.
+        step = max(min(_TASK_VALUES // max(count, effects.shape[1]), 16 * _TASK_ROWS), len(effects) // 16, 1)
 
-        total = data.map(of_rows).total(LossSums.merge)
+        def of_span(rows: Rows, span: slice) -> LossSums:
+            X, truth, weights = rows.block.X[span], rows.truth[span], rows.weights[span]
+            features = effect_features(X)
+            sums = sum_of(earlier, X) + features @ effects
+            return _loss_sums(loss, tiles(X), coefficients, features, sums, truth, weights)
+
+        def of_rows(rows: Rows) -> LossSums:
+            return reduce(LossSums.merge, parallel_map(partial(of_span, rows), spans(len(rows), step)))
+
+        total = data.filter(len).map(of_rows).total(LossSums.merge)
         total.gradient[:count] = basis.from_raw(total.gradient[:count])
         return self.penalised(total, parameters)
 
@@ -191,8 +197,7 @@ class Sample:
     @staticmethod
     def of(objective: Objective, rows: Rows) -> Sample:
         X = rows.block.X
-        with threaded_blas(len(rows) * objective.basis.size):
-            features = objective.basis.features(X), objective.effects.features(X)
+        features = objective.basis.features(X), objective.effects.features(X)
         return Sample(objective, *features, sum_of(objective.earlier, X), rows.truth, rows.weights)
 
     def with_cost(self, C: float) -> Sample:
@@ -255,10 +260,8 @@ class _Hessian:
         others = ((part, part.curvatures(parameters, least).sum(axis=1)) for part in spare)
         for part, own in chain([(sample, of_rows)], others):
             weight, total = weight + part.weights.sum(), total + own.sum()
-            for span in () if is_wide else _spans(len(own)):
-                rows = self._dense_features(part, span)
-                rows *= np.sqrt(own[span, None]).astype(rows.dtype)
-                matrix += rows.T @ rows
+            for span in () if is_wide else spans(len(own), _HESSIAN_ROWS):
+                lapack.add_gram(matrix, self._dense_features(part, span, np.sqrt(own)))
         factor = totals[0] / weight if totals else 1.0
         matrix *= factor
         # As the hats of a coordinate sum to 1, Σ c·ψ is the row sum of its block.
@@ -289,11 +292,18 @@ class _Hessian:
             rest = sparse.csc_array(effects.penalty[is_rest][:, is_rest] + sparse.diags_array(of_effects[is_rest]))
             self._blocks.append((count + np.flatnonzero(is_rest), splu(rest, permc_spec="NATURAL").solve))
 
-    def _dense_features(self, sample: Sample, span: slice) -> Array:
-        features, count = to_dense(sample.features[span]), self._count
-        result = np.empty((len(features), self._is_dense.sum()), features.dtype)
-        np.subtract(features, self._mean.astype(features.dtype), out=result[:, :count])
-        result[:, count:] = to_dense(sample.effect_features[span][:, self._is_dense[count:]])
+    def _dense_features(self, sample: Sample, span: slice, factors: Array) -> Array:
+        """Of these rows, each times its factor."""
+        count, dtype = self._count, sample.features.dtype
+        result = np.empty((span.stop - span.start, self._is_dense.sum()), dtype)
+
+        def fill(rows: slice) -> None:
+            part = result[rows.start - span.start : rows.stop - span.start]
+            np.subtract(to_dense(sample.features[rows]), self._mean.astype(dtype), out=part[:, :count])
+            part[:, count:] = to_dense(sample.effect_features[rows][:, self._is_dense[count:]])
+            part *= factors[rows, None].astype(dtype)
+
+        parallel_each(fill, spans(span.stop, _TASK_ROWS, span.start))
         return result
 
     def solve(self, gradient: Array) -> Array:
@@ -310,7 +320,9 @@ class _Hessian:
     def variances(self) -> tuple[Array, Array]:
         """fᵀ·H⁻¹·f for each row of the sample: of the dense features, and of the others."""
         sample = self._sample
-        dense = [self._factor.squared_lengths(self._dense_features(sample, own)) for own in _spans(len(sample.truth))]
+        ones = np.ones(len(sample.truth))
+        parts = (self._dense_features(sample, span, ones) for span in spans(len(ones), _HESSIAN_ROWS))
+        dense = list(map(self._factor.squared_lengths, parts))
         rest = sample.effect_features[:, ~self._is_dense[self._count :]]
         return np.concatenate(dense), (rest * rest) @ (1 / self._rest_diagonal)
 
@@ -340,15 +352,12 @@ class NystroemFit:
 def fit_sample(sample: Sample, limits: Limits, start: Array | None = None) -> tuple[Solution, _Hessian]:
     """The optimum on the sample alone, and the Hessian that led there."""
     parameters = sample.constant_parameters() if start is None else start
-    with threaded_blas(math.prod(sample.features.shape)):
-        for _ in range(limits.sample_rounds):
-            hessian = _Hessian(sample, parameters)
-            solution = minimise(
-                sample.penalised_loss, parameters, hessian.solve, limits.sample_tol, limits.steps_per_round
-            )
-            parameters = solution.parameters
-            if solution.converged:
-                break
+    for _ in range(limits.sample_rounds):
+        hessian = _Hessian(sample, parameters)
+        solution = minimise(sample.penalised_loss, parameters, hessian.solve, limits.sample_tol, limits.steps_per_round)
+        parameters = solution.parameters
+        if solution.converged:
+            break
     return solution, hessian
 
 
@@ -384,10 +393,9 @@ def fit_nystroem(
         totals = totals or _totals(data, objective.effects.features)
 
         def hessian_at(parameters: Array, least: float) -> _Hessian:
-            spans = _spans(len(spare_positions))
-            parts = (Sample.of(objective, spare.take(spare_positions[span])) for span in spans if spare)
-            with threaded_blas((len(sample.truth) + len(spare_positions)) * count):
-                return _Hessian(sample, parameters, parts, totals, least)
+            pieces = spans(len(spare_positions), _HESSIAN_ROWS)
+            parts = (Sample.of(objective, spare.take(spare_positions[span])) for span in pieces if spare)
+            return _Hessian(sample, parameters, parts, totals, least)
 
         # A row that looks sure to the sample's fit may not stay so. Its own curvature would allow wild steps.
         least, started = limits.least_curvature * objective.loss.curvatures(sample.sums(start)).mean(), time.monotonic()
@@ -419,8 +427,7 @@ def nystroem_stage(
     data = None if rows.is_all_measured else rows.data
     limits = Limits(tol if data else tol / 10, 1, steps, tol, steps, least_curvature=0.5, deadline=deadline)
     with progress.step("Fitting all the rows"):
-        with threaded_blas():
-            basis = Nystroem(kernel.joint_part(), centres)
+        basis = Nystroem(kernel.joint_part(), centres)
         effects = hats.effects(kernel.additive_weights, rows.measured.X)
         sample = Sample.of(Objective(basis, rows.loss, effects, list(earlier.terms.values())), rows.measured)
         fit = fit_nystroem(sample, data, limits, spare=rows.spare, with_left_out=True)
