@@ -109,7 +109,7 @@ def test_the_gradient_matches_finite_differences(labels):
     objective = Objective(rows_of(X, y, target, random.uniform(0.5, 2, 2000)), np.arange(4) == 3, target, random)
     parameters = {name: start + 0.2 * random.normal(size=start.shape) for name, start in objective.start.items()}
     rows = np.arange(40)
-    found, gradients = objective.of_batch(parameters, rows)
+    (found,), gradients = objective.of_batches(parameters, [lambda: rows])
     assert found.value == pytest.approx(left_out_likelihood(objective, parameters, rows), rel=1e-4)
     for name, values in parameters.items():
         assert values.size, name

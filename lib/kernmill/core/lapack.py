@@ -15,7 +15,7 @@ from kernmill.core.arrays import Array
 from kernmill.core.jit import jit
 from kernmill.core.threads import parallel_each, parallel_map, spans
 
-_BLAS = ("gemm", "syrk", "trmm", "trsm")
+_BLAS = ("gemm", "syrk", "syr2k", "trmm", "trsm")
 _TILE = 256
 _WHOLE_UP_TO = 1280  # rows, for which one call does
 
@@ -130,7 +130,8 @@ def square_triangle(matrix: Array) -> None:
 
         parallel_each(update, tiles[:number])
         _call("lauum", b"L", len(corner), corner)
-        _call("syrk", b"L T", *below.shape[::-1], 1.0, below, 1.0, corner)
+        if len(below):
+            _call("syrk", b"L T", *below.shape[::-1], 1.0, below, 1.0, corner)
 
 
 def multiply_by_triangle(lower: Array, rows: Array) -> None:
@@ -206,7 +207,28 @@ class Factor:
         return np.einsum("ij,ij->j", inverse, inverse)[indices].astype(np.float64)
 
 
-def inverse(matrix: Array) -> Array:
-    """A⁻¹, for a matrix as `Factor` takes it."""
-    triangle = Factor(matrix).inverse()
-    return triangle.T @ triangle
+def invert(matrix: Array) -> None:
+    """A becomes A⁻¹, for a matrix as `Factor` takes it."""
+    lower = Factor(matrix).lower
+    invert_triangle(lower)
+    square_triangle(lower)
+    _mirror(matrix)
+
+
+def signed_gram(rows: Array, positives: int, left: Array, right: Array) -> Array:
+    """Σ ± xxᵀ over the rows, of which the first ones count as positive, plus left·rightᵀ and its transpose."""
+    result = np.empty((rows.shape[1],) * 2, rows.dtype)
+    _call("syr2k", b"L T", *left.shape, 1.0, left.T, right.T, 0.0, result.T)
+    for sign, part in ((1.0, rows[:positives]), (-1.0, rows[positives:])):
+        _call("syrk", b"L N", *part.T.shape, sign, part.T, 1.0, result.T)
+    _mirror(result)
+    return result
+
+
+@jit
+def _mirror(matrix: Array) -> None:
+    """The entries below the diagonal become those above it. Tiles keep both sides in the cache."""
+    for first in range(0, len(matrix), 16):
+        for row in range(first + 1, len(matrix)):
+            for column in range(first, min(first + 16, row)):
+                matrix[row, column] = matrix[column, row]

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from kernmill.core.arrays import Array
+from kernmill.core.threads import parallel_map, spans
 from kernmill.data.matrix import Matrix, select_columns, to_dense
 from kernmill.gp.projection import Projection, squashed
 from kernmill.learner.parts import Part
@@ -16,6 +17,7 @@ from kernmill.stages.additive import locate
 
 _DIRECTION_KNOTS = 17
 _NEAREST_KNOTS = 2e-3
+_TASK_ROWS = 4096
 _PREFIX = "projection_"
 
 
@@ -70,6 +72,8 @@ class Coordinates:
         return squashed((numbers[:, self.mixed] - self.centres) / self.units)
 
     def apply(self, X: Matrix) -> Array:
+        if X.shape[0] > _TASK_ROWS:
+            return np.concatenate(list(parallel_map(lambda span: self.apply(X[span]), spans(X.shape[0], _TASK_ROWS))))
         X = self.projection.apply(X) if self.projection else X
         numbers = self.numbers_of(X)
         below, shares = locate(numbers, self.knot_starts, self.knots)

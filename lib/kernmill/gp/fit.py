@@ -28,7 +28,7 @@ from kernmill.stages.losses import loss_for
 from kernmill.stages.nystroem import nystroem_stage
 from kernmill.stages.stage import Fit, Rows, Stage, TrainingRows, constant_stage, draw_distinct, fit_stages
 
-_STEPS_PER_COLUMN = 80  # at most; a kernel of one or two columns has little to learn
+_BATCHES_PER_COLUMN = 80  # at most; a kernel of one or two columns has little to learn
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,15 @@ class GpSizes:
     """The second growth of a pair takes over on tables of some hundred thousand rows."""
 
     batch_rows: int
-    steps: tuple[Growing, Growing]  # of learning
+    batches: tuple[Growing, Growing]  # of learning
     exact_up_to: int  # distinct rows
     centres: tuple[Growing, Growing]
     measured_rows: int  # for the curvature and the calibration
     cell_factor: float  # on the default --cell-size
     fold_model_rows: int  # the most that a further fit takes
 
-    def step_count(self, rows: int, columns: int) -> int:
-        return min(max(growth.at(rows) for growth in self.steps), _STEPS_PER_COLUMN * columns)
+    def batch_count(self, rows: int, columns: int) -> int:
+        return min(max(growth.at(rows) for growth in self.batches), _BATCHES_PER_COLUMN * columns)
 
     def centre_count(self, rows: int) -> int:
         return max(growth.at(rows) for growth in self.centres)
@@ -65,7 +65,7 @@ class GpSizes:
 SIZES = {
     "quick": GpSizes(
         batch_rows=320,
-        steps=(Growing(100, 40, 120), Growing(2000, 0, 250)),
+        batches=(Growing(100, 40, 120), Growing(2000, 0, 250)),
         exact_up_to=1500,
         centres=(Growing(25, 1, 400), Growing(1000, 0, 500)),
         measured_rows=4000,
@@ -74,7 +74,7 @@ SIZES = {
     ),
     "normal": GpSizes(
         batch_rows=384,
-        steps=(Growing(50, 80, 300), Growing(600, 0, 800)),
+        batches=(Growing(50, 80, 300), Growing(600, 0, 800)),
         exact_up_to=3500,
         centres=(Growing(25, 1, 1000), Growing(330, 0, 1500)),
         measured_rows=8000,
@@ -83,7 +83,7 @@ SIZES = {
     ),
     "thorough": GpSizes(
         batch_rows=768,
-        steps=(Growing(50, 80, 600), Growing(300, 0, 1200)),
+        batches=(Growing(50, 80, 600), Growing(300, 0, 1200)),
         exact_up_to=6000,
         centres=(Growing(10, 1, 2000), Growing(160, 0, 3000)),
         measured_rows=12_000,
@@ -130,13 +130,13 @@ class Fitter:
         self._raw = blocks.map(lambda block: Rows.of(block, target, width))
         size = int(np.clip(_SAMPLE_VALUES // (width + target.outputs), sizes.measured_rows, _SAMPLE_ROWS))
         size, row_weight = max(size, params.centres or 0), problem.summary.total_weight / problem.rows
-        sample = draw_distinct(self._raw, size + 1, params.seed)
+        sample = draw_distinct(self._raw, problem.rows, size + 1, params.seed)
         self._weight_unit = float(sample.weights.mean())
         if sample.weights.sum() > len(sample) * row_weight and arise_by_chance(
             sample.block, problem.rows, _CHANCE_COPIES
         ):
             self._raw = self._raw.map(Rows.in_separate_lots)
-            sample, self._weight_unit = draw_distinct(self._raw, size + 1, params.seed), row_weight
+            sample, self._weight_unit = draw_distinct(self._raw, problem.rows, size + 1, params.seed), row_weight
         self._has_all_rows = len(sample) <= size
         self._distinct_rows = int(problem.summary.total_weight / float(sample.weights.mean()) + 0.5)
         studied = sample if self._has_all_rows else self._with_rare_rows(sample)
@@ -146,7 +146,7 @@ class Fitter:
             value_counts > 0,
             target,
             params.seed,
-            sizes.step_count(self._distinct_rows, width),
+            sizes.batch_count(self._distinct_rows, width),
             sizes.batch_rows,
             budget.share(_LEARNING_SHARE),
         )
@@ -159,9 +159,8 @@ class Fitter:
             min(learned.prior_scale, _MOST_DAMPING) if target.outputs == 1 else 1
         )  # a rare one of many would suffer
         self.kernel = learned.kernel.times(self._loss.kernel_factor(learned.noise, learned.squared_error) / damping)
-        self._sample, self._studied = (
-            own.with_values(learned.coordinates.apply(own.X), self._weight_unit) for own in (sample, studied)
-        )
+        self._studied = studied.with_values(learned.coordinates.apply(studied.X), self._weight_unit)
+        self._sample = self._studied.take(np.arange(len(studied) - len(sample), len(studied)))
         self._constant = self._loss.constant(
             np.average(sample.truth, axis=0, weights=sample.weights), float(self._sample.weights.sum())
         )
@@ -176,7 +175,12 @@ class Fitter:
         if not is_rare.any():
             return sample
         rare = self._raw.map(lambda rows: rows.take(np.flatnonzero(is_rare[rows.block.labels.codes])))
-        more = draw_distinct(rare, min(_RARE_ROWS * int(is_rare.sum()), len(sample) // 4), self._params.seed)
+        more = draw_distinct(
+            rare,
+            int(problem.training.counts[is_rare].sum()),
+            min(_RARE_ROWS * int(is_rare.sum()), len(sample) // 4),
+            self._params.seed,
+        )
         return Rows.stacked([more.take(np.flatnonzero(~np.isin(more.keys, sample.keys))), sample])
 
     @property

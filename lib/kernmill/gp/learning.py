@@ -1,16 +1,17 @@
-"""Learning the kernel and the coordinates by Adam, on batches of a sample."""
+"""Learning the kernel and the coordinates by Adam. Each step takes several batches of a sample, side by side."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from kernmill.core import progress
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import generator
-from kernmill.core.threads import stop_if_abandoned
+from kernmill.core.threads import parallel_each, parallel_map, spans, stop_if_abandoned
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.likelihood import LEAST_NOISE, Batch, Likelihood, likelihood
 from kernmill.gp.shaping import Shaping, first_coordinates
@@ -27,10 +28,12 @@ RATES = {"weights": 0.2, "sizes": 0.2, "stretches": 0.2, "mixing": 0.02, "link":
 PRIORS = {"weights": 0.17, "sizes": 0.2, "stretches": 4.0, "mixing": 1.0, "link": 1.0}
 SCARCE_NATS = 900  # with this little information in the labels, learning fits chance, so the priors count twice
 DIRECTION_SHARE = 0.3  # of the first weights, beside the other coordinates'
-_STEPS_PER_SEARCH = 16  # for neighbourhoods
+_STEPS, _MOST_BATCHES = 25, 16  # more batches than so many steps have in all make more steps
+_SEEDS, _TASK_ROWS = 64, 2048  # of one search for neighbourhoods
 _FEWEST_STEPS = 10  # whatever the deadline
 
 Parameters = dict[str, Array]
+Draw = Callable[[], Array]  # the rows of a batch, which its own task finds
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Objective:
         }
 
     def coordinates(self, parameters: Parameters, rows: Array) -> Array:
-        return self.shaping.coordinates(parameters["stretches"], parameters["mixing"], rows)
+        return self.shaping.coordinates(self.shaping.rises(parameters["stretches"]), parameters["mixing"], rows)
 
     def kernel_and_noise(self, parameters: Parameters) -> tuple[LearnedKernel, float]:
         linear_weights, squared_weights, additive_weights = self._first_weights * np.exp(parameters["weights"])
@@ -81,28 +84,28 @@ class Objective:
             linear_weights, squared_weights, additive_weights, float(scale), self.shaping.number_count
         ), float(noise)
 
-    def of_batch(self, parameters: Parameters, rows: Array) -> tuple[Likelihood, Parameters]:
-        """The likelihood, and its gradient."""
-        batch = Batch(self.coordinates(parameters, rows), self.truth[rows], self.weights[rows])
-        kernel, noise = self.kernel_and_noise(parameters)
-        sharpness, biases = 1.5 * float(np.exp(parameters["link"][0])), parameters["link"][1:]
-        found = likelihood(batch, self.target, self.mean, kernel, noise, sharpness, biases)
-        by_kernel = found.by_kernel
-        stretches, mixing = self.shaping.gradients(
-            parameters["stretches"], rows, batch.coordinates, found.by_coordinates
-        )
-        weights = [
-            by_kernel.linear_weights * kernel.linear_weights,
-            by_kernel.squared_weights * kernel.squared_weights,
-            by_kernel.additive_weights * kernel.additive_weights,
-        ]
-        return found, {
-            "stretches": stretches,
-            "mixing": mixing,
-            "weights": np.array(weights),
-            "sizes": np.array([by_kernel.scale * kernel.scale, found.by_noise * noise]),
-            "link": np.append(found.by_sharpness * sharpness, found.by_biases),
+    def of_batches(self, parameters: Parameters, batches: Sequence[Draw]) -> tuple[list[Likelihood], Parameters]:
+        """Each one's likelihood, and their mean gradient."""
+        (kernel, noise), rises = self.kernel_and_noise(parameters), self.shaping.rises(parameters["stretches"])
+        link = np.append(1.5 * np.exp(parameters["link"][0]), parameters["link"][1:])
+
+        def of_batch(draw: Draw) -> tuple[Likelihood, Array, Array]:
+            rows = draw()
+            coordinates = self.shaping.coordinates(rises, parameters["mixing"], rows)
+            batch = Batch(coordinates, self.truth[rows], self.weights[rows])
+            found = likelihood(batch, self.target, self.mean, kernel, noise, link)
+            return found, *self.shaping.gradients(rises, rows, coordinates, found.by_coordinates)
+
+        found, by_stretches, by_mixing = zip(*parallel_map(of_batch, batches), strict=True)
+        weights = np.array([kernel.linear_weights, kernel.squared_weights, kernel.additive_weights])
+        sums = {
+            "stretches": sum(by_stretches),
+            "mixing": sum(by_mixing),
+            "weights": sum(part.by_weights for part in found) * weights,
+            "sizes": np.sum([(part.by_scale, part.by_noise) for part in found], axis=0) * (kernel.scale, noise),
+            "link": sum(part.by_link for part in found) * np.append(link[0], np.ones(len(link) - 1)),
         }
+        return list(found), {name: total / len(batches) for name, total in sums.items()}
 
 
 def _prior_gradient(name: str, values: Array) -> Array:
@@ -137,24 +140,32 @@ class _Batches:
         self._objective, self._random, self._rows = objective, random, np.arange(len(objective.truth))
         self._waiting: list[Array] = []
         surprises = ((objective.truth - objective.mean) ** 2).sum(axis=1) + 1e-9  # a rare class gets its share
-        self._chances = surprises / surprises.sum()
+        self._chances = surprises.cumsum(dtype=np.float64)
 
-    def at_random(self) -> Array:
-        return self._random.choice(self._rows, min(len(self._rows), self._size), replace=False)
+    def at_random(self) -> Draw:
+        rows = self._random.choice(len(self._rows), min(len(self._rows), self._size), replace=False)
+        return lambda: rows
 
-    def of_neighbours(self, parameters: Parameters) -> Array:
+    def of_neighbours(self, parameters: Parameters) -> Draw:
         if len(self._rows) <= self._size:
-            return self._rows
+            return lambda: self._rows
         if not self._waiting:
-            coordinates = self._objective.coordinates(parameters, self._rows)
-            seeds = self._random.choice(self._rows, NEIGHBOURHOODS * _STEPS_PER_SEARCH // 2, p=self._chances)
-            kernel = self._objective.kernel_and_noise(parameters)[0].joint_part()
-            size = self._size // NEIGHBOURHOODS
-            nearest = np.argpartition(-operator.values(kernel, coordinates, coordinates[seeds]).T, size, axis=1)[
-                :, :size
-            ]
-            self._waiting = list(nearest.reshape(-1, NEIGHBOURHOODS * size))
-        return np.unique(self._waiting.pop())
+            self._waiting = np.split(self._similarities(parameters), _SEEDS // NEIGHBOURHOODS)
+        similarities, size = self._waiting.pop(), self._size // NEIGHBOURHOODS
+        return lambda: np.unique(np.argpartition(similarities, -size, axis=1)[:, -size:])
+
+    def _similarities(self, parameters: Parameters) -> Array:
+        """Of some new seeds to all the rows."""
+        coordinates = partial(self._objective.coordinates, parameters)
+        seeds = coordinates(np.searchsorted(self._chances, self._random.random(_SEEDS) * self._chances[-1]))
+        kernel = self._objective.kernel_and_noise(parameters)[0].joint_part()
+        result = np.empty((_SEEDS, len(self._rows)), np.float32)
+
+        def fill(span: slice) -> None:
+            result[:, span] = operator.values(kernel, seeds, coordinates(self._rows[span]))
+
+        parallel_each(fill, spans(len(self._rows), _TASK_ROWS))
+        return result
 
 
 def _shares_done(steps: int, budget: Budget) -> Iterator[float]:
@@ -168,7 +179,7 @@ def _shares_done(steps: int, budget: Budget) -> Iterator[float]:
 
 
 def learn(
-    sample: Rows, is_category: Array, target: Target, seed: int, steps: int, batch_rows: int, budget: Budget
+    sample: Rows, is_category: Array, target: Target, seed: int, batch_count: int, batch_rows: int, budget: Budget
 ) -> Learned:
     """The sample's rows are distinct and in random order, and their mean weight is about 1."""
     random = generator(seed, "learning")
@@ -176,21 +187,25 @@ def learn(
     parameters, batches = dict(objective.start), _Batches(objective, batch_rows, random)
     optimisers = {name: _Adam(shares_size_in_rows=name == "stretches") for name in parameters}
     last_parameters, last_errors = [], []
+    width = 2 * int(np.clip(round(batch_count / _STEPS / 2), 1, _MOST_BATCHES // 2))
+    steps, speed = round(batch_count / width), min(width, 8) ** (1 / 3)  # a mean of more gradients bears longer steps
+    prior_share = objective.prior_scale * min(batch_rows / len(sample), 1)
 
     with progress.step("Learning the kernel") as advance:
         for step, done in enumerate(_shares_done(steps, budget)):
             stop_if_abandoned()
-            rows = batches.of_neighbours(parameters) if done >= 1 / 6 and step % 2 else batches.at_random()
-            found, gradients = objective.of_batch(parameters, rows)
-            rate = min(1, 2.1 - 2 * done)
+            neighbourly = width // 2 if done >= 1 / 6 else 0
+            draws = [batches.of_neighbours(parameters) for _ in range(neighbourly)]
+            found, gradients = objective.of_batches(
+                parameters, draws + [batches.at_random() for _ in range(width - neighbourly)]
+            )
+            rate = speed * min(1, 2.1 - 2 * done)
             for name, values in parameters.items():
-                gradient = gradients[name] + objective.prior_scale * len(rows) / len(sample) * _prior_gradient(
-                    name, values
-                )
+                gradient = gradients[name] + prior_share * _prior_gradient(name, values)
                 parameters[name] = values + rate * RATES[name] * optimisers[name].step(gradient)
             if done >= 1 - AVERAGED_SHARE:
                 last_parameters.append(dict(parameters))
-                last_errors.append(found.squared_error)
+                last_errors += [part.squared_error for part in found]
             advance(step + 1, steps)
 
     mean = {name: np.mean([own[name] for own in last_parameters], axis=0) for name in parameters}

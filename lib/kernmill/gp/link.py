@@ -23,7 +23,7 @@ _LEAST_SLOPE = 0.02
 
 def _soft_positive(values: Array, softness: float) -> Array:
     """max(values, 0), with its corner rounded."""
-    return (values + np.hypot(values, softness)) / 2
+    return (values + np.sqrt(values**2 + softness**2)) / 2
 
 
 def soft_chances(sums: Array, softness: float) -> Array:
@@ -31,12 +31,6 @@ def soft_chances(sums: Array, softness: float) -> Array:
     sums = sums.astype(np.float64)
     yes, no = _soft_positive(sums, softness), _soft_positive(1 - sums, softness)
     return yes / (yes + no)
-
-
-def soft_slopes(sums: Array, softness: float) -> Array:
-    """The derivative of `soft_chances`."""
-    chances = soft_chances(sums, softness)
-    return chances * (1 - chances) * (1 / np.hypot(sums, softness) + 1 / np.hypot(1 - sums, softness))
 
 
 def _evidence(sums: Array, target: Target, softnesses: tuple[float, ...]) -> Array:

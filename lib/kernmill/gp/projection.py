@@ -28,7 +28,7 @@ _SAMPLE_ROWS = 10_000
 
 def squashed(units: Array) -> Array:
     """u / √(1 + u²/9): a z-score that stays within ±3."""
-    return units / np.hypot(1, units / 3)
+    return (units := units.clip(-1e9, 1e9)) / np.sqrt(1 + units**2 / 9)
 
 
 @dataclass(frozen=True)

@@ -62,8 +62,8 @@ def tiles(kernel: Kernel | LearnedKernel, centres: Matrix) -> Tiles:
     return lambda Z: fixed.tiles(Z, step)
 
 
-def values_by_part(kernel: LearnedKernel, rows: Array) -> tuple[Array, Array | None]:
-    """The joint and the additive part of the rows' Gram matrix. The second is None where it is 0."""
+def values_by_part(kernel: LearnedKernel, rows: Array) -> tuple[Array, Array]:
+    """The joint and the additive part of the rows' Gram matrix, with padding after their rows and columns."""
     return LearnedTiles(kernel, rows).parts(rows)
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.core.hashing import lottery
+from kernmill.core.hashing import lottery, uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import content_hashes, select_columns, to_dense
@@ -85,19 +85,28 @@ class Rows:
         return Shard(self.keys, block.X, block.labels, None, coefficients, arrays=arrays or {}, origins=block.origins)
 
 
-def draw_distinct(rows: Partitions[Rows], size: int, seed: int) -> Rows:
-    """Up to `size` distinct rows with all their copies, in random order. No split of the data changes them."""
+def draw_distinct(rows: Partitions[Rows], count: int, size: int, seed: int) -> Rows:
+    """Up to `size` distinct ones of `count` rows, with all their copies, in random order. No split changes them.
 
-    def tickets(keys: Array) -> Array:
-        return lottery(keys, seed, "distinct rows")
+    They have the lowest tickets. Unless there are many copies, those are all under a bound that few others pass.
+    """
 
-    def first_drawn(own: Rows) -> Rows:
-        own_tickets = tickets(own.keys)
-        last = np.unique(own_tickets)[:size][-1]
-        return own.take(np.flatnonzero(own_tickets <= last)).merged()
+    def tickets(part: Rows) -> Array:
+        return uniform(part.keys, seed, "distinct rows")
 
-    drawn = rows.filter(len).map(first_drawn).total(lambda left, right: first_drawn(Rows.stacked([left, right])))
-    return drawn.take(np.argsort(tickets(drawn.keys)))
+    def lowest(parts: list[Rows]) -> Rows:
+        merged = Rows.stacked(parts).merged()
+        return merged.take(np.argsort(tickets(merged))[:size])
+
+    def joined(left: list[Rows], right: list[Rows]) -> list[Rows]:
+        return left + right if sum(map(len, left + right)) <= 2 * size else [lowest(left + right)]
+
+    def under(bound: float) -> Rows:
+        parts = rows.map(lambda part: [part.take(np.flatnonzero(tickets(part) < bound)).merged()])
+        return lowest(parts.total(joined))
+
+    drawn = under(bound := (1.25 * size + 100) / count)
+    return drawn if len(drawn) == size or bound >= 1 else under(1)
 
 
 @dataclass(frozen=True)

@@ -112,10 +112,6 @@ class Target(ABC):
     def logits_of(self, chances: Array) -> Array:
         """The inverse of `chances`."""
 
-    @abstractmethod
-    def logit_slopes(self, chances: Array) -> Array:
-        """The derivative of `logits_of`."""
-
     def weight_logits(self, class_weights: Array) -> Array:
         """How far class weights move each logit."""
         return np.log(class_weights)
@@ -205,9 +201,6 @@ class SigmoidTarget(Target):
 
     def logits_of(self, chances: Array) -> Array:
         return logit(chances)
-
-    def logit_slopes(self, chances: Array) -> Array:
-        return 1 / (chances * (1 - chances))
 
     def losses(self, logits: Array, truth: Array) -> Array:
         return (np.logaddexp(0, logits) - logits * truth).sum(axis=1)

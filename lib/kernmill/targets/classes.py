@@ -56,9 +56,6 @@ class Classes(Target):
     def logits_of(self, chances: Array) -> Array:
         return np.log(chances)
 
-    def logit_slopes(self, chances: Array) -> Array:
-        return 1 / chances
-
     def losses(self, logits: Array, truth: Array) -> Array:
         return -(log_softmax(logits, axis=1) * truth).sum(axis=1)
 

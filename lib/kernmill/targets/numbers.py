@@ -63,9 +63,6 @@ class Numbers(Target):
     def logits_of(self, chances: Array) -> Array:
         return chances
 
-    def logit_slopes(self, chances: Array) -> Array:
-        return np.ones_like(chances)
-
     def losses(self, logits: Array, truth: Array) -> Array:
         return ((truth - logits) ** 2).sum(axis=1) / 2
 

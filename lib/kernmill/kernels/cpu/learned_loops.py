@@ -139,27 +139,44 @@ def is_available() -> bool:
 
 
 @summing
-def _sums_by_side(columns: Array, first: Array, second: Array, sums: Array) -> None:
-    """The sums of first[i] and of second[i] over the rows that lie below row i in a coordinate, and over those above.
+def _add_gradients(
+    columns: Array, weights: Array, joint: Array, slopes: Array, weighted: Array, by_weights: Array, by_rows: Array
+) -> float:
+    """`columns` is coordinates × rows. `weights` and `by_weights` have w, v and a. Returns Σ slopes ∘ joint.
 
-    `columns` is coordinates × rows, and `sums` is 4 × rows × coordinates.
+    For a symmetric M, Σ M·|xᵢ − xₖ| = 2·Σᵢ xᵢ·Σₖ M·sign(xᵢ − xₖ), and Σ M·(xᵢ − xₖ)² = 2·Σᵢ xᵢ·Σₖ M·(xᵢ − xₖ).
     """
-    zero = np.float32(0)
-    for row in range(columns.shape[1]):
-        first_row, second_row = first[row], second[row]
+    zero, total = np.float32(0), 0.0
+    for row in range(len(slopes)):
+        plain, values, of_joint, of_plain = slopes[row], joint[row], zero, zero
+        for other in range(len(plain)):
+            weighted[other] = plain[other] * values[other]
+            of_joint += weighted[other]
+            of_plain += plain[other]
+        total += of_joint
         for index in range(len(columns)):
-            column = columns[index]
-            value = column[row]
-            first_below = first_above = second_below = second_above = zero
-            for other in range(len(column)):
-                one, two = first_row[other], second_row[other]
-                is_below, is_above = column[other] < value, column[other] > value
-                first_below += one if is_below else zero
-                first_above += one if is_above else zero
-                second_below += two if is_below else zero
-                second_above += two if is_above else zero
-            sums[0, row, index], sums[1, row, index] = first_below, first_above
-            sums[2, row, index], sums[3, row, index] = second_below, second_above
+            column, value = columns[index], columns[index, row]
+            joint_signs = plain_signs = differences = zero
+            if index < by_rows.shape[1]:
+                for other in range(len(plain)):
+                    difference = value - column[other]
+                    sign = np.float32(difference > 0) - np.float32(difference < 0)
+                    joint_signs += sign * weighted[other]
+                    plain_signs += sign * plain[other]
+                    differences += difference * weighted[other]
+                w, v, a = weights[0, index], weights[1, index], weights[2, index]
+                by_rows[row, index] = -2 * (w * joint_signs + 2 * v * differences + a * plain_signs)
+                factor = 2 * value - 1.0  # centred, for precision
+            else:  # a category, where δ = δ² = 1 for the unequal
+                for other in range(len(plain)):
+                    is_unequal = np.float32(column[other] != value)
+                    joint_signs += is_unequal * weighted[other]
+                    plain_signs += is_unequal * plain[other]
+                differences, factor = joint_signs, 1.0
+            by_weights[0, index] -= factor * joint_signs
+            by_weights[1, index] -= factor * differences
+            by_weights[2, index] += of_plain - factor * plain_signs
+    return total
 
 
 class LearnedTiles:
@@ -174,18 +191,18 @@ class LearnedTiles:
         self._constants = np.array([kernel.scale, kernel.additive_weights.sum()], np.float32)
         self._is_additive = kernel.additive_weights.any()
 
-    def parts(self, queries: Array) -> tuple[Array, Array | None]:
-        """The joint and the additive part, each rows × queries. The second is None where it is 0."""
-        rows, count, panels = self._rows, len(queries), in_panels(queries, np.float32)
+    def parts(self, queries: Array) -> tuple[Array, Array]:
+        """The joint and the additive part, each rows × queries and padded. The second is empty where it is 0."""
+        rows, panels = self._rows, in_panels(queries, np.float32)
         joint = np.empty((len(rows) + -len(rows) % _ROWS, len(panels) * PANEL), np.float32)
         additive = np.empty(joint.shape if self._is_additive else (0, 0), np.float32)
         fill = _fill_values if is_available() else _fill_values_plainly
         fill(rows, panels, self._weights, self._constants, joint, additive, self._numbers)
-        return joint[: len(rows), :count], additive[: len(rows), :count] if self._is_additive else None
+        return joint, additive
 
     def values(self, queries: Array) -> Array:
-        joint, additive = self.parts(queries)
-        return joint if additive is None else np.add(joint, additive, out=joint)
+        joint, additive = (part[: len(self._rows), : len(queries)] for part in self.parts(queries))
+        return np.add(joint, additive, out=joint) if self._is_additive else joint
 
     def tiles(self, queries: Array) -> Iterator[tuple[slice, Array]]:
         """Some queries at a time, and their rows × queries values."""
@@ -195,29 +212,13 @@ class LearnedTiles:
             yield slice(start, start + step), self.values(queries[start : start + step])
 
 
-def gradients(kernel: LearnedKernel, rows: Array, joint: Array, slopes: Array) -> tuple[LearnedKernel, Array]:
-    """The derivatives of Σ slopes ∘ K: by the kernel's numbers, and by the rows' first `numbers` coordinates.
+def gradients(kernel: LearnedKernel, rows: Array, joint: Array, slopes: Array) -> tuple[Array, float, Array]:
+    """The derivatives of Σ slopes ∘ K: by w, v and a; by s; and by the rows' first `numbers` coordinates.
 
-    `slopes` is symmetric, and `joint` is that part of K.
-    For a symmetric M, Σ M·|xᵢ − xₖ| = 2·Σᵢ xᵢ·Σₖ M·sign(xᵢ − xₖ).
+    `slopes` is symmetric, and `joint` is that part of K, which may be padded.
     """
-    weighted, count = slopes * joint, kernel.numbers
-    sums = np.empty((4, *rows.shape), np.float32)
-    _sums_by_side(np.ascontiguousarray(rows.T), weighted, slopes, sums)
-    joint_below, joint_above, plain_below, plain_above = sums.astype(np.float64)
-
-    x = rows[:, :count] - rows[:, :count].mean(axis=0)
-    joint_signs, plain_signs = (joint_below - joint_above)[:, :count], (plain_below - plain_above)[:, :count]
-    joint_differences = x * weighted.sum(axis=1, keepdims=True) - weighted @ x
-    joint_unequal = (joint_below + joint_above)[:, count:].sum(axis=0)  # of categories, where δ = δ² = 1
-    plain_unequal = (plain_below + plain_above)[:, count:].sum(axis=0)
-
-    by_number = LearnedKernel(
-        linear_weights=-np.append(2 * (x * joint_signs).sum(axis=0), joint_unequal),
-        squared_weights=-np.append(2 * (x * joint_differences).sum(axis=0), joint_unequal),
-        additive_weights=slopes.sum(dtype=np.float64) - np.append(2 * (x * plain_signs).sum(axis=0), plain_unequal),
-        scale=float(weighted.sum(dtype=np.float64)) / kernel.scale,
-        numbers=count,
-    )
-    w, v, a = kernel.linear_weights[:count], kernel.squared_weights[:count], kernel.additive_weights[:count]
-    return by_number, -2 * (w * joint_signs + 2 * v * joint_differences + a * plain_signs)
+    weights = np.array([kernel.linear_weights, kernel.squared_weights, kernel.additive_weights])
+    by_weights, by_rows = np.zeros(weights.shape), np.empty((len(rows), kernel.numbers))
+    scratch = np.empty(len(rows), np.float32)
+    total = _add_gradients(np.ascontiguousarray(rows.T), weights, joint, slopes, scratch, by_weights, by_rows)
+    return by_weights, total / kernel.scale, by_rows
