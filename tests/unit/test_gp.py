@@ -181,8 +181,11 @@ def test_the_trees_cuts_are_scikit_learns():
     X = random.integers(0, 200, (3000, 6)).astype(np.float32)
     truth = np.column_stack([X[:, 0] > 70, np.sin(X[:, 1] / 20) * X[:, 2] / 99]) + random.normal(size=(3000, 2))
     tree = DecisionTreeRegressor(max_leaf_nodes=32, min_samples_leaf=5).fit(X, truth).tree_
-    expected = sorted((own, cut) for own, cut in zip(tree.feature, tree.threshold, strict=True) if own >= 0)
-    assert sorted(tree_cuts(X.T, truth)) == expected
+    expected = sorted((index, cut) for index, cut in zip(tree.feature, tree.threshold, strict=True) if index >= 0)
+    found = sorted(tree_cuts(X.T.astype(float, order="C"), np.argsort(X.T).astype(np.int32, order="C"), truth))
+    assert [index for index, _ in found] == [index for index, _ in expected]
+    # scikit-learn cuts half way to the next value of the leaf, and few values are missing from a leaf.
+    assert all(0 < above - cut < 5 for (_, above), (_, cut) in zip(found, expected, strict=True))
 
 
 def test_knots_are_found_as_numpy_interpolates():

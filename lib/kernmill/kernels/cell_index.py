@@ -10,7 +10,8 @@ import numpy as np
 
 from kernmill.core.arrays import Array, offsets, positions_by_value
 from kernmill.core.hashing import generator
-from kernmill.data.matrix import Matrix, csr, is_sparse, select_columns, to_csr, to_dense, used_columns
+from kernmill.core.threads import parallel_map, spans
+from kernmill.data.matrix import Matrix, is_sparse, select_columns, to_csr, to_dense, used_columns
 
 SAMPLE_ROWS_PER_CELL = 60
 _MOST_COLUMNS = 4096  # the commonest; rarer ones add about the same to a row's distance from every centre
@@ -120,8 +121,13 @@ class CellIndex:
 
 
 def _commonest_columns(sample: Matrix) -> Array:
-    columns, renumbered = used_columns(to_csr(sample))
-    commonest = np.argsort(-np.bincount(renumbered, minlength=len(columns)), kind="stable")[:_MOST_COLUMNS]
+    if is_sparse(sample):
+        columns, renumbered = used_columns(to_csr(sample))
+        counts = np.bincount(renumbered, minlength=len(columns))
+    else:
+        counts = np.count_nonzero(sample, axis=0)
+        columns, counts = np.flatnonzero(counts), counts[counts > 0]
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_COLUMNS]
     return np.sort(columns[commonest]) if len(columns) else np.zeros(1, np.int64)
 
 
@@ -153,10 +159,10 @@ def _smallest(distances: Array, count: int) -> Nearest:
 
 
 def _nearest(rows: Matrix, slopes: Array, levels: Array, count: int) -> Nearest:
-    step, count = max(64, _DISTANCES_PER_STEP // len(levels)), min(count, len(levels))
+    step, count = int(np.clip(_DISTANCES_PER_STEP // len(levels), 64, 4096)), min(count, len(levels))
     if rows.shape[0] <= step:
         return _smallest(_distances(rows, slopes, levels), count)
-    parts = [_nearest(rows[start : start + step], slopes, levels, count) for start in range(0, rows.shape[0], step)]
+    parts = list(parallel_map(lambda span: _nearest(rows[span], slopes, levels, count), spans(rows.shape[0], step)))
     return Nearest(np.concatenate([part.cells for part in parts]), np.concatenate([part.distances for part in parts]))
 
 
@@ -176,9 +182,10 @@ def _k_means(rows: Matrix, count: float, seed: int) -> Array:
 
 
 def _means(rows: Matrix, groups: Array) -> Array:
-    sizes = np.bincount(groups)
-    averaging = csr(1 / sizes[groups], groups, np.arange(len(groups) + 1), len(sizes))
-    return to_dense(averaging.T @ rows)
+    """Of the few groups that have a row."""
+    members = groups == np.arange(groups.max() + 1)[:, None]
+    sizes = members.sum(axis=1)
+    return np.asarray((members[sizes > 0] / sizes[sizes > 0, None]) @ rows)
 
 
 def _split(rows: Matrix, parts: int, random: np.random.Generator) -> Array:
@@ -187,8 +194,8 @@ def _split(rows: Matrix, parts: int, random: np.random.Generator) -> Array:
     for _ in range(_LLOYD_STEPS):
         # Rounded, so that rows at equal distances go the same way however the product was summed.
         nearest = _distances(rows, *_planes(centres, centres[0])).astype(np.float32).argmin(axis=1)
-        groups = np.unique(nearest, return_inverse=True)[1]
-        centres = _means(rows, groups)
+        centres = _means(rows, nearest)
+    groups = np.unique(nearest, return_inverse=True)[1]
     if np.bincount(groups).max() <= 0.9 * len(groups):
         return groups
     # Among sparse rows, k-means tends to peel off one at a time. Halve them along a random direction instead.

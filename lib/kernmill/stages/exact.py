@@ -21,7 +21,7 @@ from kernmill.stages.stage import Fit, Rows, TrainingRows
 
 NEWTON_TOL = 0.02  # of the objective, gained by the last step
 _FARTHEST_AIM = 4  # logits; a row that is sure and wrong has hardly any curvature, and would aim far beyond
-_STEP_LENGTHS = (0, 1 / 64, 1 / 16, 1 / 4, 0.5, 0.7, 1, 1.4, 2, 3)
+_STEP_LENGTHS = np.array([0, 1 / 64, 1 / 16, 1 / 4, 0.5, 0.7, 1, 1.4, 2, 3])
 _FULL_STEP = 0.7
 
 
@@ -48,8 +48,12 @@ def fit_exactly(
     gram, truth, weights = np.ascontiguousarray(operator.values(kernel, rows.X, rows.X)), rows.truth, rows.weights
     coefficients, sums = np.zeros((2, *truth.shape))
 
-    def objective(own_coefficients: Array, own_sums: Array) -> float:
-        return float(weights @ loss.values(offsets + own_sums, truth) + np.vdot(own_coefficients, own_sums) / 2)
+    def objectives(lengths: Array, step: Array, change: Array) -> Array:
+        """After each of these multiples of a step."""
+        tried = (offsets + sums + lengths[:, None, None] * change).reshape(-1, truth.shape[1])
+        losses = loss.values(tried, np.tile(truth, (len(lengths), 1))).reshape(len(lengths), -1) @ weights
+        crossed = np.vdot(coefficients, change) + np.vdot(step, sums)
+        return losses + (np.vdot(coefficients, sums) + lengths * crossed + lengths**2 * np.vdot(step, change)) / 2
 
     for _ in range(loss.newton_steps):
         stop_if_abandoned()
@@ -67,11 +71,11 @@ def fit_exactly(
         step, change = aim - coefficients, gram @ aim.astype(np.float32) - sums
 
         # Where the labels are sure, Newton's steps fall short, and a longer one saves several factorisations.
-        lengths = _STEP_LENGTHS if loss.gives_logits else (0, 1)
-        tried = {length: objective(coefficients + length * step, sums + length * change) for length in lengths}
-        best = min(lengths[1:], key=tried.__getitem__)
-        coefficients, sums = coefficients + best * step, sums + best * change
-        if tried[0] - tried[best] < NEWTON_TOL * tried[best] and best >= _FULL_STEP:
+        lengths = _STEP_LENGTHS if loss.gives_logits else np.arange(2.0)
+        tried = objectives(lengths, step, change)
+        best = 1 + int(tried[1:].argmin())
+        coefficients, sums = coefficients + lengths[best] * step, sums + lengths[best] * change
+        if tried[0] - tried[best] < NEWTON_TOL * tried[best] and lengths[best] >= _FULL_STEP:
             break
 
     # Without row i, its sum would be less by αᵢ·(1 / B⁻¹ᵢᵢ − 1) / Wᵢ.

@@ -79,7 +79,7 @@ class Logistic(Loss):
         return logit((mean * rows + 0.5) / (rows + 1))
 
     def values(self, sums: Array, truth: Array) -> Array:
-        return (np.logaddexp(0, sums) - sums * truth).sum(axis=1)
+        return (np.maximum(sums, 0) + np.log1p(np.exp(-np.abs(sums))) - sums * truth).sum(axis=1)  # logaddexp is slow
 
     def residuals(self, sums: Array, truth: Array) -> Array:
         return truth - self.chances(sums)

@@ -15,7 +15,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import chain
+from operator import attrgetter
 
 import numpy as np
 from scipy import sparse
@@ -23,10 +23,10 @@ from scipy.linalg import eigh
 from scipy.linalg.lapack import dpstrf
 from scipy.sparse.linalg import splu
 
-from kernmill.core import lapack, progress
+from kernmill.core import arrays, lapack, progress
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
-from kernmill.core.threads import parallel_each, parallel_map, spans
+from kernmill.core.threads import parallel_map, spans
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, csr, is_sparse, select_columns, to_dense
 from kernmill.kernels import operator
@@ -41,12 +41,13 @@ from kernmill.stages.stage import Fit, Rows, TrainingRows
 # A centre that the others explain up to this share is left out: it would add huge weights and no information.
 _DEPENDENT_BELOW = 1e-8
 _DENSE_COLUMNS = 2000  # with more sparse columns, only the Hessian's diagonal is kept
-_TASK_ROWS, _HESSIAN_ROWS = 1024, 8192
-_TASK_VALUES = 1 << 22  # of the basis, in a pass
+_HESSIAN_ROWS = 8192  # whose features are held at once, beside the sample's
+_PIECE_VALUES = 1 << 19  # features of a task of the sample
 
 
 class Basis(ABC):
     size: int
+    piece_rows: int  # of a sample, for one task
     precision: np.dtype  # of the raw values
     tiles: operator.Tiles  # the raw values, which are all that tasks need
 
@@ -79,20 +80,15 @@ class Nystroem(Basis):
         if rank == 0:  # every kernel value is 0, so only the effects can be fitted
             factor, pivots, rank = np.ones((1, 1)), np.ones(1, np.int64), 1
         self.size, self._kernel, self._centres = int(rank), kernel, centres.take(pivots[:rank] - 1)
+        self.piece_rows = max(_PIECE_VALUES // self.size, 256)
         self.tiles = operator.tiles(kernel, self._centres.block.X)
         self._whitening = lapack.Factor.of_lower(factor[:rank, :rank]).inverse()  # L⁻¹
         self._whitening_of_values = np.asarray(self._whitening, self.precision)
 
     def features(self, X: Matrix) -> Matrix:
-        result = np.empty((X.shape[0], self.size), np.float32)
-
-        def fill(span: slice) -> None:
-            values = np.ascontiguousarray(operator.values(self._kernel, X[span], self._centres.block.X))
-            lapack.multiply_by_triangle(self._whitening_of_values, values)
-            result[span] = values
-
-        parallel_each(fill, spans(X.shape[0], _TASK_ROWS // 2))
-        return result
+        values = np.ascontiguousarray(operator.values(self._kernel, X, self._centres.block.X))
+        lapack.multiply_by_triangle(self._whitening_of_values, values)
+        return values.astype(np.float32, copy=False)
 
     def to_raw(self, weights: Array) -> Array:
         return self._whitening.T @ weights
@@ -113,7 +109,8 @@ class Columns(Basis):
     def __init__(self, kernel: Kernel, columns: Array) -> None:
         self._kernel, self._columns = kernel, columns if len(columns) else np.zeros(1, np.int64)
         self.size, self.precision = len(self._columns), np.dtype(np.float64)
-        self.tiles = lambda X: ((span, self.features(X[span]).T) for span in spans(X.shape[0], 4 * _TASK_ROWS))
+        self.piece_rows = max(self.size, _HESSIAN_ROWS)  # each piece has a gradient of that size
+        self.tiles = lambda X: iter([(slice(None), self.features(X).T)])
 
     def features(self, X: Matrix) -> Matrix:
         return select_columns(X, self._columns).astype(np.float64)
@@ -148,8 +145,7 @@ class Objective:
         tiles, effect_features = basis.tiles, self.effects.features
         coefficients, effects = basis.to_raw(parameters[:count]).astype(basis.precision), parameters[count:]
 
-        # A task's gradient is as large as the effects, so it should have at least as many entries to add up.
-        step = max(min(_TASK_VALUES // max(count, effects.shape[1]), 16 * _TASK_ROWS), len(effects) // 16, 1)
+        step = _pass_rows(self, effects.shape[1])
 
         def of_span(rows: Rows, span: slice) -> LossSums:
             X, truth, weights = rows.block.X[span], rows.truth[span], rows.weights[span]
@@ -163,6 +159,11 @@ class Objective:
         total = data.filter(len).map(of_rows).total(LossSums.merge)
         total.gradient[:count] = basis.from_raw(total.gradient[:count])
         return self.penalised(total, parameters)
+
+
+def _pass_rows(objective: Objective, outputs: int) -> int:
+    """For one task. Its gradient is as large as the effects, so it should have about as many entries to add up."""
+    return max(min(4 * objective.basis.piece_rows, 8 * _PIECE_VALUES // outputs), len(objective.effects.is_dense) // 16)
 
 
 def _loss_sums(
@@ -184,10 +185,9 @@ def _loss_sums(
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Rows whose features are held in memory."""
+class _Piece:
+    """One task's rows of a sample."""
 
-    objective: Objective
     features: Matrix  # φ
     effect_features: Matrix  # ψ
     offsets: Array
@@ -195,21 +195,10 @@ class Sample:
     weights: Array
 
     @staticmethod
-    def of(objective: Objective, rows: Rows) -> Sample:
-        X = rows.block.X
+    def of(objective: Objective, rows: Rows, span: slice) -> _Piece:
+        X = rows.block.X[span]
         features = objective.basis.features(X), objective.effects.features(X)
-        return Sample(objective, *features, sum_of(objective.earlier, X), rows.truth, rows.weights)
-
-    def with_cost(self, C: float) -> Sample:
-        return replace(self, objective=replace(self.objective, C=C))
-
-    def constant_parameters(self) -> Array:
-        """Zeros, but for an intercept."""
-        parameters = np.zeros((self.features.shape[1] + self.effect_features.shape[1], self.truth.shape[1]))
-        if self.objective.effects is INTERCEPT:
-            mean = self.weights @ self.truth / self.weights.sum()
-            parameters[-1] = self.objective.loss.constant(mean, len(self.weights))
-        return parameters
+        return _Piece(*features, sum_of(objective.earlier, X), rows.truth[span], rows.weights[span])
 
     def _parts(self, parameters: Array) -> tuple[Array, Array]:
         """β, and offset + ψ·γ."""
@@ -220,13 +209,45 @@ class Sample:
         coefficients, rest = self._parts(parameters)
         return rest + self.features @ coefficients
 
-    def penalised_loss(self, parameters: Array) -> LossSums:
-        (coefficients, sums), loss, tile = self._parts(parameters), self.objective.loss, (slice(None), self.features.T)
-        total = _loss_sums(loss, [tile], coefficients, self.effect_features, sums, self.truth, self.weights)
-        return self.objective.penalised(total, parameters)
+    def loss_sums(self, loss: Loss, parameters: Array) -> LossSums:
+        (coefficients, sums), tile = self._parts(parameters), (slice(None), self.features.T)
+        return _loss_sums(loss, [tile], coefficients, self.effect_features, sums, self.truth, self.weights)
 
-    def curvatures(self, parameters: Array, least: float = 0.0) -> Array:
-        return self.weights[:, None] * self.objective.loss.curvatures(self.sums(parameters)).clip(min=least)
+    def curvatures(self, loss: Loss, parameters: Array, least: float) -> Array:
+        return self.weights[:, None] * loss.curvatures(self.sums(parameters)).clip(min=least)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows whose features are held in memory."""
+
+    objective: Objective
+    pieces: list[_Piece]
+    truth: Array
+    weights: Array
+
+    @staticmethod
+    def of(objective: Objective, rows: Rows) -> Sample:
+        pieces = parallel_map(partial(_Piece.of, objective, rows), spans(len(rows), objective.basis.piece_rows))
+        return Sample(objective, list(pieces), rows.truth, rows.weights)
+
+    def with_cost(self, C: float) -> Sample:
+        return replace(self, objective=replace(self.objective, C=C))
+
+    def constant_parameters(self) -> Array:
+        """Zeros, but for an intercept."""
+        objective = self.objective
+        parameters = np.zeros((objective.basis.size + len(objective.effects.is_dense), self.truth.shape[1]))
+        if objective.effects is INTERCEPT:
+            parameters[-1] = objective.loss.constant(self.weights @ self.truth / self.weights.sum(), len(self.weights))
+        return parameters
+
+    def sums(self, parameters: Array) -> Array:
+        return np.concatenate(list(parallel_map(lambda piece: piece.sums(parameters), self.pieces)))
+
+    def penalised_loss(self, parameters: Array) -> LossSums:
+        parts = parallel_map(lambda piece: piece.loss_sums(self.objective.loss, parameters), self.pieces)
+        return self.objective.penalised(reduce(LossSums.merge, parts), parameters)
 
 
 class _Hessian:
@@ -240,36 +261,60 @@ class _Hessian:
         self,
         sample: Sample,
         parameters: Array,
-        spare: Iterable[Sample] = (),
+        spare: Rows | None = None,
         totals: tuple[float, Array] | None = None,
         least: float = 0.0,
     ) -> None:
-        """The sample and the `spare` ones stand for rows with the `totals`, Σ w and Σ w·ψ. c is floored at `least`."""
-        features, objective, effects = sample.features, sample.objective, sample.objective.effects
-        self._sample, self._count, self._has_intercept = sample, features.shape[1], effects is INTERCEPT
-        count, is_wide = self._count, is_sparse(features) and features.shape[1] > _DENSE_COLUMNS
+        """The sample and the `spare` rows stand for rows with the `totals`, Σ w and Σ w·ψ. c is floored at `least`."""
+        objective, effects, first = sample.objective, sample.objective.effects, sample.pieces[0].features
+        self._count, self._has_intercept = objective.basis.size, effects is INTERCEPT
+        count, is_wide = self._count, is_sparse(first) and self._count > _DENSE_COLUMNS
         self._is_dense = np.append(np.full(count, not is_wide), effects.is_dense)
 
-        curvatures = sample.curvatures(parameters, least)
-        of_rows, shares = curvatures.sum(axis=1), curvatures.sum(axis=0) / curvatures.sum()
-        self._mean = np.zeros(count)
-        if self._has_intercept:
-            self._mean += features.T @ (of_rows / of_rows.sum()).astype(features.dtype)
+        def with_curvatures(piece: _Piece) -> tuple[_Piece, Array]:
+            return piece, piece.curvatures(objective.loss, parameters, least)
 
+        held = list(parallel_map(with_curvatures, sample.pieces))
+        of_outputs = np.sum([curvatures.sum(axis=0) for _, curvatures in held], axis=0)
+        shares = of_outputs / of_outputs.sum()
+
+        def mean_of(values: Callable[[_Piece], Matrix]) -> Array:
+            parts = (values(piece).T @ curvatures.sum(axis=1).astype(first.dtype) for piece, curvatures in held)
+            return np.asarray(sum(parts) / of_outputs.sum())
+
+        self._mean = mean_of(attrgetter("features")) if self._has_intercept else np.zeros(count)
         matrix, weight, total = np.zeros((self._is_dense.sum(),) * 2, objective.basis.precision), 0.0, 0.0
-        others = ((part, part.curvatures(parameters, least).sum(axis=1)) for part in spare)
-        for part, own in chain([(sample, of_rows)], others):
-            weight, total = weight + part.weights.sum(), total + own.sum()
-            for span in () if is_wide else spans(len(own), _HESSIAN_ROWS):
-                lapack.add_gram(matrix, self._dense_features(part, span, np.sqrt(own)))
+        step = min(objective.basis.piece_rows, _HESSIAN_ROWS)
+        sources: list[tuple[_Piece, Array] | slice] = [*held, *spans(len(spare or ()), step)]
+        buffer = np.empty((0 if is_wide else max(_HESSIAN_ROWS, len(held[0][1])), len(matrix)), first.dtype)
+
+        def fill(numbered: tuple[int, tuple[_Piece, Array] | slice]) -> tuple[float, float]:
+            start, source = numbered
+            if isinstance(source, slice):
+                assert spare is not None
+                source = with_curvatures(_Piece.of(objective, spare, source))
+            piece, curvatures = source[0], source[1].sum(axis=1)
+            if not is_wide:
+                self._dense_features(piece, np.sqrt(curvatures), buffer[start : start + len(curvatures)])
+            return piece.weights.sum(), curvatures.sum()
+
+        for span in spans(len(sources), _HESSIAN_ROWS // step):
+            starts = arrays.offsets(
+                [part.stop - part.start if isinstance(part, slice) else len(part[1]) for part in sources[span]]
+            )
+            weights, curvatures = np.sum(
+                list(parallel_map(fill, list(zip(starts, sources[span], strict=False)))), axis=0
+            )
+            weight, total = weight + weights, total + curvatures
+            lapack.add_gram(matrix, buffer[: starts[-1]])
         factor = totals[0] / weight if totals else 1.0
         matrix *= factor
         # As the hats of a coordinate sum to 1, Σ c·ψ is the row sum of its block.
-        of_effects = totals[1] * total / weight if totals else sample.effect_features.T @ of_rows
+        of_effects = totals[1] * total / weight if totals else total * mean_of(attrgetter("effect_features"))
 
         self._blocks: list[tuple[Array | slice, Callable[[Array], Array]]] = []
         if is_wide:
-            variances = (features * features).T @ (of_rows / of_rows.sum()) - self._mean**2
+            variances = mean_of(lambda piece: piece.features * piece.features) - self._mean**2
             diagonal = np.outer(variances.clip(min=0) * total * factor, shares) + 1 / objective.C
             self._blocks.append((slice(count), lambda gradient: gradient / diagonal))
         elif len(shares) > 1:  # one eigendecomposition serves all the outputs
@@ -277,7 +322,7 @@ class _Hessian:
             eigenvalues = np.outer(spectrum.clip(min=0), shares) + 1 / objective.C
             self._blocks.append((self._is_dense, lambda gradient: vectors @ (vectors.T @ gradient / eigenvalues)))
         else:
-            if matrix.dtype != features.dtype:  # the factor would resolve the features' rounding
+            if matrix.dtype != first.dtype:  # the factor would resolve the features' rounding
                 matrix[np.diag_indices(len(matrix))] *= 1 + 1e-6
             matrix[np.diag_indices(count)] += 1 / objective.C
             matrix[count:, count:] += to_dense(effects.penalty[effects.is_dense][:, effects.is_dense])
@@ -292,19 +337,15 @@ class _Hessian:
             rest = sparse.csc_array(effects.penalty[is_rest][:, is_rest] + sparse.diags_array(of_effects[is_rest]))
             self._blocks.append((count + np.flatnonzero(is_rest), splu(rest, permc_spec="NATURAL").solve))
 
-    def _dense_features(self, sample: Sample, span: slice, factors: Array) -> Array:
-        """Of these rows, each times its factor."""
-        count, dtype = self._count, sample.features.dtype
-        result = np.empty((span.stop - span.start, self._is_dense.sum()), dtype)
-
-        def fill(rows: slice) -> None:
-            part = result[rows.start - span.start : rows.stop - span.start]
-            np.subtract(to_dense(sample.features[rows]), self._mean.astype(dtype), out=part[:, :count])
-            part[:, count:] = to_dense(sample.effect_features[rows][:, self._is_dense[count:]])
-            part *= factors[rows, None].astype(dtype)
-
-        parallel_each(fill, spans(span.stop, _TASK_ROWS, span.start))
-        return result
+    def _dense_features(self, piece: _Piece, factors: Array, out: Array) -> Array:
+        """Each row's, times its factor."""
+        count, factors = self._count, factors[:, None].astype(out.dtype)
+        features = to_dense(piece.features)
+        np.multiply(
+            features - self._mean.astype(out.dtype) if self._has_intercept else features, factors, out[:, :count]
+        )
+        np.multiply(to_dense(piece.effect_features[:, self._is_dense[count:]]), factors, out[:, count:])
+        return out
 
     def solve(self, gradient: Array) -> Array:
         """H⁻¹·gradient."""
@@ -317,14 +358,12 @@ class _Hessian:
             step[-1] -= self._mean @ step[:-1]
         return step
 
-    def variances(self) -> tuple[Array, Array]:
-        """fᵀ·H⁻¹·f for each row of the sample: of the dense features, and of the others."""
-        sample = self._sample
-        ones = np.ones(len(sample.truth))
-        parts = (self._dense_features(sample, span, ones) for span in spans(len(ones), _HESSIAN_ROWS))
-        dense = list(map(self._factor.squared_lengths, parts))
-        rest = sample.effect_features[:, ~self._is_dense[self._count :]]
-        return np.concatenate(dense), (rest * rest) @ (1 / self._rest_diagonal)
+    def variances(self, piece: _Piece) -> tuple[Array, Array]:
+        """fᵀ·H⁻¹·f for each row: of the dense features, and of the others."""
+        shape, inverses = (len(piece.truth), self._is_dense.sum()), np.zeros(len(self._is_dense) - self._count)
+        dense = self._dense_features(piece, np.ones(shape[0]), np.empty(shape, piece.features.dtype))
+        inverses[~self._is_dense[self._count :]] = 1 / self._rest_diagonal
+        return self._factor.squared_lengths(dense), (piece.effect_features * piece.effect_features) @ inverses
 
 
 @dataclass(frozen=True)
@@ -345,7 +384,7 @@ class NystroemFit:
     basis_term: Term
     effects_term: Term
     solution: Solution
-    left_out: Array  # if asked for: the sample's sums, each as it would be without its own row
+    left_out: Array  # if asked for: these terms' sums for the sample, each as it would be without its own row
     smooth_pull: Array  # how much of each row's pull on its own sum went through features that its neighbours share
 
 
@@ -377,7 +416,6 @@ def fit_nystroem(
     """
     objective, count = sample.objective, sample.objective.basis.size
     is_retaken = with_left_out and objective.loss.newton_steps > 1  # leverages need the Hessian where the fit ends
-    spare_positions = np.arange(len(spare) if spare else 0)
 
     if data is None:
         solution, hessian = fit_sample(sample, limits, start)
@@ -388,26 +426,21 @@ def fit_nystroem(
             first = sample
             # A deadline may leave the start as it is, and leave-one-out would then flatter the rows that gave it.
             if spare and limits.deadline < math.inf:
-                first = Sample.of(objective, spare.take(spare_positions[: len(sample.truth)]))
+                first = Sample.of(objective, spare.take(np.arange(min(len(spare), len(sample.truth)))))
             start = fit_sample(first, limits)[0].parameters
-        totals = totals or _totals(data, objective.effects.features)
-
-        def hessian_at(parameters: Array, least: float) -> _Hessian:
-            pieces = spans(len(spare_positions), _HESSIAN_ROWS)
-            parts = (Sample.of(objective, spare.take(spare_positions[span])) for span in pieces if spare)
-            return _Hessian(sample, parameters, parts, totals, least)
-
+        totals = totals or _totals(data, objective.effects.features, _pass_rows(objective, 1))
         # A row that looks sure to the sample's fit may not stay so. Its own curvature would allow wild steps.
         least, started = limits.least_curvature * objective.loss.curvatures(sample.sums(start)).mean(), time.monotonic()
-        hessian = hessian_at(start, least)
+        hessian = _Hessian(sample, start, spare, totals, least)
         deadline = limits.deadline - (time.monotonic() - started if is_retaken else 0)
         of_all_rows = partial(objective.of_all_rows, data)
         solution = minimise(of_all_rows, start, hessian.solve, limits.tol, limits.passes, deadline)
         if is_retaken:
-            hessian = hessian_at(solution.parameters, 0)
+            hessian = _Hessian(sample, solution.parameters, spare, totals)
 
     parameters = solution.parameters
-    left_out, pull = _left_out(sample, parameters, hessian) if with_left_out else np.empty((2, 0))
+    of_pieces = parallel_map(partial(_left_out, objective.loss, parameters, hessian), sample.pieces)
+    left_out, pull = map(np.concatenate, zip(*of_pieces, strict=True)) if with_left_out else np.empty((2, 0))
     terms = objective.basis.term(parameters[:count]), objective.effects.term(parameters[count:])
     return NystroemFit(*terms, solution, left_out, pull)
 
@@ -432,18 +465,22 @@ def nystroem_stage(
         sample = Sample.of(Objective(basis, rows.loss, effects, list(earlier.terms.values())), rows.measured)
         fit = fit_nystroem(sample, data, limits, spare=rows.spare, with_left_out=True)
     terms = {"additive": fit.effects_term, "centres": fit.basis_term}
-    return Fit(terms, fit.left_out - sample.offsets, fit.smooth_pull, {"model_rows": len(centres)})
+    return Fit(terms, fit.left_out, fit.smooth_pull, {"model_rows": len(centres)})
 
 
-def _totals(data: Partitions[Rows], features: Callable[[Matrix], Matrix]) -> tuple[float, Array]:
-    sums = data.map(lambda rows: np.append(rows.weights.sum(), features(rows.block.X).T @ rows.weights)).total(np.add)
+def _totals(data: Partitions[Rows], features: Callable[[Matrix], Matrix], step: int) -> tuple[float, Array]:
+    def of_rows(rows: Rows) -> Array:
+        parts = parallel_map(lambda span: features(rows.block.X[span]).T @ rows.weights[span], spans(len(rows), step))
+        return np.append(rows.weights.sum(), sum(parts))
+
+    sums = data.filter(len).map(of_rows).total(np.add)
     return sums[0], sums[1:]
 
 
-def _left_out(sample: Sample, parameters: Array, hessian: _Hessian) -> tuple[Array, Array]:
+def _left_out(loss: Loss, parameters: Array, hessian: _Hessian, piece: _Piece) -> tuple[Array, Array]:
     """Without its row, a sum moves against the residual by h / (1 − h), where h is the row's leverage."""
-    sums, (of_dense, of_rest) = sample.sums(parameters), hessian.variances()
+    sums, (of_dense, of_rest) = piece.sums(parameters), hessian.variances(piece)
     variances = of_dense + of_rest
-    influences = sample.weights * variances / (1 - (sample.curvatures(parameters)[:, 0] * variances).clip(max=0.95))
-    pulls = influences[:, None] * sample.objective.loss.residuals(sums, sample.truth)
-    return sums - pulls, pulls * (of_dense / variances.clip(min=1e-30))[:, None]
+    leverages = (piece.weights * loss.curvatures(sums)[:, 0] * variances).clip(max=0.95)
+    pulls = (piece.weights * variances / (1 - leverages))[:, None] * loss.residuals(sums, piece.truth)
+    return sums - piece.offsets - pulls, pulls * (of_dense / variances.clip(min=1e-30))[:, None]

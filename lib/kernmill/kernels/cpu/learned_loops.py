@@ -153,7 +153,7 @@ def _add_gradients(
             weighted[other] = plain[other] * values[other]
             of_joint += weighted[other]
             of_plain += plain[other]
-        total += of_joint
+        total += float(of_joint)
         for index in range(len(columns)):
             column, value = columns[index], columns[index, row]
             joint_signs = plain_signs = differences = zero
