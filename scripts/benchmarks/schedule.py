@@ -29,7 +29,9 @@ class Stretch:
     place: str  # the parallel call that it is a task of, or else the one that it leads up to
     is_task: bool
     seconds: float = 0.0
-    locked: float = 0.0  # the share of them
+    samples: int = 0
+    held: int = 0  # the samples that found the lock held
+    locked: float = 1.0  # the share of the seconds
     followers: list = field(default_factory=list)
 
 
@@ -74,8 +76,7 @@ class _Recorder:
     def end(self, before=None):
         stretch, (started, samples, held) = self.stretches[-1], self._marks
         stretch.seconds = time.thread_time() - started
-        samples, held = int(self._counts[0]) - samples, int(self._counts[1]) - held
-        stretch.locked = held / samples if samples else 1.0
+        stretch.samples, stretch.held = int(self._counts[0]) - samples, int(self._counts[1]) - held
         if before and not stretch.is_task:
             stretch.place = before
         return stretch
@@ -101,6 +102,15 @@ def recorded(work):
         with mock.patch.object(threads, "_pool", lambda *_: recorder):
             result = work(PLANNED_CORES)
         recorder.end()
+    samples, held = Counter(), Counter()
+    for stretch in recorder.stretches:
+        samples[stretch.place, stretch.is_task] += stretch.samples
+        held[stretch.place, stretch.is_task] += stretch.held
+    for stretch in recorder.stretches:  # one too short to be sampled gets the share of its place
+        if stretch.samples:
+            stretch.locked = stretch.held / stretch.samples
+        elif count := samples[stretch.place, stretch.is_task]:
+            stretch.locked = held[stretch.place, stretch.is_task] / count
     return recorder.stretches, result
 
 

@@ -28,7 +28,7 @@ from kernmill.stages.losses import loss_for
 from kernmill.stages.nystroem import nystroem_stage
 from kernmill.stages.stage import Fit, Rows, Stage, TrainingRows, constant_stage, draw_distinct, fit_stages
 
-_BATCHES_PER_COLUMN = 80  # at most; a kernel of one or two columns has little to learn
+_BATCHES_PER_COLUMN = 100  # at most; a kernel of one or two columns has little to learn
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class GpSizes:
 SIZES = {
     "quick": GpSizes(
         batch_rows=320,
-        batches=(Growing(100, 40, 120), Growing(2000, 0, 250)),
+        batches=(Growing(80, 50, 150), Growing(2000, 0, 250)),
         exact_up_to=1500,
         centres=(Growing(25, 1, 400), Growing(1000, 0, 500)),
         measured_rows=4000,
@@ -74,7 +74,7 @@ SIZES = {
     ),
     "normal": GpSizes(
         batch_rows=384,
-        batches=(Growing(50, 80, 300), Growing(600, 0, 800)),
+        batches=(Growing(40, 100, 360), Growing(600, 0, 800)),
         exact_up_to=3500,
         centres=(Growing(25, 1, 1000), Growing(330, 0, 1500)),
         measured_rows=8000,
@@ -83,7 +83,7 @@ SIZES = {
     ),
     "thorough": GpSizes(
         batch_rows=768,
-        batches=(Growing(50, 80, 600), Growing(300, 0, 1200)),
+        batches=(Growing(40, 100, 720), Growing(300, 0, 1200)),
         exact_up_to=6000,
         centres=(Growing(10, 1, 2000), Growing(160, 0, 3000)),
         measured_rows=12_000,

@@ -28,7 +28,8 @@ RATES = {"weights": 0.2, "sizes": 0.2, "stretches": 0.2, "mixing": 0.02, "link":
 PRIORS = {"weights": 0.17, "sizes": 0.2, "stretches": 4.0, "mixing": 1.0, "link": 1.0}
 SCARCE_NATS = 900  # with this little information in the labels, learning fits chance, so the priors count twice
 DIRECTION_SHARE = 0.3  # of the first weights, beside the other coordinates'
-_STEPS, _MOST_BATCHES = 25, 16  # more batches than so many steps have in all make more steps
+_MOMENTUM, _MEMORY = 0.5, 0.85  # Adam's β₁ and β₂; they are low, since the steps are few
+_STEPS, _MOST_BATCHES = 30, 16  # more batches than so many steps have in all make more steps
 _SEEDS, _TASK_ROWS = 64, 2048  # of one search for neighbourhoods
 _FEWEST_STEPS = 10  # whatever the deadline
 
@@ -127,9 +128,9 @@ class _Adam:
         if self._shares_size_in_rows and square.size:  # so that an entry with hardly any evidence moves little
             square = (square + square.mean(axis=1, keepdims=True)) / 2
         self._steps += 1
-        self._mean = 0.8 * self._mean + 0.2 * gradient
-        self._square = 0.95 * self._square + 0.05 * square
-        return self._mean / (1 - 0.8**self._steps) / (np.sqrt(self._square / (1 - 0.95**self._steps)) + 1e-4)
+        self._mean = _MOMENTUM * self._mean + (1 - _MOMENTUM) * gradient
+        self._square = _MEMORY * self._square + (1 - _MEMORY) * square
+        return self._mean / (1 - _MOMENTUM**self._steps) / (np.sqrt(self._square / (1 - _MEMORY**self._steps)) + 1e-4)
 
 
 class _Batches:
@@ -188,7 +189,7 @@ def learn(
     optimisers = {name: _Adam(shares_size_in_rows=name == "stretches") for name in parameters}
     last_parameters, last_errors = [], []
     width = 2 * int(np.clip(round(batch_count / _STEPS / 2), 1, _MOST_BATCHES // 2))
-    steps, speed = round(batch_count / width), min(width, 8) ** (1 / 3)  # a mean of more gradients bears longer steps
+    steps, speed = round(batch_count / width), width ** (1 / 3)  # a mean of more gradients bears longer steps
     prior_share = objective.prior_scale * min(batch_rows / len(sample), 1)
 
     with progress.step("Learning the kernel") as advance:

@@ -19,7 +19,7 @@ from numba.extending import intrinsic
 
 from kernmill.core.arrays import Array
 from kernmill.core.jit import jit, summing
-from kernmill.core.threads import stop_if_abandoned
+from kernmill.core.threads import spans, stop_if_abandoned
 from kernmill.kernels.cpu import fused, simd
 from kernmill.kernels.cpu.simd import INDEX, PANEL, ArrayArgument, Vectors
 from kernmill.kernels.cpu.tile_loops import SINGLE
@@ -191,25 +191,37 @@ class LearnedTiles:
         self._constants = np.array([kernel.scale, kernel.additive_weights.sum()], np.float32)
         self._is_additive = kernel.additive_weights.any()
 
-    def parts(self, queries: Array) -> tuple[Array, Array]:
-        """The joint and the additive part, each rows × queries and padded. The second is empty where it is 0."""
-        rows, panels = self._rows, in_panels(queries, np.float32)
-        joint = np.empty((len(rows) + -len(rows) % _ROWS, len(panels) * PANEL), np.float32)
-        additive = np.empty(joint.shape if self._is_additive else (0, 0), np.float32)
+    def _buffers(self, panels: int) -> tuple[Array, Array]:
+        joint = np.empty((len(self._rows) + -len(self._rows) % _ROWS, panels * PANEL), np.float32)
+        return joint, np.empty(joint.shape if self._is_additive else (0, 0), np.float32)
+
+    def _filled(self, panels: Array, joint: Array, additive: Array) -> tuple[Array, Array]:
         fill = _fill_values if is_available() else _fill_values_plainly
-        fill(rows, panels, self._weights, self._constants, joint, additive, self._numbers)
+        fill(self._rows, panels, self._weights, self._constants, joint, additive, self._numbers)
         return joint, additive
 
+    def _added(self, joint: Array, additive: Array, count: int) -> Array:
+        return (np.add(joint, additive, out=joint) if self._is_additive else joint)[: len(self._rows), :count]
+
+    def parts(self, queries: Array) -> tuple[Array, Array]:
+        """The joint and the additive part, each rows × queries and padded. The second is empty where it is 0."""
+        panels = in_panels(queries, np.float32)
+        return self._filled(panels, *self._buffers(len(panels)))
+
     def values(self, queries: Array) -> Array:
-        joint, additive = (part[: len(self._rows), : len(queries)] for part in self.parts(queries))
-        return np.add(joint, additive, out=joint) if self._is_additive else joint
+        return self._added(*self.parts(queries), len(queries))
 
     def tiles(self, queries: Array) -> Iterator[tuple[slice, Array]]:
-        """Some queries at a time, and their rows × queries values."""
-        step = PANEL * max(4, _VALUES_PER_TILE // PANEL // max(len(self._rows), 1))
-        for start in range(0, len(queries), step):
+        """Some queries at a time, and their rows × queries values. The next tile overwrites the last."""
+        panels = in_panels(queries, np.float32)
+        step = max(1, min(max(4, _VALUES_PER_TILE // PANEL // max(len(self._rows), 1)), len(panels)))
+        buffers = self._buffers(step)
+        for span in spans(len(queries), step * PANEL):
             stop_if_abandoned()
-            yield slice(start, start + step), self.values(queries[start : start + step])
+            some = panels[span.start // PANEL :][:step]
+            if len(some) < step:
+                buffers = self._buffers(len(some))
+            yield span, self._added(*self._filled(some, *buffers), span.stop - span.start)
 
 
 def gradients(kernel: LearnedKernel, rows: Array, joint: Array, slopes: Array) -> tuple[Array, float, Array]:
