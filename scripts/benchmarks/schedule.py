@@ -36,24 +36,32 @@ class Stretch:
 
 
 @numba.njit(nogil=True)
-def _sample_lock(counts, holder, sleep):
+def _sample_lock(counts, holder, sleep, read_clock, clock, reading):
+    """A sample weighs as much as the processor's time that the work has had since the last one."""
+    last = 0
     while counts[2] == 0:
-        counts[0] += 1
-        counts[1] += holder() != 0
+        is_held = holder() != 0
+        read_clock(clock, reading.ctypes.data)
+        now = reading[0] * 10**9 + reading[1]
+        passed, last = min(now - last, 10_000 * _SAMPLE_MICROSECONDS), now
+        counts[0] += passed
+        counts[1] += passed * is_held
         sleep(_SAMPLE_MICROSECONDS)
 
 
 @contextmanager
 def _lock_samples():
-    """Counts of the samples, and of those at which some thread held the lock."""
+    """The weight of the samples, and of those at which the lock was held."""
     if sys.version_info >= (3, 12):
         raise SystemExit("This benchmark needs Python 3.11, where one variable says whether the lock is held.")
     holder = ctypes.CFUNCTYPE(ctypes.c_size_t)(("_PyThreadState_UncheckedGet", ctypes.pythonapi))
     sleep = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint)(("usleep", ctypes.CDLL(None)))
-    counts = np.array([0, 0, 1])
-    _sample_lock(counts, holder, sleep)  # compiles it
+    read_clock = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_size_t)(("clock_gettime", ctypes.CDLL(None)))
+    counts, clock = np.array([0, 0, 1]), time.pthread_getcpuclockid(threading.get_ident())
+    arguments = counts, holder, sleep, read_clock, clock, np.zeros(2, np.int64)
+    _sample_lock(*arguments)  # compiles it
     counts[2] = 0
-    sampler = threading.Thread(target=_sample_lock, args=(counts, holder, sleep))
+    sampler = threading.Thread(target=_sample_lock, args=arguments)
     sampler.start()
     try:
         yield counts

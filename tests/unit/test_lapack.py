@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kernmill.core import lapack
+from kernmill.core.threads import use_threads
 
 
 @pytest.mark.parametrize("integer", [ctypes.c_int32, ctypes.c_int64])
@@ -20,3 +21,17 @@ def test_a_system_is_solved_with_scipys_own_integers():
     rows = np.random.default_rng(0).normal(size=(20, 6))
     matrix, right = rows.T @ rows, rows[:6, :2]
     np.testing.assert_allclose(lapack.Factor(matrix.copy()).solve(right), np.linalg.solve(matrix, right))
+
+
+@pytest.mark.parametrize("size", [1, 70, 1700], ids=["one", "one call", "tiles"])
+def test_the_factor_its_inverse_and_the_inverse_matrix_are_numpys(size):
+    rows = np.random.default_rng(0).normal(size=(size + 50, size))
+    matrix = np.eye(size)
+    with use_threads(2):
+        lapack.add_gram(matrix, rows)
+        factor, inverse = lapack.Factor(matrix.copy()), matrix.copy()
+        lapack.invert(inverse)
+        np.testing.assert_allclose(matrix, np.eye(size) + rows.T @ rows, atol=1e-9)
+        np.testing.assert_allclose(np.tril(factor.lower), np.linalg.cholesky(matrix), atol=1e-9)
+        np.testing.assert_allclose(inverse, np.linalg.inv(matrix), atol=1e-9)
+        np.testing.assert_allclose(factor.inverse_diagonal(np.arange(size)), inverse.diagonal())

@@ -17,7 +17,7 @@ from kernmill.core.threads import parallel_each, parallel_map, spans
 
 _BLAS = ("gemm", "syrk", "syr2k", "trmm", "trsm")
 _TILE = 256
-_WHOLE_UP_TO = 2048  # rows, for which one call does
+_WHOLE_UP_TO = 1536  # rows, for which one call does
 
 
 @cache

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.jit import jit
-from kernmill.core.threads import parallel_map
+from kernmill.core.threads import parallel_map, spans
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.projection import squashed
 from kernmill.stages.additive import locate
@@ -17,33 +17,40 @@ from kernmill.stages.additive import locate
 MOST_DIRECTIONS = 16
 NATS_PER_WEIGHT = 80  # of the labels' information, for each number in a direction
 _WHITENING_FLOOR = 0.05
+_TASK_ROWS = 4096
 
 
 class Shaping:
     """`stretches` are the logarithms of factors on the rises between knots. `mixing` is of whitened numbers."""
 
     def __init__(self, first: Coordinates, X: Array, truth: Array, nats: float, random: np.random.Generator) -> None:
-        numbers = first.numbers_of(X)
+        pieces = spans(len(X), _TASK_ROWS)
+        numbers = np.concatenate(list(parallel_map(lambda span: first.numbers_of(X[span]), pieces)))
         knot_counts = np.diff(first.knot_starts)
         mixed = np.flatnonzero(knot_counts > 2)
         self.directions = (
             int(min(MOST_DIRECTIONS, len(mixed), nats / NATS_PER_WEIGHT / len(mixed))) if len(mixed) > 1 else 0
         )
         mixed = mixed if self.directions else mixed[:0]
-        units = numbers[:, mixed].std(axis=0).clip(min=1e-300)
-        self._first = first = replace(first, mixed=mixed, centres=numbers[:, mixed].mean(axis=0), units=units)
+        some = numbers[:, mixed]
+        self._first = first = replace(
+            first, mixed=mixed, centres=some.mean(axis=0), units=some.std(axis=0).clip(min=1e-300)
+        )
 
         # Rises are held as numbers × the most rises of any, with zeros after a number's own.
         self._is_knot = np.arange(knot_counts.max(initial=2)) < knot_counts[:, None]
         heights = np.ones(self._is_knot.shape)
         heights[self._is_knot] = first.heights
         self._first_rises = np.diff(heights, axis=1).clip(min=0)
-        below, shares = locate(numbers, first.knot_starts, first.knots)
-        self._rise_of = (below - first.knot_starts[:-1]).astype(np.int32)
-        self._fractions = shares.astype(np.float32)
+
+        def located(span: slice) -> tuple[Array, Array, Array]:
+            below, shares = locate(numbers[span], first.knot_starts, first.knots)
+            rises = (below - first.knot_starts[:-1]).astype(np.int32)
+            return rises, shares.astype(np.float32), first.mixed_values(numbers[span])
+
+        self._rise_of, self._fractions, values = map(np.concatenate, zip(*parallel_map(located, pieces), strict=True))
         self._flags = np.ascontiguousarray(np.isnan(X[:, first.flagged]))
         self._codes = np.ascontiguousarray(X[:, first.categories], np.float32)
-        values = first.mixed_values(numbers)
         self._mean = values.mean(axis=0)
         centred = values - self._mean
         spreads, axes = np.linalg.eigh(centred.T @ centred / len(X))

@@ -45,8 +45,8 @@ def fit_exactly(
     kernel: LearnedKernel, rows: Rows, offsets: Array, loss: Loss, measured: Array, idle_share: float = 0.0
 ) -> ExactFit:
     """The surest rows keep an α of 0 for as long as they have only `idle_share` of all the residuals."""
-    gram, truth, weights = np.ascontiguousarray(operator.values(kernel, rows.X, rows.X)), rows.truth, rows.weights
-    coefficients, sums = np.zeros((2, *truth.shape))
+    gram, truth, weights = _gram(kernel, rows.X), rows.truth, rows.weights
+    (coefficients, sums), buffer = np.zeros((2, *truth.shape)), np.empty(len(rows) ** 2, np.float32)
 
     def objectives(lengths: Array, step: Array, change: Array) -> Array:
         """After each of these multiples of a step."""
@@ -66,9 +66,9 @@ def fit_exactly(
         if loss.gives_logits:
             curvatures = np.maximum(curvatures, np.abs(residuals[:, 0]) / _FARTHEST_AIM)
         roots = np.sqrt(curvatures)[active, None]
-        factor, aim = _factor(gram, active, roots[:, 0]), np.zeros_like(coefficients)
+        factor, aim = _factor(gram, active, roots[:, 0], buffer), np.zeros_like(coefficients)
         aim[active] = roots * factor.solve(roots * sums[active] + residuals[active] / roots)
-        step, change = aim - coefficients, gram @ aim.astype(np.float32) - sums
+        step, change = aim - coefficients, gram[:, : len(rows)] @ aim.astype(np.float32) - sums
 
         # Where the labels are sure, Newton's steps fall short, and a longer one saves several factorisations.
         lengths = _STEP_LENGTHS if loss.gives_logits else np.arange(2.0)
@@ -86,9 +86,15 @@ def fit_exactly(
     return ExactFit(coefficients, left_out)
 
 
-def _factor(gram: Array, active: Array, roots: Array) -> lapack.Factor:
+def _gram(kernel: LearnedKernel, X: Array) -> Array:
+    """It may have padding after its columns."""
+    joint, additive = operator.values_by_part(kernel, X)
+    return (np.add(joint, additive, out=joint) if len(additive) else joint)[: len(X)]
+
+
+def _factor(gram: Array, active: Array, roots: Array, buffer: Array) -> lapack.Factor:
     """Of I + √W·K·√W, among the active rows."""
-    matrix = np.empty((len(active), len(active)), np.float32)
+    matrix = buffer[: len(active) ** 2].reshape(len(active), -1)
     _fill_scaled(gram, active.astype(np.uint32), roots.astype(np.float32), matrix)
     return lapack.Factor(matrix)
 

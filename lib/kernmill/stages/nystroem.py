@@ -177,10 +177,10 @@ def _loss_sums(
 ) -> LossSums:
     """Σ w·loss and its gradient. `sums` come with the offsets and the effects; the tiles add theirs in place."""
     residuals, gradient = np.empty(sums.shape), np.zeros(coefficients.shape)
-    for span, tile in tiles:
-        sums[span] += tile.T @ coefficients
+    for span, tile in tiles:  # for a small result, `@` would hold Python's lock
+        sums[span] += tile.T.dot(coefficients)
         residuals[span] = weights[span, None] * loss.residuals(sums[span], truth[span])
-        gradient += tile @ residuals[span].astype(coefficients.dtype, copy=False)
+        gradient += tile.dot(residuals[span].astype(coefficients.dtype, copy=False))
     return LossSums(float(weights @ loss.values(sums, truth)), -np.vstack([gradient, effect_features.T @ residuals]))
 
 
@@ -207,7 +207,7 @@ class _Piece:
 
     def sums(self, parameters: Array) -> Array:
         coefficients, rest = self._parts(parameters)
-        return rest + self.features @ coefficients
+        return rest + self.features.dot(coefficients)
 
     def loss_sums(self, loss: Loss, parameters: Array) -> LossSums:
         (coefficients, sums), tile = self._parts(parameters), (slice(None), self.features.T)
