@@ -110,7 +110,7 @@ class _Job:
         outer = _current_job.get()
         self.outers: tuple[_Job, ...] = (outer, *outer.outers) if outer else ()
         self.function, self.items, self.context = function, items, copy_context()
-        self.started = self.allowed = 0  # counts of items
+        self.started = self.allowed = 1  # counts of items; the first is the caller's
         self.outcomes: dict[int, tuple[Any, BaseException | None]] = {}
         self.is_abandoned = False
 
@@ -138,6 +138,8 @@ class _Pool:
         try:
             for index in range(len(job.items)):
                 self._allow(job, index + _RESULTS_PER_THREAD * self._size)
+                if not index:
+                    self._run(job, 0)
                 while task := self._next_before(job, index):
                     self._run(*task)
                 result, error = job.outcomes.pop(index)
@@ -151,7 +153,7 @@ class _Pool:
     def _allow(self, job: _Job, count: int) -> None:
         if job.allowed < (count := min(count, len(job.items))):
             with self._changed:
-                job.allowed, wanted = count, min(count - job.started - 1, self._idle_helpers)
+                job.allowed, wanted = count, min(count - job.started, self._idle_helpers)
                 self._idle_helpers -= wanted
                 self._changed.notify_all()
             for _ in range(wanted):
