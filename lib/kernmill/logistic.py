@@ -168,7 +168,14 @@ class _LogisticFit:
             limits = replace(limits, sample_tol=tol)
         weight = self._sample.weights.mean() * rows.rows
         with progress.step("Fitting logistic regression"):
-            fit = fit_nystroem(self._sample, data, limits, totals=(weight, np.array([weight])), start=self._parameters)
+            fit = fit_nystroem(
+                self._sample,
+                data,
+                limits,
+                row_count=rows.rows,
+                totals=(weight, np.array([weight])),
+                start=self._parameters,
+            )
         solution, self._parameters = fit.solution, fit.solution.parameters
         if not solution.converged:
             remedy = "Raise --effort." if budget.is_spent else "Scale the features (--scale standard), or lower C."

@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import cores
 import decisions
 import growth
 import jobs
@@ -20,6 +21,8 @@ import tables
 from common import DOCS, ROOT, processor, publish, software
 
 SECTIONS = {
+    "cores": cores.gains,
+    "all-cores": cores.beside_peers,
     "covtype": large.covtype,
     "exact-covtype": large.exact_covtype,
     "noisy": large.noisy,

@@ -155,6 +155,6 @@ def test_with_all_rows_as_centres_the_global_fit_is_the_dense_solve(classes, los
     data = LocalPartitions([rows.take(own) for own in np.array_split(np.arange(len(rows)), 3)])
     sample, spare = map(rows.take, np.split(np.arange(len(rows)), [sample_rows or len(rows)]))
     stages = [partial(constant_stage, constant), partial(nystroem_stage, KERNEL, rows, hats, tol=1e-9, steps=200)]
-    fit = sum(fit_stages(stages, TrainingRows(data, sample, spare, not sample_rows, loss)), Fit())
+    fit = sum(fit_stages(stages, TrainingRows(data, len(rows), sample, spare, not sample_rows, loss)), Fit())
     expected = constant + formula(KERNEL, Z, rows.X) @ dense_solve(formula(KERNEL, rows.X, rows.X), rows, constant)
     np.testing.assert_allclose(sum(term.values(Z) for term in fit.terms.values()), expected, atol=5e-3)

@@ -202,7 +202,12 @@ class Fitter:
         data = self._raw.map(lambda rows: rows.with_values(coordinates.apply(rows.X), unit))
         spare = sample.take(np.arange(len(measured), len(sample)))
         is_all = self._has_all_rows and not len(spare)
-        rows, fits = TrainingRows(data if self.is_small else data.cache(), measured, spare, is_all, self._loss), []
+        rows, fits = (
+            TrainingRows(
+                data if self.is_small else data.cache(), self._problem.rows, measured, spare, is_all, self._loss
+            ),
+            [],
+        )
         no_cells = Fit(details={"coordinates": self.coordinates.count, "model_rows": 0, "cells": 0, "cell_weight": 0.0})
         for factor, alike in groupby(shrinkages, attrgetter("kernel_factor")):
             weights = [shrinkage.cell_weight for shrinkage in alike]

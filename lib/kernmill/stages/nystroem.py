@@ -42,6 +42,7 @@ from kernmill.stages.stage import Fit, Rows, TrainingRows
 _DEPENDENT_BELOW = 1e-8
 _DENSE_COLUMNS = 2000  # with more sparse columns, only the Hessian's diagonal is kept
 _HESSIAN_ROWS = 8192  # whose features are held at once, beside the sample's
+_PASS_TASKS, _PASS_VALUES = 32, 1 << 15  # at least, where the rows suffice; and the most rows × outputs of one
 _PIECE_VALUES = 1 << 19  # features of a task of the sample
 
 
@@ -139,13 +140,11 @@ class Objective:
         slopes = np.vstack([parameters[:count] / self.C, self.effects.penalty @ parameters[count:]])
         return sums.merge(LossSums(float(np.vdot(parameters, slopes)) / 2, slopes))
 
-    def of_all_rows(self, data: Partitions[Rows], parameters: Array) -> LossSums:
-        """One pass."""
+    def of_all_rows(self, data: Partitions[Rows], step: int, parameters: Array) -> LossSums:
+        """One pass, in tasks of `step` rows."""
         basis, loss, earlier, count = self.basis, self.loss, self.earlier, self.basis.size
         tiles, effect_features = basis.tiles, self.effects.features
         coefficients, effects = basis.to_raw(parameters[:count]).astype(basis.precision), parameters[count:]
-
-        step = _pass_rows(self, effects.shape[1])
 
         def of_span(rows: Rows, span: slice) -> LossSums:
             X, truth, weights = rows.block.X[span], rows.truth[span], rows.weights[span]
@@ -159,11 +158,6 @@ class Objective:
         total = data.filter(len).map(of_rows).total(LossSums.merge)
         total.gradient[:count] = basis.from_raw(total.gradient[:count])
         return self.penalised(total, parameters)
-
-
-def _pass_rows(objective: Objective, outputs: int) -> int:
-    """For one task. Its gradient is as large as the effects, so it should have about as many entries to add up."""
-    return max(min(4 * objective.basis.piece_rows, 8 * _PIECE_VALUES // outputs), len(objective.effects.is_dense) // 16)
 
 
 def _loss_sums(
@@ -405,6 +399,7 @@ def fit_nystroem(
     data: Partitions[Rows] | None,
     limits: Limits,
     *,
+    row_count: int = 0,
     spare: Rows | None = None,
     totals: tuple[float, Array] | None = None,
     start: Array | None = None,
@@ -428,12 +423,16 @@ def fit_nystroem(
             if spare and limits.deadline < math.inf:
                 first = Sample.of(objective, spare.take(np.arange(min(len(spare), len(sample.truth)))))
             start = fit_sample(first, limits)[0].parameters
-        totals = totals or _totals(data, objective.effects.features, _pass_rows(objective, 1))
+        step = min(
+            max(row_count // _PASS_TASKS, objective.basis.piece_rows), max(_PASS_VALUES // sample.truth.shape[1], 2048)
+        )
+        step = max(step, len(objective.effects.is_dense) // 16)  # a task's gradient is as large as the effects
+        totals = totals or _totals(data, objective.effects.features, step)
         # A row that looks sure to the sample's fit may not stay so. Its own curvature would allow wild steps.
         least, started = limits.least_curvature * objective.loss.curvatures(sample.sums(start)).mean(), time.monotonic()
         hessian = _Hessian(sample, start, spare, totals, least)
         deadline = limits.deadline - (time.monotonic() - started if is_retaken else 0)
-        of_all_rows = partial(objective.of_all_rows, data)
+        of_all_rows = partial(objective.of_all_rows, data, step)
         solution = minimise(of_all_rows, start, hessian.solve, limits.tol, limits.passes, deadline)
         if is_retaken:
             hessian = _Hessian(sample, solution.parameters, spare, totals)
@@ -463,7 +462,7 @@ def nystroem_stage(
         basis = Nystroem(kernel.joint_part(), centres)
         effects = hats.effects(kernel.additive_weights, rows.measured.X)
         sample = Sample.of(Objective(basis, rows.loss, effects, list(earlier.terms.values())), rows.measured)
-        fit = fit_nystroem(sample, data, limits, spare=rows.spare, with_left_out=True)
+        fit = fit_nystroem(sample, data, limits, row_count=rows.count, spare=rows.spare, with_left_out=True)
     terms = {"additive": fit.effects_term, "centres": fit.basis_term}
     return Fit(terms, fit.left_out, fit.smooth_pull, {"model_rows": len(centres)})
 

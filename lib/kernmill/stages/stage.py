@@ -112,6 +112,7 @@ def draw_distinct(rows: Partitions[Rows], count: int, size: int, seed: int) -> R
 @dataclass(frozen=True)
 class TrainingRows:
     data: Partitions[Rows]
+    count: int
     measured: Rows  # distinct rows on the driver, each of which is left out in turn
     spare: Rows  # further ones, drawn alike
     is_all_measured: bool

@@ -214,7 +214,7 @@ class LearnedTiles:
     def tiles(self, queries: Array) -> Iterator[tuple[slice, Array]]:
         """Some queries at a time, and their rows × queries values. The next tile overwrites the last."""
         panels = in_panels(queries, np.float32)
-        step = max(1, min(max(4, _VALUES_PER_TILE // PANEL // max(len(self._rows), 1)), len(panels)))
+        step = max(1, min(max(8, _VALUES_PER_TILE // PANEL // max(len(self._rows), 1)), len(panels)))
         buffers = self._buffers(step)
         for span in spans(len(queries), step * PANEL):
             stop_if_abandoned()
