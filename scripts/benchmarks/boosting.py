@@ -29,11 +29,11 @@ def prepared(X, Z):
     return both[: len(X)], both[len(X) :]
 
 
-def stopped_lightgbm(X, y, is_regression):
+def stopped_lightgbm(X, y, is_regression, threads=1):
     """The trees are counted on the last fifth of the rows, and then 15% more are fitted on all of them."""
     learner = lightgbm.LGBMRegressor if is_regression else lightgbm.LGBMClassifier
     settings = {"learning_rate": 0.05, "subsample": 0.8, "subsample_freq": 1, "colsample_bytree": 0.8, "reg_lambda": 1}
-    settings |= {"n_jobs": 1, "verbose": -1, "random_state": 0}
+    settings |= {"n_jobs": threads, "verbose": -1, "random_state": 0}
     cut = len(y) * 4 // 5
     is_known = is_regression | np.isin(y[cut:], y[:cut])
     first = learner(n_estimators=3000, **settings).fit(
