@@ -52,14 +52,12 @@ def open_model(path: str | os.PathLike[str]) -> tuple[Model, Schema]:
 
 def predict_matrix(model: Model, X: Matrix, threads: int | None) -> Predictions:
     with use_threads(threads):
-        scorer, step = model.predictor(), model.batch_rows
+        scorer = model.predictor()
         if not X.shape[0]:  # one row of zeros gives the results their shapes and types
             shape = (1, X.shape[1])
             zeros = as_matrix(sparse.csr_array(shape)) if is_sparse(X) else np.zeros(shape)
             return scorer(zeros).take(np.arange(0))
-        if X.shape[0] <= step:
-            return scorer(X)
-        return Predictions.concatenate([scorer(X[start : start + step]) for start in range(0, X.shape[0], step)])
+        return scorer(X)
 
 
 def with_interval(model: Model, share: float | None) -> Model:
@@ -131,8 +129,10 @@ class Predictor:
     label follow `classes_`.
     """
 
-    def __init__(self, model: Model, schema: Schema) -> None:
-        self._model, self._schema = model, schema
+    _threads: int | None = None  # an estimator's
+
+    def __init__(self, model: Model, schema: Schema, threads: int | None = None) -> None:
+        self._model, self._schema, self._threads = model, schema, threads
         self.classes_ = model.vocabulary.python_array(from_text=schema.dialect is not None)
         self.n_features_in_ = len(schema.kinds) or schema.features
 
@@ -197,7 +197,7 @@ class Predictor:
         rows = sum(map(len, blocks))
         # With no rows, a placeholder gives the result's columns their types.
         explained = LocalPartitions[Block](blocks if rows else [_placeholder(self._schema)])
-        with use_threads(None):
+        with use_threads(self._threads):
             explanation = Explanation.of(self._model, self._schema, explained, max(rows, 1))
             waves = explanation.tables(Runtime(broadcast_limit=sys.maxsize), top_k)
             table = pa.concat_tables(table for wave in waves for table in wave.stream())
@@ -206,14 +206,15 @@ class Predictor:
         return frame.set_axis(X.index) if hasattr(X, "iloc") else frame
 
     def _predictions(self, X: Any, model: Model | None = None) -> Predictions:
-        with _without_options():
-            is_table = _needs_reading(X, self._schema)
-            features = table_features(X, self._schema, _NO_OPTIONS) if is_table else self._matrix(X)
-        return predict_matrix(model or self._model, features, None)
+        with use_threads(self._threads):
+            with _without_options():
+                is_table = _needs_reading(X, self._schema)
+                features = table_features(X, self._schema, _NO_OPTIONS) if is_table else self._matrix(X)
+            return predict_matrix(model or self._model, features, self._threads)
 
     def _blocks(self, X: Any) -> list[Block]:
         """The rows as they were read, and not encoded."""
-        with _without_options():
+        with use_threads(self._threads), _without_options():
             if _needs_reading(X, self._schema):
                 return table_blocks(X, self._schema, _NO_OPTIONS)
             matrix = self._matrix(X)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import mix, uniform
+from kernmill.core.threads import spans
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, content_hashes, matrix_bytes, stack
 
@@ -46,6 +48,12 @@ class Origins:
 
 
 BLOCK_BYTES = 4 << 20
+BLOCK_ROWS = 1 << 14  # in-process, where a block is a task: a pass costs by the rows, however narrow they are
+
+
+def even_spans(rows: int, most: int) -> list[slice]:
+    """The fewest that have at most so many rows each, all of about one size."""
+    return spans(rows, math.ceil(rows / math.ceil(rows / most))) if rows else []
 
 
 @dataclass(frozen=True)
@@ -92,20 +100,22 @@ class Block:
     def with_features(self, X: Matrix) -> Block:
         return replace(self, X=X)
 
-    def take(self, positions: Array) -> Block:
-        """The rows at these positions, or under this mask."""
-        if positions.dtype == bool:
-            positions = np.flatnonzero(positions)
+    def take(self, which: Array | slice) -> Block:
+        """The rows at these positions, under this mask, or in this span. A span shares the block's dense arrays."""
+        if isinstance(which, slice):
+            positions = np.arange(which.start, which.stop)
+        else:
+            which = positions = np.flatnonzero(which) if which.dtype == bool else which
         return Block(
-            self.rows[positions],
-            self.X[positions],
+            self.rows[which],
+            self.X[which],
             self.labels.take(positions),
-            None if self.weights is None else self.weights[positions],
+            None if self.weights is None else self.weights[which],
             None if self.ids is None else self.ids.take(positions),
-            None if self.skipped is None else self.skipped[positions],
+            None if self.skipped is None else self.skipped[which],
             tuple(column.take(positions) for column in self.strings),
-            None if self.source_rows is None else self.source_rows[positions],
-            *(None if keys is None else keys[positions] for keys in (self.times, self.groups, self.places, self.units)),
+            None if self.source_rows is None else self.source_rows[which],
+            *(None if keys is None else keys[which] for keys in (self.times, self.groups, self.places, self.units)),
         )
 
     def content_hashes(self) -> Array:
@@ -121,11 +131,7 @@ class Block:
         return self if self.skipped is None else replace(self.take(~self.skipped), skipped=None)
 
     def pieces(self, rows: int) -> Iterator[Block]:
-        if len(self) <= rows:
-            yield self
-        else:
-            for start in range(0, len(self), rows):
-                yield self.take(np.arange(start, min(start + rows, len(self))))
+        return iter([self]) if len(self) <= rows else map(self.take, even_spans(len(self), rows))
 
     @classmethod
     def stacked(cls, parts: Sequence[Block]) -> Block:

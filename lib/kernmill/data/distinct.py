@@ -28,7 +28,8 @@ class Distinct:
 
     @staticmethod
     def of(hashes: Array, most: int = KEPT_HASHES) -> Distinct:
-        return Distinct(np.unique(hashes)[:most].copy(), most)
+        ordered = np.sort(hashes)  # `np.unique` would fill a hash table, which takes many times as long
+        return Distinct(np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))[:most].copy(), most)
 
     @staticmethod
     def of_numbers(values: Array, most: int = KEPT_HASHES) -> Distinct:

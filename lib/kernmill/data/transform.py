@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -215,7 +215,7 @@ class Transform:
 
     def warn_of_surprises(self, blocks: Sequence[Block]) -> None:
         if blocks and self.schema.encoding:
-            reduce(Surprises.merge, (Surprises.of(block, self.schema) for block in blocks)).tell(self.schema)
+            reduce(Surprises.merge, parallel_map(partial(Surprises.of, schema=self.schema), blocks)).tell(self.schema)
 
     def _encode(self, block: Block) -> list[Matrix]:
         encoding = self.schema.encoding

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from kernmill.core.arrays import Array, offsets
+from kernmill.core.jit import jit
+from kernmill.core.threads import parallel_map
 from kernmill.data.arrow import list_array
 from kernmill.data.blocks import ids_as_text
 from kernmill.data.labels import Labels
@@ -40,7 +43,10 @@ class Found:
         queries, closeness, identities = (
             np.concatenate([vars(self)[name], vars(other)[name]]) for name in ("queries", "closeness", "identities")
         )
-        distinct = np.unique(np.stack([queries, identities]), axis=1, return_index=True)[1]
+        by_pair = np.lexsort((identities, queries))
+        is_first = np.ones(len(by_pair), bool)
+        is_first[1:] = (np.diff(queries[by_pair]) != 0) | (np.diff(identities[by_pair]) != 0)
+        distinct = by_pair[is_first]
         order = distinct[np.lexsort((-closeness[distinct], queries[distinct]))]
         kept = order[is_among_first(queries[order], self.count)]
         entries = pa.concat_arrays([self.entries, other.entries]).take(kept)
@@ -48,6 +54,32 @@ class Found:
 
     def as_lists(self, rows: int) -> pa.Array:
         return list_array(self.entries, offsets(np.bincount(self.queries, minlength=rows)))
+
+
+class _Candidates(NamedTuple):
+    """A shard's distinct rows."""
+
+    shard: Shard
+    identities: Array
+    positions: Array
+    X: Matrix
+
+
+@jit
+def _largest_of_rows(tile: Array, columns: Array, values: Array) -> None:
+    """Each row's largest values in descending order, by insertion, and where they stand. Ties go to the first."""
+    last = values.shape[1] - 1
+    for row in range(tile.shape[0]):
+        least = -np.inf
+        for column in range(tile.shape[1]):
+            value = tile[row, column]
+            if column <= last or value > least:
+                place = min(column, last)
+                while place and value > values[row, place - 1]:
+                    values[row, place], columns[row, place] = values[row, place - 1], columns[row, place - 1]
+                    place -= 1
+                values[row, place], columns[row, place] = value, column
+                least = values[row, min(column, last)]
 
 
 @dataclass(frozen=True)
@@ -63,29 +95,32 @@ class _Search:
         none = np.empty(0, np.int64)
         return Found(self.count, none, np.empty(0), none, pa.array([], layout))
 
-    def in_shard(self, shard: Shard, Z: Matrix) -> Found:
-        """Z is in the stored rows' space."""
+    def prepared(self, shard: Shard) -> _Candidates:
         keys = content_keys(shard.X, shard.labels.codes) if self.has_copies else shard.keys
         identities, distinct = np.unique(keys, return_index=True)
+        return _Candidates(shard, identities, distinct, shard.X[distinct])
+
+    def among(self, candidates: _Candidates, Z: Matrix) -> Found:
+        """Z is in the stored rows' space."""
+        shard, identities, distinct, X = candidates
         if not len(distinct):
             return self.nothing()
-        count, indices, closeness = min(self.count, len(distinct)), [], []
-        for tile in self._closeness(shard.X[distinct], Z):
-            best = np.argpartition(-tile, count - 1, axis=1)[:, :count]
-            indices.append(best.ravel())
-            closeness.append(np.take_along_axis(tile, best, axis=1).ravel())
-        chosen, values = np.concatenate(indices), np.concatenate(closeness)
+        count, done = min(self.count, len(distinct)), 0
+        best, closeness = np.empty((Z.shape[0], count), np.int64), np.empty((Z.shape[0], count))
+        for tile in self._closeness(X, Z):
+            _largest_of_rows(tile, best[done:], closeness[done:])
+            done += len(tile)
+        chosen, values = best.ravel(), closeness.ravel()
         similarities = np.exp2(values.clip(max=0)) if self.kernel.is_radial else values
         entries = self._entries(shard, distinct[chosen], similarities)
-        found = Found(self.count, np.arange(Z.shape[0]).repeat(count), values, identities[chosen], entries)
-        return self.nothing().merge(found)
+        return Found(self.count, np.arange(Z.shape[0]).repeat(count), values, identities[chosen], entries)
 
     def _closeness(self, X: Matrix, Z: Matrix) -> Iterator[Array]:
         """queries × stored rows, some queries at a time: the similarity, or under a radial kernel its logarithm."""
         step = max(1, _VALUES_PER_TILE // X.shape[0])
         if not isinstance(self.kernel, Kernel):
             for start in range(0, Z.shape[0], step):
-                yield operator.values(self.kernel, Z[start : start + step], X).astype(np.float64)
+                yield operator.values(self.kernel, Z[start : start + step], X)
         else:
             values = KernelValues(self.kernel, X)
             finish = self.kernel.exponents if self.kernel.is_radial else self.kernel.finish
@@ -103,14 +138,14 @@ def neighbour_finder(model: Model, count: int, is_large: bool) -> Callable[[Matr
     """A large model's rows stay in their partitions, so its finder is for the driver."""
     stored = model.stored_rows()
     search, prepare = _Search(stored.kernel, model.target, count, stored.has_copies), stored.prepare
-    shards = [] if is_large else stored.shards.collect()
+    shards = [] if is_large else stored.shards.map(search.prepared).collect()
 
     def find_in_tasks(X: Matrix) -> Found:
         Z = prepare(X)
-        return stored.shards.map(lambda shard: search.in_shard(shard, Z)).total(Found.merge)
+        return stored.shards.map(lambda shard: search.among(search.prepared(shard), Z)).total(Found.merge)
 
     def find(X: Matrix) -> Found:
         Z = prepare(X)
-        return reduce(Found.merge, (search.in_shard(shard, Z) for shard in shards), search.nothing())
+        return reduce(Found.merge, parallel_map(partial(search.among, Z=Z), shards), search.nothing())
 
     return find_in_tasks if is_large else find

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PARTITION_BYTES = 64 << 20
+_FILES_AT_ONCE = 16  # small ones take their time to open, whatever their size
 
 
 class Engine:
@@ -57,9 +58,14 @@ class Engine:
         return Location(LocalStorage(), local_path(path))
 
     def task_count(self, files: list[Entry]) -> int:
-        """Every core gets equally many partitions, of at most PARTITION_BYTES."""
-        cores = self.tasks.cores
-        return cores * (1 + sum(file.size or 0 for file in files) // (cores * PARTITION_BYTES))
+        """In-process it follows the files alone, so that the cores change no block, and with it no sum.
+
+        On a cluster, every core gets equally many partitions, of at most PARTITION_BYTES.
+        """
+        size, cores = sum(file.size or 0 for file in files), self.tasks.cores
+        if isinstance(self.tasks, LocalPartitions):
+            return max(1, min(len(files), _FILES_AT_ONCE), size // PARTITION_BYTES)
+        return cores * (1 + size // (cores * PARTITION_BYTES))
 
     def text_pieces(
         self, source: Location, files: list[Entry], tasks: int

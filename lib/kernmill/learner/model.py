@@ -11,7 +11,8 @@ from typing import Self
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block
+from kernmill.core.threads import parallel_map
+from kernmill.data.blocks import Block, even_spans
 from kernmill.data.labels import Label, Vocabulary
 from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions, Scored
@@ -23,6 +24,7 @@ from kernmill.targets.base import Target
 from kernmill.targets.decision import Decision, Interval, refuse_impossible_probability, refuse_unclear_target
 
 SCORES_PER_BATCH = 1 << 21
+_ROWS_OF_A_TASK = 4096
 
 
 Scorer = Callable[[Matrix], Predictions]
@@ -163,7 +165,7 @@ class Model(ABC):
 
     def score(self, data: Partitions[Block], broadcast_limit: int) -> Iterator[Partitions[Scored]]:
         """Predictions in waves, each to be used up before the next is asked for. A small model needs one."""
-        scorer, rows = self.scorer(), self.batch_rows
+        scorer, rows = self._in_tasks(self.scorer()), self.batch_rows
         yield data.flat_map(lambda block: ((piece, scorer(piece.X)) for piece in block.pieces(rows)))
 
     def score_in_tasks(self, data: Partitions[Block]) -> Iterator[Partitions[Scored]]:
@@ -171,9 +173,22 @@ class Model(ABC):
         return self.score(data, 0)
 
     def predictor(self) -> Scorer:
-        """`scorer`, followed by the decision."""
+        """`scorer`, followed by the decision, for any number of rows."""
         scorer, decide = self.scorer(), self._decider()
-        return lambda X: decide(X, scorer(X))
+        return self._in_tasks(lambda X: decide(X, scorer(X)))
+
+    def _in_tasks(self, scorer: Scorer) -> Scorer:
+        """A model that grows with the data has a high cost for each call, and shares that call among threads itself."""
+        most = self.batch_rows if self.stays_in_partitions(0) else min(self.batch_rows, _ROWS_OF_A_TASK)
+
+        def score(X: Matrix) -> Predictions:
+            if X.shape[0] <= most:
+                return scorer(X)
+            return Predictions.concatenate(
+                list(parallel_map(lambda span: scorer(X[span]), even_spans(X.shape[0], most)))
+            )
+
+        return score
 
     def predict(self, data: Partitions[Block], broadcast_limit: int) -> Iterator[Partitions[Scored]]:
         """`score`, followed by the decision."""

@@ -17,10 +17,10 @@ from kernmill.core.errors import InputError, quoted
 from kernmill.core.hashing import generator, mix
 from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.core.threads import use_threads
-from kernmill.data.blocks import BLOCK_BYTES, Block
+from kernmill.data.blocks import BLOCK_BYTES, BLOCK_ROWS, Block, even_spans
 from kernmill.data.columns.values import unusable
 from kernmill.data.labels import Labels, Vocabulary
-from kernmill.data.matrix import Matrix, matrix_bytes, stack, to_csr, widened
+from kernmill.data.matrix import as_matrix, matrix_bytes, stack, to_csr, widened
 from kernmill.io.engine import Engine
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.formats import read_without_model
@@ -30,6 +30,13 @@ from kernmill.workflows.estimator_options import in_python_words
 
 def single_labels(y: Any) -> Labels:
     y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+    if y.dtype == object and isinstance(y[0], str):  # sorting Python's strings is slow, so only distinct ones are
+        import pandas as pd
+
+        codes, seen = pd.factorize(y, use_na_sentinel=False)
+        check_classification_targets(y if 2 * len(seen) > len(y) else seen.repeat(2))  # it warns of many classes
+        names, places = np.unique(seen, return_inverse=True)
+        return Labels(tuple(names.tolist()), places.astype(np.int32)[codes])
     check_classification_targets(y)
     names, codes = np.unique(y, return_inverse=True)
     return Labels(tuple(names.tolist()), codes.astype(np.int32))
@@ -106,8 +113,12 @@ def with_groups(blocks: Partitions[Block], hashes: Array | None) -> Partitions[B
 
 def frame_if_it_has_gaps(X: Any) -> Any:
     """None for a sparse matrix, and for an array with no NaN."""
-    if sparse.issparse(X) or not np.isnan(array := check_array(X, ensure_all_finite="allow-nan")).any():
+    if sparse.issparse(X):
         return None
+    array = check_array(X, ensure_all_finite=False)
+    if not np.isnan(array.min()):
+        return None
+    check_array(array, ensure_all_finite="allow-nan")
     import pandas as pd
 
     return pd.DataFrame(array)
@@ -136,14 +147,17 @@ def with_labels(data: Dataset, labels: Labels, weights: Array | None) -> Partiti
     return data.blocks.map(labelled).cache()
 
 
-def as_blocks(X: Matrix, labels: Labels, weights: Array | None) -> Partitions[Block]:
+def as_blocks(X: Any, labels: Labels, weights: Array | None) -> Partitions[Block]:
+    """X is an array in any order, or a CSR matrix."""
     rows = X.shape[0]
     _check_lengths(rows, labels)
-    blocks = []
-    for numbers in np.array_split(np.arange(rows), min(rows, 1 + matrix_bytes(X) // BLOCK_BYTES)):
-        span = slice(numbers[0], numbers[-1] + 1)
-        blocks.append(Block(numbers, X[span], labels.take(numbers), None if weights is None else weights[span]))
-    return LocalPartitions(blocks)
+
+    def block_of(span: slice) -> Block:
+        numbers = np.arange(span.start, span.stop)
+        return Block(numbers, as_matrix(X[span]), labels.take(numbers), None if weights is None else weights[span])
+
+    most_rows = min(BLOCK_ROWS, 1 + rows * BLOCK_BYTES // max(matrix_bytes(X), 1))
+    return LocalPartitions(even_spans(rows, most_rows)).map(block_of).cache()
 
 
 @in_python_words()

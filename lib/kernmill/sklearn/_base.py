@@ -159,12 +159,12 @@ class Estimator(BaseEstimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, classes: Sequence[Label] = ()) -> Self:
         """X is a matrix. `classes` are labels that y need not have."""
         request = self._start_fit(y)
-        matrix = as_matrix(validate_data(self, X, **_MATRIX_CHECKS))
+        matrix = validate_data(self, X, **_MATRIX_CHECKS)
         (labels, task), rows = self._labels_of(y), matrix.shape[0]
         task = replace(task, is_table=not sparse.issparse(X), declared_labels=(*task.declared_labels, *classes))
-        blocks = as_blocks(matrix, labels, checked_weights(sample_weight, rows))
-        data = Dataset(blocks, rows, Schema(features=0), task.target_type)
         with self._fitting():
+            blocks = as_blocks(matrix, labels, checked_weights(sample_weight, rows))
+            data = Dataset(blocks, rows, Schema(features=0), task.target_type)
             fitted = self._fitted(data, request, task, sample_weight is not None, groups)
         self._adopt(fitted.model, y)
         self._schema = with_summaries(self._input_schema(), matrix)  # the features' usual values, for `explain`
@@ -255,8 +255,7 @@ class Estimator(BaseEstimator):
     def explain(self, X: Any, top_k: int = 5) -> Any:
         """As `explain` of `kernmill.load`'s model: a DataFrame with each row's reasons and most similar rows."""
         check_is_fitted(self)
-        with use_threads(self._threads):
-            return Predictor(self._deciding_model(), self._input_schema()).explain(X, top_k)
+        return Predictor(self._deciding_model(), self._input_schema(), self._threads).explain(X, top_k)
 
     @in_python_words()
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,11 +13,13 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, assume
 from kernmill.core.hashing import mix
 from kernmill.core.partitions import Partitions
+from kernmill.core.threads import parallel_map, spans
 from kernmill.data.blocks import Block
 from kernmill.data.encoding.surprises import encoded
 from kernmill.data.labels import Vocabulary
 from kernmill.data.schema import Schema
 from kernmill.data.summary import Summary, training_rows
+from kernmill.learner.options import LearnerParams
 from kernmill.learner.parts import Json
 from kernmill.learner.splitter import Splitter, sides
 from kernmill.metrics.evaluation import Evaluation
@@ -27,6 +30,8 @@ from kernmill.workflows.report import Report
 from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime, Source
 from kernmill.workflows.train import fit, read_training
+
+_BYTES_AT_ONCE = 128 << 20  # of rows, in the folds that are fitted side by side
 
 
 def kind_of_split(stated: str | None, schema: Schema, how_stated: str) -> str | None:
@@ -96,6 +101,7 @@ def cross_validate(
     fold_count: int,
     split: str | None = None,
     requirements: Sequence[Requirement] = (),
+    bytes_at_once: int = _BYTES_AT_ONCE,
 ) -> None:
     """The results go into the report. Raises Rejected if their means miss a requirement."""
     training = read_training(runtime, source, request, split=split)
@@ -108,18 +114,25 @@ def cross_validate(
     all_labels = (*training.task.declared_labels, *summary.counts)
     training = replace(training, task=replace(training.task, declared_labels=all_labels))
 
-    def run_fold(number: int) -> tuple[Evaluation, Json]:
+    def run_fold(number: int) -> tuple[Evaluation, Json, Json]:
         rest = blocks.map(lambda block: block.take(folding.sides(block, number)[0]))
         held_out = blocks.map(lambda block: block.take(folding.sides(block, number)[1]))
+        own = replace(runtime, report=Report())
         with progress.listening(progress.Listener()):
-            fitted = fit(runtime, training, rest, request)
+            fitted = fit(own, training, rest, request)
             model = fitted.model
-            evaluation = measure(runtime, model, encoded(held_out, fitted.schema), training.dataset.has_weights)
-        progress.status(f"Fold {number + 1} of {folding.count} done")
+            evaluation = measure(own, model, encoded(held_out, fitted.schema), training.dataset.has_weights)
         fields = {"rows": evaluation.rows, "params": model.params, "threshold": model.threshold}
-        return evaluation, evaluation.metrics() | fields
+        return evaluation, evaluation.metrics() | fields, own.report.fields["seconds"]
 
-    evaluations, folds = zip(*map(run_fold, range(folding.count)), strict=True)
+    at_once = _folds_at_once(blocks, request.params_for(training.task.target_type), bytes_at_once)
+    started, results = time.monotonic(), []
+    for numbers in spans(folding.count, at_once):
+        for result in parallel_map(run_fold, range(folding.count)[numbers]):
+            results.append(result)
+            progress.status(f"Fold {len(results)} of {folding.count} done")
+    evaluations, folds, seconds = zip(*results, strict=True)
+    _report_seconds(runtime.report, time.monotonic() - started, seconds)
     vocabulary = occurring = evaluations[-1].vocabulary
     if vocabulary.positive is None:
         vocabulary = Vocabulary.of([*map(vocabulary.read, summary.counts), *vocabulary.labels])
@@ -127,6 +140,21 @@ def cross_validate(
     runtime.report.add(labels=list(vocabulary.labels), split=folding.description(_fingerprint(blocks, occurring)))
     _report_folds(runtime.report, evaluations, folds)
     enforce(requirements, evaluations, "target_label" in request)
+
+
+def _folds_at_once(blocks: Partitions[Block], params: LearnerParams, most_bytes: int) -> int:
+    """In-process, as many as have `most_bytes` of rows together. A fit against the clock has the cores to itself."""
+    if not blocks.caches_for_free or not isinstance(params.effort, str) or getattr(params, "time_limit", None):
+        return 1
+    sizes = blocks.map(lambda block: block.nbytes + sum(column.nbytes for column in block.strings))
+    return max(1, most_bytes // sum(sizes.collect()))
+
+
+def _report_seconds(report: Report, passed: float, of_folds: Sequence[Json]) -> None:
+    """The folds overlap, so the time that has passed is shared out as their own is."""
+    sums = {phase: sum(seconds[phase] for seconds in of_folds) for phase in ("fit", "predict")}
+    for phase, seconds in sums.items():
+        report.fields["seconds"][phase] += passed * seconds / sum(sums.values())
 
 
 def _report_folds(report: Report, evaluations: Sequence[Evaluation], folds: Sequence[Json]) -> None:

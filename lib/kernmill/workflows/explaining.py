@@ -29,7 +29,7 @@ from kernmill.workflows.report import Report, importance_in_words, printable
 from kernmill.workflows.runtime import Runtime, Source, open_model, read_source
 
 _TOP_K = 5
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE, _ROWS_AT_ONCE_FOR_CELLS = 256, 1024
 _USUAL_VALUE_ROWS = 1000
 _MOST_CURVES = 6
 _MOST_OF_WIDE = 1000  # features in the importance of a wide matrix
@@ -60,7 +60,7 @@ class Explanation:
         """In waves, as `Model.score` gives them. With no `top_k`, only the importance is worked out."""
         model, inputs, target = self.model, self.inputs, self.model.target
         is_large = model.stays_in_partitions(runtime.broadcast_limit)
-        scorer = _scorer_by_passes(model, self.blocks) if is_large else _scorer_in_batches(model)
+        scorer = _scorer_by_passes(model, self.blocks) if is_large else model.predictor()
         find = neighbour_finder(model, top_k, is_large) if top_k else None
         tabulator = Tabulator(target, model.has_probabilities, None, id_col)
 
@@ -73,13 +73,16 @@ class Explanation:
             lists = {"reasons": effects.reasons(inputs, top_k), "neighbours": find(X).as_lists(len(block))}
             return effects.importance(), tabulator.table((block, predictions), lists)
 
-        step = int(np.clip(model.batch_rows // COPIES_PER_COLUMN, 1, _ROWS_AT_ONCE))
+        most = (
+            _ROWS_AT_ONCE_FOR_CELLS if getattr(model, "cells", None) else _ROWS_AT_ONCE
+        )  # each call visits every cell
+        step = int(np.clip(model.batch_rows // COPIES_PER_COLUMN, 1, most))
         pieces = self.blocks.filter(len).flat_map(lambda block: block.pieces(step))
         waves: Iterable[Partitions[tuple[Importance, pa.Table | None]]]
         if is_large:  # the driver takes each piece in turn, and the tasks hold the model
             waves = (LocalPartitions([explain_block(piece)]) for piece in pieces.stream())
         else:
-            waves = [pieces.map(explain_block)]
+            waves = [(pieces.cache() if pieces.caches_for_free else pieces).map(explain_block)]  # a task for each piece
         for wave in waves:
             wave = wave.cache(None if self.total.rows else "Explaining")
             if part := wave.map(lambda explained: Importance().merge(explained[0])).fold(Importance.merge):
@@ -109,11 +112,6 @@ class Explanation:
     def add_to(self, report: Report) -> None:
         report.curves = self.curves
         report.add(importance=self.importance, explained_rows=self.total.rows)
-
-
-def _scorer_in_batches(model: Model) -> Scorer:
-    predict, step = model.predictor(), model.batch_rows
-    return lambda X: Predictions.concatenate([predict(X[start : start + step]) for start in range(0, X.shape[0], step)])
 
 
 def _scorer_by_passes(model: Model, engine: Partitions[Block]) -> Scorer:

@@ -8,9 +8,9 @@ gives *features*, which are scaled for a fixed kernel, and one gives *slots*, wh
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import quoted
+from kernmill.core.threads import parallel_map
 from kernmill.data.blocks import Block, Faults
 from kernmill.data.columns.scores import RateEncoder, Scores
 from kernmill.data.columns.values import mask_of, simplified, without_gaps
@@ -27,6 +28,10 @@ from kernmill.data.strings import text_hashes
 
 if TYPE_CHECKING:
     from kernmill.data.onnx_graph import Value
+
+T = TypeVar("T")
+
+_ROWS_OF_A_TASK = 4096
 
 Values: TypeAlias = Any  # one column of a block: a NumPy array of numbers, or an Arrow array of strings
 
@@ -257,6 +262,13 @@ def columns_of(block: Block, kinds: Sequence[Column]) -> list[Values]:
 
 def gap_counts(block: Block, kinds: Sequence[Column]) -> Array:
     """For each column of a block that is not yet encoded. A vector's gap shows in all its slots."""
-    of_slots = np.isnan(to_dense(block.X)).sum(axis=0).tolist()
+    is_gap = np.isnan(to_dense(block.X))
+    of_slots = np.bincount(np.flatnonzero(is_gap) % max(is_gap.shape[1], 1), minlength=is_gap.shape[1]).tolist()
     pairs = zip(kinds, first_slots(kinds), strict=True)
     return np.array([block.strings[start].null_count if kind.is_string else of_slots[start] for kind, start in pairs])
+
+
+def map_columns(function: Callable[..., T], rows: int, *arguments: Iterable[Any]) -> list[T]:
+    """As `map`, over columns of so many rows. Long ones are a task each; short ones are mostly Python's own work."""
+    calls = list(zip(*arguments, strict=True))
+    return list((parallel_map if rows >= _ROWS_OF_A_TASK else map)(lambda call: function(*call), calls))

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array, offsets, positions_in
 from kernmill.data.columns.base import ColumnEncoder, OneHot, TrainingColumn
-from kernmill.data.columns.values import mask_of
+from kernmill.data.columns.values import distinct_with_rows, mask_of
 from kernmill.data.schema import Slot
 from kernmill.data.strings import text_hashes, utf8_bytes
 
@@ -48,10 +48,8 @@ class ValueCounts:
         if self.table is None or other.table is None:
             return ValueCounts(None)
         both = pa.concat_tables([self.table, other.table])
-        summed = both.group_by("value", use_threads=False).aggregate([("rows", "sum")])
-        if len(summed) > MOST_COUNTED:
-            return ValueCounts(None)
-        return ValueCounts(pa.table({"value": summed["value"], "rows": summed["rows_sum"]}))
+        values, rows = distinct_with_rows(both["value"].combine_chunks(), both["rows"].to_numpy())
+        return ValueCounts(pa.table({"value": values, "rows": rows}) if len(values) <= MOST_COUNTED else None)
 
     def commonest(self, fewest_rows: int, most: int = _MOST_FEATURES) -> tuple[str, ...]:
         assert self.table is not None

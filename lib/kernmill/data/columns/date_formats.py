@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
-from kernmill.data.columns.values import floats_of, is_text, mask_of
+from kernmill.data.columns.values import distinct_with_rows, floats_of, is_text, mask_of
 
 USUAL_FIRST_YEAR = 1969  # as in POSIX and pandas
 _YEARS_AHEAD = 10  # that training's dates may be
@@ -200,25 +200,28 @@ def _with_separators(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, _COMPACT, r"\1-\2-\3T\4:\5")
 
 
-def count_dates(text: pa.Array, more_formats: tuple[str, ...]) -> tuple[Counter[str], frozenset[tuple[str, int]]]:
-    """How many values each format can read, for the formats that read any; and each format's years."""
+def count_dates(
+    text: pa.Array, more_formats: tuple[str, ...], rows: Array | None = None
+) -> tuple[Counter[str], frozenset[tuple[str, int]]]:
+    """How many rows each format can read, if any; and each format's years. `rows` says how many have each value."""
+    rows = np.ones(len(text), np.int64) if rows is None else rows
     counts, years = Counter[str](), set[tuple[str, int]]()
-    for date_format, seconds, rows in _by_each_format(text, more_formats):
-        counts[date_format] = int(rows[~np.isnan(seconds)].sum())
+    for date_format, seconds, sizes in _by_each_format(text, rows, more_formats):
+        counts[date_format] = int(sizes[~np.isnan(seconds)].sum())
         years.update((date_format, year) for year in years_of(seconds))
     return +counts, frozenset(years)
 
 
-def _by_each_format(text: pa.Array, more_formats: tuple[str, ...]) -> Iterator[tuple[str, Array, Array]]:
+def _by_each_format(text: pa.Array, rows: Array, more_formats: tuple[str, ...]) -> Iterator[tuple[str, Array, Array]]:
     """A format, what it reads, and how many rows have each of those values."""
-    if len(likely := _with_separators(text.filter(pc.match_substring_regex(text, ANY_DATE)))):
-        days = pc.value_counts(pc.struct_field(pc.extract_regex(likely, _DAY_AND_TIME), "day"))
+    if (is_likely := mask_of(pc.match_substring_regex(text, ANY_DATE))).any():
+        days = pc.struct_field(pc.extract_regex(_with_separators(text.filter(is_likely)), _DAY_AND_TIME), "day")
+        days, sizes = distinct_with_rows(days, rows[is_likely])
         for date_format, shape in FORMATS.items():
-            shaped = days.filter(pc.match_substring_regex(days.field("values"), f"^{shape}$"))
-            if len(shaped):
-                yield date_format, _seconds(shaped.field("values"), date_format), np.asarray(shaped.field("counts"))
+            if (is_shaped := mask_of(pc.match_substring_regex(days, f"^{shape}$"))).any():
+                yield date_format, _seconds(days.filter(is_shaped), date_format), sizes[is_shaped]
     for date_format in set(more_formats) - FORMATS.keys():
-        yield date_format, _read(text, date_format, None, USUAL_FIRST_YEAR), np.ones(len(text), np.int64)
+        yield date_format, _read(text, date_format, None, USUAL_FIRST_YEAR), rows
 
 
 def _read(text: pa.Array, date_format: str, zone: str | None, first_year: int) -> Array:

@@ -246,7 +246,8 @@ class NumberColumn(Column):
 
     def summary(self, sample: Array) -> ColumnSummary:
         """The middle of each tenth of the values, and the two ends."""
-        present = np.sort(sample[~np.isnan(sample)])
+        sample = np.sort(sample)  # gaps come last, and bins are found far more quickly in order
+        present = sample[: len(sample) - np.count_nonzero(np.isnan(sample))]
         indices = np.round(_USUAL_SHARES * (len(present) - 1)).astype(np.int64)
         usual = sorted(set(present[indices].tolist())) if len(present) else [0.0]
         return ColumnSummary(self.name, tuple(usual), tuple(self.bin_counts(sample, usual).tolist()))
@@ -275,7 +276,7 @@ class NumberColumn(Column):
         name = self.name
         if not self.is_plain or len(sample) < _FEWEST_IDS:
             return False
-        if (sample != np.round(sample)).any() or len(np.unique(sample)) < len(sample):
+        if (sample != np.round(sample)).any() or not np.diff(np.sort(sample)).all():
             return False
         is_named_so = name.lower() in _ID_NAMES or name.endswith(("Id", "ID"))
         is_named_so |= name.lower().endswith(("_id", " id", "_key"))

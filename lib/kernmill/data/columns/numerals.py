@@ -23,6 +23,7 @@ from kernmill.data.columns.values import (
 )
 
 _CURRENCY = r"^([+(-]?) ?\p{Sc} ?| ?\p{Sc}$"
+_MAY_BE_NUMBER = r"(?i)^(true|false|[^a-z]*\d[^a-z]*(e[^a-z]*\d[^a-z]*)?)$"
 _BLANKS = "[ '\u2019\u00a0\u202f]"  # that group digits, as the other mark does
 _LETTER = r"[^\x00-.0-@\[-`{-\x7f]"  # or a slash, or anything beyond ASCII; \pL is slow to compile
 # Letters directly before a number are usually a code's, as in A12, so they need a currency sign or a blank.
@@ -54,6 +55,8 @@ def read_numbers(text: pa.Array, mark: str | None) -> Array:
 
 
 def _read_each(text: pa.Array, mark: str) -> Array:
+    if not pc.match_substring_regex(text, _MAY_BE_NUMBER).true_count:  # the patterns below are slow to compile
+        return np.full(len(text), np.nan)
     point, grouping = (r"\.", ",") if mark == "." else (",", r"\.")
     text = pc.replace_substring(pc.ascii_lower(text), "\u2212", "-")
     text = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text))
@@ -80,10 +83,12 @@ class MarkEvidence:
     open_points: int = 0
 
     @staticmethod
-    def of(text: pa.Array, with_point: Array, with_comma: Array) -> MarkEvidence:
+    def of(text: pa.Array, with_point: Array, with_comma: Array, rows: Array | int = 1) -> MarkEvidence:
+        """`rows` says how many have each value."""
         has_point, has_comma = ~np.isnan(with_point), ~np.isnan(with_comma)
         are_open = (has_point & has_comma & mask_of(pc.match_substring(text, mark)) for mark in ",.")
-        return MarkEvidence(*(int(rows.sum()) for rows in (has_point & ~has_comma, has_comma & ~has_point, *are_open)))
+        masks = has_point & ~has_comma, has_comma & ~has_point, *are_open
+        return MarkEvidence(*(int((mask * rows).sum()) for mask in masks))
 
     def merge(self, other: MarkEvidence) -> MarkEvidence:
         return MarkEvidence(*map(operator.add, vars(self).values(), vars(other).values()))

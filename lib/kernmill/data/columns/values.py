@@ -122,3 +122,10 @@ def gap_numbers(stated_gaps: tuple[str, ...]) -> list[float]:
         with suppress(ValueError):
             numbers.append(float(spelling))
     return numbers
+
+
+def distinct_with_rows(text: pa.Array, rows: Array) -> tuple[pa.Array, Array]:
+    """The distinct values but null, in the order of their first rows, each with the sum of its `rows`."""
+    coded = text.dictionary_encode()
+    size = len(coded.dictionary)
+    return coded.dictionary, np.bincount(np.asarray(coded.indices.fill_null(size)), rows, size)[:size].astype(np.int64)

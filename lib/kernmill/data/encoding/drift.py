@@ -14,7 +14,7 @@ from kernmill.core.errors import assume
 from kernmill.core.hashing import mix
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
-from kernmill.data.columns.base import Column, Values, columns_of
+from kernmill.data.columns.base import Column, Values, columns_of, map_columns
 from kernmill.data.columns.number import NumberColumn
 from kernmill.data.matrix import Matrix, is_sparse, to_dense
 from kernmill.data.schema import WIDE_FROM, ColumnSummary, Schema
@@ -30,14 +30,15 @@ _SIGNIFICANCE, _SLACK, _MANY_MORE = 1e-3, 1.25, 0.05
 def summaries_of(sample: Block, kinds: Sequence[Column]) -> tuple[ColumnSummary, ...]:
     """Of a uniform sample of the training rows. Texts have none."""
     columns = columns_of(sample, kinds)
-    days, summaries = _days_of(kinds, columns), []
-    for column, drawn in zip(kinds, columns, strict=True):
+    days = _days_of(kinds, columns)
+
+    def summary_of(column: Column, drawn: Values) -> ColumnSummary | None:
         summary = column.summary(drawn)
-        if summary is not None and days is not None and column.can_drift:
-            summary = _with_daily_range(summary, column.bins_of(drawn, summary.values), days)
-        if summary is not None:
-            summaries.append(summary)
-    return tuple(summaries)
+        if summary is None or days is None or not column.can_drift:
+            return summary
+        return _with_daily_range(summary, column.bins_of(drawn, summary.values), days)
+
+    return tuple(filter(None, map_columns(summary_of, len(sample), kinds, columns)))
 
 
 def _days_of(kinds: Sequence[Column], columns: Sequence[Values]) -> Array | None:

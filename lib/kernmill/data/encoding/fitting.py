@@ -12,7 +12,7 @@ from kernmill.core.errors import InputError
 from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block, Mask
-from kernmill.data.columns.base import Column, Counts, TrainingColumn, columns_of, gap_counts
+from kernmill.data.columns.base import Column, Counts, TrainingColumn, Values, columns_of, gap_counts, map_columns
 from kernmill.data.columns.number import median_of
 from kernmill.data.columns.scores import NO_RATES, RateEncoder, rate_folds
 from kernmill.data.encoding.drift import HELD_OUT_FROM, HeldOutValues, summaries_of
@@ -60,7 +60,9 @@ class TableSummary:
         )
 
     def sample(self) -> Block:
-        return Block.concatenate(self.drawn)
+        if len(self.drawn) > 1:
+            self.drawn = [Block.concatenate(self.drawn)]
+        return self.drawn[0]
 
     def training_columns(self) -> list[TrainingColumn]:
         return [
@@ -132,9 +134,9 @@ def fit_encoding(
     """
     sample = summary.sample()
     if all(column.is_plain for column in kinds) and (keeps_numbers or not summary.gaps.any()):
-        return PlainEncoder(medians=np.array([median_of(column) for column in to_dense(sample.X).T]))
-    pairs = zip(kinds, summary.training_columns(), strict=True)
-    encoders = tuple(column.feature_encoder.fit(training) for column, training in pairs)
+        return PlainEncoder(medians=np.array(map_columns(median_of, len(sample), to_dense(sample.X).T)))
+    columns = summary.training_columns()
+    encoders = tuple(map_columns(lambda kind, column: kind.feature_encoder.fit(column), len(sample), kinds, columns))
     return TableEncoder(kinds, encoders, rates=_rates(sample, kinds, positive) if len(sample) >= _RATES_FROM else {})
 
 
@@ -142,12 +144,14 @@ def _rates(sample: Block, kinds: tuple[Column, ...], positive: Name | None) -> d
     is_second = _second_of_two_classes(sample, positive)
     if is_second is None:
         return {}
-    folds, rates = rate_folds(sample.row_units), {}
-    for index, values in enumerate(columns_of(sample, kinds)):
-        keys = kinds[index].rate_keys(values)
-        if keys is not None and (fitted := RateEncoder.fit(keys, is_second, folds)):
-            rates[index] = fitted
-    return rates
+    folds = rate_folds(sample.row_units)
+
+    def rates_of(column: Column, values: Values) -> RateEncoder | None:
+        keys = column.rate_keys(values)
+        return None if keys is None else RateEncoder.fit(keys, is_second, folds)
+
+    fitted = map_columns(rates_of, len(sample), kinds, columns_of(sample, kinds))
+    return {index: rates for index, rates in enumerate(fitted) if rates}
 
 
 def _second_of_two_classes(sample: Block, positive: Name | None) -> Array | None:

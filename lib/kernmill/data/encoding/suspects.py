@@ -11,7 +11,7 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import assume, warn
 from kernmill.core.hashing import lottery
 from kernmill.data.blocks import Block
-from kernmill.data.columns.base import Column, Counts, columns_of
+from kernmill.data.columns.base import Column, Counts, Values, columns_of, map_columns
 from kernmill.data.labels import Vocabulary
 
 _JUDGED_ROWS = 5000
@@ -26,10 +26,12 @@ def leaks_in(sample: Block, kinds: Sequence[Column]) -> list[int]:
         return []
     outcomes = _outcomes(shuffled)
     by_chance = len(outcomes) * (1 - np.sum((np.bincount(outcomes) / len(outcomes)) ** 2))
-    keys = (column.sort_keys(values) for column, values in zip(kinds, columns_of(shuffled, kinds), strict=True))
-    return [
-        index for index, values in enumerate(keys) if values is not None and _gives_away(values, outcomes, by_chance)
-    ]
+
+    def leaks(column: Column, values: Values) -> bool:
+        keys = column.sort_keys(values)
+        return keys is not None and _gives_away(keys, outcomes, by_chance)
+
+    return np.flatnonzero(map_columns(leaks, len(shuffled), kinds, columns_of(shuffled, kinds))).tolist()
 
 
 def warn_of_leaks(sample: Block, kinds: Sequence[Column]) -> None:
@@ -70,15 +72,17 @@ def _gives_away(values: Array, outcomes: Array, by_chance: float) -> bool:
     return bool(changes <= unavoidable + _LEAK_BELOW * by_chance)
 
 
-_MOVES_FROM = 0.85  # a rank correlation; a column that steps once, half way, has 0.87
+MOVES_FROM = 0.85  # a rank correlation; a column that steps once, half way, has 0.87
 _FEWEST_ROWS = 30
 
 
 def moving_with(order: Array, sample: Block, kinds: Sequence[Column]) -> list[int]:
     """The indices of the dates and numbers that rise or fall with `order`, which has a number for each row."""
-    columns = enumerate(zip(kinds, columns_of(sample, kinds), strict=True))
-    ordered = ((index, values) for index, (column, values) in columns if column.is_plain or column.is_date)
-    return [index for index, values in ordered if abs(correlation_of_ranks(values, order)) >= _MOVES_FROM]
+
+    def moves(column: Column, values: Values) -> bool:
+        return (column.is_plain or column.is_date) and abs(correlation_of_ranks(values, order)) >= MOVES_FROM
+
+    return np.flatnonzero(map_columns(moves, len(sample), kinds, columns_of(sample, kinds))).tolist()
 
 
 def correlation_of_ranks(values: Array, order: Array) -> float:
@@ -91,5 +95,6 @@ def correlation_of_ranks(values: Array, order: Array) -> float:
 
 
 def _ranks(values: Array) -> Array:
-    ascending = np.sort(values)
-    return np.searchsorted(ascending, values, "left") + np.searchsorted(ascending, values, "right")
+    """Twice the mean rank of each value's equals."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((2 * counts.cumsum() - counts)[places])

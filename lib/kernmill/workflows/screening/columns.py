@@ -14,7 +14,7 @@ from kernmill.data.blocks import Block
 from kernmill.data.columns.base import columns_of, first_slots
 from kernmill.data.columns.values import mask_of
 from kernmill.data.encoding.fitting import summarise
-from kernmill.data.encoding.suspects import correlation_of_ranks, leaks_in, moving_with
+from kernmill.data.encoding.suspects import MOVES_FROM, correlation_of_ranks, leaks_in
 from kernmill.data.matrix import compact, to_dense
 from kernmill.data.strings import text_hashes
 from kernmill.data.summary import rows_that_count
@@ -56,13 +56,14 @@ def _with_time_of_ordered_rows(data: Dataset, sample: Block) -> Dataset:
     dates = [index for index, column in enumerate(kinds) if column.is_date]
     if not dates or len(sample) < _FEWEST_ROWS_IN_TIME:
         return data
-    ordered = set(moving_with(sample.rows, sample, kinds)).intersection(dates)
+    columns = columns_of(sample, kinds)
+    sizes = {date: abs(correlation_of_ranks(columns[date], sample.rows)) for date in dates}
+    ordered = {date for date in dates if sizes[date] >= MOVES_FROM}
     if ordered and data.target_type.has_names:
         ordered -= set(leaks_in(sample, kinds))
     if not ordered:
         return data
-    columns = columns_of(sample, kinds)
-    index = max(sorted(ordered), key=lambda date: abs(correlation_of_ranks(columns[date], sample.rows)))
+    index = max(sorted(ordered), key=sizes.__getitem__)
     name, earliest = kinds[index].name, float(np.nanmin(columns[index]))
 
     def with_times(block: Block) -> Block:

@@ -13,7 +13,7 @@ from scipy import sparse
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import LocalPartitions, Partitions
-from kernmill.data.blocks import Block, Faults
+from kernmill.data.blocks import BLOCK_ROWS, Block, Faults, even_spans
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.values import GAPS, gap_numbers
 from kernmill.data.columns.vectors import vectors
@@ -67,13 +67,18 @@ def _table(frame: Any) -> Table:
 
     def rows(wanted: Wanted) -> Partitions[Rows | Unreadable]:
         batch = arrow_batch(frame, wanted.indices(names, PLACE), wanted.names)
-        return LocalPartitions([Rows(PLACE, (number,), part) for number, part in enumerate(sized([batch]))])
+        return LocalPartitions([Rows(PLACE, (number,), part) for number, part in enumerate(_parts_of(batch))])
 
     kinds = map(str, getattr(frame, "dtypes", ()))
     categories = tuple(
         name for name, kind in zip(names, kinds, strict=False) if kind.startswith(("category", "period", "interval"))
     )
     return Table(PLACE, names, rows, category_columns=categories)
+
+
+def _parts_of(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+    parts = [batch] if len(batch) <= BLOCK_ROWS else [batch[span] for span in even_spans(len(batch), BLOCK_ROWS)]
+    return list(sized(parts))
 
 
 def arrow_batch(
@@ -205,7 +210,7 @@ def _features(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> 
 
 def _read(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> tuple[Transform, list[Block]]:
     transform = Transform(schema, model_rules(schema, options))
-    return transform, transform.read(list(sized([batch])), PLACE)
+    return transform, transform.read(_parts_of(batch), PLACE)
 
 
 def _model_batch(X: Any, schema: Schema) -> pa.RecordBatch:

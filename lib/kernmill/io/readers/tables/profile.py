@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import mix
+from kernmill.data.columns.base import map_columns
 from kernmill.data.columns.date_formats import (
     ANY_DATE,
     ISO,
@@ -24,7 +25,16 @@ from kernmill.data.columns.date_formats import (
 )
 from kernmill.data.columns.numerals import MarkEvidence, Run, read_numbers, runs_of, split_units, starting_with_numbers
 from kernmill.data.columns.text import UNSPACED_SCRIPTS
-from kernmill.data.columns.values import gap_numbers, is_moment, is_text, simplified, value_set, without_gaps
+from kernmill.data.columns.values import (
+    distinct_with_rows,
+    gap_numbers,
+    is_moment,
+    is_text,
+    mask_of,
+    simplified,
+    value_set,
+    without_gaps,
+)
 from kernmill.data.columns.vectors import MOST_LENGTH, VectorCells, holds_numeric_vectors, list_lengths
 from kernmill.data.distinct import Distinct, DistinctByColumn
 from kernmill.data.strings import text_hashes
@@ -54,19 +64,17 @@ class Shapes(Mergeable):
     codes: frozenset[str] = frozenset()  # of digits alone; the first few, whatever their leading zeros
 
     @staticmethod
-    def of(numbers: pa.Array, others: pa.Array, may_be_codes: bool) -> Shapes:
-        """Each distinct value is matched once, and most only against a digit: patterns cost more than reading."""
-        counted = pc.value_counts(pc.utf8_slice_codeunits(others, 0, _LONGEST + 1))
-        has_digit = pc.match_substring_regex(counted.field("values"), r"\d")
-        words = counted.field("values").filter(pc.invert(has_digit))[:FEW_WORDS]
-        shapes = Shapes(words=frozenset(words.to_pylist()))
-        if has_digit.true_count:
-            shapes = shapes.merge(Shapes._of_others_with_digits(counted.filter(has_digit)))
-        return shapes.merge(Shapes._of_numbers(pc.value_counts(numbers), may_be_codes)) if len(numbers) else shapes
+    def of_others(others: pa.Array, rows: Array) -> Shapes:
+        """Most values are matched only against a digit: patterns cost more than reading."""
+        values, rows = distinct_with_rows(pc.utf8_slice_codeunits(others, 0, _LONGEST + 1), rows)
+        has_digit = mask_of(pc.match_substring_regex(values, r"\d"))
+        shapes = Shapes(words=frozenset(values.filter(~has_digit)[:FEW_WORDS].to_pylist()))
+        if has_digit.any():
+            return shapes.merge(Shapes._of_others_with_digits(values.filter(has_digit), pa.array(rows[has_digit])))
+        return shapes
 
     @staticmethod
-    def _of_others_with_digits(counted: pa.StructArray) -> Shapes:
-        values, rows = counted.field("values"), counted.field("counts")
+    def _of_others_with_digits(values: pa.Array, rows: pa.Array) -> Shapes:
         is_short = pc.less_equal(pc.utf8_length(values), _LONGEST)
 
         def rows_like(pattern: str) -> int:
@@ -82,11 +90,10 @@ class Shapes(Mergeable):
         return replace(shapes, units=_rows_by_unit(units, rows), marks_with_units=marks)
 
     @staticmethod
-    def _of_numbers(counted: pa.StructArray, may_be_codes: bool) -> Shapes:
-        spellings = counted.field("values")
+    def of_numbers(spellings: pa.Array, rows: Array, may_be_codes: bool) -> Shapes:
         signs = pc.struct_field(pc.extract_regex(spellings, r"(?P<sign>\p{Sc})"), "sign")
         codes = _codes_among(spellings) if may_be_codes else frozenset[str]()
-        return Shapes(currencies=_rows_by_unit(signs, counted.field("counts")), codes=codes)
+        return Shapes(currencies=_rows_by_unit(signs, pa.array(rows)), codes=codes)
 
     def merge(self, other: Shapes) -> Shapes:
         """Each collection stays within its limit."""
@@ -228,8 +235,9 @@ class Profiler:
         }
         plain = PlainCounts.of(may_be_plain, len(columns), self.options.stated_gaps)
         indices = np.flatnonzero(~plain.has_rows).tolist()
-        others = {self.names[index]: self._column(self.names[index], columns[index]) for index in indices}
-        return TableProfile(self.names, plain, others)
+        names = [self.names[index] for index in indices]
+        others = map_columns(self._column, len(batch), names, [columns[index] for index in indices])
+        return TableProfile(self.names, plain, dict(zip(names, others, strict=True)))
 
     def _may_be_plain(self, name: str, column: pa.Array) -> bool:
         return not (name in self.categories or self._dates_may_be_numbers or self._count_kept(column))
@@ -252,43 +260,61 @@ class Profiler:
         if holds_numeric_vectors(column.type):
             return _of_vectors(VectorCells.of(name, column))
         column, stated_gaps = simplified(name, column), self.options.stated_gaps
-        present = without_gaps(column, stated_gaps).drop_null()
-        if is_text(present.type) and (numbers := gap_numbers(stated_gaps)):
-            is_gap = np.isin(read_numbers(present, "."), numbers) | np.isin(read_numbers(present, ","), numbers)
-            present = present.filter(~is_gap)
-        profile = self._present(present, name in self.categories)
+        if is_text(column.type):
+            present, rows = self._distinct_text(column)
+            profile = self._of_text(present, rows, name in self.categories)
+        else:
+            present = without_gaps(column, stated_gaps).drop_null()
+            profile = self._of_typed(present)
         zones = zones_of(present) if profile.dates else frozenset()
-        return replace(profile, gaps=len(column) - len(present), zones=zones, kept=self._count_kept(column))
+        return replace(profile, gaps=len(column) - profile.present, zones=zones, kept=self._count_kept(column))
 
-    def _present(self, column: pa.Array, is_category: bool) -> ColumnProfile:
+    def _distinct_text(self, column: pa.Array) -> tuple[pa.Array, Array]:
+        """The values that are no gaps, and their numbers of rows. Patterns are slow, so each is matched once."""
+        counted, stated_gaps = pc.value_counts(column), self.options.stated_gaps
+        text, rows = distinct_with_rows(
+            without_gaps(counted.field("values"), stated_gaps), np.asarray(counted.field("counts"))
+        )
+        if numbers := gap_numbers(stated_gaps):
+            is_gap = np.isin(read_numbers(text, "."), numbers) | np.isin(read_numbers(text, ","), numbers)
+            return text.filter(~is_gap), rows[~is_gap]
+        return text, rows
+
+    def _of_typed(self, column: pa.Array) -> ColumnProfile:
         if is_moment(column.type):
             years = frozenset((ISO, year) for year in years_of(86_400 * days_of_moments(column)))
             return ColumnProfile(others=len(column), dates=Counter({ISO: len(column)}), years=years)
-        if not is_text(column.type):
-            profile = _of_numbers(np.asarray(column.cast(pa.float64(), safe=False)), MarkEvidence())
-            if self._dates_may_be_numbers and pa.types.is_integer(column.type):  # such as 20240131
-                dates, years = count_dates(column.cast(pa.string()), self._date_formats)
-                return replace(profile, dates=dates, years=years)
-            return profile
-        lengths = list_lengths(column)
+        profile = _of_numbers(np.asarray(column.cast(pa.float64(), safe=False)), MarkEvidence())
+        if self._dates_may_be_numbers and pa.types.is_integer(column.type):  # such as 20240131
+            dates, years = count_dates(column.cast(pa.string()), self._date_formats)
+            return replace(profile, dates=dates, years=years)
+        return profile
+
+    def _of_text(self, text: pa.Array, rows: Array, is_category: bool) -> ColumnProfile:
+        lengths = list_lengths(text)
         if (is_list := lengths > 1).any():  # its start tells enough, and patterns are slow on long values
-            column = pc.if_else(is_list, pc.utf8_slice_codeunits(column, 0, _HASHED_LETTERS), column)
-        dates, years = count_dates(column, self._date_formats)
-        with_point, with_comma = read_numbers(column, "."), read_numbers(column, ",")
+            text = pc.if_else(is_list, pc.utf8_slice_codeunits(text, 0, _HASHED_LETTERS), text)
+        dates, years = count_dates(text, self._date_formats, rows)
+        with_point, with_comma = read_numbers(text, "."), read_numbers(text, ",")
         values = np.where(np.isnan(with_point), with_comma, with_point)
-        others = column.filter(np.isnan(values))
-        profile = _of_numbers(values[~np.isnan(values)], MarkEvidence.of(column, with_point, with_comma))
-        hashes = mix(text_hashes(pc.utf8_slice_codeunits(others.unique(), 0, _HASHED_LETTERS)))
+        is_other = np.isnan(values)
+        others, other_rows = text.filter(is_other), rows[is_other]
+        hashes = mix(text_hashes(pc.utf8_slice_codeunits(others, 0, _HASHED_LETTERS)))
+        shapes = Shapes.of_others(others, other_rows)
+        if not is_other.all():
+            may_be_codes = is_category or len(others) > 0
+            shapes = shapes.merge(Shapes.of_numbers(text.filter(~is_other), rows[~is_other], may_be_codes))
         return replace(
-            profile,
-            others=len(others),
+            _of_numbers(values[~is_other], MarkEvidence.of(text, with_point, with_comma, rows)),
+            numbers=int(rows[~is_other].sum()),
+            others=int(other_rows.sum()),
             distinct_others=Distinct.of(hashes, Distinct.budget_for(len(self.names))),
             dates=dates,
             years=years,
-            lengths=_count_lengths(lengths[is_list]),
-            words=_word_count(others),
+            lengths=_count_lengths(lengths[is_list].repeat(rows[is_list])),
+            words=_word_count(others, other_rows),
             example=others[0].as_py()[:60] if len(others) else None,
-            shapes=Shapes.of(column.filter(~np.isnan(values)), others, may_be_codes=is_category or len(others) > 0),
+            shapes=shapes,
         )
 
 
@@ -310,9 +336,8 @@ def _count_lengths(lengths: Array) -> Counter[int]:
     return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
 
 
-def _word_count(text: pa.Array) -> int:
+def _word_count(text: pa.Array, rows: Array) -> int:
     """In a script without blanks, about two characters make a word."""
-    blanks = pc.sum(pc.count_substring(text, " ")).as_py() or 0
-    foreign = text.filter(pc.invert(pc.string_is_ascii(text)))
-    unspaced = pc.sum(pc.count_substring_regex(foreign, f"[{UNSPACED_SCRIPTS}]")).as_py() or 0
-    return int(len(text) + blanks + unspaced // 2)
+    blanks, is_foreign = np.asarray(pc.count_substring(text, " ")), ~mask_of(pc.string_is_ascii(text))
+    unspaced = np.asarray(pc.count_substring_regex(text.filter(is_foreign), f"[{UNSPACED_SCRIPTS}]"))
+    return int(rows @ (1 + blanks) + rows[is_foreign] @ unspaced // 2)
