@@ -48,7 +48,6 @@ class Origins:
 
 
 BLOCK_BYTES = 4 << 20
-BLOCK_ROWS = 1 << 14  # in-process, where a block is a task: a pass costs by the rows, however narrow they are
 
 
 def even_spans(rows: int, most: int) -> list[slice]:

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PARTITION_BYTES = 64 << 20
-_FILES_AT_ONCE = 16  # small ones take their time to open, whatever their size
+_MOST_PACKED_BYTES = 32 << 20  # of a compressed table whose text is held while it is read
+_FILES_OF_A_TASK, _MOST_TASKS_FOR_FILES = 64, 16  # opening a file takes time, however small it is
 
 
 class Engine:
@@ -64,7 +65,7 @@ class Engine:
         """
         size, cores = sum(file.size or 0 for file in files), self.tasks.cores
         if isinstance(self.tasks, LocalPartitions):
-            return max(1, min(len(files), _FILES_AT_ONCE), size // PARTITION_BYTES)
+            return max(1, min(len(files) // _FILES_OF_A_TASK, _MOST_TASKS_FOR_FILES), size // PARTITION_BYTES)
         return cores * (1 + size // (cores * PARTITION_BYTES))
 
     def text_pieces(
@@ -77,6 +78,12 @@ class Engine:
     def table_text(self, source: Location, files: list[Entry], tasks: int, wide_encoding: str | None) -> TableText:
         """`text_pieces` for a table, whose small files stay whole."""
         splits = self._splits(source, files, tasks, self.min_table_split, wide_encoding)
+        if isinstance(self.tasks, LocalPartitions) and _is_one_small_stream(splits, files):
+            # It is unpacked once and held, so that every pass has a task for each piece.
+            pieces = (
+                self.tasks.spread(splits).flat_map(Split.pieces).map(lambda piece: list[TextSource]([piece])).cache()
+            )
+            return TableText(pieces, is_cut=True, respread=tasks if tasks > 1 else None)
         well_spread = len(splits) >= tasks and _are_well_spread(splits, tasks)
         return TableText(self._in_runs(splits, files, tasks), len(splits) > len(files), None if well_spread else tasks)
 
@@ -107,6 +114,10 @@ class Engine:
 
     def catalog_table(self, name: str) -> Table:
         raise InputError(f"the table {name} needs Spark's catalog. Use --master or spark-submit.")
+
+
+def _is_one_small_stream(splits: list[Split], files: list[Entry]) -> bool:
+    return len(splits) == 1 and splits[0].is_packed and (files[0].size or math.inf) <= _MOST_PACKED_BYTES
 
 
 def _are_well_spread(splits: list[Split], tasks: int) -> bool:

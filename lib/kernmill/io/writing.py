@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
+from kernmill.core.threads import parallel_map, spans
 from kernmill.data.arrow import list_array, parquet_bytes, rows_array
 from kernmill.data.predictions import Predictions, Scored, best_labels
 from kernmill.io.storage.base import Location
@@ -152,6 +153,7 @@ def as_csv(table: pa.Table, header: bool) -> bytes:
 Waves = Iterator[Partitions[pa.Table]]  # in row order
 _OUR_PART = re.compile(r"\.?(part-\d{13}\.kernmill\.parquet|_SUCCESS)(\.crc)?|\.DS_Store")
 _TITLE = "Predicting"
+_ROWS_OF_A_TASK = 8192
 
 
 def check_output(target: Location) -> None:
@@ -200,9 +202,12 @@ def _write_text(target: Location, waves: Waves) -> None:
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise InputError(f"the id column cannot be written as text ({error}). Use a .parquet output.") from None
 
+    def encode_in_spans(table: pa.Table) -> bytes:
+        return b"".join(parallel_map(lambda span: encode(table[span]), spans(len(table), _ROWS_OF_A_TASK)))
+
     with replacing(target) as file:
         for tables in waves:
-            for text in tables.map(encode).stream(_TITLE):
+            for text in tables.map(encode_in_spans).stream(_TITLE):
                 file.write(text)
 
 

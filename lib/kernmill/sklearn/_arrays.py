@@ -17,7 +17,7 @@ from kernmill.core.errors import InputError, quoted
 from kernmill.core.hashing import generator, mix
 from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.core.threads import use_threads
-from kernmill.data.blocks import BLOCK_BYTES, BLOCK_ROWS, Block, even_spans
+from kernmill.data.blocks import BLOCK_BYTES, Block, even_spans
 from kernmill.data.columns.values import unusable
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import as_matrix, matrix_bytes, stack, to_csr, widened
@@ -156,7 +156,7 @@ def as_blocks(X: Any, labels: Labels, weights: Array | None) -> Partitions[Block
         numbers = np.arange(span.start, span.stop)
         return Block(numbers, as_matrix(X[span]), labels.take(numbers), None if weights is None else weights[span])
 
-    most_rows = min(BLOCK_ROWS, 1 + rows * BLOCK_BYTES // max(matrix_bytes(X), 1))
+    most_rows = 1 + rows * BLOCK_BYTES // max(matrix_bytes(X), 1)
     return LocalPartitions(even_spans(rows, most_rows)).map(block_of).cache()
 
 

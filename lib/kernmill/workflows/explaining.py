@@ -73,9 +73,8 @@ class Explanation:
             lists = {"reasons": effects.reasons(inputs, top_k), "neighbours": find(X).as_lists(len(block))}
             return effects.importance(), tabulator.table((block, predictions), lists)
 
-        most = (
-            _ROWS_AT_ONCE_FOR_CELLS if getattr(model, "cells", None) else _ROWS_AT_ONCE
-        )  # each call visits every cell
+        has_cells = getattr(model, "cells", None)  # every call visits each of them
+        most = _ROWS_AT_ONCE_FOR_CELLS if has_cells else _ROWS_AT_ONCE
         step = int(np.clip(model.batch_rows // COPIES_PER_COLUMN, 1, most))
         pieces = self.blocks.filter(len).flat_map(lambda block: block.pieces(step))
         waves: Iterable[Partitions[tuple[Importance, pa.Table | None]]]

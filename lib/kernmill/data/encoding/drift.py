@@ -185,18 +185,19 @@ def measure_drift(blocks: Partitions[Block], schema: Schema) -> list[Drift]:
     }
     if not watched:
         return []
+    encoders = encoding.category_encoders if encoding else {}
 
     def count(block: Block) -> list[Array]:
         """For each watched column its bins, and then its unseen values."""
-        columns, unseen = columns_of(block.usable(), kinds), [0] * len(kinds)
-        for index, encoder in encoding.category_encoders.items() if encoding else ():
-            columns[index] = encoder.matched(columns[index])
-            if found := encoder.unseen(columns[index]):
-                unseen[index] = found.rows
-        return [
-            np.append(kinds[index].bin_counts(columns[index], summary.values), unseen[index])
-            for index, summary in watched.items()
-        ]
+        columns = columns_of(block.usable(), kinds)
+
+        def of_column(index: int) -> Array:
+            values, found = columns[index], None
+            if encoder := encoders.get(index):
+                found = encoder.unseen(values := encoder.matched(values))
+            return np.append(kinds[index].bin_counts(values, watched[index].values), found.rows if found else 0)
+
+        return map_columns(of_column, len(block), watched)
 
     totals = blocks.map(count).fold(lambda left, right: list(map(np.add, left, right)))
     if not totals or totals[0][:-1].sum() < FEWEST_ROWS:

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernmill.core.errors import InputError, assume, warn
 from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import BLOCK_ROWS, Block
+from kernmill.data.blocks import Block
 from kernmill.data.labels import MAX_LABELS, Labels, Name
 from kernmill.data.matrix import csr, to_csr
 from kernmill.data.schema import ColumnFacts, Schema
@@ -107,8 +107,6 @@ def assemble(
     blocks = _numbered(survey, base, skip_by_label, target_type)
     if respread and survey.rows and not blocks.is_spooled:
         blocks = _respread(blocks, survey.rows, respread, whole=options.read == "sampled")
-    if blocks.caches_for_free and options.read != "sampled":
-        blocks = blocks.flat_map(lambda block: block.pieces(BLOCK_ROWS)).cache()
     declared_features = max((header.features for header in headers.values()), default=0)
     declared_labels = max((header.labels for header in headers.values()), default=0)
     schema = Schema(max(width, declared_features), base, label_weights=bool(options.label_weights))

@@ -126,6 +126,10 @@ class Split:
     def position(self) -> Position:
         return self.path, (self.start, 0)
 
+    @property
+    def is_packed(self) -> bool:
+        return bool(_decompressor(self.path))
+
     def pieces(self) -> Generator[Piece, None, None]:
         try:
             with self.storage.reader(self.path) as file:
@@ -219,6 +223,6 @@ def stream_pieces(name: str, stream: BinaryIO, piece_bytes: int = BLOCK_BYTES) -
 
 def splits_of(whole: Split, size: int | None, split_bytes: int) -> list[Split]:
     """A file of unknown size, such as a pipe, stays one stream. So does one that must be unpacked or decoded first."""
-    if size is None or whole.wide_encoding or (size and _decompressor(whole.path)):
+    if size is None or whole.wide_encoding or (size and whole.is_packed):
         return [whole]
     return [replace(whole, start=start, end=min(start + split_bytes, size)) for start in range(0, size, split_bytes)]

@@ -13,7 +13,7 @@ from scipy import sparse
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import LocalPartitions, Partitions
-from kernmill.data.blocks import BLOCK_ROWS, Block, Faults, even_spans
+from kernmill.data.blocks import Block, Faults, even_spans
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.values import GAPS, gap_numbers
 from kernmill.data.columns.vectors import vectors
@@ -27,6 +27,7 @@ from kernmill.io.readers.tables.dataset import read_table
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, sized
 
 PLACE = "X"
+_ROWS_OF_A_TASK = 1 << 14
 
 
 def is_frame(X: Any) -> bool:
@@ -67,18 +68,13 @@ def _table(frame: Any) -> Table:
 
     def rows(wanted: Wanted) -> Partitions[Rows | Unreadable]:
         batch = arrow_batch(frame, wanted.indices(names, PLACE), wanted.names)
-        return LocalPartitions([Rows(PLACE, (number,), part) for number, part in enumerate(_parts_of(batch))])
+        return LocalPartitions([Rows(PLACE, (number,), part) for number, part in enumerate(sized([batch]))])
 
     kinds = map(str, getattr(frame, "dtypes", ()))
     categories = tuple(
         name for name, kind in zip(names, kinds, strict=False) if kind.startswith(("category", "period", "interval"))
     )
     return Table(PLACE, names, rows, category_columns=categories)
-
-
-def _parts_of(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
-    parts = [batch] if len(batch) <= BLOCK_ROWS else [batch[span] for span in even_spans(len(batch), BLOCK_ROWS)]
-    return list(sized(parts))
 
 
 def arrow_batch(
@@ -210,7 +206,8 @@ def _features(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> 
 
 def _read(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> tuple[Transform, list[Block]]:
     transform = Transform(schema, model_rules(schema, options))
-    return transform, transform.read(_parts_of(batch), PLACE)
+    parts = [batch[span] for span in even_spans(len(batch), _ROWS_OF_A_TASK)] if len(batch) > 1 else [batch]
+    return transform, transform.read(list(sized(parts)), PLACE)
 
 
 def _model_batch(X: Any, schema: Schema) -> pa.RecordBatch:
