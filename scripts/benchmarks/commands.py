@@ -107,7 +107,7 @@ def every_command(data, scratch, sizes=SIZES):
 
     for rows in (_WARMING_ROWS, *sizes):
         measure(in_process_cases(rows, scratch), rows, counts)
-    for threads in counts:
+    for threads in reversed(counts):  # the JVM is still warming in the first session, which must not flatter the gain
         with spark_session(f"local[{threads}]", submitted=False) as session:
             for rows in (_WARMING_ROWS, *sizes):
                 measure(spark_cases(rows, session), rows, [threads])
