@@ -13,7 +13,7 @@ from scipy import sparse
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import LocalPartitions, Partitions
-from kernmill.data.blocks import Block, Faults
+from kernmill.data.blocks import Block, Faults, even_spans
 from kernmill.data.columns.base import Column
 from kernmill.data.columns.values import GAPS, gap_numbers
 from kernmill.data.columns.vectors import vectors
@@ -27,6 +27,7 @@ from kernmill.io.readers.tables.dataset import read_table
 from kernmill.io.readers.tables.table import Rows, Table, Unreadable, Wanted, sized
 
 PLACE = "X"
+_ROWS_OF_A_TASK = 1 << 14
 
 
 def is_frame(X: Any) -> bool:
@@ -205,7 +206,8 @@ def _features(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> 
 
 def _read(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> tuple[Transform, list[Block]]:
     transform = Transform(schema, model_rules(schema, options))
-    return transform, transform.read(list(sized([batch])), PLACE)
+    parts = [batch[span] for span in even_spans(len(batch), _ROWS_OF_A_TASK)] if len(batch) > 1 else [batch]
+    return transform, transform.read(list(sized(parts)), PLACE)
 
 
 def _model_batch(X: Any, schema: Schema) -> pa.RecordBatch:
