@@ -282,10 +282,7 @@ class _BoxedRbf(_Tiled):
         self.width = 128 * boxes.BOX  # the more queries there are, the tighter their boxes
 
     def score(self, Z: Matrix, rows: slice, leave_out: Array | None) -> Sums:
-        order, sums = boxes.Boxes(self._embed(Z, rows)).sums(self._by_column)
-        totals = np.empty((len(order), 1))
-        totals[order, 0] = sums
-        return _unshifted(totals)
+        return _unshifted(boxes.Boxes(self._embed(Z, rows)).sums(self._by_column)[:, None])
 
 
 class _DenseWeights(_Tiled):

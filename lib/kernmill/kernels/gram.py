@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -12,11 +14,11 @@ from kernmill.core.threads import parallel_each, stop_if_abandoned, thread_budge
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import boxes, tile_loops
 from kernmill.kernels.cpu.fused import padded_weights
-from kernmill.kernels.cpu.tiles import QUERIES_PER_TILE, Embedded, aligned, gram
+from kernmill.kernels.cpu.tiles import QUERIES_PER_TILE, Embedded, Queries, aligned, gram
 
 _CACHE_BYTES = 256 << 20
 _WORTH_CACHING = 150  # dense columns; below this, computing a value is as fast as fetching it
-_WORTH_A_THREAD = 4e7  # kernel values × columns
+_WORTH_A_THREAD = 2e7  # kernel values × columns
 
 
 class Columns(Protocol):
@@ -68,7 +70,9 @@ class ComputedGram:
         """With no cache, threads may share them."""
         if boxes.are_worthwhile(self.kernel, self.rows):
             return NearRows(self.rows)
-        return KernelRows(self.kernel, self.rows, cache_bytes)
+        if self.rows.cost > _WORTH_CACHING and cache_bytes:
+            return CachedRows(self.kernel, self.rows, cache_bytes)
+        return KernelRows(self.kernel, self.rows)
 
 
 @dataclass(frozen=True)
@@ -102,14 +106,45 @@ class GivenGram:
 
 
 class KernelRows:
-    """Kernel rows among the solver's active rows, with a bounded cache where they are costly."""
+    """Kernel rows among the solver's active rows, computed each time."""
+
+    are_mostly_kept = False
+
+    def __init__(self, kernel: Kernel, rows: Embedded) -> None:
+        self._kernel, self._rows = kernel, rows
+        self._width = QUERIES_PER_TILE * (1 if rows.cost > _WORTH_CACHING and not rows.has_wide_tail else 4)
+        self._queries = [rows.queries(start, start + self._width) for start in range(0, len(rows), self._width)]
+
+    def forget(self) -> None:
+        """Nothing is cached."""
+
+    def times(self, changed: Array, steps: Array) -> Array:
+        """K[:, changed] @ steps."""
+        sums = self._sums_over(changed, steps)
+        return self._by_tile(lambda number: sums(self._queries[number]), len(changed) * (self._rows.cost + 20))
+
+    def _sums_over(self, changed: Array, steps: Array) -> Callable[[Queries], Array]:
+        precision = self._rows.head.dtype if self._kernel.has_fused_loop else np.dtype(np.float64)
+        return partial(self._rows.take(changed).sums, self._kernel, weights=padded_weights(steps, precision))
+
+    def _by_tile(self, sums: Callable[[int], Array], work_a_row: float) -> Array:
+        totals = np.empty(len(self._rows))
+        tasks = max(1, min(thread_budget(), len(self._queries), int(len(totals) * work_a_row / _WORTH_A_THREAD)))
+
+        def update(task: int) -> None:
+            for number in range(task, len(self._queries), tasks):
+                totals[number * self._width : (number + 1) * self._width] = sums(number)
+
+        parallel_each(update, range(tasks))
+        return totals
+
+
+class CachedRows(KernelRows):
+    """With a bounded cache, for values that are costly."""
 
     def __init__(self, kernel: Kernel, rows: Embedded, cache_bytes: int) -> None:
-        self._kernel, self._rows = kernel, rows
-        is_costly = rows.cost > _WORTH_CACHING
-        self._width = QUERIES_PER_TILE * (1 if is_costly and not rows.has_wide_tail else 4)
-        self._queries = [rows.queries(start, start + self._width) for start in range(0, len(rows), self._width)]
-        self._slots = min(len(rows), cache_bytes // (len(rows) * rows.head.itemsize)) if is_costly else 0
+        super().__init__(kernel, rows)
+        self._slots = min(len(rows), cache_bytes // (len(rows) * rows.head.itemsize))
         self.are_mostly_kept, self._clock = 2 * self._slots >= len(rows), 0
         self.forget()
 
@@ -126,29 +161,20 @@ class KernelRows:
         passing = missing & ~admitted
         slots = self._slot_of[changed]
         cached_slots, cached_steps, new_slots = slots[~passing], steps[~passing], slots[admitted]
-        to_cache, to_add = self._rows.take(changed[admitted]), self._rows.take(changed[passing])
-        precision = self._rows.head.dtype if self._kernel.has_fused_loop else np.dtype(np.float64)
-        passing_steps = padded_weights(steps[passing], precision)
-        totals = np.zeros(len(self._rows))
+        to_cache, of_passing = self._rows.take(changed[admitted]), self._sums_over(changed[passing], steps[passing])
+        height, is_all_cached = self._rows.tile_height(), not passing.any()
 
-        def update(tiles: range) -> None:
-            height = self._rows.tile_height()
-            buffer = aligned(height * self._width, self._rows.head.dtype)
-            for number in tiles:
-                stop_if_abandoned()
-                queries, out = self._queries[number], totals[number * self._width : (number + 1) * self._width]
-                for first in range(0, len(to_cache), height):
-                    tile = self._kernel.finish(to_cache.products(queries, first, first + height, buffer))
-                    self._cache[number, new_slots[first : first + height], : len(queries)] = tile
-                if len(cached_slots):
-                    tile_loops.add_rows(self._cache[number], cached_slots, cached_steps, out)
-                if len(to_add):
-                    out += to_add.sums(self._kernel, queries, passing_steps)
+        def sums(number: int) -> Array:
+            stop_if_abandoned()
+            queries, buffer = self._queries[number], aligned(height * self._width, self._rows.head.dtype)
+            for first in range(0, len(to_cache), height):
+                tile = self._kernel.finish(to_cache.products(queries, first, first + height, buffer))
+                self._cache[number, new_slots[first : first + height], : len(queries)] = tile
+            totals = np.zeros(len(queries)) if is_all_cached else of_passing(queries)
+            tile_loops.add_rows(self._cache[number], cached_slots, cached_steps, totals)
+            return totals
 
-        work = len(self._rows) * (missing.sum() * (self._rows.cost + 20) + len(cached_slots) * 15)
-        threads = max(1, min(thread_budget(), int(work / _WORTH_A_THREAD)))
-        parallel_each(update, [range(first, len(self._queries), threads) for first in range(threads)])
-        return totals
+        return self._by_tile(sums, missing.sum() * (self._rows.cost + 20) + len(cached_slots) * 15)
 
     def _admit(self, changed: Array, missing: Array) -> Array:
         """Give slots to missing rows, taking the least recently used. Returns a mask of those that got one."""
@@ -179,12 +205,4 @@ class NearRows:
 
     def times(self, changed: Array, steps: Array) -> Array:
         """K[:, changed] @ steps."""
-        centres, totals = boxes.Centres(self._rows.take(changed), steps), np.empty(len(self._rows))
-        shares = max(1, min(thread_budget(), int(4 * len(changed) * len(self._rows) / _WORTH_A_THREAD)))
-
-        def update(share: int) -> None:
-            rows, sums = self._boxes.sums(centres, share, shares)
-            totals[rows] = sums
-
-        parallel_each(update, range(shares))
-        return totals
+        return self._boxes.sums(boxes.Centres(self._rows.take(changed), steps))

@@ -20,16 +20,19 @@ from numpy.typing import DTypeLike
 
 from kernmill.core.arrays import Array, positions_by_value
 from kernmill.core.hashing import generator
+from kernmill.core.jit import jit
 from kernmill.core.partitions import Partitions
+from kernmill.core.threads import parallel_map
 from kernmill.data.matrix import Matrix
 from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cell_index import SAMPLE_ROWS_PER_CELL, CellIndex
 from kernmill.kernels.operator import Columns, ComputedGram
-from kernmill.svm.solver import SHRINKS_BELOW, SHRUNK_GAIN, Dual, Effort, Sizes, solve, solve_worst
+from kernmill.svm.solver import MOST_SMO_ROWS, SHRINKS_BELOW, SHRUNK_GAIN, Dual, Effort, Sizes, solve, solve_worst
 
-_MOST_BLOCKS = 32  # the driver holds a gradient for each; beyond that, the blocks grow
-_WORKING_SETS = 12  # after a round
+_MOST_BLOCKS = 48  # the driver holds a gradient for each; beyond that, the blocks grow
+_WORKING_SETS = 24  # after a round
+_DIVISIONS, _CELLS = 4, 128  # of the space, which the rounds use in turn; and the cells of each
 _SINGLE_PRECISION_SLACK = 10
 
 
@@ -71,7 +74,8 @@ class _Step:
 
     changed: Array
     beta: Array  # of those rows, after the step
-    product: Array  # K·Δ, for all the rows
+    reached: Array  # the rows where K·Δ is not 0; none are listed if most are such
+    product: Array  # K·Δ, for those rows or for all
     effort: Effort  # what is left of the task's
 
 
@@ -80,13 +84,26 @@ class BlockSolver:
 
     def __init__(self, engine: Partitions[Any], seed: int, sizes: Sizes) -> None:
         self._engine, self._seed, self.sizes, self._rounds = engine, seed, sizes, 0
+        self._divisions: list[CellIndex] = []
 
-    def solve(self, rows: SharedRows, dual: Dual, tol: float, effort: Effort) -> None:
+    def cells_of(self, X: Matrix) -> Array:
+        """Divisions × rows. The divisions are learned from the first rows that are given."""
+
+        def learn(number: int) -> CellIndex:
+            random, rows = generator(self._seed, "divisions", number), X.shape[0]
+            sample = np.sort(random.choice(rows, min(_CELLS * SAMPLE_ROWS_PER_CELL, rows), replace=False))
+            return CellIndex.build(X[sample], _CELLS, int(random.integers(1 << 31)))
+
+        self._divisions = self._divisions or list(parallel_map(learn, range(_DIVISIONS)))
+        return np.array(list(parallel_map(lambda index: index.cell_of(X), self._divisions)), np.int16)
+
+    def solve(self, rows: SharedRows, cells: Array, dual: Dual, tol: float, effort: Effort) -> None:
         """As `solver.solve`, which takes over where no more than two blocks of rows are likely to move."""
         if len(rows) <= 2 * self.sizes.block_rows:
             solve(rows.prepared()[0], dual, tol, effort)
             return
         count = min(math.ceil(len(rows) / self.sizes.block_rows), _MOST_BLOCKS)
+        rows.prepared()  # by all the threads, which would otherwise wait for the first
         # The rows are shipped once, so that each worker keeps what it has prepared of them from round to round.
         numbers = self._engine.spread(range(count), min(count, self.sizes.tasks_a_core * self._engine.cores))
         shares = numbers.map(lambda number: (number, rows))
@@ -102,30 +119,32 @@ class BlockSolver:
             active = dual.likely_to_move()
             if len(active) < SHRINKS_BELOW * len(rows):
                 part = dual.take(active)
-                self.solve(rows.take(active), part, max(tol, violation / SHRUNK_GAIN), effort)
+                self.solve(rows.take(active), cells[:, active], part, max(tol, violation / SHRUNK_GAIN), effort)
                 has_moved = dual.adopt(active, part, times)
             else:
-                blocks = self._new_blocks(rows.X, count)
+                blocks = self._new_blocks(cells, count)
                 has_moved = _round(shares, count, blocks, dual, max(tol / 2, violation / 10), effort)
                 has_moved |= self._improve_worst(rows, dual, tol, effort)
             if not has_moved:
                 return
 
-    def _new_blocks(self, X: Matrix, count: int) -> list[Array]:
-        """About `count` of them. The largest come first, so that the cores end together."""
+    def _new_blocks(self, cells: Array, count: int) -> list[Array]:
+        """About `count` runs of cells, from a random start. Cells with near numbers are mostly neighbours."""
         self._rounds += 1
-        random, rows = generator(self._seed, "blocks", self._rounds), X.shape[0]
-        sample = np.sort(random.choice(rows, min(count * SAMPLE_ROWS_PER_CELL, rows), replace=False))
-        index = CellIndex.build(X[sample], count, int(random.integers(1 << 31)))
-        return sorted((members for _, members in positions_by_value(index.cell_of(X))), key=len, reverse=True)
+        cell_of = cells[self._rounds % len(cells)]
+        sizes = np.bincount(cell_of)
+        middles = (sizes.cumsum() - sizes / 2) / len(cell_of) * count
+        block_of = (middles + generator(self._seed, "blocks", self._rounds).random()).astype(np.int16) % count
+        return [members for _, members in positions_by_value(block_of[cell_of])]
 
     def _improve_worst(self, rows: SharedRows, dual: Dual, tol: float, effort: Effort) -> bool:
         """Working sets on the driver. The worst violators lie along the borders, or in blocks whose biases differ."""
         working = np.empty(0, np.int64)
         for done in range(_WORKING_SETS):
-            if not dual.violation() >= tol:
+            if not (violation := dual.violation()) >= tol:
                 return done > 0
-            working, part = solve_worst(rows.prepared()[0], dual, working, tol, effort, self.sizes.working_set)
+            target = max(0.9 * tol, violation / 10)
+            working, part = solve_worst(rows.prepared()[0], dual, working, target, effort, self.sizes.working_set)
             if not dual.adopt(working, part, rows.times):
                 return done > 0
         return True
@@ -144,10 +163,10 @@ def _round(shares: Partitions[Share], count: int, blocks: list[Array], dual: Dua
             # Centred on the block, float32 mostly suffices. K·Δ has full precision, so later rounds undo the rounding.
             gram = operator.gram_for_gain(rows.kernel, rows.X[members], gain=1, slack=_SINGLE_PRECISION_SLACK)
             block_effort = Effort(allowed, time.monotonic() + seconds)
-            solve(gram, part, tol, block_effort)
+            solve(gram, part, tol, block_effort, MOST_SMO_ROWS)  # on its whole matrix, it is one compiled step
             if len(moved := np.flatnonzero(part.beta != dual.beta[members])):
                 changed, beta = members[moved], part.beta[moved]
-                yield _Step(changed, beta, rows.times(changed, beta - dual.beta[changed]), block_effort)
+                yield _Step(changed, beta, *_compressed(rows.times(changed, beta - dual.beta[changed])), block_effort)
 
     steps = shares.flat_map(solve_share).collect()
     effort.steps -= len(dual.beta) + sum(allowed - step.effort.steps for step in steps)
@@ -156,22 +175,49 @@ def _round(shares: Partitions[Share], count: int, blocks: list[Array], dual: Dua
     for step, length in zip(steps, lengths, strict=True):
         before = dual.beta[step.changed]
         dual.beta[step.changed] = step.beta if length == 1 else before + length * (step.beta - before)
-        dual.gradient -= length * step.product
+        _subtract(dual.gradient, length, step.reached, step.product)
     return bool(lengths.any())
+
+
+def _compressed(product: Array) -> tuple[Array, Array]:
+    reached = np.flatnonzero(product != 0).astype(np.int32)
+    return (reached, product[reached]) if 2 * len(reached) < len(product) else (np.empty(0, np.int32), product)
+
+
+@jit
+def _subtract(gradient: Array, length: float, reached: Array, product: Array) -> None:
+    for entry in range(len(product)):
+        gradient[reached[entry] if len(reached) else entry] -= length * product[entry]
+
+
+@jit
+def _add_by_block(totals: Array, block_of: Array, changes: Array, reached: Array, product: Array) -> None:
+    """totals[b] += Δ_bᵀ·product."""
+    for entry in range(len(product)):
+        row = reached[entry] if len(reached) else entry
+        totals[block_of[row]] += changes[row] * product[entry]
+
+
+@jit
+def _ascend(slopes: Array, curvatures: Array, lengths: Array) -> None:
+    for _ in range(50):
+        for block in range(len(slopes)):
+            slope = slopes[block]
+            for other in range(len(slopes)):
+                slope -= curvatures[block, other] * lengths[other]
+            lengths[block] = min(max(lengths[block] + slope / max(curvatures[block, block], 1e-300), 0.0), 1.0)
 
 
 def _step_lengths(steps: list[_Step], dual: Dual) -> Array:
     """The t in [0, 1] for each block that maximise Σ t·gᵀΔ − ½ (Σ t·Δ)ᵀK(Σ t·Δ), by coordinate ascent."""
-    slopes, curvatures = np.empty(len(steps)), np.empty((len(steps), len(steps)))
+    changes, block_of = np.zeros(len(dual.beta)), np.zeros(len(dual.beta), np.int32)
+    slopes, lengths, curvatures = np.empty(len(steps)), np.zeros(len(steps)), np.zeros((len(steps), len(steps)))
     for block, step in enumerate(steps):
-        change = step.beta - dual.beta[step.changed]
-        slopes[block] = dual.gradient[step.changed] @ change
-        curvatures[block] = [other.product[step.changed] @ change for other in steps]
-    lengths = np.zeros(len(steps))
-    for _ in range(50):
-        for block, row in enumerate(curvatures):
-            newton = (slopes[block] - row @ lengths) / max(row[block], 1e-300)
-            lengths[block] = min(max(lengths[block] + newton, 0), 1)
+        changes[step.changed] = change = step.beta - dual.beta[step.changed]
+        block_of[step.changed], slopes[block] = block, dual.gradient[step.changed] @ change
+    for row, step in zip(curvatures, steps, strict=True):
+        _add_by_block(row, block_of, changes, step.reached, step.product)
+    _ascend(slopes, curvatures, lengths)
     # Only a whole step puts rows on their bounds, which is worth a little of the gain.
     rounded = np.where(lengths > 0.6, 1, lengths)
     gain, rounded_gain = (t @ slopes - t @ curvatures @ t / 2 for t in (lengths, rounded))

@@ -28,7 +28,7 @@ from kernmill.svm.examples import Examples, content_keys, keys_of
 from kernmill.svm.kmdr import STALLED, fit_smart, subsample_rules
 from kernmill.svm.options import SvmParams
 from kernmill.svm.pairs import votes
-from kernmill.svm.passes import Findings, History, Measured, Pass, PassBlock, fetch
+from kernmill.svm.passes import Findings, History, Measured, Pass, PassBlock, fetch, smallest
 from kernmill.svm.pool import Pool
 from kernmill.svm.rule import Rule
 from kernmill.svm.solver import SIZES, Sizes
@@ -134,7 +134,7 @@ def _run_passes(
 
 
 def _with_keys(examples: Partitions[Examples], keys: Array) -> Partitions[Examples]:
-    wanted = np.unique(keys)
+    wanted = np.sort(keys)
     return examples.map(lambda rows: rows.take(rows.among(wanted))).filter(len)
 
 
@@ -229,16 +229,18 @@ def _newcomers(findings: Findings, limit: int, fewest: int) -> Array:
     violators = len(findings.drawn)
     if violators > limit or not violators:
         return findings.drawn
-    return findings.nearest[np.argsort(findings.margins, kind="stable")[: max(fewest, 4 * violators)]]
+    return findings.nearest[smallest(findings.margins, max(fewest, 4 * violators))]
 
 
 def _next_pool(pool: Pool, this: Pass, new: Examples, margins: Array, C: float) -> Pool:
     """The support vectors, the other candidates that lie near the margin, and the new rows."""
-    worst, is_support = pool.margins().min(axis=1), pool.multipliers.any(axis=1)
-    spare = np.flatnonzero((worst < _STAYS_UNDER) & ~is_support)
-    kept = np.union1d(np.flatnonzero(is_support), spare[np.argsort(worst[spare], kind="stable")[: this.limit]])
+    worst, is_kept = pool.margins().min(axis=1), pool.multipliers.any(axis=1)
+    spare = np.flatnonzero((worst < _STAYS_UNDER) & ~is_kept)
+    is_kept[spare[smallest(worst[spare], this.limit)]] = True
+    kept = np.flatnonzero(is_kept)
     result = pool.succeeded_by(Examples.concatenate([pool.rows.take(kept), new]), C)
-    old, added = (np.searchsorted(result.rows.keys, keys) for keys in (pool.rows.keys[kept], new.keys))
+    added = np.searchsorted(result.rows.keys, new.keys)
+    old = np.delete(np.arange(len(result.rows)), added)
     result.multipliers[old], result.sums[old] = pool.multipliers[kept], pool.sums[kept]
     result.sums[added] = margins - pool.pairs.bias_terms(this.rule.bias, new.classes)
     return result

@@ -22,6 +22,14 @@ def keys_of(block: Block) -> Array:
     return content_keys(block.X, block.labels.codes, block.labels.numbers)
 
 
+def first_of_each(keys: Array) -> Array:
+    """Where each distinct key first stands, in the order of the keys. Runs that ascend are only merged."""
+    order = np.argsort(keys, kind="stable")
+    ordered, is_first = keys[order], np.ones(len(keys), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return order[is_first]
+
+
 @dataclass(frozen=True)
 class Examples:
     """Equal keys mean one example. The keys ascend, and come from one of the two constructors below."""
@@ -113,7 +121,9 @@ class Examples:
 
     def merged(self) -> Examples:
         """One example for each key, in their order, with the weights of its copies added up."""
-        keys, first, copy_of = np.unique(self.keys, return_index=True, return_inverse=True)
-        if self.weights is None and len(keys) == len(self):
-            return self.take(first)
+        order = np.argsort(self.keys)  # several times faster than a stable sort
+        keys = self.keys[order]
+        if (keys[1:] != keys[:-1]).all():
+            return self.take(order)
+        _, first, copy_of = np.unique(self.keys, return_index=True, return_inverse=True)
         return replace(self.take(first), weights=np.bincount(copy_of, self.row_weights))

@@ -12,8 +12,10 @@ from kernmill.core.arrays import Array
 from kernmill.core.hashing import lottery
 from kernmill.core.partitions import Partitions
 from kernmill.learner.parts import Json
-from kernmill.svm.examples import Examples
+from kernmill.svm.examples import Examples, first_of_each
 from kernmill.svm.rule import Rule
+
+_CUT_AT = 6  # times a pass's limit; a cut after every block would sort the same keys again and again
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class PassBlock:
 
 @dataclass(frozen=True)
 class Findings:
-    """What a pass learned. Each list of keys is cut at the pass's limit, so the driver's share is bounded."""
+    """What a pass learned. Each list of keys is cut near the pass's limit, so the driver's share is bounded."""
 
     hinge: float
     error: float
@@ -50,23 +52,31 @@ class Findings:
         return Findings(hinge, error, int((worst <= 0).sum()), keys[worst < threshold], keys, worst)
 
     def merge(self, other: Findings) -> Findings:
-        nearest, first = np.unique(np.append(self.nearest, other.nearest), return_index=True)
+        """A key may then be listed twice, until the next `cut`."""
         return Findings(
             self.hinge + other.hinge,
             self.error + other.error,
             self.mistakes + other.mistakes,
-            np.union1d(self.drawn, other.drawn),
-            nearest,
-            np.append(self.margins, other.margins)[first],
+            np.append(self.drawn, other.drawn),
+            np.append(self.nearest, other.nearest),
+            np.append(self.margins, other.margins),
         )
 
     def cut(self, limit: int, seed: int, pass_number: int) -> Findings:
-        drawn = self.drawn
-        if len(drawn) > limit + 1:  # one more than the limit shows that there were more
-            tickets = lottery(drawn, seed, "violators", pass_number)
-            drawn = drawn[np.argpartition(tickets, limit)[: limit + 1]]
-        kept = np.argpartition(self.margins, limit)[:limit] if len(self.margins) > limit else slice(None)
+        """The keys ascend, so that the next sort only has to merge."""
+        drawn = self.drawn[first_of_each(self.drawn)]
+        # One more than the limit shows that there were more. Then the nearest are not needed.
+        if len(drawn) > limit:
+            drawn = drawn[smallest(lottery(drawn, seed, "violators", pass_number), limit + 1)]
+            return replace(self, drawn=drawn, nearest=drawn[:0], margins=np.empty(0))
+        kept = first_of_each(self.nearest)
+        kept = kept[smallest(self.margins[kept], limit)]
         return replace(self, drawn=drawn, nearest=self.nearest[kept], margins=self.margins[kept])
+
+
+def smallest(values: Array, count: int) -> Array | slice:
+    """Their positions, ascending."""
+    return np.sort(np.argpartition(values, count)[:count]) if len(values) > count else slice(None)
 
 
 @dataclass(frozen=True)
@@ -106,7 +116,12 @@ class Pass:
         each = scored.map(
             lambda block: Findings.of(block.examples, block.margins, threshold, block.known).cut(*cutting)
         )
-        return each.total(lambda left, right: left.merge(right).cut(*cutting))
+
+        def merge(left: Findings, right: Findings) -> Findings:
+            both = left.merge(right)
+            return both.cut(*cutting) if len(both.drawn) + len(both.nearest) > _CUT_AT * cutting[0] else both
+
+        return each.total(merge).cut(*cutting)
 
 
 def fetch(

@@ -236,7 +236,13 @@ class Pool(Duals):
 
     def _solve_in_tasks(self, members: Array, dual: Dual, tol: float, effort: Effort) -> None:
         assert self.in_tasks is not None
-        self.in_tasks.solve(SharedRows(self.kernel, self.rows.X[members], self._precision), dual, tol, effort)
+        X = self.rows.X if len(members) == len(self.rows) else self.rows.X[members]
+        self.in_tasks.solve(SharedRows(self.kernel, X, self._precision), self._cells[:, members], dual, tol, effort)
+
+    @cached_property
+    def _cells(self) -> Array:
+        assert self.in_tasks is not None
+        return self.in_tasks.cells_of(self.rows.X)
 
     def succeeded_by(self, rows: Examples, C: float) -> Pool:
         """An unsolved pool of other rows, which goes on counting this one's steps."""

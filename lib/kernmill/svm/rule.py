@@ -48,13 +48,13 @@ class Rule:
     @staticmethod
     def combination(rules: Sequence[Rule], factors: Sequence[float]) -> Rule:
         """Σ factor · rule, with each row's multipliers added up by key."""
-        everything = Examples.concatenate([rule.support for rule in rules])
-        keys, first = np.unique(everything.keys, return_index=True)
-        multipliers = np.zeros((len(keys), rules[0].multipliers.shape[1]))
-        for rule, factor in zip(rules, factors, strict=True):
-            multipliers[np.searchsorted(keys, rule.support.keys)] += factor * rule.multipliers
-        bias = np.asarray(factors) @ np.array([rule.bias for rule in rules])
-        return Rule.of(rules[0].kernel, everything.take(first), multipliers, bias)
+        everything = Examples.stacked([rule.support for rule in rules])
+        _, first, places = np.unique(everything.keys, return_index=True, return_inverse=True)
+        multipliers = np.zeros((len(first), rules[0].multipliers.shape[1]))
+        for rule, factor, own in zip(rules, factors, np.split(places, np.cumsum(list(map(len, rules)))), strict=False):
+            multipliers[own] += factor * rule.multipliers
+        bias, used = np.asarray(factors) @ np.array([rule.bias for rule in rules]), multipliers.any(axis=1)
+        return Rule(rules[0].kernel, everything.take(first[used]), multipliers[used], bias)
 
     @staticmethod
     def mean(rules: Sequence[Rule]) -> Rule:

@@ -15,15 +15,17 @@ from typing import Any
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.core.jit import inlined, vectorised
+from kernmill.core.jit import inlined, jit, vectorised
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.kernels.operator import Gram
 
 WORKING_SET = 768
 WHOLE_GRAM_UP_TO = 1280
+MOST_SMO_ROWS = 1 << 12
 SHRINKS_BELOW = 0.6  # of the rows
 SHRUNK_GAIN = 30  # by which the violation falls before the other rows are looked at again
 _STEPS_BETWEEN_CHECKS = 200_000
+_RANKS = 32 * 64  # of a row's distance from the worst violator: 64 for each doubling
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,8 @@ class Sizes:
     cells_from_mistakes: int = 32_000  # with more in the first pass, the second starts from cells
     cell_rows: int = 6000
     blocks_from: int = 30_000  # rows of a pair of classes; fewer take the driver less time than a few jobs
-    block_rows: int = 3500
-    working_set: int = WORKING_SET  # of the driver's steps between two rounds of blocks
+    block_rows: int = 2400
+    working_set: int = 512  # of the driver's steps between two rounds of blocks
     tasks_a_core: int = 3  # enough for the cores to end together; on Spark a task costs about as much as a block
     values_worth_a_job: float = 5e8  # fewer kernel values take the driver less time
     one_gram_up_to: int = 7000  # rows of many small classes whose Gram matrix is kept whole
@@ -75,23 +77,14 @@ class Dual:
     def take(self, rows: Array) -> Dual:
         return Dual(self.beta[rows], self.gradient[rows], self.low[rows], self.high[rows])
 
-    def scores(self) -> tuple[Array, Array]:
-        """How much each row gains by rising, and by falling; −∞ where it cannot."""
-        return (
-            np.where(self.beta < self.high, self.gradient, -np.inf),
-            np.where(self.beta > self.low, -self.gradient, -np.inf),
-        )
-
     def violation(self) -> float:
-        rising, falling = self.scores()
-        return float(rising.max() + falling.max())
+        top, bottom = _violating_range(self.beta, self.gradient, self.low, self.high)
+        return float(top - bottom)
 
     def likely_to_move(self) -> Array:
         """Shrinking: all the rows but those at a bound whose gradient lies beyond the violating range."""
-        rising, falling = self.scores()
-        top, bottom = rising.max(), -falling.max()
-        slack = (top - bottom) / 8
-        return np.flatnonzero((rising >= bottom - slack) | (-falling <= top + slack))
+        rows = np.empty(len(self.beta), np.int64)
+        return rows[: _list_likely_to_move(self.beta, self.gradient, self.low, self.high, rows)]
 
     def adopt(self, rows: Array, part: Dual, times: Callable[[Array, Array], Array]) -> bool:
         """Take over these rows' multipliers, and return whether any moved. `times` gives K[:, changed] @ steps."""
@@ -115,9 +108,9 @@ def _solve_on_matrix(matrix: Array, dual: Dual, tol: float, effort: Effort, max_
             break
 
 
-def solve(gram: Gram, dual: Dual, tol: float, effort: Effort) -> None:
+def solve(gram: Gram, dual: Dual, tol: float, effort: Effort, whole_up_to: int = WHOLE_GRAM_UP_TO) -> None:
     """Improve the dual in place, from any feasible start, until its violation is under tol or the effort is spent."""
-    if len(gram) <= WHOLE_GRAM_UP_TO:
+    if len(gram) <= whole_up_to:
         _solve_on_matrix(gram.matrix(), dual, tol, effort)
         return
     kernel_rows = gram.columns()
@@ -132,7 +125,7 @@ def solve(gram: Gram, dual: Dual, tol: float, effort: Effort) -> None:
             kernel_rows.forget()  # the smaller problem makes better use of the memory
             solve(gram.take(active), part, max(tol, violation / SHRUNK_GAIN), effort)
         else:
-            working, part = solve_worst(gram, dual, working, tol, effort)
+            working, part = solve_worst(gram, dual, working, max(0.9 * tol, violation / 10), effort)
         if not dual.adopt(working, part, kernel_rows.times):
             return
 
@@ -140,41 +133,94 @@ def solve(gram: Gram, dual: Dual, tol: float, effort: Effort) -> None:
 def solve_worst(
     gram: Gram, dual: Dual, previous: Array, tol: float, effort: Effort, size: int = WORKING_SET
 ) -> tuple[Array, Dual]:
-    """The next working set, and its improved part of the dual."""
-    rising, falling = dual.scores()
-    target = max(0.9 * tol, float(rising.max() + falling.max()) / 10)
-    working = _working_set(dual, rising, falling, previous, size)
+    """The next working set, and its part of the dual, solved to tol."""
+    working, room = np.empty(size, np.int64), (np.empty(len(gram), np.uint16), np.empty(_RANKS + 1, np.int32))
+    working = working[: _list_working_set(dual.beta, dual.gradient, dual.low, dual.high, previous, working, *room)]
     part = dual.take(working)
-    _solve_on_matrix(gram.take(working).matrix(), part, target, effort, 20 * size)
+    _solve_on_matrix(gram.take(working).matrix(), part, tol, effort, 20 * size)
     effort.steps -= size  # the update of the gradient is work too
     return working, part
 
 
-def _working_set(dual: Dual, rising: Array, falling: Array, previous: Array, size: int) -> Array:
-    """Up to half are the last set's free rows, which stops zigzagging; the rest are each side's worst violators."""
-    beta = dual.beta[previous]
-    kept = previous[(beta > dual.low[previous]) & (beta < dual.high[previous])][-size // 2 :]
-    count = (size - len(kept)) // 2
-    chosen = [kept]
-    for gains in (rising, falling):
-        for taken in chosen:
-            gains[taken] = -np.inf
-        able = np.flatnonzero(gains > -np.inf)  # selection is slow among many equal values
-        chosen.append(np.sort(able[np.argpartition(gains[able], -count)[-count:]]) if len(able) > count else able)
-    return np.concatenate(chosen)
+@jit
+def _list_working_set(
+    beta: Array, gradient: Array, low: Array, high: Array, previous: Array, rows: Array, ranks: Array, counts: Array
+) -> int:
+    """Up to half are the last set's free rows, which stops zigzagging; the rest are each side's worst violators.
+
+    Those are selected by counting. A row's rank is the leading bits of its distance from the worst.
+    """
+    free = count = 0
+    for row in previous:
+        free += low[row] < beta[row] < high[row]
+    for row in previous:
+        if low[row] < beta[row] < high[row]:
+            rows[count], free = row, free - 1
+            count += free < len(rows) // 2
+    top, bottom = _violating_range(beta, gradient, low, high)
+    wanted, first_rank = (len(rows) - count) // 2, np.float64((top - bottom) / 1024).view(np.int64) >> 46
+    for worst, bound in ((top, high), (bottom, low)):
+        for row in range(len(beta)):
+            rank = (np.float64(abs(gradient[row] - worst)).view(np.int64) >> 46) - first_rank
+            ranks[row] = min(max(rank, 0), _RANKS - 1) if beta[row] != bound[row] else _RANKS
+        for row in rows[:count]:
+            ranks[row] = _RANKS
+        counts[:] = 0
+        for row in range(len(beta)):
+            counts[ranks[row]] += 1
+        last_rank, left = 0, wanted
+        while last_rank < _RANKS - 1 and counts[last_rank] < left:
+            last_rank, left = last_rank + 1, left - counts[last_rank]
+        for row in range(len(beta)):
+            if ranks[row] <= last_rank and (ranks[row] < last_rank or left > 0):
+                rows[count] = row
+                count, left = count + 1, left - (ranks[row] == last_rank)
+    return count
 
 
 # A search for the best row is a maximum over integers, which vectorises: a float's bits with the row in the last 12.
-_ROW = (1 << 12) - 1
+_ROW = MOST_SMO_ROWS - 1
 _MAGNITUDE = 2**63 - 1
 _BARRED = 1e300
 
 
 @inlined
+def _in_order(bits: Any) -> Any:
+    """From a float's bits to an integer that orders like it, and back."""
+    return bits ^ ((bits >> 63) & _MAGNITUDE)
+
+
+@jit
+def _violating_range(beta: Array, gradient: Array, low: Array, high: Array) -> tuple[Any, Any]:
+    """The largest gradient that may rise and the smallest that may fall. NaN if any gradient is."""
+    lowest, highest = _in_order(np.float64(-np.inf).view(np.int64)), np.float64(np.inf).view(np.int64)
+    top, bottom, largest = lowest, highest, np.int64(0)
+    for row in range(len(beta)):
+        bits = np.float64(gradient[row]).view(np.int64)
+        top = max(top, _in_order(bits) if beta[row] < high[row] else lowest)
+        bottom = min(bottom, _in_order(bits) if beta[row] > low[row] else highest)
+        largest = max(largest, bits & _MAGNITUDE)
+    if largest > highest:
+        return np.nan, np.nan
+    return np.int64(_in_order(top)).view(np.float64), np.int64(_in_order(bottom)).view(np.float64)
+
+
+@jit
+def _list_likely_to_move(beta: Array, gradient: Array, low: Array, high: Array, rows: Array) -> int:
+    top, bottom = _violating_range(beta, gradient, low, high)
+    slack, count = (top - bottom) / 8, 0
+    for row in range(len(beta)):
+        may_rise = (beta[row] < high[row]) & (gradient[row] >= bottom - slack)
+        may_fall = (beta[row] > low[row]) & (gradient[row] <= top + slack)
+        rows[count] = row
+        count += may_rise | may_fall
+    return count
+
+
+@inlined
 def _argmax_key(value: float, row: int) -> Any:
     """An integer that orders like the value, with the row in its last bits."""
-    bits = np.float64(value).view(np.int64)
-    return ((bits ^ ((bits >> 63) & _MAGNITUDE)) & ~_ROW) | row
+    return (_in_order(np.float64(value).view(np.int64)) & ~_ROW) | row
 
 
 @inlined

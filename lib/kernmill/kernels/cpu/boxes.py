@@ -7,13 +7,11 @@ A column in which a box's queries all agree, as one-hot columns mostly do, is fo
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.core.jit import inlined, vectorised
-from kernmill.core.threads import stop_if_abandoned
+from kernmill.core.jit import inlined, jit, vectorised
+from kernmill.core.threads import parallel_each, spans, stop_if_abandoned, thread_budget
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import fused
 from kernmill.kernels.cpu.fused import CENTRES, add_block
@@ -25,6 +23,8 @@ _FAR = 80.0  # a squared distance between scaled rows, for which k = 2^(−d²/2
 _FEWEST_CENTRES, _MOST_COLUMNS = 2048, 128
 _CENTRES_A_CALL = 1024  # they stay in L2 while the boxes go by
 _ROWS_LOOKED_AT = 256
+_BOXES_A_TASK = 64  # while they are made
+_PAIRS_A_TASK = 1 << 22  # of a query and a centre, at least
 
 
 def are_worthwhile(kernel: Kernel, centres: Embedded) -> bool:
@@ -39,64 +39,101 @@ def are_worthwhile(kernel: Kernel, centres: Embedded) -> bool:
     return bool(np.mean(distances > _FAR) > 0.5) and fused.is_available(centres.head.dtype)
 
 
-def _in_order_of_boxes(points: Array) -> Array:
-    """A k-d tree's order. Each cut halves the range of the widest column, and falls between two boxes."""
-    order = np.arange(points.shape[1])
-    uncut = [order]  # views, each sorted in slot
+def _sort_into_boxes(points: Array, rows: Array) -> None:
+    """A k-d tree's order, in place. Its large branches are cut here, and each of the others is a task."""
+    uncut, branches, spare = [rows], [], np.empty_like(rows)
     while uncut:
-        rows = uncut.pop()
-        if len(rows) <= BOX:
-            continue
-        few = points[:, rows[:: 1 + len(rows) // _ROWS_LOOKED_AT]]
-        low, high = few.min(axis=1), few.max(axis=1)
-        column = np.argmax(high - low)
-        is_above = points[column, rows] > (low[column] + high[column]) / 2
-        rows[:] = rows[np.argsort(is_above, kind="stable")]
-        boxes = math.ceil(len(rows) / BOX)
-        boxes_below = round(np.count_nonzero(~is_above) / BOX) if is_above.any() else boxes // 2
-        cut = BOX * min(max(boxes_below, 1), boxes - 1)
-        uncut += [rows[:cut], rows[cut:]]
-    return order
+        if len(branch := uncut.pop()) > _BOXES_A_TASK * BOX:
+            uncut += np.split(branch, [_cut(points, branch, spare)])
+        else:
+            branches.append(branch)
+    parallel_each(lambda branch: _cut_to_boxes(points, branch, *np.empty((2, len(branch) + 1), np.int64)), branches)
+
+
+@jit
+def _cut(points: Array, rows: Array, spare: Array) -> int:
+    """Halve the range of the widest column, and put the rows below first. Returns the nearest border of two boxes."""
+    widest, width, middle = 0, -1.0, 0.0
+    for column in range(len(points)):
+        least = most = points[column, rows[0]]
+        for place in range(0, len(rows), 1 + len(rows) // _ROWS_LOOKED_AT):
+            least, most = min(least, points[column, rows[place]]), max(most, points[column, rows[place]])
+        if most - least > width:
+            widest, width, middle = column, most - least, (least + most) / 2
+    below = above = 0
+    for row in rows:
+        is_above = points[widest, row] > middle
+        rows[below] = spare[above] = row
+        below, above = below + 1 - is_above, above + is_above
+    for place in range(above):
+        rows[below + place] = spare[place]
+    boxes = (len(rows) + BOX - 1) // BOX
+    return BOX * min(max((below + BOX // 2) // BOX if above else boxes // 2, 1), boxes - 1)
+
+
+@jit
+def _cut_to_boxes(points: Array, rows: Array, spare: Array, ends: Array) -> None:
+    """Depth first. `ends` is the stack of the branches' ends."""
+    start, depth, ends[0] = 0, 0, len(rows)
+    while depth >= 0:
+        if ends[depth] - start > BOX:
+            ends[depth + 1] = start + _cut(points, rows[start : ends[depth]], spare)
+            depth += 1
+        else:
+            start, depth = ends[depth], depth - 1
 
 
 class Centres:
     def __init__(self, rows: Embedded, weights: Array) -> None:
-        points, weights = rows.coordinates(), np.asarray(weights, np.float64)
-        spans = [slice(first, first + _CENTRES_A_CALL) for first in range(0, len(rows), _CENTRES_A_CALL)]
-        self.runs = [(points[:, span].copy(), rows.squares[span], weights[span].copy()) for span in spans]
+        self.count, weights = len(rows), np.array(weights, np.float64)
+        self.runs = [
+            (rows.coordinates(run), rows.squares[run], weights[run]) for run in spans(len(rows), _CENTRES_A_CALL)
+        ]
 
 
 class Boxes:
     """Queries in boxes. The last box is filled up with copies of its last query."""
 
     def __init__(self, queries: Embedded) -> None:
-        points = queries.coordinates()
-        self._order = _in_order_of_boxes(points)
-        members = np.pad(self._order, (0, -len(queries) % BOX), mode="edge").reshape(-1, BOX)
+        points, order, self._count = queries.coordinates(), np.arange(len(queries)), len(queries)
+        _sort_into_boxes(points, order)
+        self._members = members = np.pad(order, (0, -len(queries) % BOX), mode="edge").reshape(-1, BOX)
         self._low, self._high = np.empty((2, len(members), len(points)))
         self._panels = aligned((len(members), BOX // PANEL, len(points) + 2, PANEL), np.float64)
-        _fill(points, queries.squares, members, self._low, self._high, self._panels)
 
-    def __len__(self) -> int:
-        return len(self._low)
+        def fill(some: slice) -> None:
+            _fill(points, queries.squares, members[some], self._low[some], self._high[some], self._panels[some])
 
-    def sums(self, centres: Centres, share: int = 0, shares: int = 1) -> tuple[Array, Array]:
-        """The queries in one share of the boxes, and Σ w · k for each."""
-        first, last = share * len(self) // shares, (share + 1) * len(self) // shares
-        boxes = self._low[first:last], self._high[first:last], self._panels[first:last]
-        totals = aligned_zeros((last - first, BOX), np.float64)
-        room = (
-            np.empty(_CENTRES_A_CALL),
-            np.empty(_CENTRES_A_CALL, np.int64),
-            np.empty(_CENTRES_A_CALL * self._panels.shape[2]),
-            np.empty(_CENTRES_A_CALL + CENTRES),
-            np.empty((0, 0)),
-        )
-        for run in centres.runs:
-            stop_if_abandoned()
-            _add_sums(*run, *boxes, totals, *room)
-        queries = self._order[first * BOX : last * BOX]
-        return queries, totals.ravel()[: len(queries)]
+        parallel_each(fill, spans(len(members), _BOXES_A_TASK))
+
+    def sums(self, centres: Centres) -> Array:
+        """Σ w · k for each query. Neighbouring boxes cost alike, so they are dealt to the tasks in turn."""
+        result, boxes = np.empty(self._count), len(self._members)
+        tasks = min(thread_budget(), boxes, 1 + centres.count * self._count // _PAIRS_A_TASK)
+
+        def add(task: int) -> None:
+            totals = aligned_zeros((len(range(task, boxes, tasks)), BOX), np.float64)
+            room = (
+                np.empty(_CENTRES_A_CALL),
+                np.empty(_CENTRES_A_CALL, np.int64),
+                np.empty(_CENTRES_A_CALL * self._panels.shape[2]),
+                np.empty(_CENTRES_A_CALL + CENTRES),
+                np.empty((0, 0)),
+            )
+            for run in centres.runs:
+                stop_if_abandoned()
+                _add_sums(*run, task, tasks, self._low, self._high, self._panels, totals, *room)
+            _scatter(totals, task, tasks, self._members, result)
+
+        parallel_each(add, range(tasks))
+        return result
+
+
+@jit
+def _scatter(totals: Array, first_box: int, box_step: int, members: Array, result: Array) -> None:
+    for turn in range(len(totals)):
+        for query in range(BOX):
+            result[members[first_box + turn * box_step, query]] = totals[turn, query]
 
 
 @vectorised
@@ -160,6 +197,8 @@ def _add_sums(
     points: Array,
     squares: Array,
     weights: Array,
+    first_box: int,
+    box_step: int,
     low: Array,
     high: Array,
     panels: Array,
@@ -170,8 +209,9 @@ def _add_sums(
     near_weights: Array,
     no_tail: Array,
 ) -> None:
-    """totals[box, query] += Σ w · k over the centres near each box. The arrays after `totals` are room to work in."""
-    for box in range(len(totals)):
+    """totals[turn, query] += Σ w · k over the centres near that turn's box. The later arrays are room to work in."""
+    for turn in range(len(totals)):
+        box = first_box + turn * box_step
         count = _find_near(points, squares, low[box], high[box], distances, near)
         width = 2
         for column in range(len(points)):
@@ -181,6 +221,6 @@ def _add_sums(
         for row in range(count + CENTRES):
             near_weights[row] = weights[near[row]] if row < count else 0.0
         for number in range(BOX // PANEL):
-            panel, box_totals = panels[box, number], totals[box]
+            panel, box_totals = panels[box, number], totals[turn]
             for first_centre in range(0, count, CENTRES):
                 add_block(head, panel, near_weights, no_tail, box_totals, first_centre, number * PANEL)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kernmill.core.arrays import Array, positions_in
+from kernmill.core.threads import parallel_map, spans
 from kernmill.data.matrix import Matrix, is_sparse, row_norms, used_columns
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import tile_loops
@@ -28,7 +29,8 @@ _WORTH_PANELS = 12  # lanes saved
 _ALL_DENSE_UP_TO = 48
 _LOOKUP_TABLE_UP_TO = 1 << 21
 _LOOKUP_PER_VALUE = 8  # entries of a larger table, for each of the centres' values
-_EMBED_ROWS = 2048
+_EMBED_ROWS = 2048  # or more, if they are narrow
+_EMBED_VALUES = 1 << 17
 _MOST_SPARSE_ROUNDINGS = 14_000  # they then move a kernel value by about 1e-4
 
 
@@ -90,19 +92,24 @@ class Layout:
         head = np.empty((row_count, self._dense_width + 2), dtype)
         squares = np.empty(row_count)
         indptr = np.zeros(row_count + 1, np.int64)
-        indices, values = [np.empty(0, np.uint32)], [np.empty(0, dtype)]
         is_all_head = not is_sparse(X) and X.shape[1] == self._dense_width == self._columns.max(initial=-1) + 1
-        for first in range(0, row_count, _EMBED_ROWS):
-            last = min(first + _EMBED_ROWS, row_count)
+        no_tail = np.empty(0, np.uint32), np.empty(0, dtype)
+
+        def fill(some: slice) -> tuple[Array, Array]:
+            """Returns the indices and the values of the tail, and leaves the rows' lengths in indptr."""
+            first, last = start + some.start, start + some.stop
             if is_all_head:
-                dense = np.require(X[start + first : start + last], np.float64, ["C", "W", "A", "E"])
-                tile_loops.centre_rows(dense, self._mean, self._scale, head[first:last], squares[first:last])
-                continue
-            rows = self._flat_rows(X, start + first, start + last)
-            tail_indptr, tail_indices, tail_values = self._split(rows, head[first:last], squares[first:last])
-            indptr[first + 1 : last + 1] = indptr[first] + tail_indptr[1:]
-            indices.append(tail_indices)
-            values.append(tail_values)
+                dense = np.require(X[first:last], np.float64, ["C", "W", "A", "E"])
+                tile_loops.centre_rows(dense, self._mean, self._scale, head[some], squares[some])
+                return no_tail
+            tail_indptr, indices, values = self._split(self._flat_rows(X, first, last), head[some], squares[some])
+            indptr[1:][some] = tail_indptr[1:] - tail_indptr[:-1]
+            return indices, values
+
+        step = max(_EMBED_ROWS, _EMBED_VALUES // (self._dense_width + 2 if is_sparse(X) else X.shape[1] + 2))
+        indices, values = zip(no_tail, *parallel_map(fill, spans(row_count, step)), strict=True)
+        if self._tail_width:
+            np.cumsum(indptr, out=indptr)
 
         if self.kernel.unit_rows and self.kernel.needs_centring:
             is_all_zero = row_norms(X[start:stop], "l2") == 0

@@ -120,6 +120,19 @@ def centre_rows(rows: Array, mean: Array, scale: float, head: Array, squares: Ar
 
 
 @vectorised
+def transpose_rows(head: Array, indptr: Array, indices: Array, values: Array, columns: Array, first: int) -> None:
+    """columns[:, first + r] = row r: its head without the two constants, and then its tail."""
+    dense_width = head.shape[1] - 2
+    for column in range(len(columns)):
+        target = columns[column, first:]
+        for row in range(len(head)):
+            target[row] = head[row, column] if column < dense_width else 0
+    for row in range(len(head) if len(columns) > dense_width else 0):
+        for entry in range(indptr[row], indptr[row + 1]):
+            columns[dense_width + indices[entry], first + row] = values[entry]
+
+
+@vectorised
 def exponentiate(tile: Array) -> None:
     """tile = 2^tile."""
     for centre in range(tile.shape[0]):

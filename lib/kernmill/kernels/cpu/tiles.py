@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernmill.core.arrays import Array, owners, ragged_take
-from kernmill.core.threads import stop_if_abandoned
+from kernmill.core.arrays import Array, ragged_take
+from kernmill.core.threads import parallel_each, spans, stop_if_abandoned
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import fused, sparse_products, tile_loops
 from kernmill.kernels.cpu.simd import LANES, PANEL
@@ -21,6 +21,7 @@ QUERIES_PER_TILE = 512
 TERM_COLUMN, ONES_COLUMN = -2, -1
 
 _CACHE_LINE = 64
+_TRANSPOSED_ROWS = 4096
 _FUSED_BYTES = 400 << 10
 _FUSED_VALUES_UP_TO = 400 if LANES == 16 else 48  # columns; with more, BLAS and a second loop are faster
 
@@ -120,19 +121,23 @@ class Embedded:
         return self.tail_width > 4096
 
     def take(self, rows: Array) -> Embedded:
-        taken = replace(self, head=self.head.take(rows, axis=0), squares=self.squares[rows])
-        if not self.tail_width:
-            return taken
-        indptr, entries = ragged_take(self.indptr, rows)
-        return replace(taken, indptr=indptr, indices=self.indices[entries], values=self.values[entries])
-
-    def coordinates(self) -> Array:
-        """Columns × rows, dense, without the two constants."""
-        dense_width = self.head.shape[1] - 2
-        columns = np.zeros((dense_width + self.tail_width, len(self)), self.head.dtype)
-        columns[:dense_width] = self.head[:, :dense_width].T
+        indptr, indices, values = self.indptr, self.indices, self.values
         if self.tail_width:
-            columns[dense_width + self.indices, owners(self.indptr)] = self.values
+            indptr, entries = ragged_take(indptr, rows)
+            indices, values = indices[entries], values[entries]
+        head, squares = self.head.take(rows, axis=0), self.squares[rows]
+        return Embedded(head, indptr, indices, values, self.tail_width, self.common_width, squares)
+
+    def coordinates(self, rows: slice | None = None) -> Array:
+        """Columns × rows, dense, without the two constants."""
+        start, stop = (rows.start, rows.stop) if rows else (0, len(self))
+        columns = np.empty((self.head.shape[1] - 2 + self.tail_width, stop - start), self.head.dtype)
+
+        def fill(some: slice) -> None:
+            tail = self.indptr[some.start :], self.indices, self.values
+            tile_loops.transpose_rows(self.head[some], *tail, columns, some.start - start)
+
+        parallel_each(fill, spans(stop, _TRANSPOSED_ROWS, start))
         return columns
 
     def queries(self, start: int = 0, stop: int | None = None) -> Queries:
