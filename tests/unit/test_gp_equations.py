@@ -109,7 +109,7 @@ def test_the_gradient_matches_finite_differences(labels):
     objective = Objective(rows_of(X, y, target, random.uniform(0.5, 2, 2000)), np.arange(4) == 3, target, random)
     parameters = {name: start + 0.2 * random.normal(size=start.shape) for name, start in objective.start.items()}
     rows = np.arange(40)
-    found, gradients = objective.of_batch(parameters, rows)
+    (found,), gradients = objective.of_batches(parameters, [lambda: rows])
     assert found.value == pytest.approx(left_out_likelihood(objective, parameters, rows), rel=1e-4)
     for name, values in parameters.items():
         assert values.size, name
@@ -155,6 +155,6 @@ def test_with_all_rows_as_centres_the_global_fit_is_the_dense_solve(classes, los
     data = LocalPartitions([rows.take(own) for own in np.array_split(np.arange(len(rows)), 3)])
     sample, spare = map(rows.take, np.split(np.arange(len(rows)), [sample_rows or len(rows)]))
     stages = [partial(constant_stage, constant), partial(nystroem_stage, KERNEL, rows, hats, tol=1e-9, steps=200)]
-    fit = sum(fit_stages(stages, TrainingRows(data, sample, spare, not sample_rows, loss)), Fit())
+    fit = sum(fit_stages(stages, TrainingRows(data, len(rows), sample, spare, not sample_rows, loss)), Fit())
     expected = constant + formula(KERNEL, Z, rows.X) @ dense_solve(formula(KERNEL, rows.X, rows.X), rows, constant)
     np.testing.assert_allclose(sum(term.values(Z) for term in fit.terms.values()), expected, atol=5e-3)
