@@ -171,9 +171,7 @@ class KernelExpansion:
 def _blank(tile: Array, first_centre: int, leave_out: Array | None, value: float) -> None:
     """Overwrite each query's entry for the centre that it leaves out, if this tile has that centre."""
     if leave_out is not None:
-        tile_rows = leave_out - first_centre
-        queries = np.flatnonzero((tile_rows >= 0) & (tile_rows < len(tile)))
-        tile[tile_rows[queries], queries] = value
+        tile_loops.blank(tile, first_centre, leave_out, value)
 
 
 class _Collapsed:
@@ -204,7 +202,7 @@ class _Custom:
         for first in range(0, self._centres.shape[0], _CUSTOM_TILE_HEIGHT):
             band = slice(first, first + _CUSTOM_TILE_HEIGHT)
             tile = self._kernel.values(queries, widened(self._centres[band], feature_count)).T
-            _blank(tile, first, leave_out, 0)
+            _blank(tile, first, leave_out, 0.0)
             totals += self._weights[band].T @ tile
         return _unshifted(totals.T)
 
@@ -246,16 +244,17 @@ class _Tiled:
     def _tiles(self, queries: Queries, leave_out: Array | None, exponents: bool) -> Tiles:
         """Each tile's first centre, and its kernel values or a radial kernel's `exponents`. They share one buffer."""
         buffer = aligned((self._height + CENTRES) * len(queries), self._dtype)
+        is_fused = self._centres.has_fused_values(self._kernel, queries)
         for first in range(0, len(self._centres), self._height):
             stop_if_abandoned()
             span = first, first + self._height
             if exponents:
                 tile = self._kernel.exponents(self._centres.products(queries, *span, buffer))
-            elif self._centres.has_fused_values(self._kernel, queries):
+            elif is_fused:
                 tile = self._centres.fused_values(queries, *span, buffer)
             else:
                 tile = self._kernel.finish(self._centres.products(queries, *span, buffer))
-            _blank(tile, first, leave_out, 2 * _LOWEST if exponents else 0)  # an exponent far below the lowest shift
+            _blank(tile, first, leave_out, 2 * _LOWEST if exponents else 0.0)  # an exponent far below the lowest shift
             yield first, tile
 
 

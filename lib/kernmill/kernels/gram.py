@@ -14,11 +14,10 @@ from kernmill.core.threads import parallel_each, stop_if_abandoned, thread_budge
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import boxes, tile_loops
 from kernmill.kernels.cpu.fused import padded_weights
-from kernmill.kernels.cpu.tiles import QUERIES_PER_TILE, Embedded, Queries, aligned, gram
+from kernmill.kernels.cpu.tiles import QUERIES_PER_TILE, WORTH_A_TASK, Embedded, Queries, aligned, gram
 
 _CACHE_BYTES = 256 << 20
 _WORTH_CACHING = 150  # dense columns; below this, computing a value is as fast as fetching it
-_WORTH_A_THREAD = 2e7  # kernel values × columns
 
 
 class Columns(Protocol):
@@ -129,7 +128,7 @@ class KernelRows:
 
     def _by_tile(self, sums: Callable[[int], Array], work_a_row: float) -> Array:
         totals = np.empty(len(self._rows))
-        tasks = max(1, min(thread_budget(), len(self._queries), int(len(totals) * work_a_row / _WORTH_A_THREAD)))
+        tasks = max(1, min(thread_budget(), len(self._queries), int(len(totals) * work_a_row / WORTH_A_TASK)))
 
         def update(task: int) -> None:
             for number in range(task, len(self._queries), tasks):

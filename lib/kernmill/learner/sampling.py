@@ -15,6 +15,7 @@ import numpy as np
 from kernmill.core.arrays import Array, offsets, positions_in
 from kernmill.core.hashing import generator, uniform
 from kernmill.core.partitions import Partitions
+from kernmill.core.threads import parallel_map
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Vocabulary
 from kernmill.data.summary import Summary, by_label
@@ -33,6 +34,12 @@ def quotas(counts: Array, size: int, rare_rows: int = _RARE_CLASS_ROWS) -> Array
     result = np.maximum(shares.astype(np.int64), np.minimum(counts, 1))
     result[np.argsort(result - shares, kind="stable")[: max(size - result.sum(), 0)]] += 1
     return np.minimum(result, counts)
+
+
+def _union(parts: Sequence[Array]) -> Array:
+    """Of positions. `np.unique` hashes them first, which takes many times as long."""
+    ordered = np.sort(np.concatenate(parts))
+    return ordered[np.diff(ordered, prepend=-1) > 0]
 
 
 @dataclass(frozen=True)
@@ -81,8 +88,8 @@ class TrainingSet:
     ) -> list[R]:
         """Shuffle each subsample to a task and run `work` on it there, with corrected weights."""
         tasks = min(len(draws), self.blocks.cores)
-        wanted = [np.unique(np.concatenate(draws[task::tasks])) for task in range(tasks)]
-        everything = np.unique(np.concatenate(wanted))
+        wanted = list(parallel_map(_union, [draws[task::tasks] for task in range(tasks)]))
+        everything = _union(wanted)
         first_positions, corrections = self.first_positions, self.corrections(size)
 
         def route(block: Block) -> Iterator[tuple[int, tuple[Array, Block]]]:
@@ -104,8 +111,9 @@ class TrainingSet:
             pieces = sorted(pieces, key=lambda piece: piece[1].rows[0])
             positions = np.concatenate([piece[0] for piece in pieces])
             rows, order = Block.concatenate([piece[1] for piece in pieces]), np.argsort(positions)
+            ascending = positions[order]
             for number in range(task, len(draws), tasks):
-                sample = rows.take(np.sort(order[np.searchsorted(positions, draws[number], sorter=order)]))
+                sample = rows.take(np.sort(order[np.searchsorted(ascending, draws[number])]))
                 yield number, work(replace(sample, weights=sample.row_weights * corrections[sample.labels.codes]))
 
         results = self.blocks.flat_map(route).group(tasks).flat_map(run).collect(title)

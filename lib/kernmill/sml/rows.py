@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.core.threads import stop_if_abandoned
+from kernmill.core.threads import parallel_each, spans
 from kernmill.data.blocks import Block, Origins
 from kernmill.data.labels import Vocabulary
 from kernmill.data.matrix import Matrix
@@ -92,9 +92,12 @@ class BlockSums:
 
     def sums(self, Z: Matrix) -> Sums:
         totals = np.zeros((Z.shape[0], self._outputs))
-        for part, values, labels in self._blocks:
-            assert part.coefficients is not None
-            for rows, tile in values.tiles(Z, _QUERIES_PER_TILE):
-                stop_if_abandoned()
+
+        def add(rows: slice) -> None:
+            for part, values, labels in self._blocks:
+                assert part.coefficients is not None
+                ((_, tile),) = values.tiles(Z[rows], _QUERIES_PER_TILE)
                 totals[rows, labels] += part.by_label(tile.T.astype(np.float32) @ part.coefficients)
+
+        parallel_each(add, spans(Z.shape[0], _QUERIES_PER_TILE))
         return Sums(totals / self._total_weight, np.zeros(len(totals)))

@@ -12,6 +12,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array, positions_in
 from kernmill.core.partitions import Partitions
+from kernmill.core.threads import parallel_map
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import matrix_bytes
 from kernmill.data.scaling import ColumnStats
@@ -58,7 +59,7 @@ def _left_out(
             expansions = [KernelExpansion(rule.kernel_at(gamma), block.X, weights, ranked=True) for gamma in gammas]
             if rule.kernel.is_radial and len(gammas) > 1 and matrix_bytes(block.X) >= _DEAR_ROW_BYTES * len(block):
                 return expansions[np.argmax(gammas)].sums_at_gammas(batch.X, own, gammas)
-            return [expansion.sums(batch.X, own) for expansion in expansions]
+            return list(parallel_map(lambda expansion: expansion.sums(batch.X, own), expansions))
 
         yield batch, summed(data, sums_of, title if batch.rows[0] == queries.rows[0] else None)
 

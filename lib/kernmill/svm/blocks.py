@@ -2,7 +2,7 @@
 
 In a round the rows are divided into blocks of neighbours. A task solves a block as if the others stood still,
 and gives its step Δ with the change K·Δ in every row's gradient. The driver joins the steps by a line search.
-A step keeps its own block's Σβ, so every round draws new borders. See `solver` for the notation.
+A step keeps its own block's Σβ, so every round has other borders. See `solver` for the notation.
 """
 
 from __future__ import annotations
@@ -129,13 +129,19 @@ class BlockSolver:
                 return
 
     def _new_blocks(self, cells: Array, count: int) -> list[Array]:
-        """About `count` runs of cells, from a random start. Cells with near numbers are mostly neighbours."""
+        """At most `count` runs of cells, the largest first. Cells with near numbers are mostly neighbours.
+
+        The rows are listed cell by cell, in a ring of `count` equal arcs. A run ends at the widest gap of each arc.
+        """
         self._rounds += 1
-        cell_of = cells[self._rounds % len(cells)]
-        sizes = np.bincount(cell_of)
-        middles = (sizes.cumsum() - sizes / 2) / len(cell_of) * count
-        block_of = (middles + generator(self._seed, "blocks", self._rounds).random()).astype(np.int16) % count
-        return [members for _, members in positions_by_value(block_of[cell_of])]
+        centres, cell_of = self._divisions[self._rounds % _DIVISIONS].centres, cells[self._rounds % _DIVISIONS]
+        gaps = np.linalg.norm(centres - np.roll(centres, -1, axis=0), axis=1)  # after each cell
+        ends = np.bincount(cell_of, minlength=len(gaps)).cumsum() * count / len(cell_of)
+        arcs = (ends + generator(self._seed, "blocks", self._rounds).random()).astype(np.int64) % count
+        widest_first = np.argsort(-gaps, kind="stable")
+        borders = np.sort(widest_first[np.unique(arcs[widest_first], return_index=True)[1]])
+        block_of = (np.searchsorted(borders, np.arange(len(gaps))) % len(borders)).astype(np.int16)
+        return sorted((members for _, members in positions_by_value(block_of[cell_of])), key=len, reverse=True)
 
     def _improve_worst(self, rows: SharedRows, dual: Dual, tol: float, effort: Effort) -> bool:
         """Working sets on the driver. The worst violators lie along the borders, or in blocks whose biases differ."""

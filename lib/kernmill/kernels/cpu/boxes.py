@@ -7,11 +7,13 @@ A column in which a box's queries all agree, as one-hot columns mostly do, is fo
 
 from __future__ import annotations
 
+from itertools import chain
+
 import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.jit import inlined, jit, vectorised
-from kernmill.core.threads import parallel_each, spans, stop_if_abandoned, thread_budget
+from kernmill.core.threads import parallel_each, parallel_map, spans, stop_if_abandoned, thread_budget
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import fused
 from kernmill.kernels.cpu.fused import CENTRES, add_block
@@ -40,14 +42,18 @@ def are_worthwhile(kernel: Kernel, centres: Embedded) -> bool:
 
 
 def _sort_into_boxes(points: Array, rows: Array) -> None:
-    """A k-d tree's order, in place. Its large branches are cut here, and each of the others is a task."""
-    uncut, branches, spare = [rows], [], np.empty_like(rows)
+    """A k-d tree's order, in place. A task cuts a large branch once, or a small one down to its boxes."""
+
+    def halves(branch: Array) -> list[Array]:
+        spare, ends = np.empty((2, len(branch) + 1), np.int64)
+        if len(branch) > _BOXES_A_TASK * BOX:
+            return np.split(branch, [_cut(points, branch, spare)])
+        _cut_to_boxes(points, branch, spare, ends)
+        return []
+
+    uncut = [rows]
     while uncut:
-        if len(branch := uncut.pop()) > _BOXES_A_TASK * BOX:
-            uncut += np.split(branch, [_cut(points, branch, spare)])
-        else:
-            branches.append(branch)
-    parallel_each(lambda branch: _cut_to_boxes(points, branch, *np.empty((2, len(branch) + 1), np.int64)), branches)
+        uncut = list(chain.from_iterable(parallel_map(halves, uncut)))
 
 
 @jit

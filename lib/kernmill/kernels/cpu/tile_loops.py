@@ -133,6 +133,13 @@ def transpose_rows(head: Array, indptr: Array, indices: Array, values: Array, co
 
 
 @vectorised
+def blank(tile: Array, first_centre: int, centres: Array, value: float) -> None:
+    for query in range(len(centres)):
+        if 0 <= centres[query] - first_centre < len(tile):
+            tile[centres[query] - first_centre, query] = value
+
+
+@vectorised
 def exponentiate(tile: Array) -> None:
     """tile = 2^tile."""
     for centre in range(tile.shape[0]):

@@ -17,6 +17,7 @@ from kernmill.kernels.cpu import fused, sparse_products, tile_loops
 from kernmill.kernels.cpu.simd import LANES, PANEL
 
 QUERIES_PER_TILE = 512
+WORTH_A_TASK = 3e7  # kernel values × columns
 # The head's last two columns. A centre holds [x, a(x), 1], and a query is turned into [z, 1, a(z)].
 TERM_COLUMN, ONES_COLUMN = -2, -1
 
@@ -224,12 +225,16 @@ class Embedded:
 
 def gram(kernel: Kernel, rows: Embedded) -> Array:
     """All the kernel values among at most 65,536 rows."""
-    size, band_height = len(rows), rows.tile_height() // 2
+    size, band_height = len(rows), min(rows.tile_height() // 2, 256)
     queries = rows.queries()
     if rows.head.nbytes <= _FUSED_BYTES and rows.has_fused_values(kernel, queries):
         return rows.fused_values(queries, 0, size, aligned((size + fused.CENTRES) * size, rows.head.dtype))
     matrix = aligned(size * size, rows.head.dtype)
-    for first in range(0, size, band_height):  # each band is finished while it is in the cache
-        band = rows.products(queries, first, first + band_height, matrix[first * size :])
-        kernel.finish(band)
+
+    def fill(some: slice) -> None:
+        for first in range(some.start, some.stop, band_height):  # each band is finished while it is in the cache
+            kernel.finish(rows.products(queries, first, first + band_height, matrix[first * size :]))
+
+    bands = math.ceil(WORTH_A_TASK / (band_height * max(size, 1) * (rows.cost + 20)))
+    parallel_each(fill, spans(size, bands * band_height))
     return matrix.reshape(size, size)
