@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -120,21 +120,23 @@ class KernelRows:
     def times(self, changed: Array, steps: Array) -> Array:
         """K[:, changed] @ steps."""
         sums = self._sums_over(changed, steps)
-        return self._by_tile(lambda number: sums(self._queries[number]), len(changed) * (self._rows.cost + 20))
+        work = len(changed) * (self._rows.cost + 20)
+        return self._by_tile(lambda numbers: (sums(self._queries[number]) for number in numbers), work)
 
     def _sums_over(self, changed: Array, steps: Array) -> Callable[[Queries], Array]:
         precision = self._rows.head.dtype if self._kernel.has_fused_loop else np.dtype(np.float64)
         return partial(self._rows.take(changed).sums, self._kernel, weights=padded_weights(steps, precision))
 
-    def _by_tile(self, sums: Callable[[int], Array], work_a_row: float) -> Array:
+    def _by_tile(self, sums: Callable[[range], Iterator[Array]], work_a_row: float) -> Array:
+        """A task gives `sums` the numbers of its tiles, and gets the totals of each."""
         totals = np.empty(len(self._rows))
         tasks = max(1, min(thread_budget(), len(self._queries), int(len(totals) * work_a_row / WORTH_A_TASK)))
 
-        def update(task: int) -> None:
-            for number in range(task, len(self._queries), tasks):
-                totals[number * self._width : (number + 1) * self._width] = sums(number)
+        def update(numbers: range) -> None:
+            for number, of_tile in zip(numbers, sums(numbers), strict=True):
+                totals[number * self._width : (number + 1) * self._width] = of_tile
 
-        parallel_each(update, range(tasks))
+        parallel_each(update, [range(first, len(self._queries), tasks) for first in range(tasks)])
         return totals
 
 
@@ -163,15 +165,17 @@ class CachedRows(KernelRows):
         to_cache, of_passing = self._rows.take(changed[admitted]), self._sums_over(changed[passing], steps[passing])
         height, is_all_cached = self._rows.tile_height(), not passing.any()
 
-        def sums(number: int) -> Array:
-            stop_if_abandoned()
-            queries, buffer = self._queries[number], aligned(height * self._width, self._rows.head.dtype)
-            for first in range(0, len(to_cache), height):
-                tile = self._kernel.finish(to_cache.products(queries, first, first + height, buffer))
-                self._cache[number, new_slots[first : first + height], : len(queries)] = tile
-            totals = np.zeros(len(queries)) if is_all_cached else of_passing(queries)
-            tile_loops.add_rows(self._cache[number], cached_slots, cached_steps, totals)
-            return totals
+        def sums(numbers: range) -> Iterator[Array]:
+            buffer = aligned(height * self._width, self._rows.head.dtype)
+            for number in numbers:
+                stop_if_abandoned()
+                queries = self._queries[number]
+                for first in range(0, len(to_cache), height):
+                    tile = self._kernel.finish(to_cache.products(queries, first, first + height, buffer))
+                    self._cache[number, new_slots[first : first + height], : len(queries)] = tile
+                totals = np.zeros(len(queries)) if is_all_cached else of_passing(queries)
+                tile_loops.add_rows(self._cache[number], cached_slots, cached_steps, totals)
+                yield totals
 
         return self._by_tile(sums, missing.sum() * (self._rows.cost + 20) + len(cached_slots) * 15)
 
