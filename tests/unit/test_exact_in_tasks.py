@@ -47,15 +47,15 @@ def test_blocks_reach_libsvms_objective_on_any_partitioning_and_any_cores(calls,
     X, y = sphere(3000, 4, noise=0.3)
     peer = SVC(tol=1e-5, **setting).fit(X, y)
     scores = []
-    for parts, threads in ((1, 1), (7, 1), (7, 2)):
+    for parts, threads in ((1, 1), (7, 1), (7, 2), (7, 16)):
         with use_threads(threads):
             model = fitted(X, y, parts, **setting)
         assert model.details["converged"] and model.details["duality_gap"] < 1e-3
         assert model.details["dual_objective"] == pytest.approx(objective_of(peer), rel=1e-5)
         scores.append(model.rule.decisions(X)[:, 0])
         np.testing.assert_allclose(scores[-1], peer.decision_function(X), atol=0.01)
-    assert calls["rounds"] > 3 and calls["starts"] == (0 if "kernel" in setting else 3)
-    np.testing.assert_allclose(scores[1], scores[2], atol=1e-6)
+    assert calls["rounds"] > 3 and calls["starts"] == (0 if "kernel" in setting else 4)
+    assert np.array_equal(scores[1], scores[2]) and np.array_equal(scores[1], scores[3])
 
 
 def test_groups_that_share_only_the_bias_agree_on_it(calls):

@@ -3,6 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import SVC
 
+from kernmill.core.threads import use_threads
 from kernmill.data.synthetic import sphere
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import quotas
@@ -93,3 +94,12 @@ def test_smart_sampling_comes_closer_to_the_exact_svm_than_the_mean_rule():
 
     for candidates in ("margin", "pooled"):
         assert distance(method="ss-kmdr", smart_size=2000, candidates=candidates) < distance(method="kmdr") / 2
+
+
+@pytest.mark.parametrize("options", METHODS)
+def test_any_number_of_threads_gives_the_same_rule(options):
+    (X, y), scores = sphere(3000, 3), []
+    for threads in (1, 2, 16):
+        with use_threads(threads):
+            scores.append(scorer(X, y, 3, **options)(X).scores)
+    assert np.array_equal(scores[0], scores[1]) and np.array_equal(scores[0], scores[2])

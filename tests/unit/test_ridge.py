@@ -116,3 +116,13 @@ def test_at_least_one():
 def test_features_in_different_units_get_scaled():
     X, sets = label_sets(300)
     assert fitted(X * [1, 1e3, 1e-3, 1, 50, 1] + 100, sets).params["scale"] == "standard"
+
+
+@pytest.mark.parametrize("method", ["sml", "sml-ridge"])
+def test_any_number_of_threads_gives_the_same_scores(method):
+    random, scores = np.random.default_rng(0), []
+    X, sets = random.normal(size=(600, 5)), [(row % 3, 3 + row // 2) for row in range(600)]
+    for threads in (1, 2, 16):
+        with use_threads(threads):
+            scores.append(fitted(X, sets, sizes=Sizes(block_rows=150), method=method).scorer()(X).scores)
+    assert np.array_equal(scores[0], scores[1]) and np.array_equal(scores[0], scores[2])

@@ -31,7 +31,8 @@ from kernmill.kernels.operator import Columns, ComputedGram
 from kernmill.svm.solver import MOST_SMO_ROWS, SHRINKS_BELOW, SHRUNK_GAIN, Dual, Effort, Sizes, solve, solve_worst
 
 _MOST_BLOCKS = 48  # the driver holds a gradient for each; beyond that, the blocks grow
-_WORKING_SETS = 24  # after a round
+_BLOCK_GAIN = 30  # by which the violation within a block falls
+_WORKING_SETS = 16  # after a round
 _DIVISIONS, _CELLS = 4, 128  # of the space, which the rounds use in turn; and the cells of each
 _SINGLE_PRECISION_SLACK = 10
 
@@ -123,7 +124,7 @@ class BlockSolver:
                 has_moved = dual.adopt(active, part, times)
             else:
                 blocks = self._new_blocks(cells, count)
-                has_moved = _round(shares, count, blocks, dual, max(tol / 2, violation / 10), effort)
+                has_moved = _round(shares, count, blocks, dual, max(tol / 2, violation / _BLOCK_GAIN), effort)
                 has_moved |= self._improve_worst(rows, dual, tol, effort)
             if not has_moved:
                 return

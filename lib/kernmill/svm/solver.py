@@ -37,7 +37,7 @@ class Sizes:
     cells_from_mistakes: int = 32_000  # with more in the first pass, the second starts from cells
     cell_rows: int = 6000
     blocks_from: int = 30_000  # rows of a pair of classes; fewer take the driver less time than a few jobs
-    block_rows: int = 2400
+    block_rows: int = 2400  # on average, so that most are within MOST_SMO_ROWS
     working_set: int = 512  # of the driver's steps between two rounds of blocks
     tasks_a_core: int = 3  # enough for the cores to end together; on Spark a task costs about as much as a block
     values_worth_a_job: float = 5e8  # fewer kernel values take the driver less time
@@ -77,9 +77,14 @@ class Dual:
     def take(self, rows: Array) -> Dual:
         return Dual(self.beta[rows], self.gradient[rows], self.low[rows], self.high[rows])
 
-    def violation(self) -> float:
+    def violating_range(self) -> tuple[float, float]:
+        """The largest gradient that may rise and the smallest that may fall. NaN if any gradient is."""
         top, bottom = _violating_range(self.beta, self.gradient, self.low, self.high)
-        return float(top - bottom)
+        return top, bottom
+
+    def violation(self) -> float:
+        top, bottom = self.violating_range()
+        return top - bottom
 
     def likely_to_move(self) -> Array:
         """Shrinking: all the rows but those at a bound whose gradient lies beyond the violating range."""
@@ -192,7 +197,6 @@ def _in_order(bits: Any) -> Any:
 
 @jit
 def _violating_range(beta: Array, gradient: Array, low: Array, high: Array) -> tuple[Any, Any]:
-    """The largest gradient that may rise and the smallest that may fall. NaN if any gradient is."""
     lowest, highest = _in_order(np.float64(-np.inf).view(np.int64)), np.float64(np.inf).view(np.int64)
     top, bottom, largest = lowest, highest, np.int64(0)
     for row in range(len(beta)):

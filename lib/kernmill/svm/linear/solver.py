@@ -116,8 +116,7 @@ def _bias(dual: Dual) -> float:
     """As in LIBSVM: the mean gradient of the rows between their bounds, or else the middle of its range."""
     if (is_free := (dual.beta > dual.low) & (dual.beta < dual.high)).any():
         return float(dual.gradient[is_free].mean())
-    rising, falling = dual.scores()
-    ends = np.array([rising.max(), -falling.max()])
+    ends = np.array(dual.violating_range())
     return float(ends[np.isfinite(ends)].mean())
 
 
