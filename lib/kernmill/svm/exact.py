@@ -234,7 +234,7 @@ def _newcomers(findings: Findings, limit: int, fewest: int) -> Array:
 
 def _next_pool(pool: Pool, this: Pass, new: Examples, margins: Array, C: float) -> Pool:
     """The support vectors, the other candidates that lie near the margin, and the new rows."""
-    worst, is_kept = pool.margins().min(axis=1), pool.multipliers.any(axis=1)
+    worst, is_kept = pool.margins().min(axis=1), pool.multipliers.max(axis=1) > 0
     spare = np.flatnonzero((worst < _STAYS_UNDER) & ~is_kept)
     is_kept[spare[smallest(worst[spare], this.limit)]] = True
     kept = np.flatnonzero(is_kept)

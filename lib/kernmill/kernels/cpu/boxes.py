@@ -18,7 +18,7 @@ from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import fused
 from kernmill.kernels.cpu.fused import CENTRES, add_block
 from kernmill.kernels.cpu.simd import PANEL
-from kernmill.kernels.cpu.tiles import Embedded, aligned, aligned_zeros
+from kernmill.kernels.cpu.tiles import Embedded, aligned
 
 BOX = 128  # queries; a whole number of panels
 _FAR = 80.0  # a squared distance between scaled rows, for which k = 2^(−d²/2)
@@ -116,9 +116,11 @@ class Boxes:
         """Σ w · k for each query. Neighbouring boxes cost alike, so they are dealt to the tasks in turn."""
         result, boxes = np.empty(self._count), len(self._members)
         tasks = min(thread_budget(), boxes, 1 + centres.count * self._count // _PAIRS_A_TASK)
+        of_tasks = aligned((tasks, -(-boxes // tasks), BOX), np.float64)
 
         def add(task: int) -> None:
-            totals = aligned_zeros((len(range(task, boxes, tasks)), BOX), np.float64)
+            totals = of_tasks[task, : len(range(task, boxes, tasks))]
+            totals[:] = 0
             room = (
                 np.empty(_CENTRES_A_CALL),
                 np.empty(_CENTRES_A_CALL, np.int64),
