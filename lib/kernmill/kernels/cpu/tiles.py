@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernmill.core.arrays import Array, owners, ragged_take
-from kernmill.core.threads import stop_if_abandoned
+from kernmill.core.arrays import Array, ragged_take
+from kernmill.core.threads import parallel_each, spans, stop_if_abandoned
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import fused, sparse_products, tile_loops
 from kernmill.kernels.cpu.simd import LANES, PANEL
 
 QUERIES_PER_TILE = 512
+WORTH_A_TASK = 3e7  # kernel values × columns
 # The head's last two columns. A centre holds [x, a(x), 1], and a query is turned into [z, 1, a(z)].
 TERM_COLUMN, ONES_COLUMN = -2, -1
 
 _CACHE_LINE = 64
+_TRANSPOSED_ROWS = 4096
 _FUSED_BYTES = 400 << 10
 _FUSED_VALUES_UP_TO = 400 if LANES == 16 else 48  # columns; with more, BLAS and a second loop are faster
 
@@ -120,19 +122,23 @@ class Embedded:
         return self.tail_width > 4096
 
     def take(self, rows: Array) -> Embedded:
-        taken = replace(self, head=self.head.take(rows, axis=0), squares=self.squares[rows])
-        if not self.tail_width:
-            return taken
-        indptr, entries = ragged_take(self.indptr, rows)
-        return replace(taken, indptr=indptr, indices=self.indices[entries], values=self.values[entries])
-
-    def coordinates(self) -> Array:
-        """Columns × rows, dense, without the two constants."""
-        dense_width = self.head.shape[1] - 2
-        columns = np.zeros((dense_width + self.tail_width, len(self)), self.head.dtype)
-        columns[:dense_width] = self.head[:, :dense_width].T
+        indptr, indices, values = self.indptr, self.indices, self.values
         if self.tail_width:
-            columns[dense_width + self.indices, owners(self.indptr)] = self.values
+            indptr, entries = ragged_take(indptr, rows)
+            indices, values = indices[entries], values[entries]
+        head, squares = self.head.take(rows, axis=0), self.squares[rows]
+        return Embedded(head, indptr, indices, values, self.tail_width, self.common_width, squares)
+
+    def coordinates(self, rows: slice | None = None) -> Array:
+        """Columns × rows, dense, without the two constants."""
+        start, stop = (rows.start, rows.stop) if rows else (0, len(self))
+        columns = np.empty((self.head.shape[1] - 2 + self.tail_width, stop - start), self.head.dtype)
+
+        def fill(some: slice) -> None:
+            tail = self.indptr[some.start :], self.indices, self.values
+            tile_loops.transpose_rows(self.head[some], *tail, columns, some.start - start)
+
+        parallel_each(fill, spans(stop, _TRANSPOSED_ROWS, start))
         return columns
 
     def queries(self, start: int = 0, stop: int | None = None) -> Queries:
@@ -219,12 +225,16 @@ class Embedded:
 
 def gram(kernel: Kernel, rows: Embedded) -> Array:
     """All the kernel values among at most 65,536 rows."""
-    size, band_height = len(rows), rows.tile_height() // 2
+    size, band_height = len(rows), min(rows.tile_height() // 2, 256)
     queries = rows.queries()
     if rows.head.nbytes <= _FUSED_BYTES and rows.has_fused_values(kernel, queries):
         return rows.fused_values(queries, 0, size, aligned((size + fused.CENTRES) * size, rows.head.dtype))
     matrix = aligned(size * size, rows.head.dtype)
-    for first in range(0, size, band_height):  # each band is finished while it is in the cache
-        band = rows.products(queries, first, first + band_height, matrix[first * size :])
-        kernel.finish(band)
+
+    def fill(some: slice) -> None:
+        for first in range(some.start, some.stop, band_height):  # each band is finished while it is in the cache
+            kernel.finish(rows.products(queries, first, first + band_height, matrix[first * size :]))
+
+    bands = math.ceil(WORTH_A_TASK / (band_height * max(size, 1) * (rows.cost + 20)))
+    parallel_each(fill, spans(size, bands * band_height))
     return matrix.reshape(size, size)
