@@ -94,7 +94,9 @@ def gains(data, scratch):
         return NEEDS_DATA
     lines, results = [], {}
     for name, case in cases(data).items():
-        seconds, peaks, scores = zip(*(_in_new_process(_by_the_clock, case, count) for count in (1, 2, 16)), strict=True)
+        seconds, peaks, scores = zip(
+            *(_in_new_process(_by_the_clock, case, count) for count in (1, 2, 16)), strict=True
+        )
         assert all(np.array_equal(scores[0], other) for other in scores), name
         results[name] = gain, estimated = seconds[0] / seconds[1], _in_new_process(_estimated_gains, case)
         by_clock = f"{seconds[0]:.3g} s", f"{seconds[1]:.3g} s", f"**{gain:.2f}**"

@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import commands
 import cores
 import decisions
 import growth
@@ -23,6 +24,7 @@ from common import DOCS, ROOT, processor, publish, software
 SECTIONS = {
     "cores": cores.gains,
     "all-cores": cores.beside_peers,
+    "commands": commands.every_command,
     "covtype": large.covtype,
     "exact-covtype": large.exact_covtype,
     "noisy": large.noisy,

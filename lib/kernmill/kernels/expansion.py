@@ -219,7 +219,7 @@ class _Learned:
         queries = to_dense(Z[rows])
         sums = np.empty((len(queries), self._weights.shape[1]))
         for span, tile in self._tiles.tiles(queries):
-            sums[span] = tile.astype(np.float64).T @ self._weights
+            sums[span] = tile.astype(np.float64).T.dot(self._weights)  # `@` would hold Python's lock
         return _unshifted(sums)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -16,7 +15,7 @@ from kernmill.core.hashing import lottery, mix, sum_by_row
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Vocabulary
-from kernmill.data.matrix import Csr, compact, csr, is_sparse, normalised, used_columns
+from kernmill.data.matrix import Csr, compact, content_hashes, csr, is_sparse, normalised, used_columns
 from kernmill.data.summary import Summary
 from kernmill.sml.options import Sizes, SmlParams
 from kernmill.sml.rule import SmlRule
@@ -162,12 +161,13 @@ def _narrowed(X: Csr) -> tuple[Csr, Array]:
 def _k_means(rows: Block, count: int, seed: int) -> Array:
     from sklearn.cluster import KMeans
 
-    if count >= len(rows):
-        return np.arange(len(rows))
+    distinct, copies = np.unique(content_hashes(rows.X), return_inverse=True)
+    if count >= len(distinct):
+        return copies
     X = rows.X
     if is_sparse(X):
         X, _ = _narrowed(X)
-    with threadpool_limits(1, "openmp"), warnings.catch_warnings(action="ignore"):  # copies give fewer clusters
+    with threadpool_limits(1, "openmp"):
         return KMeans(count, n_init=1, random_state=seed % 2**32).fit(X, sample_weight=rows.weights).labels_
 
 

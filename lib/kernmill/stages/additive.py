@@ -12,12 +12,13 @@ from scipy import sparse
 
 from kernmill.core.arrays import Array, offsets
 from kernmill.core.jit import jit
+from kernmill.core.threads import parallel_map, spans
 from kernmill.data.matrix import Csr, Matrix, csr, to_dense
 from kernmill.learner.parts import Part
 from kernmill.learner.terms import Constant, Term
 
 _FEW_ROWS = 16  # for which making a sparse matrix would take longer than its product
-_DENSE_HATS = 500
+_DENSE_HATS, _TASK_ROWS = 500, 4096
 
 
 def locate(values: Array, starts: Array, knots: Array) -> tuple[Array, Array]:
@@ -138,7 +139,8 @@ class Additive(Term):
 
     def values(self, Z: Matrix) -> Array:
         if Z.shape[0] > _FEW_ROWS:
-            return self.hats.features(Z) @ self.effects
+            parts = parallel_map(lambda span: self.hats.features(Z[span]) @ self.effects, spans(Z.shape[0], _TASK_ROWS))
+            return np.concatenate(list(parts))
         values, places = self.hats.entries(to_dense(Z))
         return np.asarray((values[:, None] @ self.effects[places])[:, 0])
 
