@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from kernmill.core import progress
-from kernmill.core.arrays import Array
 from kernmill.core.hashing import uniform
+from kernmill.core.threads import parallel_map
 from kernmill.data.blocks import Block
 from kernmill.data.summary import Moments
 from kernmill.gp.fit import OF_CELLS, SIZES, Fitter
 from kernmill.learner.held_out import quietly
 from kernmill.learner.number_link import NumberLink
 from kernmill.learner.options import GpParams
-from kernmill.learner.problem import Problem
+from kernmill.learner.problem import Problem, in_memory
 from kernmill.learner.terms import sum_of
 from kernmill.targets.label_scale import LabelScale
 from kernmill.targets.numbers import Numbers
@@ -31,40 +32,39 @@ def scales_to_try(problem: Problem) -> list[Numbers]:
     """The target as it is, and for a skewed label also on the scale of its root."""
     moments, target = problem.summary.numbers, problem.target
     assert moments is not None and isinstance(target, Numbers)
-    if _skewness(problem, moments) < _SKEWED_FROM:
-        return [target]
     scale = LabelScale(ROOT, origin=min(moments.least, 0.0))
-    roots = problem.blocks.map(lambda block: Moments.of(scale.roots(block.labels.row_numbers), block.row_weights))
-    return [target, replace(target, scale=scale.standardising(roots.total(Moments.merge)))]
+
+    def of_block(block: Block) -> tuple[float, Moments]:
+        cubes = float(block.row_weights @ target.truth(block.labels)[:, 0] ** 3)
+        return cubes, Moments.of(scale.roots(block.labels.row_numbers), block.row_weights)
+
+    cubes, roots = problem.blocks.map(of_block).total(lambda left, right: (left[0] + right[0], left[1].merge(right[1])))
+    if cubes / moments.weight < _SKEWED_FROM:
+        return [target]
+    return [target, replace(target, scale=scale.standardising(roots))]
 
 
 def best_in_small_fits(targets: Sequence[Numbers], problem: Problem, params: GpParams) -> Numbers:
-    with progress.step("Choosing the label's scale"), quietly():
-        return min(targets, key=lambda target: _trial_error(replace(problem, target=target), params))
-
-
-def _skewness(problem: Problem, moments: Moments) -> float:
-    target = problem.target
-
-    def cubes(block: Block) -> float:
-        return float(block.row_weights @ target.truth(block.labels)[:, 0] ** 3)
-
-    return problem.blocks.map(cubes).total(np.add) / moments.weight
-
-
-def _trial_error(problem: Problem, params: GpParams) -> float:
+    """The driver gathers their rows, beside the tuning sample."""
     share = _TRIAL_ROWS / (_FITTED_SHARE * problem.rows)
 
-    def is_fitted(block: Block) -> Array:
-        return (block.row_places < _FITTED_SHARE) & (uniform(block.rows, params.seed, "scale") < share)
+    def fitted(block: Block) -> Block:
+        return block.take((block.row_places < _FITTED_SHARE) & (uniform(block.rows, params.seed, "scale") < share))
 
-    few, sample = problem.only(is_fitted), problem.sample
-    measured = sample.take(sample.row_places >= _FITTED_SHARE)
-    if few is None or not len(measured):
-        return 0.0
+    with progress.step("Choosing the label's scale"), quietly():
+        few, sample = problem.only(in_memory(problem.blocks.map(fitted).filter(len).collect())), problem.sample
+        measured = sample.take(sample.row_places >= _FITTED_SHARE)
+        if few is None or not len(measured):
+            return targets[0]
+        errors = list(parallel_map(partial(_trial_error, problem, params, few, measured), targets))
+    return targets[int(np.argmin(errors))]
+
+
+def _trial_error(problem: Problem, params: GpParams, few: Problem, measured: Block, target: Numbers) -> float:
+    few = replace(few, target=target)
     fitter = Fitter(few, replace(params, centres=None), SIZES["quick"], problem.task.budget.share(_BUDGET_SHARE))
     (fit,), rows = fitter.fits(OF_CELLS[-1:]), fitter.measured
-    link = NumberLink.starting(problem, problem.target).with_line(
+    link = NumberLink.starting(problem, target).with_line(
         fit.left_out[:, 0], rows.block.labels.row_numbers, rows.weights
     )
     sums = sum_of(fit.terms.values(), fitter.coordinates.apply(measured.X))[:, 0]

@@ -21,6 +21,7 @@ from kernmill.gp.fit import OF_CELLS, SHRINKAGES, SIZES, Fitter
 from kernmill.gp.label_power import best_in_small_fits, scales_to_try
 from kernmill.gp.link import SoftLink
 from kernmill.kernels import operator
+from kernmill.learner.fold_fits import FoldFitter
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.number_link import NumberLink, ridge
 from kernmill.learner.options import MOST_FEATURES, GpParams
@@ -89,14 +90,19 @@ class AnyGpTrainer(Trainer[GpParams, SumModel], Generic[L]):
             return self.held_out(model)
 
     def fold_models(self, rows: Problem, budget: Budget) -> list[SumModel]:
-        """They are quick fits."""
         targets, models = self._targets(), []
         for index, target in enumerate(targets):
-            fitter = self._fitter(rows, target, "quick", budget.share(1 / (len(targets) - index)))
-            if not self.needs_calibration:
-                return [self._best_by_left_out(fitter)[0]]
-            models += [self._fold_model(fitter, fit) for fit in fitter.fits(SHRINKAGES)]
+            models += self._quick_models(target, rows, budget.share(1 / (len(targets) - index)))
         return models
+
+    def fold_fitters(self, rows: float) -> list[FoldFitter]:
+        return [partial(self.without_rows()._quick_models, target) for target in self._targets()]
+
+    def _quick_models(self, target: Target, rows: Problem, budget: Budget) -> list[SumModel]:
+        fitter = self._fitter(rows, target, "quick", budget)
+        if not self.needs_calibration:
+            return [self._best_by_left_out(fitter)[0]]
+        return [self._fold_model(fitter, fit) for fit in fitter.fits(SHRINKAGES)]
 
     def fit(self, held: Sequence[HeldOut]) -> SumModel:
         if not held or len(held[0].rows) < _FEWEST_TO_CALIBRATE:

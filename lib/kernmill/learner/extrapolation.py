@@ -15,6 +15,7 @@ from scipy import sparse
 
 from kernmill.core.arrays import Array
 from kernmill.core.hashing import generator, lottery
+from kernmill.core.partitions import LocalPartitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, as_matrix, is_sparse, to_dense, widened
@@ -84,7 +85,8 @@ def _slopes(model: Model, rows: Matrix, features: Array, values: Array, problem:
     places = count + np.arange(steps.size), np.repeat(features, count)
     moved = moved + sparse.csr_array((steps.T.ravel(), places), shape=moved.shape)
     block = Block(np.arange(moved.shape[0]), as_matrix(moved), Labels.absent(moved.shape[0]))
-    waves = model.score(problem.blocks.spread([block]), BROADCAST_LIMIT)
+    engine = problem.blocks if model.stays_in_partitions(BROADCAST_LIMIT) else LocalPartitions[Block]([])
+    waves = model.score(engine.spread([block]), BROADCAST_LIMIT)
     numbers = np.concatenate([own for wave in waves for own in wave.map(lambda scored: scored[1].chosen).collect()])
     changes = numbers[count:].reshape(len(features), count) - numbers[:count]
     return np.asarray(np.linalg.norm(changes, axis=1) / np.linalg.norm(steps, axis=0).clip(min=1e-300))

@@ -178,11 +178,14 @@ def _scored(model: Model, rows: Partitions[Block]) -> list[HeldOut]:
     return [part for wave in model.score(rows.filter(len), BROADCAST_LIMIT) for part in wave.map(held).collect()]
 
 
-def scored_fold(models: Sequence[Model], rows: Partitions[Block], holdout: Holdout, fold: int) -> list[list[HeldOut]]:
-    """Each model's predictions for the fold's measured rows, in parts."""
-    measured = rows.map(partial(holdout.measured, fold=fold))
+def scored(models: Sequence[Model], rows: Partitions[Block]) -> list[list[HeldOut]]:
+    """Each model's predictions, in parts."""
     with quietly():
-        return [_scored(model, measured) for model in models]
+        return [_scored(model, rows) for model in models]
+
+
+def scored_fold(models: Sequence[Model], rows: Partitions[Block], holdout: Holdout, fold: int) -> list[list[HeldOut]]:
+    return scored(models, rows.map(partial(holdout.measured, fold=fold)))
 
 
 def joined_folds(by_fold: Iterable[list[list[HeldOut]]]) -> list[HeldOut]:

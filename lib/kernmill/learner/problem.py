@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError, warn
-from kernmill.core.partitions import Partitions
+from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.data.blocks import Block, Mask
 from kernmill.data.labels import Name, Vocabulary, respellings, tell_of_respellings
 from kernmill.data.scaling import ColumnStats, Scaling
@@ -23,6 +25,7 @@ from kernmill.targets.numbers import Numbers
 
 _SAMPLE_BYTES = 32 << 20  # what the driver gathers and broadcasts, though never under 1,000 rows
 _RARE_ROWS = 400  # of a rare class in a sample: with fewer, validation cannot tell settings apart
+_GATHERED_BLOCK_ROWS = 8192
 VALIDATION_NUMBERS_FROM = 1 << 50  # so that no validation row has a training row's number
 
 
@@ -39,7 +42,7 @@ class Problem:
 
     @staticmethod
     def of(data: Partitions[Block], params: ClassifierParams, task: Task) -> Problem:
-        data, summary = training_rows(data)
+        data, summary = task.training_rows(data)
         target = checked_target(params, _target_of(summary, params, task))
         weights = class_weights_of(summary, target, params.class_weight)
         return Problem.coding(data, summary, target, weights, task, params.seed)
@@ -63,21 +66,29 @@ class Problem:
         """Whether the tuning sample is much sparser than the data."""
         return self.rows > self.task.sizes.large_from
 
-    def only(self, is_kept: Mask) -> Problem | None:
-        """None if those rows are too few to fit. Scalings stay those of all the rows."""
-        blocks = self.blocks.map(lambda block: block.take(is_kept(block))).filter(len)
+    def only(self, blocks: Partitions[Block]) -> Problem | None:
+        """For some of its rows. None if they are too few to fit."""
         summary = blocks.map(Summary.of).fold(Summary.merge)
         fewest_labels = 2 if self.target.has_classes else 1 if self.target.has_names else 0
         if summary is None or len(summary.counts) < fewest_labels:
             return None
-        rest = replace(self, blocks=blocks, summary=summary)
-        if "stats" in vars(self):
-            vars(rest)["stats"] = self.stats
+        rest = self._with(blocks=blocks, summary=summary)
         if self.target.has_classes:  # its summary counts classes by position
             vars(rest)["training"] = TrainingSet.counted(
                 blocks, summary, Vocabulary(tuple(range(len(self.vocabulary))))
             )
         return rest
+
+    def without_rows(self) -> Problem:
+        """What a task can be sent."""
+        return self._with(blocks=LocalPartitions([]), task=self.task.without_rows())
+
+    def _with(self, **changes: Any) -> Problem:
+        """Scalings stay those of all the rows."""
+        changed = replace(self, **changes)
+        if "stats" in vars(self):
+            vars(changed)["stats"] = self.stats
+        return changed
 
     def as_seen_from(self, is_fitted: Mask) -> Problem:
         """The same rows, with features that owe nothing to the labels of those outside the mask."""
@@ -92,10 +103,7 @@ class Problem:
         return Holdout.plan(self.rows, len(self.class_weights), counts, self.task.splitter, self.seed)
 
     def without_class_weights(self, blocks: Partitions[Block]) -> Partitions[Block]:
-        target, weights = self.target, self.class_weights
-        return blocks.map(
-            lambda block: replace(block, weights=block.row_weights / weights[target.strata(block.labels)])
-        )
+        return blocks.map(partial(without_class_weights, self.target, self.class_weights))
 
     @property
     def level(self) -> str:
@@ -159,6 +167,11 @@ class Problem:
         return Validation(blocks, sample_rows(blocks, summary.rows, size, self.seed, "validation"), holdout)
 
 
+def in_memory(parts: Sequence[Block]) -> Partitions[Block]:
+    """Gathered rows in blocks of one size, however they were split."""
+    return LocalPartitions(list(Block.concatenate(parts).pieces(_GATHERED_BLOCK_ROWS)) if parts else [])
+
+
 @dataclass(frozen=True)
 class Validation:
     blocks: Partitions[Block]
@@ -202,6 +215,10 @@ def _coded(block: Block, target: Target, class_weights: Array) -> Block:
     if (class_weights != 1).any():
         weights = block.row_weights * class_weights[target.strata(labels)]
     return replace(block, labels=labels, weights=weights, strings=())
+
+
+def without_class_weights(target: Target, class_weights: Array, block: Block) -> Block:
+    return replace(block, weights=block.row_weights / class_weights[target.strata(block.labels)])
 
 
 def _python_value(label: Name) -> Name:

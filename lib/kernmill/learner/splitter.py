@@ -283,6 +283,12 @@ class Holdout:
     def is_fitted(self, block: Block, fold: int) -> Array:
         return self.sides(block, fold)[0]
 
+    @property
+    def most_measured(self) -> float:
+        """About, in one fold."""
+        most = _wanted_rows(self.labels) if self.two_counts is None else 2 * _MOST_ROWS
+        return min(self.share * self.rows, most / self.folds)
+
     def measured(self, block: Block, fold: int) -> Block:
         """The labels are coded. Where the driver takes only some of a fold's rows, they weigh for all."""
         held, held_share = block.take(self.sides(block, fold)[1]), self.share * self.folds

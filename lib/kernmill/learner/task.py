@@ -13,6 +13,7 @@ from kernmill.data.blocks import Block, Mask
 from kernmill.data.labels import Name
 from kernmill.data.scaling import Scaling
 from kernmill.data.schema import Slot
+from kernmill.data.summary import Summary, rows_that_count, training_rows
 from kernmill.learner.splitter import Splitter
 from kernmill.targets.base import Target
 from kernmill.targets.classes import Classes
@@ -67,6 +68,7 @@ class Sizes:
     measured_rows: int = 12_000  # at most, that are left out by a formula
     support_vectors: int = 100_000  # of an exact SVM, unless the user states another budget
     cells_per_region: int = 40
+    task_bytes: int = 128 << 20  # of the rows that one task gathers for a fold model, to fit and to measure
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,16 @@ class Task:
     splitter: Splitter = Splitter()  # which gave the rows their places
     budget: Budget = Budget()
     sizes: Sizes = Sizes()
+    summarised: tuple[Partitions[Block], Summary] | None = None  # blocks whose summary is known
+
+    def training_rows(self, data: Partitions[Block]) -> tuple[Partitions[Block], Summary]:
+        """With no pass, if they have been summarised."""
+        if self.summarised and self.summarised[0] is data:
+            return data.map(rows_that_count).filter(len), self.summarised[1]
+        return training_rows(data)
+
+    def without_rows(self) -> Task:
+        return replace(self, validation=None, encoded_from=None, summarised=None)
 
 
 CLASSES = Task()

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, wraps
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, Protocol, Self, TypeVar, cast
 
 from kernmill.core import progress
-from kernmill.core.arrays import Array
 from kernmill.core.errors import warn
 from kernmill.core.hashing import uniform
 from kernmill.core.partitions import Partitions
-from kernmill.data.blocks import Block, Mask
+from kernmill.data.blocks import Block
+from kernmill.learner.fold_fits import Fold, FoldFitter, Pending, Selection, fit_folds
 from kernmill.learner.held_out import HeldOut, joined_folds, quietly, scored_fold
 from kernmill.learner.model import Model
 from kernmill.learner.options import ClassifierParams, LearnerParams
-from kernmill.learner.problem import Problem
+from kernmill.learner.problem import Problem, without_class_weights
 from kernmill.learner.task import Budget, Task
 from kernmill.learner.tuner import Tuned
 
@@ -47,6 +48,7 @@ class Trainer(ABC, Generic[P, M]):
             task = replace(task, budget=task.budget.within(limit))
         self.data, self.params, self.task = data, params, task
         self._further_fits: dict[float, list[HeldOut]] = {}  # by share
+        self._trials: dict[float, list[HeldOut]] = {}  # likewise, but measured on the validation data
 
     # What each method provides
 
@@ -62,6 +64,10 @@ class Trainer(ABC, Generic[P, M]):
     @abstractmethod
     def fold_models(self, rows: Problem, budget: Budget) -> Sequence[M]:
         """Models of some of the problem's rows: one, or one for each variant that held-out rows are to choose from."""
+
+    def fold_fitters(self, rows: float) -> Sequence[FoldFitter]:
+        """`fold_models` as functions that are each one task, if so many rows allow that. They hold no Partitions."""
+        return ()
 
     @abstractmethod
     def fit(self, held: Sequence[HeldOut]) -> M:
@@ -84,12 +90,7 @@ class Trainer(ABC, Generic[P, M]):
 
     def trial(self, share: float, budget: Budget) -> HeldOut | None:
         """From fold models with this share of the rows that they may take. None if there are too few."""
-        if self.problem.validation is None:
-            held = self.further_fits(share, budget)
-        else:
-            held = self._on_validation_data(
-                self._fold_models_under(self.problem, None, min(share, self.most_share), budget)
-            )
+        held = self.further_fits(share, budget) if self.problem.validation is None else self._tried(share, budget)
         return self.calibrated(held) if held else None
 
     def finish(self) -> M:
@@ -118,35 +119,64 @@ class Trainer(ABC, Generic[P, M]):
         return None if self.task.validation is None else self.held_out(model)
 
     def further_fits(self, share: float, budget: Budget) -> list[HeldOut]:
-        share, folds = min(share, self.most_share), self.problem.holdout.folds
-        if share not in self._further_fits:
-            by_fold = (self._further_fit(fold, share, budget.share(1 / (folds - fold))) for fold in range(folds))
-            self._further_fits[share] = joined_folds(by_fold)
-        return self._further_fits[share]
+        fit_folds([self._pending(share, on_validation_data=False)], budget)
+        return self._further_fits[min(share, self.most_share)]
 
-    def _further_fit(self, fold: int, share: float, budget: Budget) -> list[list[HeldOut]]:
-        holdout = self.problem.holdout
-        is_fitted = partial(holdout.is_fitted, fold=fold)
-        with quietly():
-            problem = self.problem.as_seen_from(is_fitted)
-        models = self._fold_models_under(problem, is_fitted, share, budget)
-        return scored_fold(models, problem.without_class_weights(problem.blocks), holdout, fold)
+    def _tried(self, share: float, budget: Budget) -> list[HeldOut]:
+        fit_folds([self.pending_trial(share)], budget)
+        return self._trials[min(share, self.most_share)]
+
+    def pending_trial(self, share: float) -> Pending | None:
+        """What `trial` would have to fit."""
+        return self._pending(share, on_validation_data=self.problem.validation is not None)
+
+    def _pending(self, share: float, on_validation_data: bool) -> Pending | None:
+        problem, share = self.problem, min(share, self.most_share)
+        known = self._trials if on_validation_data else self._further_fits
+        if share in known:
+            return None
+        holdout = problem.validation.holdout if on_validation_data and problem.validation else problem.holdout
+        rows, fitters = share * problem.rows, cast(Sequence[FoldFitter], ())
+        if (rows + holdout.most_measured) * problem.row_bytes <= self.task.sizes.task_bytes:
+            fitters = self.fold_fitters(rows)
+        folds = [partial(self._fold, None if on_validation_data else fold, share) for fold in range(holdout.folds)]
+        return Pending(folds, fitters or [self.fold_models], bool(fitters), partial(known.__setitem__, share))
+
+    def _fold(self, number: int | None, share: float) -> Fold:
+        """With no number, any row may be fitted, and the validation data is measured."""
+        problem, seed, is_fitted = self.problem, self.params.seed, None
+        if number is None:
+            assert problem.validation is not None
+            rows, holdout = problem.validation.blocks, problem.validation.holdout
+        else:
+            holdout = problem.holdout
+            is_fitted = partial(holdout.is_fitted, fold=number)
+            with quietly():
+                problem = problem.as_seen_from(is_fitted)
+            rows = problem.blocks
+
+        target, class_weights = problem.target, problem.class_weights
+
+        def fitted(block: Block) -> Block:
+            is_drawn = uniform(block.rows, seed, "share") < share
+            return block.take(is_drawn if is_fitted is None else is_drawn & is_fitted(block))
+
+        def measured(block: Block) -> Block:
+            return without_class_weights(target, class_weights, holdout.measured(block, number or 0))
+
+        return Fold(problem, Selection(problem.blocks, fitted), Selection(rows, measured))
+
+    def without_rows(self) -> Self:
+        """A copy that a task can be sent."""
+        own = copy.copy(self)
+        vars(own)["problem"] = problem = self.problem.without_rows()
+        own.data, own.task, own._further_fits, own._trials = problem.blocks, problem.task, {}, {}
+        return own
 
     def _fullest_further_fits(self, budget: Budget) -> list[HeldOut]:
         """With little time, those of the search must do."""
         is_hurried = self.task.budget.has_deadline and self.problem.level == "quick"
         return self.further_fits(max(self._further_fits) if self._further_fits and is_hurried else 1, budget)
-
-    def _fold_models_under(self, problem: Problem, is_fitted: Mask | None, share: float, budget: Budget) -> Sequence[M]:
-        seed = self.params.seed
-
-        def is_kept(block: Block) -> Array:
-            is_drawn = uniform(block.rows, seed, "share") < share
-            return is_drawn if is_fitted is None else is_drawn & is_fitted(block)
-
-        rows = problem.only(is_kept)
-        with quietly():
-            return self.fold_models(rows, budget) if rows else []
 
     def _on_validation_data(self, models: Sequence[M]) -> list[HeldOut]:
         problem, validation = self.problem, self.problem.validation
@@ -174,6 +204,8 @@ class AnyTrainer(Protocol):
     def tune(self) -> Tuned[Any] | None: ...
 
     def trial(self, share: float, budget: Budget) -> HeldOut | None: ...
+
+    def pending_trial(self, share: float) -> Pending | None: ...
 
     def finish(self) -> Model: ...
 

@@ -134,6 +134,9 @@ class BlendTrainer:
     def trial(self, share: float, budget: Budget) -> HeldOut | None:
         return self._mean(self.first.trial(share, budget.share(1 / 2)), self.second.trial(share, budget))
 
+    def pending_trial(self, share: float) -> None:
+        return None
+
     def finish(self) -> BlendModel:
         return BlendModel(self.first.finish(), self.second.finish(), self.start, self._class_weights)
 

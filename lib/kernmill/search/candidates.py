@@ -10,7 +10,6 @@ from typing import Any, cast
 from kernmill.cells.fit import CellsTrainer
 from kernmill.core.options import options_of
 from kernmill.data.scaling import Scaling
-from kernmill.data.summary import training_rows
 from kernmill.learner.options import MOST_FEATURES, OF_FIXED_KERNELS, LearnerParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.trainer import once
@@ -79,7 +78,7 @@ class Choices:
             return False
         if kinds := self.encodings.schema.kinds:
             return len(kinds) <= MOST_FEATURES and sum(not column.is_plain for column in kinds) <= _MOST_OTHER_COLUMNS
-        summary = training_rows(self.encodings.blocks)[1]
+        summary = self.encodings.task.training_rows(self.encodings.blocks)[1]
         return summary.is_dense and 0 < summary.width <= MOST_FEATURES
 
     @property

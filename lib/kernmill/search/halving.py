@@ -14,6 +14,7 @@ import numpy as np
 from kernmill.core import progress
 from kernmill.core.errors import assume, warn
 from kernmill.data.schema import Schema
+from kernmill.learner.fold_fits import fit_folds
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.model import Model
 from kernmill.learner.options import LearnerParams
@@ -52,6 +53,10 @@ class Candidate:
         """From perfect, in the last round. A loss comes negated, and any other metric is at most 1."""
         return sum(-own.value if name in LOWER_IS_BETTER else 1 - own.value for name, own in self.rounds[-1].items())
 
+    def share_for(self, share: float) -> float:
+        """What it takes in the round of that share."""
+        return min(max(share, self.least_share), self.most_share, self.trainer.most_share)
+
     @property
     def rounds_left(self) -> float:
         return math.log(max(min(self.most_share, self.trainer.most_share) / self.share, 1), _GROWTH)
@@ -68,8 +73,7 @@ def search(candidates: Sequence[Candidate], budget: Budget) -> Candidate:
         return candidates[0]
     alive, budget = list(candidates), budget.share(_SEARCH_SHARE)
     for share in _shares(candidates[0].trainer.problem):
-        for place, candidate in enumerate(alive):
-            _try(candidate, share, budget.share(1 / (len(alive) - place)))
+        _try(alive, share, budget)
         if not all(candidate.held for candidate in alive):  # there are too few rows to hold any out
             continue
         alive = [own for own in alive if not any(_is_beyond_reach(other, own, alive) for other in alive)] or alive
@@ -83,19 +87,29 @@ def _shares(problem: Problem) -> list[float]:
     return [float(_GROWTH) ** -left for left in range(rounds, -1, -1)]
 
 
-def _try(candidate: Candidate, share: float, budget: Budget) -> None:
-    trainer = candidate.trainer
-    share = min(max(share, candidate.least_share), candidate.most_share, trainer.most_share)
-    if share > candidate.share:
-        candidate.share = share
-        setting = f", with gamma {tuned.gamma:g} and C {tuned.params.cost:g}," if (tuned := trainer.tune()) else ""
-        with progress.step(f"Trying {candidate.name}{setting} on {candidate.fitted_rows:,} rows"):
-            candidate.held = trainer.trial(share, budget)
-    if candidate.held:
-        params, by_time = trainer.params, trainer.task.splitter.kind == "time"
-        candidate.rounds.append(
-            candidate.held.deciding_estimates(trainer.problem.target, params.optimize, by_time, params.seed)
-        )
+def _try(candidates: Sequence[Candidate], share: float, budget: Budget) -> None:
+    """One round. The fits of those that get more rows run side by side."""
+    grown = [own for own in candidates if own.share_for(share) > own.share]
+    for own in grown:
+        own.share = own.share_for(share)
+    if grown:
+        with progress.step(". ".join(map(_trial_in_words, grown))):
+            fit_folds((own.trainer.pending_trial(own.share) for own in grown), budget)
+            for own in grown:
+                own.held = own.trainer.trial(own.share, budget)
+    for own in candidates:
+        if own.held:
+            trainer = own.trainer
+            params, by_time = trainer.params, trainer.task.splitter.kind == "time"
+            own.rounds.append(
+                own.held.deciding_estimates(trainer.problem.target, params.optimize, by_time, params.seed)
+            )
+
+
+def _trial_in_words(candidate: Candidate) -> str:
+    tuned = candidate.trainer.tune()
+    setting = f", with gamma {tuned.gamma:g} and C {tuned.params.cost:g}," if tuned else ""
+    return f"Trying {candidate.name}{setting} on {candidate.fitted_rows:,} rows"
 
 
 def _is_beyond_reach(rival: Candidate, own: Candidate, order: Sequence[Candidate]) -> bool:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from kernmill.cells.tuning import CellTuner
 from kernmill.core.hashing import lottery
+from kernmill.learner.fold_fits import FoldFitter
 from kernmill.learner.folds import has_trial_cells
 from kernmill.learner.options import CELL_SIZE
 from kernmill.learner.trainer import once
@@ -24,6 +26,13 @@ _SURELY = 1.2  # times the budget; nearer than that, the exact SVM gets its try
 class LargeSvmTrainer(SvmTrainer):
     def tune(self) -> Tuned[SvmParams]:
         return self.tune_on_cells() or super().tune()
+
+    def fold_fitters(self, rows: float) -> Sequence[FoldFitter]:
+        """Beyond a tuning sample's size, one fit has work for many cores."""
+        if rows > self.task.sizes.sample_rows:
+            return ()
+        self.tune()  # so that the copy has it
+        return [self.without_rows().fold_models]
 
     @once
     def tune_on_cells(self) -> Tuned[SvmParams] | None:

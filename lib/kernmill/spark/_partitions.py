@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # pyspark-client lacks them
 T = TypeVar("T")
 U = TypeVar("U")
 
-_BROADCAST_FROM = 1 << 17  # bytes; a smaller function travels inside each task
+BROADCAST_FROM = 1 << 17  # bytes; a smaller function travels inside each task
 
 
 class _Pickled:
@@ -79,7 +79,7 @@ class SparkPartitions(JobPartitions[T]):
 
     def flat_map(self, function: Callable[[T], Iterable[U]]) -> SparkPartitions[U]:
         payload = cloudpickle.dumps(function, pickle.HIGHEST_PROTOCOL)
-        if len(payload) < _BROADCAST_FROM:
+        if len(payload) < BROADCAST_FROM:
             return self._then(flat_mapping(partial(pickle.loads, payload)))
         broadcast: Any = self.rdd.context.broadcast(_Pickled(payload))
         result = self._then(flat_mapping(lambda: broadcast.value))

@@ -65,6 +65,8 @@ def _fit(data: Dataset, blocks: Partitions[Block], request: Request, task: Task)
         if data.has_weights and isinstance(params, ClassifierParams) and params.C is None:
             weight_unit = summary.total_weight / summary.rows
             blocks = blocks.map(lambda block: replace(block, weights=block.row_weights / weight_unit))
+        else:
+            task = replace(task, summarised=(blocks, summary))
 
     candidates = candidates_for(Encodings(blocks, schema, data.rows, params, task), params)
     target_share = None
