@@ -11,7 +11,13 @@ from sklearn.metrics import recall_score, roc_auc_score
 
 import kernmill
 from kernmill.core.errors import InputError, KernmillWarning
+from kernmill.core.threads import use_threads
+from kernmill.io.readers.options import ReadOptions
+from kernmill.learner.task import Sizes
 from kernmill.sklearn import KernelClassifier, KernelSVC
+from kernmill.workflows.request import Request
+from kernmill.workflows.runtime import Runtime, Source
+from kernmill.workflows.train import fit, read_training
 
 START = pd.Timestamp("2025-01-01")
 
@@ -183,3 +189,21 @@ def test_a_time_that_is_a_number_has_not_drifted_by_being_later(cli, tmp_path):
     files = write(tmp_path / "a.csv", early), "--test", write(tmp_path / "b.csv", late), "--model", tmp_path / "m"
     report = cli("train", *files, "--time-col", "day", "--effort", "quick", "--require", "drift").report
     assert list(report["drift"]) == ["x"]
+
+
+def test_fold_models_are_the_same_with_any_threads_and_over_a_task_s_budget(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=500), "day": np.arange(500) // 5})
+    frame.assign(label=np.exp(frame["x"] + random.normal(size=500) / 3)).to_csv(tmp_path / "data.csv", index=False)
+    source = Source(str(tmp_path / "data.csv"), ReadOptions(time_col="day"))
+
+    def held_out(threads, sizes):
+        runtime, request = Runtime(sizes=sizes), Request(effort="quick")
+        with use_threads(threads):
+            training = read_training(runtime, source, request)
+            return fit(runtime, training, training.dataset.blocks, request).validated.predictions.chosen
+
+    expected = held_out(1, Sizes())
+    for threads in (2, 16):
+        np.testing.assert_array_equal(held_out(threads, Sizes()), expected)
+    np.testing.assert_allclose(held_out(1, Sizes(task_bytes=0)), expected, rtol=1e-3)

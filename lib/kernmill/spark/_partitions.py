@@ -14,7 +14,7 @@ from pyspark import StorageLevel, cloudpickle
 from kernmill.core import progress
 from kernmill.core.partitions import Partitions
 from kernmill.spark._jobs import JobPartitions, Position, release_with
-from kernmill.spark._tasks import Step, flat_mapping
+from kernmill.spark._tasks import Step, flat_mapping, promptly
 
 if TYPE_CHECKING:  # pyspark-client lacks them
     from pyspark import RDD, SparkContext
@@ -55,7 +55,7 @@ class SparkPartitions(JobPartitions[T]):
         return self.rdd.getNumPartitions()
 
     def _then(self, step: Step) -> SparkPartitions[Any]:
-        return SparkPartitions(self.rdd.mapPartitionsWithIndex(step), [self])
+        return SparkPartitions(self.rdd.mapPartitionsWithIndex(partial(promptly, step)), [self])
 
     def _shuffled(self, address: Step, tasks: int) -> SparkPartitions[Any]:
         return SparkPartitions(self._then(address).rdd.partitionBy(tasks, int).values(), [self])
@@ -91,7 +91,7 @@ class SparkPartitions(JobPartitions[T]):
             return self
         # The system's page cache holds these files where there is room. In the heap, Spark's 1 MiB chunks take twice
         # their size under Java's default collector, and a full cache then exhausts a small executor.
-        result = SparkPartitions[T](self.rdd.mapPartitions(iter).persist(StorageLevel.DISK_ONLY), [self])
+        result = SparkPartitions[T](self._then(lambda _, items: items).rdd.persist(StorageLevel.DISK_ONLY), [self])
         result._title = title
         release_with(result, result.rdd.unpersist)
         return result

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import gc
+import socket
 import sys
 import zipimport
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from kernmill.core.threads import use_threads
 T = TypeVar("T")
 Step = Callable[[int, Iterable[Any]], Iterable[Any]]  # from a task's number and its items to new items
 
+_FIRST_DESCRIPTORS = 8
 _modules_when_frozen = 0
 
 
@@ -35,11 +37,35 @@ def accepted(item: T | Refusal) -> T:
     return item
 
 
+def _acknowledge() -> None:
+    """The JVM holds back a task's items until its start is acknowledged (Nagle), which Linux puts off for 40 ms.
+
+    The same goes for the end of the results, in the other direction.
+    Spark does not hand the worker's connection to a task, but it is among the first descriptors.
+    """
+    if sys.platform != "linux" or socket.getdefaulttimeout() is not None:  # which would make it non-blocking
+        return
+    for descriptor in range(_FIRST_DESCRIPTORS):
+        with suppress(OSError):
+            connection = socket.socket(fileno=descriptor)
+            try:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            finally:
+                connection.detach()
+
+
+def promptly(step: Step, task: int, items: Iterable[Any]) -> Iterable[Any]:
+    _acknowledge()
+    return step(task, items)
+
+
 @contextmanager
 def in_task() -> Iterator[None]:
     """Hold our threads and BLAS to the task's cores."""
     global _modules_when_frozen
-    task = TaskContext.get()
+    if task := TaskContext.get():
+        _acknowledge()
     with use_threads(max(1, int(task.cpus())) if task else 1):
         yield
     # Spark collects garbage after every task, which would walk all of numba's and scipy's objects each time.
