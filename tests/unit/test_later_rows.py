@@ -1,6 +1,7 @@
 """--time-col and --group-col: whatever is measured is measured on rows like those that the model will meet."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -13,11 +14,14 @@ import kernmill
 from kernmill.core.errors import InputError, KernmillWarning
 from kernmill.core.threads import use_threads
 from kernmill.io.readers.options import ReadOptions
-from kernmill.learner.task import Sizes
+from kernmill.learner.options import GpParams
+from kernmill.learner.problem import Problem
+from kernmill.learner.task import CLASSES, Sizes
 from kernmill.sklearn import KernelClassifier, KernelSVC
 from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime, Source
 from kernmill.workflows.train import fit, read_training
+from support import blocks_of
 
 START = pd.Timestamp("2025-01-01")
 
@@ -207,3 +211,9 @@ def test_fold_models_are_the_same_with_any_threads_and_over_a_task_s_budget(tmp_
     for threads in (2, 16):
         np.testing.assert_array_equal(held_out(threads, Sizes()), expected)
     np.testing.assert_allclose(held_out(1, Sizes(task_bytes=0)), expected, rtol=1e-3)
+
+
+def test_a_fold_s_rows_count_classes_that_are_named_by_text():
+    problem = Problem.of(blocks_of(np.ones((5, 1)), np.array(["no", "no", "yes", "yes", "yes"])), GpParams(), CLASSES)
+    fold = problem.only(problem.blocks.map(lambda block: block.take(block.rows > 0)))
+    assert replace(fold, target=problem.target).training.counts.tolist() == [1, 3]

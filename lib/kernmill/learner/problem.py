@@ -39,6 +39,7 @@ class Problem:
     class_weights: Array
     task: Task
     seed: int
+    counts_by_position: bool = False  # the summary is of coded labels
 
     @staticmethod
     def of(data: Partitions[Block], params: ClassifierParams, task: Task) -> Problem:
@@ -72,12 +73,7 @@ class Problem:
         fewest_labels = 2 if self.target.has_classes else 1 if self.target.has_names else 0
         if summary is None or len(summary.counts) < fewest_labels:
             return None
-        rest = self._with(blocks=blocks, summary=summary)
-        if self.target.has_classes:  # its summary counts classes by position
-            vars(rest)["training"] = TrainingSet.counted(
-                blocks, summary, Vocabulary(tuple(range(len(self.vocabulary))))
-            )
-        return rest
+        return self._with(blocks=blocks, summary=summary, counts_by_position=True)
 
     def without_rows(self) -> Problem:
         """What a task can be sent."""
@@ -117,7 +113,8 @@ class Problem:
     @cached_property
     def training(self) -> TrainingSet:
         """For stratified samples. It needs one label a row."""
-        return TrainingSet.counted(self.blocks, self.summary, self.vocabulary)
+        names = Vocabulary(tuple(range(len(self.vocabulary)))) if self.counts_by_position else self.vocabulary
+        return TrainingSet.counted(self.blocks, self.summary, names)
 
     @cached_property
     def stats(self) -> ColumnStats:
