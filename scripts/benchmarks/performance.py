@@ -16,6 +16,7 @@ import later
 import learned
 import quantities
 import shapes
+import spark_cores
 import speed
 import suite
 import tables
@@ -25,6 +26,8 @@ SECTIONS = {
     "cores": cores.gains,
     "all-cores": cores.beside_peers,
     "commands": commands.every_command,
+    "spark-jobs": spark_cores.jobs,
+    "spark-cores": spark_cores.gains,
     "covtype": large.covtype,
     "exact-covtype": large.exact_covtype,
     "noisy": large.noisy,

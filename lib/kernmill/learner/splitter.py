@@ -62,13 +62,15 @@ class Units:
             classes = np.zeros(len(block), np.int64) if vocabulary is None else vocabulary.classes(block.labels)
             return Units(keys.of(block), classes, np.ones(len(block), np.int64), block.rows)._merged(most)
 
-        return blocks.map(of_block).total(partial(Units._joined, most=most))
+        return blocks.map(of_block).total(partial(Units._joined, most=most))._merged(most)
 
     def _take(self, positions: Array) -> Units:
         return Units(self.keys[positions], self.classes[positions], self.sizes[positions], self.first_rows[positions])
 
     def _joined(self, other: Units, most: int) -> Units:
-        return Units(*map(np.append, vars(self).values(), vars(other).values()))._merged(most)
+        """Sorting waits until there are twice as many as may stay."""
+        both = Units(*map(np.append, vars(self).values(), vars(other).values()))
+        return both._merged(most) if len(both.keys) > 2 * _MOST_LISTED else both
 
     def _merged(self, most: int) -> Units:
         own = self._take(np.lexsort((self.keys, self.classes)))
@@ -81,7 +83,7 @@ class Units:
     @property
     def has_copies(self) -> bool:
         """Enough of them to flatter a method that leaves out one row at a time."""
-        return bool(len(np.unique(self.keys)) < (1 - _FEW_COPIES) * self.sizes.sum())
+        return bool(1 + np.count_nonzero(np.diff(np.sort(self.keys))) < (1 - _FEW_COPIES) * self.sizes.sum())
 
     def of_whole_classes(self, class_rows: Array) -> Units:
         """Those of the classes that are all here. A unit with several classes stands under its rarest."""

@@ -62,6 +62,7 @@ def _fit(data: Dataset, blocks: Partitions[Block], request: Request, task: Task)
         counted, summary = training_rows(blocks)
         task = replace(task, splitter=_planned_splitter(data, counted, summary, params))
         blocks = blocks.map(task.splitter.placed)
+        blocks = blocks.cache() if blocks.caches_for_free else blocks  # or every pass would hash the rows again
         if data.has_weights and isinstance(params, ClassifierParams) and params.C is None:
             weight_unit = summary.total_weight / summary.rows
             blocks = blocks.map(lambda block: replace(block, weights=block.row_weights / weight_unit))
