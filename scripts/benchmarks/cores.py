@@ -6,6 +6,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from unittest import mock
 
 import numpy as np
 from sklearn.preprocessing import MinMaxScaler
@@ -34,7 +35,7 @@ class Case:
     def warm_up(self):
         """So that no fit is charged for imports, or for loading compiled code."""
         warnings.simplefilter("ignore")
-        step = max(1, len(self.y) // 9000)
+        step = 1 if len(self.y) <= 100_000 else len(self.y) // 50_000
         Case(self.estimator, self.X[::step], self.y[::step], self.options).fit(2)
 
 
@@ -55,7 +56,8 @@ def cases(data):
 def _by_the_clock(case, threads):
     """The seconds, the process's peak MiB, and some of the model's scores."""
     case.warm_up()
-    seconds, model = best_time(partial(case.fit, threads))
+    with mock.patch("kernmill.core.threads._usable_cores", lambda: threads):  # or no more would start than there are
+        seconds, model = best_time(partial(case.fit, threads))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return seconds, peak, getattr(model, "decision_function", model.predict)(case.X[:1000])
 
@@ -104,7 +106,7 @@ def gains(data, scratch):
         lines.append([name, *by_clock, f"{estimated[2]:.2f}", f"**{estimated[16]:.1f}**", *of_sixteen])
         print(lines[-1], flush=True)
     _plot(results)
-    header = ["Fit", "One thread", "Two", "Gain", "Estimate for 2", "Estimate for 16", "16 threads over 2"]
+    header = ["Fit", "One thread", "Two", "Gain", "Estimate for 2", "Estimate for 16", "16 forced threads, over 2"]
     return table([*header, "Each further thread"], lines)
 
 

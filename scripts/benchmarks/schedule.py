@@ -5,6 +5,7 @@ estimate plays that graph on N cores, where only one stretch at a time can have 
 """
 
 import ctypes
+import gc
 import heapq
 import sys
 import threading
@@ -107,9 +108,13 @@ def recorded(work):
     """The stretches of `work`, which is given the number of threads to ask for; and its result."""
     with _lock_samples() as counts:
         recorder = _Recorder(counts)
-        with mock.patch.object(threads, "_pool", lambda *_: recorder):
-            result = work(PLANNED_CORES)
-        recorder.end()
+        gc.disable()  # the record's own objects would set off full collections
+        try:
+            with mock.patch.object(threads, "_pool", lambda *_: recorder):
+                result = work(PLANNED_CORES)
+            recorder.end()
+        finally:
+            gc.enable()
     samples, held = Counter(), Counter()
     for stretch in recorder.stretches:
         samples[stretch.place, stretch.is_task] += stretch.samples

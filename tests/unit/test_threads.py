@@ -1,6 +1,7 @@
 """The one pool: order, nesting, errors, and that the number of threads changes no model."""
 
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,11 @@ from kernmill.core.errors import assume, recording_assumptions
 from kernmill.core.threads import parallel_each, parallel_map, stop_if_abandoned, use_threads
 from kernmill.data.synthetic import checkerboard, waves
 from kernmill.sklearn import KernelClassifier, KernelRegressor
+
+
+@pytest.fixture(autouse=True)
+def sixteen_cores(monkeypatch):
+    monkeypatch.setattr("kernmill.core.threads._usable_cores", lambda: 16)
 
 
 def nested_sums(depth, number=1):
@@ -39,6 +45,13 @@ def test_nested_work_gets_the_idle_threads_and_no_more():
     with use_threads(4):
         parallel_each(lambda _: parallel_each(leaf, range(2)), range(2))
     assert len(names) == 4
+
+
+def test_no_more_threads_run_than_there_are_cores(monkeypatch):
+    monkeypatch.setattr("kernmill.core.threads._usable_cores", lambda: 3)
+    with use_threads(16):
+        names = set(parallel_map(lambda _: time.sleep(0.002) or threading.current_thread().name, range(60)))
+    assert len(names) <= 3
 
 
 def test_the_first_error_is_raised_and_stops_the_tasks_within_others():

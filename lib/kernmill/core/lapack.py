@@ -17,7 +17,7 @@ from kernmill.core.threads import parallel_each, parallel_map, spans
 
 _BLAS = ("gemm", "syrk", "syr2k", "trmm", "trsm")
 _TILE = 256
-_WHOLE_UP_TO = 1536  # rows, for which one call does
+_WHOLE_UP_TO = 15 << 19  # bytes of a matrix, for which one call does
 
 
 @cache
@@ -59,8 +59,8 @@ def _call(name: str, flags: bytes, *arguments: float | Array) -> bool:
     return status.value == 0
 
 
-def _tiles(size: int) -> list[slice]:
-    return spans(size, _TILE if size > _WHOLE_UP_TO else max(size, 1))
+def _tiles(matrix: Array) -> list[slice]:
+    return spans(len(matrix), _TILE if matrix.nbytes > _WHOLE_UP_TO else max(len(matrix), 1))
 
 
 def _add_product(target: Array, factor: float, flags: bytes, left: Array, right: Array) -> None:
@@ -70,7 +70,7 @@ def _add_product(target: Array, factor: float, flags: bytes, left: Array, right:
 
 def _factorise(matrix: Array) -> bool:
     """The lower triangle becomes L with A = L·Lᵀ. Returns whether A was positive definite."""
-    tiles = _tiles(len(matrix))
+    tiles = _tiles(matrix)
     for number, done in enumerate(tiles, 1):
         corner, panel = matrix[done, done], matrix[:, done]
         if not _call("potrf", b"L", len(corner), corner):
@@ -103,7 +103,7 @@ def cholesky(matrix: Array) -> bool:
 
 def invert_triangle(matrix: Array) -> None:
     """From the last tile to the first: with the inverse M of the later part, a panel P becomes −M·P·(its corner)⁻¹."""
-    tiles = _tiles(len(matrix))
+    tiles = _tiles(matrix)
     for number, tile in reversed(list(enumerate(tiles, 1))):
         corner, before = matrix[tile, tile], matrix[tile.stop :, tile].copy(order="F")
 
@@ -119,7 +119,7 @@ def invert_triangle(matrix: Array) -> None:
 
 def square_triangle(matrix: Array) -> None:
     """L becomes the lower half of Lᵀ·L."""
-    tiles = _tiles(len(matrix))
+    tiles = _tiles(matrix)
     for number, tile in enumerate(tiles):
         corner, below = matrix[tile, tile], matrix[tile.stop :, tile]
 

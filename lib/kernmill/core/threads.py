@@ -203,10 +203,10 @@ def _pool(size: int, process: int) -> _Pool:
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """Results in order. A task may call it too."""
-    if thread_budget() == 1 or len(items) <= 1:
+    """Results in order. A task may call it too. More threads than cores would only push one another out of the cache."""
+    if thread_budget() == 1 or len(items) <= 1 or _usable_cores() == 1:
         return map(function, items)
-    return _pool(thread_budget(), os.getpid()).results(_Job(function, items))
+    return _pool(min(thread_budget(), _usable_cores()), os.getpid()).results(_Job(function, items))
 
 
 def parallel_each(function: Callable[[T], object], items: Sequence[T]) -> None:

@@ -49,8 +49,9 @@ def _acknowledge() -> None:
         with suppress(OSError):
             connection = socket.socket(fileno=descriptor)
             try:
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+                if connection.getpeername()[0:1] in (("127.0.0.1",), ("::1",)):  # no other connection is touched
+                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
             finally:
                 connection.detach()
 
