@@ -35,3 +35,10 @@ def test_the_factor_its_inverse_and_the_inverse_matrix_are_numpys(size):
         np.testing.assert_allclose(np.tril(factor.lower), np.linalg.cholesky(matrix), atol=1e-9)
         np.testing.assert_allclose(inverse, np.linalg.inv(matrix), atol=1e-9)
         np.testing.assert_allclose(factor.inverse_diagonal(np.arange(size)), inverse.diagonal())
+
+
+def test_a_matrix_that_rounding_has_made_indefinite_gets_a_little_more_diagonal():
+    rows = np.random.default_rng(0).normal(size=(5, 60)).astype(np.float32)
+    matrix = rows.T @ rows
+    lower = np.tril(lapack.Factor(matrix.copy()).lower)
+    np.testing.assert_allclose(lower @ lower.T, matrix, atol=1e-2)

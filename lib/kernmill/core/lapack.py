@@ -5,8 +5,9 @@ A large matrix is cut into tiles of a fixed size, which are tasks of our pool. B
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
@@ -38,24 +39,31 @@ def _integer() -> type[ctypes.c_int32 | ctypes.c_int64]:
     return integer_of(_routine("ilaver", 3))
 
 
+@lru_cache(4096)
+def _pointer_to(kind: Callable[[Any], Any], number: float) -> object:
+    """The routines only read their numbers."""
+    return ctypes.byref(kind(number))
+
+
 def _call(name: str, flags: bytes, *arguments: float | Array) -> bool:
     """A routine by its name without the letter of its precision, which the arrays decide. Returns whether it succeeded.
 
     Each array is part of a matrix in Fortran's order, and is followed by its leading dimension.
     """
-    (precision,) = {argument.dtype.char for argument in arguments if isinstance(argument, np.ndarray)}
-    integer, real = _integer(), {"f": ctypes.c_float, "d": ctypes.c_double}[precision]
-    status, pointers = integer(), list[object](flags.split())
+    integer, pointers = _integer(), list[object](flags.split())
+    is_single = next(argument for argument in arguments if isinstance(argument, np.ndarray)).itemsize == 4
     for argument in arguments:
         if isinstance(argument, np.ndarray):
-            assert argument.strides[0] == argument.itemsize or len(argument) <= 1
-            leading = max(argument.strides[1] // argument.itemsize, len(argument), 1)
-            pointers += argument.ctypes.data, ctypes.byref(integer(leading))
+            step, leading = argument.strides
+            assert argument.itemsize == (4 if is_single else 8) and (step == argument.itemsize or len(argument) <= 1)
+            pointers += argument.ctypes.data, _pointer_to(integer, max(leading // argument.itemsize, len(argument), 1))
         else:
-            pointers.append(ctypes.byref(real(argument) if isinstance(argument, float) else integer(argument)))
+            real = ctypes.c_float if is_single else ctypes.c_double
+            pointers.append(_pointer_to(real if isinstance(argument, float) else integer, argument))
+    status = integer()
     if name not in _BLAS:
         pointers.append(ctypes.byref(status))
-    _routine({"f": "s", "d": "d"}[precision] + name, len(pointers))(*pointers)
+    _routine("ds"[is_single] + name, len(pointers))(*pointers)
     return status.value == 0
 
 
@@ -160,8 +168,8 @@ class Factor:
         while not _factorise(self.lower):
             if jitter > 1:
                 raise FloatingPointError("a kernel matrix is not finite")
-            upper = np.triu(self.lower, 1)  # which LAPACK has left as it was
-            self.lower[:] = upper + upper.T + np.diag(diagonal * (1 + jitter))
+            _mirror(self.lower)  # LAPACK has left the upper triangle as it was
+            np.fill_diagonal(matrix, diagonal * (1 + jitter))
             jitter *= 10
 
     @classmethod

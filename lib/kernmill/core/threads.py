@@ -203,7 +203,7 @@ def _pool(size: int, process: int) -> _Pool:
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """Results in order. A task may call it too. More threads than cores would only push one another out of the cache."""
+    """Results in order. A task may call it too. No more threads start than there are cores, which they would share."""
     if thread_budget() == 1 or len(items) <= 1 or _usable_cores() == 1:
         return map(function, items)
     return _pool(min(thread_budget(), _usable_cores()), os.getpid()).results(_Job(function, items))

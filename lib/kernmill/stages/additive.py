@@ -108,23 +108,26 @@ class Hats:
 
         It is Σ (Δf)² / (2·a·h) + (f(0) + f(1))² / 2a for a number with knots h apart, and Σ f² / a for a category.
         """
-        blocks = []
-        for place, count in enumerate(np.diff(self.starts)):
-            if place < self.numbers:
-                steps = np.diff(np.eye(count), axis=0) / np.sqrt(np.diff(self.knots_of(place)))[:, None]
-                ends = np.eye(count)[[0, -1]].sum(axis=0)
-                blocks.append(
-                    sparse.csr_array((steps.T @ steps + np.outer(ends, ends)) / (2 * additive_weights[place]))
-                )
-            else:
-                blocks.append(sparse.eye_array(count) / additive_weights[place])
-        return sparse.csr_array(sparse.block_diag(blocks))
+        counts, firsts, lasts = np.diff(self.starts), self.starts[: self.numbers], self.starts[1 : self.numbers + 1] - 1
+        weights, size = np.repeat(additive_weights, counts), self.size
+        lower, codes = np.delete(np.arange(len(self.knots)), lasts), np.arange(len(self.knots), size)
+        unit = sparse.eye_array(size, format="csr")
+        squared = sparse.vstack([unit[lower + 1] - unit[lower], unit[firsts] + unit[lasts], unit[codes]])
+        variances = [
+            2 * weights[lower] * (self.knots[lower + 1] - self.knots[lower]),
+            2 * weights[firsts],
+            weights[codes],
+        ]
+        return sparse.csr_array(squared.T @ sparse.diags_array(1 / np.concatenate(variances)) @ squared)
 
     def effects(self, additive_weights: Array, sample: Array) -> Effects:
         """The dense hats are those that the rows say most about, beside their prior. A number's hats go together."""
         counts = np.diff(self.starts)
-        masses = np.asarray(self.features(sample).sum(axis=0), np.float64)
-        masses[: len(self.knots)] = np.repeat(len(sample) / counts[: self.numbers], counts[: self.numbers])
+        of_numbers = np.repeat(len(sample) / counts[: self.numbers], counts[: self.numbers])
+        codes = zip(sample[:, self.numbers :].T.astype(np.int64), counts[self.numbers :], strict=True)
+        masses = np.concatenate(
+            [of_numbers, *(np.bincount(column, minlength=count)[:count] for column, count in codes)]
+        )
         needs = masses * np.repeat(additive_weights, counts)
         is_dense = needs > (np.sort(needs)[-_DENSE_HATS - 1] if len(needs) > _DENSE_HATS else -np.inf)
         return Effects(self.features, self.penalty(additive_weights), is_dense, partial(Additive, self))

@@ -48,21 +48,25 @@ def fit_exactly(
     gram, truth, weights = _gram(kernel, rows.X), rows.truth, rows.weights
     (coefficients, sums), buffer = np.zeros((2, *truth.shape)), np.empty(len(rows) ** 2, np.float32)
 
-    def objectives(lengths: Array, step: Array, change: Array) -> Array:
-        """After each of these multiples of a step."""
-        tried = (offsets + sums + lengths[:, None, None] * change).reshape(-1, truth.shape[1])
-        losses = loss.values(tried, np.tile(truth, (len(lengths), 1))).reshape(len(lengths), -1) @ weights
+    lengths = _STEP_LENGTHS if loss.gives_logits else np.arange(2.0)
+    repeated_truth = np.tile(truth, (len(lengths), 1))
+
+    def objectives(totals: Array, step: Array, change: Array) -> Array:
+        """After each multiple of a step."""
+        tried = (totals + lengths[:, None, None] * change).reshape(repeated_truth.shape)
+        losses = loss.values(tried, repeated_truth).reshape(len(lengths), -1).dot(weights)
         crossed = np.vdot(coefficients, change) + np.vdot(step, sums)
         return losses + (np.vdot(coefficients, sums) + lengths * crossed + lengths**2 * np.vdot(step, change)) / 2
 
     for _ in range(loss.newton_steps):
         stop_if_abandoned()
-        residuals = weights[:, None] * loss.residuals(offsets + sums, truth)
+        totals = offsets + sums
+        residuals = weights[:, None] * loss.residuals(totals, truth)
         is_active = _pulling(residuals, idle_share)
         active = np.flatnonzero(is_active)
 
         # With W the curvatures and B = I + √W·K·√W, the step leads to α = √W·B⁻¹·(√W·sums + residuals / √W).
-        curvatures = weights * loss.curvatures(offsets + sums)[:, 0]
+        curvatures = weights * loss.curvatures(totals)[:, 0]
         if loss.gives_logits:
             curvatures = np.maximum(curvatures, np.abs(residuals[:, 0]) / _FARTHEST_AIM)
         roots = np.sqrt(curvatures)[active, None]
@@ -71,8 +75,7 @@ def fit_exactly(
         step, change = aim - coefficients, gram[:, : len(rows)] @ aim.astype(np.float32) - sums
 
         # Where the labels are sure, Newton's steps fall short, and a longer one saves several factorisations.
-        lengths = _STEP_LENGTHS if loss.gives_logits else np.arange(2.0)
-        tried = objectives(lengths, step, change)
+        tried = objectives(totals, step, change)
         best = 1 + int(tried[1:].argmin())
         coefficients, sums = coefficients + lengths[best] * step, sums + lengths[best] * change
         if tried[0] - tried[best] < NEWTON_TOL * tried[best] and lengths[best] >= _FULL_STEP:
