@@ -1,6 +1,6 @@
 """The parts of `gp`, against the equations written out in float64."""
 
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,16 +9,17 @@ from scipy.special import expit, log_softmax
 
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.labels import Vocabulary
-from kernmill.gp.learning import Objective
+from kernmill.gp.learning import ShapingObjective
 from kernmill.gp.likelihood import LEAST_NOISE, SOFTNESS
 from kernmill.kernels import operator
 from kernmill.kernels.cpu import learned_loops as loops
 from kernmill.kernels.learned import LearnedKernel
+from kernmill.learner.terms import Constant
 from kernmill.stages.additive import Hats
 from kernmill.stages.exact import fit_exactly
 from kernmill.stages.losses import Logistic, Squares
 from kernmill.stages.nystroem import nystroem_stage
-from kernmill.stages.stage import Fit, Rows, TrainingRows, constant_stage, fit_stages
+from kernmill.stages.stage import Fit, Rows, TrainingRows
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
 from support import blocks_of
@@ -80,11 +81,11 @@ def left_out_likelihood(objective, parameters, rows):
     kernel, noise = objective.kernel_and_noise(parameters)
     gram = formula(kernel, X, X)
     noisy = gram + np.diag(noise / objective.weights[rows] + LEAST_NOISE * kernel.diagonal)
-    predicted = np.empty_like(truth)
+    predicted, mean = np.empty_like(truth), np.average(objective.truth, axis=0, weights=objective.weights)
     for row in range(len(rows)):
         rest = np.arange(len(rows)) != row
-        solved = np.linalg.solve(noisy[rest][:, rest], truth[rest] - objective.mean)
-        predicted[row] = objective.mean + gram[row, rest] @ solved
+        solved = np.linalg.solve(noisy[rest][:, rest], truth[rest] - mean)
+        predicted[row] = mean + gram[row, rest] @ solved
     yes, no = (side + np.hypot(side, SOFTNESS) for side in (predicted, 1 - predicted))
     sharpness, biases = 1.5 * np.exp(parameters["link"][0]), parameters["link"][1:]
     if type(objective.target) is Classes:
@@ -106,7 +107,7 @@ def test_the_gradient_matches_finite_differences(labels):
         "three": (flags.sum(axis=1), Classes.of(Vocabulary((0, 1, 2)))),
         "sets": ([set(np.flatnonzero(own).tolist()) for own in flags], LabelSets.of(Vocabulary((0, 1)))),
     }[labels]
-    objective = Objective(rows_of(X, y, target, random.uniform(0.5, 2, 2000)), np.arange(4) == 3, target, random)
+    objective = ShapingObjective(rows_of(X, y, target, random.uniform(0.5, 2, 2000)), np.arange(4) == 3, target, random)
     parameters = {name: start + 0.2 * random.normal(size=start.shape) for name, start in objective.start.items()}
     rows = np.arange(40)
     (found,), gradients = objective.of_batches(parameters, [lambda: rows])
@@ -123,7 +124,7 @@ def test_the_gradient_matches_finite_differences(labels):
 def test_the_exact_fit_is_the_dense_solve(classes, loss):
     rows, Z = problem(classes), coordinates(50, 2)
     constant = np.full(rows.truth.shape[1], 0.3)
-    fit = fit_exactly(KERNEL, rows, constant, loss, np.arange(5))
+    fit = fit_exactly(KERNEL, rows.after([Constant(constant)]), loss, np.arange(5))
     gram = formula(KERNEL, rows.X, rows.X)
     expected = formula(KERNEL, Z, rows.X) @ dense_solve(gram, rows, constant)
     np.testing.assert_allclose(
@@ -143,7 +144,7 @@ def test_the_exact_fit_reaches_the_optimum_from_offsets_that_are_sure_and_often_
     def objective(alpha):
         return loss.values(offsets + gram @ alpha, rows.truth).sum() + np.vdot(alpha, gram @ alpha) / 2
 
-    found = fit_exactly(kernel, rows, offsets, loss, np.arange(0)).coefficients
+    found = fit_exactly(kernel, replace(rows, earlier_sums=offsets), loss, np.arange(0)).coefficients
     assert objective(found) == pytest.approx(objective(dense_solve(gram, rows, offsets[:, 0])), rel=0.02)
 
 
@@ -154,7 +155,8 @@ def test_with_all_rows_as_centres_the_global_fit_is_the_dense_solve(classes, los
     constant, hats = np.full(rows.truth.shape[1], 0.3), Hats.of([KNOTS] * 3, [6, 6])
     data = LocalPartitions([rows.take(own) for own in np.array_split(np.arange(len(rows)), 3)])
     sample, spare = map(rows.take, np.split(np.arange(len(rows)), [sample_rows or len(rows)]))
-    stages = [partial(constant_stage, constant), partial(nystroem_stage, KERNEL, rows, hats, tol=1e-9, steps=200)]
-    fit = sum(fit_stages(stages, TrainingRows(data, len(rows), sample, spare, not sample_rows, loss)), Fit())
+    first = Fit({"constant": Constant(constant)})
+    training = TrainingRows(data, len(rows), len(rows), sample, spare, True, loss).after(first)
+    fit = first + nystroem_stage(KERNEL, rows, hats, training, first, tol=1e-9, steps=200)
     expected = constant + formula(KERNEL, Z, rows.X) @ dense_solve(formula(KERNEL, rows.X, rows.X), rows, constant)
     np.testing.assert_allclose(sum(term.values(Z) for term in fit.terms.values()), expected, atol=5e-3)

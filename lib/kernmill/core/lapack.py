@@ -209,10 +209,14 @@ class Factor:
 
     def inverse_diagonal(self, indices: Array) -> Array:
         """Those entries of the diagonal of A⁻¹."""
-        if 3 * len(indices) < len(self.lower):
-            return self.squared_lengths(indices[:, None] == np.arange(len(self.lower)))
-        inverse = self.inverse()
-        return np.einsum("ij,ij->j", inverse, inverse)[indices].astype(np.float64)
+        first = int(
+            indices.min(initial=len(self.lower))
+        )  # the later columns of L⁻¹ depend on the later part of L alone
+        later = Factor.of_lower(self.lower[first:, first:])
+        if 3 * len(indices) <= len(later.lower):
+            return later.squared_lengths(indices[:, None] == np.arange(first, len(self.lower)))
+        inverse = later.inverse()
+        return np.einsum("ij,ij->j", inverse, inverse)[indices - first].astype(np.float64)
 
 
 def invert(matrix: Array) -> None:

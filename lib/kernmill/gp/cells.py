@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -15,11 +15,13 @@ from kernmill.kernels.cell_index import CellIndex
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.kernels.operator import KernelExpansion
 from kernmill.learner.parts import Part, Shard
-from kernmill.learner.terms import Term, sum_of
+from kernmill.learner.terms import CentreSum, Term
+from kernmill.stages.additive import NO_EFFECTS
 from kernmill.stages.cells.fit import Division, LocalSolver, fit_cells
 from kernmill.stages.cells.scoring import Cells, Region
-from kernmill.stages.exact import ExactFit, fit_exactly
+from kernmill.stages.exact import fit_exactly
 from kernmill.stages.losses import Loss
+from kernmill.stages.nystroem import Limits, Nystroem, Objective, Sample, fit_nystroem
 from kernmill.stages.stage import Fit, Rows, TrainingRows
 
 _MOST_CORNERS = 12
@@ -117,64 +119,101 @@ class CellSums(Cells[GpRegion]):
 _IDLE_SHARE = 0.01
 _UNDONE = 0.3  # of a row's pull on the earlier fit; measured against rows that were really left out
 _CAPPED_AT = 4  # cell sizes, for a cell that cannot be split
+_DOUBT = 1  # standard errors in a cell's favour; most cells have too few rows to show a small gain
+_LIMITS = Limits(sample_tol=1e-3, sample_rounds=1, steps_per_round=10)
 
-_Cell = tuple[Array, Array, ExactFit]  # with the positions of its rows in the region, and among the measured keys
-_Summary = tuple[int, Array, Array]  # stored rows, positions among the measured keys, and their left-out sums
+
+@dataclass(frozen=True)
+class LocalFit:
+    kept: Array  # positions of the rows that carry weight
+    coefficients: Array
+    left_out: Array  # for each of the cell's own rows
+
+
+@dataclass(frozen=True)
+class CellDesign:
+    """A cell is fitted exactly, or if it has `centres`, on so many of its rows."""
+
+    kernel: LearnedKernel
+    own_rows: int  # its halo has as many again
+    centres: int | None = None
+    row_price: float = 0.0  # the loss that a cell must save for each row that it stores
+
+    def fit(self, rows: Rows, loss: Loss, own_rows: int) -> LocalFit:
+        """The cell's own rows are the last, in random order."""
+        own = np.arange(len(rows) - own_rows, len(rows))
+        if self.centres is None:
+            idle_share = _IDLE_SHARE if loss.gives_logits else 0  # under least squares, a row that fits still counts
+            fit = fit_exactly(self.kernel, rows, loss, own, idle_share)
+            kept = np.flatnonzero(fit.coefficients.any(axis=1))
+            return LocalFit(kept, fit.coefficients[kept], fit.left_out)
+        basis = Nystroem(self.kernel, rows.take(np.arange(len(rows))[-self.centres :]))
+        on_centres = fit_nystroem(
+            Sample.of(Objective(basis, loss, NO_EFFECTS), rows), None, _LIMITS, with_left_out=True
+        )
+        term, order = cast(CentreSum, on_centres.basis_term), np.argsort(rows.keys)
+        kept = order[np.searchsorted(rows.keys[order], term.shard.keys)]
+        return LocalFit(kept, term.coefficients, on_centres.left_out[own])
+
+
+_Cell = tuple[LocalFit, Array]  # of the region's rows and the measured ones, with their positions among the measured
+_Summary = tuple[int, int, Array, Array]  # stored rows, cells that pay, positions among the measured, and their sums
 
 
 @dataclass(frozen=True)
 class GpSolver(LocalSolver[Rows, _Cell, GpRegion, _Summary]):
-    kernel: LearnedKernel
+    design: CellDesign
     loss: Loss
-    earlier: list[Term]
     space: CellSpace
-    cell_size: int
     measured_keys: Array  # ascending
 
     def points(self, X: Matrix) -> Matrix:
         return self.space.points(to_dense(X))
 
     def cell_fitter(self, rows: Rows) -> Callable[[Array, Array], _Cell]:
-        earlier_sums = sum_of(self.earlier, rows.X)
         places = positions_in(self.measured_keys, rows.keys)
-        idle_share = _IDLE_SHARE if self.loss.gives_logits else 0  # under least squares, a row that fits still counts
 
         def fit_cell(inside: Array, halo: Array) -> _Cell:
-            inside = inside[: _CAPPED_AT * self.cell_size]
-            members, measured = np.append(inside, halo), np.flatnonzero(places[inside] >= 0)
-            fit = fit_exactly(self.kernel, rows.take(members), earlier_sums[members], self.loss, measured, idle_share)
-            return members, places[inside[measured]], fit
+            inside = inside[: _CAPPED_AT * self.design.own_rows]
+            members, is_measured = np.append(halo, inside), places[inside] >= 0
+            fit = self.design.fit(rows.take(members), self.loss, len(inside))
+            # The measured rows have no say, so that they can still judge the result.
+            saved = rows.take(inside).gains(self.loss, fit.left_out)[~is_measured]
+            most_saved = (saved.sum() + _DOUBT * np.linalg.norm(saved)) * len(inside)
+            if not len(fit.kept) or 0 < self.design.row_price * len(fit.kept) * len(saved) > most_saved:
+                fit = LocalFit(np.array([-1]), np.zeros((1, rows.truth.shape[1])), 0 * fit.left_out)  # never no row
+            return LocalFit(members[fit.kept], fit.coefficients, fit.left_out[is_measured]), places[inside[is_measured]]
 
         return fit_cell
 
     def region(self, number: int, index: CellIndex, rows: Rows, fits: list[_Cell]) -> tuple[GpRegion, _Summary]:
-        members, measured, exact = zip(*fits, strict=True)
-        used, positions = np.unique(np.concatenate(members), return_inverse=True)
-        coefficients = np.concatenate([fit.coefficients for fit in exact]).astype(np.float32)
-        starts = offsets([len(own) for own in members])
+        cells, measured = zip(*fits, strict=True)
+        used, positions = np.unique(np.concatenate([cell.kept for cell in cells]), return_inverse=True)
+        coefficients = np.concatenate([cell.coefficients for cell in cells]).astype(np.float32)
+        starts, paying = (
+            offsets([len(cell.kept) for cell in cells]),
+            sum(bool(cell.coefficients.any()) for cell in cells),
+        )
         region = GpRegion(number, index, starts, rows.take(used).as_shard(), positions.astype(np.int32), coefficients)
-        return region, (len(used), np.concatenate(measured), np.concatenate([fit.left_out for fit in exact]))
+        return region, (len(used), paying, np.concatenate(measured), np.concatenate([cell.left_out for cell in cells]))
 
 
 def cells_stage(
-    kernel: LearnedKernel,
-    space: CellSpace,
-    division: Division,
-    sources: dict[int, int],
-    rows: TrainingRows,
-    earlier: Fit,
+    design: CellDesign, space: CellSpace, division: Division, sources: dict[int, int], rows: TrainingRows, earlier: Fit
 ) -> Fit:
     """`sources` numbers the blocks by their first rows."""
-    solver = GpSolver(kernel, rows.loss, list(earlier.terms.values()), space, division.cell_size, rows.measured.keys)
+    solver = GpSolver(design, rows.loss, space, rows.measured.keys)
     blocks = rows.data.map(lambda part: (sources[int(part.block.rows[0])], part.merged()))
     fitted = fit_cells(solver, division, blocks, len(sources))
-    counts, measured, sums = zip(*fitted.summaries, strict=True)
+    counts, paying, measured, sums = zip(*fitted.summaries, strict=True)
+    if not sum(paying):
+        return Fit()
     left_out = np.zeros_like(rows.measured.truth, np.float64)
     left_out[np.concatenate(measured)] = np.concatenate(sums)
     # A row pulls the earlier fit toward itself, and the cells, fitted to its neighbours, undo a part of that.
-    left_out += _UNDONE * earlier.shared_pull
-    term = CellSums(fitted.index, fitted.regions, fitted.nbytes, left_out.shape[1], kernel, space)
-    return Fit({"cells": term}, left_out, details={"model_rows": sum(counts), "cells": fitted.count})
+    left_out += _UNDONE * earlier.shared_pull * (left_out != 0)
+    term = CellSums(fitted.index, fitted.regions, fitted.nbytes, left_out.shape[1], design.kernel, space)
+    return Fit({"cells": term}, left_out, details={"model_rows": sum(counts), "cells": sum(paying)})
 
 
 def with_cell_weight(fit: Fit, weight: float) -> Fit:

@@ -11,22 +11,26 @@ from operator import attrgetter
 
 import numpy as np
 
-from kernmill.core.arrays import Array
 from kernmill.core.errors import assume
+from kernmill.core.partitions import LocalPartitions
 from kernmill.data.summary import arise_by_chance
-from kernmill.gp.cells import CellSpace, cells_stage, with_cell_weight
-from kernmill.gp.learning import learn
+from kernmill.gp.cell_trials import cells_suffice, designed, fine_kernel, revised_kernel
+from kernmill.gp.cells import CellDesign, CellSpace, cells_stage, with_cell_weight
+from kernmill.gp.learning import learn, thinned
+from kernmill.gp.patches import draw_patches
 from kernmill.gp.projection import fit_projection
-from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.options import CELL_SIZE, GpParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import Budget
+from kernmill.learner.terms import Constant
 from kernmill.stages.additive import Hats
 from kernmill.stages.cells.fit import Division
 from kernmill.stages.exact import exact_stage, fit_exactly
+from kernmill.stages.ids.fit import ids_stage
+from kernmill.stages.ids.screen import FEWEST_VALUES
 from kernmill.stages.losses import loss_for
 from kernmill.stages.nystroem import nystroem_stage
-from kernmill.stages.stage import Fit, Rows, Stage, TrainingRows, constant_stage, draw_distinct, fit_stages
+from kernmill.stages.stage import Fit, Rows, Stage, TrainingRows, draw_distinct, fit_stages
 
 _BATCHES_PER_COLUMN = 100  # at most; a kernel of one or two columns has little to learn
 
@@ -49,6 +53,7 @@ class GpSizes:
 
     batch_rows: int
     batches: tuple[Growing, Growing]  # of learning
+    cell_batches: int  # of learning the cells' kernel
     exact_up_to: int  # distinct rows
     centres: tuple[Growing, Growing]
     measured_rows: int  # for the curvature and the calibration
@@ -66,6 +71,7 @@ SIZES = {
     "quick": GpSizes(
         batch_rows=320,
         batches=(Growing(80, 50, 150), Growing(2000, 0, 250)),
+        cell_batches=80,
         exact_up_to=1500,
         centres=(Growing(25, 1, 400), Growing(1000, 0, 500)),
         measured_rows=4000,
@@ -75,6 +81,7 @@ SIZES = {
     "normal": GpSizes(
         batch_rows=384,
         batches=(Growing(40, 100, 360), Growing(600, 0, 800)),
+        cell_batches=200,
         exact_up_to=3500,
         centres=(Growing(25, 1, 1000), Growing(330, 0, 1500)),
         measured_rows=8000,
@@ -84,6 +91,7 @@ SIZES = {
     "thorough": GpSizes(
         batch_rows=768,
         batches=(Growing(40, 100, 720), Growing(300, 0, 1200)),
+        cell_batches=320,
         exact_up_to=6000,
         centres=(Growing(10, 1, 2000), Growing(160, 0, 3000)),
         measured_rows=12_000,
@@ -95,7 +103,7 @@ SIZES = {
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 40_000, 4_000_000  # what the driver gathers, though never fewer than are measured
 _RARE_ROWS = 200  # of each class that learning should see
-_MOST_EFFECTS = 1 << 22  # category values × outputs; L-BFGS keeps about 25 copies of them on the driver
+_MOST_HATS, _MOST_EFFECTS = 500, 1 << 20  # values of a category; and values × outputs, which L-BFGS copies 25 times
 _CHANCE_COPIES = 0.2  # of a row; with more, copies are taken for separate observations
 _MOST_DAMPING = 2.5
 _CELL_OVERHEAD = 1.8  # the time of routing and scoring the rows, beside that of the solves
@@ -154,6 +162,7 @@ class Fitter:
             learned.coordinates,
             replace(learned.coordinates, projection=projection),
         )
+        self._learned = learned
         self._value_counts = value_counts[learned.coordinates.categories].tolist()
         damping = (
             min(learned.prior_scale, _MOST_DAMPING) if target.outputs == 1 else 1
@@ -200,32 +209,54 @@ class Fitter:
         """Neighbours with one kernel factor share the work."""
         coordinates, unit, sample, measured = self._of_training_rows, self._weight_unit, self._sample, self.measured
         data = self._raw.map(lambda rows: rows.with_values(coordinates.apply(rows.X), unit))
-        spare = sample.take(np.arange(len(measured), len(sample)))
-        is_all = self._has_all_rows and not len(spare)
-        rows, fits = (
-            TrainingRows(
-                data if self.is_small else data.cache(), self._problem.rows, measured, spare, is_all, self._loss
-            ),
-            [],
+        data, spare = LocalPartitions([]) if self.is_small else data, sample.take(np.arange(len(measured), len(sample)))
+        rows = TrainingRows(
+            data, self._problem.rows, self._distinct_rows, measured, spare, self._has_all_rows, self._loss
         )
-        no_cells = Fit(details={"coordinates": self.coordinates.count, "model_rows": 0, "cells": 0, "cell_weight": 0.0})
+        details = {
+            "coordinates": self.coordinates.count,
+            "model_rows": 0,
+            "id_effects": 0,
+            "cells": 0,
+            "cell_weight": 0.0,
+        }
+        first = Fit(
+            {"constant": Constant(self._constant)}, np.tile(self._constant, (len(measured), 1)), details=details
+        )
+        rows, fits = rows.after(first), []
         for factor, alike in groupby(shrinkages, attrgetter("kernel_factor")):
             weights = [shrinkage.cell_weight for shrinkage in alike]
-            of_stages = fit_stages(self._stages(self.kernel.times(factor), any(weights)), rows)
-            fits += [sum((with_cell_weight(fit, weight) for fit in of_stages), no_cells) for weight in weights]
+            of_stages = fit_stages(self._stages(rows, factor, any(weights)), rows, first)
+            fits += [sum((with_cell_weight(fit, weight) for fit in of_stages), first) for weight in weights]
         return fits
 
-    def _stages(self, kernel: LearnedKernel, has_cells: bool) -> list[Stage]:
-        constant = partial(constant_stage, self._constant)
+    def _stages(self, rows: TrainingRows, kernel_factor: float, has_cells: bool) -> list[Stage]:
+        """After the constant."""
+        kernel, task = self.kernel.times(kernel_factor), self._problem.task
         if self.is_small:
-            return [constant, partial(exact_stage, kernel)]
-        deadline = self._budget.share(_GLOBAL_SHARE if has_cells else 1).deadline
+            return [partial(exact_stage, kernel)]
+        ids, deadline = self._id_stages(kernel_factor), self._budget.share(_GLOBAL_SHARE if has_cells else 1).deadline
         nystroem = partial(nystroem_stage, kernel, self._centres(), self._hats(), deadline=deadline)
-        return [constant, nystroem, self._cells_stage] if has_cells else [constant, nystroem]
+        if not has_cells:
+            return [nystroem, *ids]
+        # Other rows than random ones, or a deadline, may yet leave the model without its cells.
+        keeps_cells = task.splitter.is_random and task.validation is None and not self._budget.has_deadline
+        if keeps_cells and not self._has_all_rows and cells_suffice(rows, kernel, self._params.seed):
+            return [*ids, partial(self._cells_stage, stands_alone=True)]
+        return [nystroem, *ids, self._cells_stage]
+
+    def _id_stages(self, variance_factor: float) -> list[Stage]:
+        """One, or none."""
+        places = enumerate(self._value_counts, self.coordinates.number_count)
+        counts = {place: count for place, count in places if count > FEWEST_VALUES}
+        stage = partial(ids_stage, counts, self.coordinates.warps, variance_factor, deadline=self._budget.deadline)
+        return [stage] if counts else []
 
     def _centres(self) -> Rows:
+        """Rare rows first, and measured ones last: a centre is fitted better than a new row, so it flatters the fit."""
         count = self._params.centres or self._sizes.centre_count(self._distinct_rows)
-        return self._studied.take(np.arange(min(count, len(self._studied))))
+        rare = len(self._studied) - len(self._sample)
+        return self._studied.take(np.append(np.arange(rare), np.arange(rare, len(self._studied))[::-1])[:count])
 
     @property
     def _own_rows_of_cell(self) -> int:
@@ -241,7 +272,7 @@ class Fitter:
             self._sample.take(np.arange(min(2 * self._own_rows_of_cell, len(self._sample)))),
             time.monotonic(),
         )
-        fit_exactly(self.kernel.joint_part(), rows, self._constant, self._loss, np.arange(0))
+        fit_exactly(self.kernel.joint_part(), rows, self._loss, np.arange(0))
         cells_per_core = self._distinct_rows / self._own_rows_of_cell / self._problem.blocks.cores
         if _CELL_OVERHEAD * (time.monotonic() - started) * cells_per_core < self._budget.seconds_left:
             return True
@@ -251,48 +282,42 @@ class Fitter:
         return False
 
     def _hats(self) -> Hats:
-        """Beyond the budget, only each category's commonest values get an effect."""
-        most = _MOST_EFFECTS // self._problem.target.outputs
-        share = min(1, most / max(sum(self._value_counts), 1))
-        kept = [max(min(count, 100), int(count * share)) for count in self._value_counts]
+        """A category of more values is left to the stage of ids."""
+        most = min(_MOST_HATS, _MOST_EFFECTS // self._problem.target.outputs // max(len(self._value_counts), 1))
+        kept = [count if count <= most else 1 for count in self._value_counts]
         return Hats.of(self.coordinates.number_knots(), kept)
 
-    def _cells_stage(self, rows: TrainingRows, earlier: Fit) -> Fit:
+    def _cells_stage(self, rows: TrainingRows, earlier: Fit, stands_alone: bool = False) -> Fit:
         if not self._has_time_for_cells():
             return Fit()
         problem, sample = self._problem, self._sample
-        kernel, space = self.kernel.joint_part(), CellSpace.of(self.kernel, self._value_counts)
+        design = self._cell_design(rows)
+        if stands_alone and self._params.cell_size == CELL_SIZE:  # the nearest rows then say nearly all
+            design = replace(design, own_rows=design.own_rows // 2)
+        space = CellSpace.of(design.kernel, self._value_counts)
         row_bytes = 4 * (self.coordinates.count + 3 * problem.target.outputs) + 2 * space.points(sample.X[:1]).nbytes
         division = Division.plan(
-            lambda size: space.points(sample.X[:size]),
-            self._distinct_rows,
-            row_bytes,
-            self._own_rows_of_cell,
-            problem,
+            lambda size: space.points(sample.X[:size]), self._distinct_rows, row_bytes, design.own_rows, problem
         )
-        return cells_stage(kernel, space, division, problem.summary.block_numbers(), rows, earlier)
+        return cells_stage(design, space, division, problem.summary.block_numbers(), rows, earlier)
 
-
-def thinned(sample: Rows) -> Rows:
-    """Groups are subsampled to their effective size, which for m rows is m / (1 + (m − 1)·ρ) (Moulton 1986).
-
-    ρ is the product of the correlations within groups, of the features and of the labels.
-    """
-    if sample.block.groups is None:
-        return sample
-    _, group, sizes = np.unique(sample.block.groups, return_inverse=True, return_counts=True)
-    alike = _correlation_within(np.nan_to_num(sample.X), group) * _correlation_within(sample.truth, group)
-    worth = np.round(sizes / (1 + (sizes - 1) * alike))
-    order = np.argsort(group, kind="stable")
-    is_kept = np.arange(len(order)) - np.searchsorted(group[order], group[order]) < worth[group[order]]
-    return sample.take(np.sort(order[is_kept]))
-
-
-def _correlation_within(values: Array, group: Array) -> float:
-    """1 − the variance within groups over the whole variance, as a mean over the columns that vary."""
-    sizes, correlations = np.bincount(group), []
-    for column in values.T.astype(np.float64):
-        if np.ptp(column) and len(column) > len(sizes):
-            deviations = column - (np.bincount(group, column) / sizes)[group]
-            correlations.append(1 - (deviations**2).sum() / (len(column) - len(sizes)) / column.var(ddof=1))
-    return max(float(np.mean(correlations)), 0.0) if correlations else 0.0
+    def _cell_design(self, rows: TrainingRows) -> CellDesign:
+        seed = self._params.seed
+        fine = fine_kernel(rows.sample, self._learned, self._value_counts, self._loss, seed)
+        patches = draw_patches(rows, [self.kernel.joint_part(), fine], seed)
+        revised = revised_kernel(
+            patches,
+            self._learned,
+            fine,
+            self.target,
+            self._loss,
+            has_seen_all=self._has_all_rows,
+            batch_count=self._sizes.cell_batches,
+            batch_rows=self._sizes.batch_rows,
+            seed=seed,
+            budget=self._budget.share(_LEARNING_SHARE),
+        )
+        row_bytes = 4 * (self.coordinates.count + 2 * self.target.outputs) + 32  # as a cell stores it
+        size = self._distinct_rows * row_bytes if self._params.cell_size == CELL_SIZE else None
+        first = CellDesign(self.kernel.joint_part(), self._own_rows_of_cell)
+        return designed(first, revised, patches, self._loss, size, self._distinct_rows)

@@ -47,66 +47,89 @@ class Learned:
 
 
 class Objective:
-    """The log-likelihood of a batch, as a function of parameters that are all 0 at the start but for the mixing.
+    """The log-likelihood of a batch under a kernel, as a function of parameters that are all 0 at the start.
 
     `weights` are the logarithms of factors on w, v and a. `sizes` are those on s and the noise. `link` has the
-    logarithm of the sharpness, and then the biases.
+    logarithm of the sharpness, and then the biases. The kernel predicts the truth less each row's `means`.
     """
 
-    def __init__(self, sample: Rows, is_category: Array, target: Target, random: np.random.Generator) -> None:
+    def __init__(self, sample: Rows, means: Array, target: Target, first: LearnedKernel, first_noise: float) -> None:
         self.target, self.truth, self.weights = target, sample.truth.astype(np.float32), sample.weights
-        self.mean = np.average(sample.truth, axis=0, weights=sample.weights)
-        first = first_coordinates(sample.X, self.truth, is_category, random)
-        nats = sample.weights.sum() * target.information(self.mean)
-        self.prior_scale = 1 + SCARCE_NATS / max(nats, 1)
-        self.shaping = shaping = Shaping(first, sample.X, self.truth, nats, random)
-        self.start: Parameters = {"stretches": shaping.first_stretches, "mixing": shaping.first_mixing}
-
-        # Equal weights, under which two random rows have Σ w·δ = 0.4, Σ v·δ² = 0.6 and Σ a·δ = 0.1.
-        left, right = (self.coordinates(self.start, random.integers(len(sample), size=2000)) for _ in range(2))
-        distances = np.abs(left - right).clip(max=1).astype(np.float64)
-        shares = np.ones(distances.shape[1])
-        shares[shaping.direction_places] = DIRECTION_SHARE * (len(shares) / max(shaping.directions, 1) - 1)
-        moments = np.array([distances.mean(axis=0), (distances**2).mean(axis=0), distances.mean(axis=0)]) @ shares
-        self._first_weights = np.outer(np.array([0.4, 0.6, 0.1]) / moments.clip(min=0.01), shares)
-        self.start |= {
-            "weights": np.zeros((3, len(shares))),
+        self.means, self._X = np.broadcast_to(means, self.truth.shape), sample.X
+        self._first, self._first_noise = first, first_noise
+        self.start: Parameters = {
+            "weights": np.zeros((3, len(first.linear_weights))),
             "sizes": np.zeros(2),
             "link": np.zeros(1 + target.outputs),
         }
 
     def coordinates(self, parameters: Parameters, rows: Array) -> Array:
-        return self.shaping.coordinates(self.shaping.rises(parameters["stretches"]), parameters["mixing"], rows)
+        return self._X[rows]
+
+    def _shaping_gradients(self, parameters: Parameters, rows: Array, coordinates: Array, slopes: Array) -> Parameters:
+        return {}
 
     def kernel_and_noise(self, parameters: Parameters) -> tuple[LearnedKernel, float]:
-        linear_weights, squared_weights, additive_weights = self._first_weights * np.exp(parameters["weights"])
-        scale, noise = np.array([0.5, 0.3]) * np.exp(parameters["sizes"])
-        return LearnedKernel(
-            linear_weights, squared_weights, additive_weights, float(scale), self.shaping.number_count
-        ), float(noise)
+        scale, noise = np.array([self._first.scale, self._first_noise]) * np.exp(parameters["sizes"])
+        w, v, a = self._first.weights * np.exp(parameters["weights"])
+        return LearnedKernel(w, v, a, float(scale), self._first.numbers), float(noise)
 
     def of_batches(self, parameters: Parameters, batches: Sequence[Draw]) -> tuple[list[Likelihood], Parameters]:
         """Each one's likelihood, and their mean gradient."""
-        (kernel, noise), rises = self.kernel_and_noise(parameters), self.shaping.rises(parameters["stretches"])
+        kernel, noise = self.kernel_and_noise(parameters)
         link = np.append(1.5 * np.exp(parameters["link"][0]), parameters["link"][1:])
 
-        def of_batch(draw: Draw) -> tuple[Likelihood, Array, Array]:
+        def of_batch(draw: Draw) -> tuple[Likelihood, Parameters]:
             rows = draw()
-            coordinates = self.shaping.coordinates(rises, parameters["mixing"], rows)
+            coordinates = self.coordinates(parameters, rows)
             batch = Batch(coordinates, self.truth[rows], self.weights[rows])
-            found = likelihood(batch, self.target, self.mean, kernel, noise, link)
-            return found, *self.shaping.gradients(rises, rows, coordinates, found.by_coordinates)
+            found = likelihood(batch, self.target, self.means[rows], kernel, noise, link)
+            return found, self._shaping_gradients(parameters, rows, coordinates, found.by_coordinates)
 
-        found, by_stretches, by_mixing = zip(*parallel_map(of_batch, batches), strict=True)
-        weights = np.array([kernel.linear_weights, kernel.squared_weights, kernel.additive_weights])
-        sums = {
-            "stretches": sum(by_stretches),
-            "mixing": sum(by_mixing),
-            "weights": sum(part.by_weights for part in found) * weights,
+        found, of_shaping = zip(*parallel_map(of_batch, batches), strict=True)
+        sums = {name: np.sum([own[name] for own in of_shaping], axis=0) for name in of_shaping[0]} | {
+            "weights": sum(part.by_weights for part in found) * kernel.weights,
             "sizes": np.sum([(part.by_scale, part.by_noise) for part in found], axis=0) * (kernel.scale, noise),
             "link": sum(part.by_link for part in found) * np.append(link[0], np.ones(len(link) - 1)),
         }
         return list(found), {name: total / len(batches) for name, total in sums.items()}
+
+
+class ShapingObjective(Objective):
+    """It also has the `stretches` and the `mixing` of the coordinates."""
+
+    def __init__(self, sample: Rows, is_category: Array, target: Target, random: np.random.Generator) -> None:
+        truth, mean = sample.truth.astype(np.float32), np.average(sample.truth, axis=0, weights=sample.weights)
+        nats = sample.weights.sum() * target.information(mean)
+        self.prior_scale = 1 + SCARCE_NATS / max(nats, 1)
+        first = first_coordinates(sample.X, truth, is_category, random)
+        self.shaping = shaping = Shaping(first, sample.X, truth, nats, random)
+        self._last_rises = shaping.first_stretches, shaping.rises(shaping.first_stretches)
+        start = {"stretches": shaping.first_stretches, "mixing": shaping.first_mixing}
+
+        # Equal weights, under which two random rows have Σ w·δ = 0.4, Σ v·δ² = 0.6 and Σ a·δ = 0.1.
+        left, right = (self.coordinates(start, random.integers(len(sample), size=2000)) for _ in range(2))
+        distances = np.abs(left - right).clip(max=1).astype(np.float64)
+        shares = np.ones(distances.shape[1])
+        shares[shaping.direction_places] = DIRECTION_SHARE * (len(shares) / max(shaping.directions, 1) - 1)
+        moments = np.array([distances.mean(axis=0), (distances**2).mean(axis=0), distances.mean(axis=0)]) @ shares
+        w, v, a = np.outer(np.array([0.4, 0.6, 0.1]) / moments.clip(min=0.01), shares)
+        super().__init__(sample, mean, target, LearnedKernel(w, v, a, 0.5, shaping.number_count), 0.3)
+        self.start = start | self.start
+
+    def _rises(self, stretches: Array) -> Array:
+        """All the batches of a step have the same."""
+        last = self._last_rises
+        if last[0] is not stretches:
+            last = self._last_rises = stretches, self.shaping.rises(stretches)
+        return last[1]
+
+    def coordinates(self, parameters: Parameters, rows: Array) -> Array:
+        return self.shaping.coordinates(self._rises(parameters["stretches"]), parameters["mixing"], rows)
+
+    def _shaping_gradients(self, parameters: Parameters, rows: Array, coordinates: Array, slopes: Array) -> Parameters:
+        gradients = self.shaping.gradients(self._rises(parameters["stretches"]), rows, coordinates, slopes)
+        return dict(zip(("stretches", "mixing"), gradients, strict=True))
 
 
 def _prior_gradient(name: str, values: Array) -> Array:
@@ -133,14 +156,16 @@ class _Adam:
         return self._mean / (1 - _MOMENTUM**self._steps) / (np.sqrt(self._square / (1 - _MEMORY**self._steps)) + 1e-4)
 
 
-class _Batches:
+class Batches:
     """Random rows, and in turn a few neighbourhoods, in which the rows lie as densely as in the whole sample."""
 
-    def __init__(self, objective: Objective, size: int, random: np.random.Generator) -> None:
-        self._size = size
+    def __init__(
+        self, objective: Objective, size: int, random: np.random.Generator, parts: int = NEIGHBOURHOODS
+    ) -> None:
+        self._size, self._parts = size, parts
         self._objective, self._random, self._rows = objective, random, np.arange(len(objective.truth))
         self._waiting: list[Array] = []
-        surprises = ((objective.truth - objective.mean) ** 2).sum(axis=1) + 1e-9  # a rare class gets its share
+        surprises = ((objective.truth - objective.means) ** 2).sum(axis=1) + 1e-9  # a rare class gets its share
         self._chances = surprises.cumsum(dtype=np.float64)
 
     def at_random(self) -> Draw:
@@ -151,8 +176,8 @@ class _Batches:
         if len(self._rows) <= self._size:
             return lambda: self._rows
         if not self._waiting:
-            self._waiting = np.split(self._similarities(parameters), _SEEDS // NEIGHBOURHOODS)
-        similarities, size = self._waiting.pop(), self._size // NEIGHBOURHOODS
+            self._waiting = np.split(self._similarities(parameters), _SEEDS // self._parts)
+        similarities, size = self._waiting.pop(), self._size // self._parts
         return lambda: np.unique(np.argpartition(similarities, -size, axis=1)[:, -size:])
 
     def _similarities(self, parameters: Parameters) -> Array:
@@ -179,39 +204,77 @@ def _shares_done(steps: int, budget: Budget) -> Iterator[float]:
         done = max(step / steps, min(by_clock, done + 1 / _FEWEST_STEPS))
 
 
+def ascend(
+    objective: Objective,
+    draws: Callable[[Parameters, int, float], list[Draw]],
+    batch_count: int,
+    prior_share: float,
+    budget: Budget,
+    advance: progress.Advance,
+    most_steps: int = _STEPS,
+) -> tuple[Parameters, float]:
+    """The mean of the last steps' parameters, and their squared error.
+
+    `draws` takes the parameters, the count of a step's batches, and the share of the steps that are done.
+    """
+    parameters, last_parameters, last_errors = dict(objective.start), [], []
+    optimisers = {name: _Adam(shares_size_in_rows=name == "stretches") for name in parameters}
+    width = 2 * int(np.clip(round(batch_count / most_steps / 2), 1, _MOST_BATCHES // 2))
+    steps, speed = round(batch_count / width), width ** (1 / 3)  # a mean of more gradients bears longer steps
+    for step, done in enumerate(_shares_done(steps, budget)):
+        stop_if_abandoned()
+        found, gradients = objective.of_batches(parameters, draws(parameters, width, done))
+        rate = speed * min(1, 2.1 - 2 * done)
+        for name, values in parameters.items():
+            gradient = gradients[name] + prior_share * _prior_gradient(name, values)
+            parameters[name] = values + rate * RATES[name] * optimisers[name].step(gradient)
+        if done >= 1 - AVERAGED_SHARE:
+            last_parameters.append(dict(parameters))
+            last_errors += [part.squared_error for part in found]
+        advance(step + 1, steps)
+    mean = {name: np.mean([own[name] for own in last_parameters], axis=0) for name in parameters}
+    return mean, float(np.mean(last_errors))
+
+
 def learn(
     sample: Rows, is_category: Array, target: Target, seed: int, batch_count: int, batch_rows: int, budget: Budget
 ) -> Learned:
     """The sample's rows are distinct and in random order, and their mean weight is about 1."""
     random = generator(seed, "learning")
-    objective = Objective(sample, is_category, target, random)
-    parameters, batches = dict(objective.start), _Batches(objective, batch_rows, random)
-    optimisers = {name: _Adam(shares_size_in_rows=name == "stretches") for name in parameters}
-    last_parameters, last_errors = [], []
-    width = 2 * int(np.clip(round(batch_count / _STEPS / 2), 1, _MOST_BATCHES // 2))
-    steps, speed = round(batch_count / width), width ** (1 / 3)  # a mean of more gradients bears longer steps
-    prior_share = objective.prior_scale * min(batch_rows / len(sample), 1)
+    objective = ShapingObjective(sample, is_category, target, random)
+    batches, prior_share = Batches(objective, batch_rows, random), min(batch_rows / len(sample), 1)
+
+    def draws(parameters: Parameters, count: int, done: float) -> list[Draw]:
+        neighbourly = [batches.of_neighbours(parameters) for _ in range(count // 2 if done >= 1 / 6 else 0)]
+        return neighbourly + [batches.at_random() for _ in range(count - len(neighbourly))]
 
     with progress.step("Learning the kernel") as advance:
-        for step, done in enumerate(_shares_done(steps, budget)):
-            stop_if_abandoned()
-            neighbourly = width // 2 if done >= 1 / 6 else 0
-            draws = [batches.of_neighbours(parameters) for _ in range(neighbourly)]
-            found, gradients = objective.of_batches(
-                parameters, draws + [batches.at_random() for _ in range(width - neighbourly)]
-            )
-            rate = speed * min(1, 2.1 - 2 * done)
-            for name, values in parameters.items():
-                gradient = gradients[name] + prior_share * _prior_gradient(name, values)
-                parameters[name] = values + rate * RATES[name] * optimisers[name].step(gradient)
-            if done >= 1 - AVERAGED_SHARE:
-                last_parameters.append(dict(parameters))
-                last_errors += [part.squared_error for part in found]
-            advance(step + 1, steps)
-
-    mean = {name: np.mean([own[name] for own in last_parameters], axis=0) for name in parameters}
+        mean, error = ascend(objective, draws, batch_count, objective.prior_scale * prior_share, budget, advance)
     kernel, noise = objective.kernel_and_noise(mean)
     coordinates = objective.shaping.finished(mean["stretches"], mean["mixing"])
-    return Learned(
-        coordinates, kernel, noise + LEAST_NOISE * kernel.diagonal, float(np.mean(last_errors)), objective.prior_scale
-    )
+    return Learned(coordinates, kernel, noise + LEAST_NOISE * kernel.diagonal, error, objective.prior_scale)
+
+
+def thinned(sample: Rows) -> Rows:
+    """Groups are subsampled to their effective size, which for m rows is m / (1 + (m − 1)·ρ) (Moulton 1986).
+
+    ρ is the product of the correlations within groups, of the features and of the labels.
+    """
+    if sample.block.groups is None:
+        return sample
+    _, group, sizes = np.unique(sample.block.groups, return_inverse=True, return_counts=True)
+    alike = _correlation_within(np.nan_to_num(sample.X), group) * _correlation_within(sample.truth, group)
+    worth = np.round(sizes / (1 + (sizes - 1) * alike))
+    order = np.argsort(group, kind="stable")
+    is_kept = np.arange(len(order)) - np.searchsorted(group[order], group[order]) < worth[group[order]]
+    return sample.take(np.sort(order[is_kept]))
+
+
+def _correlation_within(values: Array, group: Array) -> float:
+    """1 − the variance within groups over the whole variance, as a mean over the columns that vary."""
+    sizes, correlations = np.bincount(group), []
+    for column in values.T.astype(np.float64):
+        if np.ptp(column) and len(column) > len(sizes):
+            deviations = column - (np.bincount(group, column) / sizes)[group]
+            correlations.append(1 - (deviations**2).sum() / (len(column) - len(sizes)) / column.var(ddof=1))
+    return max(float(np.mean(correlations)), 0.0) if correlations else 0.0

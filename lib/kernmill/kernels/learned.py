@@ -30,6 +30,11 @@ class LearnedKernel:
     def diagonal(self) -> float:
         return self.scale + float(self.additive_weights.sum())
 
+    @property
+    def weights(self) -> Array:
+        """w, v and a, as rows."""
+        return np.array([self.linear_weights, self.squared_weights, self.additive_weights])
+
     def times(self, factor: float) -> LearnedKernel:
         return replace(self, additive_weights=self.additive_weights * factor, scale=self.scale * factor)
 

@@ -59,6 +59,9 @@ class Effects:
 INTERCEPT = Effects(
     lambda X: np.ones((X.shape[0], 1)), np.zeros((1, 1)), np.zeros(1, bool), lambda weights: Constant(weights[0])
 )
+NO_EFFECTS = Effects(
+    lambda X: np.ones((X.shape[0], 0)), np.zeros((0, 0)), np.zeros(0, bool), lambda weights: Constant(weights.sum(0))
+)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from kernmill.core.jit import vectorised
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.kernels import operator
 from kernmill.kernels.learned import LearnedKernel
-from kernmill.learner.terms import CentreSum, sum_of
+from kernmill.learner.terms import CentreSum
 from kernmill.stages.losses import Loss
 from kernmill.stages.stage import Fit, Rows, TrainingRows
 
@@ -35,17 +35,14 @@ def exact_stage(kernel: LearnedKernel, rows: TrainingRows, earlier: Fit) -> Fit:
     """For a table whose rows are all measured."""
     measured = rows.measured
     with progress.step("Fitting all the rows"):
-        offsets = sum_of(earlier.terms.values(), measured.X)
-        fit = fit_exactly(kernel, measured, offsets, rows.loss, np.arange(len(measured)))
+        fit = fit_exactly(kernel, measured, rows.loss, np.arange(len(measured)))
     term = CentreSum(kernel, measured.as_shard(fit.coefficients))
     return Fit({"centres": term}, fit.left_out, details={"model_rows": len(measured)})
 
 
-def fit_exactly(
-    kernel: LearnedKernel, rows: Rows, offsets: Array, loss: Loss, measured: Array, idle_share: float = 0.0
-) -> ExactFit:
+def fit_exactly(kernel: LearnedKernel, rows: Rows, loss: Loss, measured: Array, idle_share: float = 0.0) -> ExactFit:
     """The surest rows keep an α of 0 for as long as they have only `idle_share` of all the residuals."""
-    gram, truth, weights = _gram(kernel, rows.X), rows.truth, rows.weights
+    gram, offsets, truth, weights = _gram(kernel, rows.X), rows.sums, rows.truth, rows.weights
     (coefficients, sums), buffer = np.zeros((2, *truth.shape)), np.empty(len(rows) ** 2, np.float32)
 
     lengths = _STEP_LENGTHS if loss.gives_logits else np.arange(2.0)

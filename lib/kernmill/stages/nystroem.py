@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import attrgetter
@@ -33,7 +33,7 @@ from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.lbfgs import LossSums, Solution, minimise
-from kernmill.learner.terms import CentreSum, KernelSum, Term, sum_of
+from kernmill.learner.terms import CentreSum, KernelSum, Term
 from kernmill.stages.additive import INTERCEPT, Effects, Hats
 from kernmill.stages.losses import Loss
 from kernmill.stages.stage import Fit, Rows, TrainingRows
@@ -132,7 +132,6 @@ class Objective:
     basis: Basis
     loss: Loss
     effects: Effects = INTERCEPT
-    earlier: Sequence[Term] = ()  # their sums are the offsets
     C: float = 1.0
 
     def penalised(self, sums: LossSums, parameters: Array) -> LossSums:
@@ -142,14 +141,14 @@ class Objective:
 
     def of_all_rows(self, data: Partitions[Rows], step: int, parameters: Array) -> LossSums:
         """One pass, in tasks of `step` rows."""
-        basis, loss, earlier, count = self.basis, self.loss, self.earlier, self.basis.size
+        basis, loss, count = self.basis, self.loss, self.basis.size
         tiles, effect_features = basis.tiles, self.effects.features
         coefficients, effects = basis.to_raw(parameters[:count]).astype(basis.precision), parameters[count:]
 
         def of_span(rows: Rows, span: slice) -> LossSums:
             X, truth, weights = rows.block.X[span], rows.truth[span], rows.weights[span]
             features = effect_features(X)
-            sums = sum_of(earlier, X) + features @ effects
+            sums = rows.sums[span] + features @ effects
             return _loss_sums(loss, tiles(X), coefficients, features, sums, truth, weights)
 
         def of_rows(rows: Rows) -> LossSums:
@@ -192,7 +191,7 @@ class _Piece:
     def of(objective: Objective, rows: Rows, span: slice) -> _Piece:
         X = rows.block.X[span]
         features = objective.basis.features(X), objective.effects.features(X)
-        return _Piece(*features, sum_of(objective.earlier, X), rows.truth[span], rows.weights[span])
+        return _Piece(*features, rows.sums[span], rows.truth[span], rows.weights[span])
 
     def _parts(self, parameters: Array) -> tuple[Array, Array]:
         """β, and offset + ψ·γ."""
@@ -426,7 +425,6 @@ def fit_nystroem(
         step = min(
             max(row_count // _PASS_TASKS, objective.basis.piece_rows), max(_PASS_VALUES // sample.truth.shape[1], 2048)
         )
-        step = max(step, len(objective.effects.is_dense) // 16)  # a task's gradient is as large as the effects
         totals = totals or _totals(data, objective.effects.features, step)
         # A row that looks sure to the sample's fit may not stay so. Its own curvature would allow wild steps.
         least, started = limits.least_curvature * objective.loss.curvatures(sample.sums(start)).mean(), time.monotonic()
@@ -456,12 +454,12 @@ def nystroem_stage(
     steps: int = 40,
 ) -> Fit:
     """The kernel's joint part is on the centres, and its additive part on the hats."""
-    data = None if rows.is_all_measured else rows.data
+    data = None if rows.is_all_sampled and not rows.spare else rows.data
     limits = Limits(tol if data else tol / 10, 1, steps, tol, steps, least_curvature=0.5, deadline=deadline)
     with progress.step("Fitting all the rows"):
         basis = Nystroem(kernel.joint_part(), centres)
         effects = hats.effects(kernel.additive_weights, rows.measured.X)
-        sample = Sample.of(Objective(basis, rows.loss, effects, list(earlier.terms.values())), rows.measured)
+        sample = Sample.of(Objective(basis, rows.loss, effects), rows.measured)
         fit = fit_nystroem(sample, data, limits, row_count=rows.count, spare=rows.spare, with_left_out=True)
     terms = {"additive": fit.effects_term, "centres": fit.basis_term}
     return Fit(terms, fit.left_out, fit.smooth_pull, {"model_rows": len(centres)})

@@ -5,8 +5,9 @@ Copies of a row are merged. They would otherwise predict one another, and hide t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import content_hashes, select_columns, to_dense
 from kernmill.learner.parts import Json, Shard
-from kernmill.learner.terms import Constant, Term
+from kernmill.learner.terms import Term, sum_of
 from kernmill.stages.losses import Loss
 from kernmill.targets.base import Target
 
@@ -30,6 +31,7 @@ class Rows:
     keys: Array  # hashes of the features
     block: Block  # dense and with weights, if made by `of`
     truth: Array  # rows × outputs
+    earlier_sums: Array | None = None  # of the stages so far
 
     @staticmethod
     def of(block: Block, target: Target, width: int) -> Rows:
@@ -54,6 +56,23 @@ class Rows:
     def weights(self) -> Array:
         return self.block.row_weights
 
+    @property
+    def sums(self) -> Array:
+        return np.zeros((len(self), 1)) if self.earlier_sums is None else self.earlier_sums
+
+    @property
+    def row_bytes(self) -> int:
+        return (self.block.nbytes + self.keys.nbytes + self.weights.nbytes + 2 * self.truth.nbytes) // len(self)
+
+    def after(self, terms: Iterable[Term]) -> Rows:
+        sums = self.sums + sum_of(terms, self.X) if len(self) else np.empty(self.truth.shape)
+        return replace(self, earlier_sums=sums)
+
+    def gains(self, loss: Loss, further_sums: Array) -> Array:
+        """How much each row's weighted loss falls."""
+        before, after = (loss.values(sums, self.truth) for sums in (self.sums, self.sums + further_sums))
+        return np.asarray(self.weights * (before - after))
+
     def in_separate_lots(self) -> Rows:
         """Copies that arose by chance are real observations. They merge into a few lots, which predict one another."""
         return replace(self, keys=self.keys + lottery(self.block.rows, 0, "lots") % np.uint64(_LOTS))
@@ -62,12 +81,14 @@ class Rows:
         return replace(self, block=replace(self.block, X=X, weights=self.weights / weight_unit))
 
     def take(self, positions: Array) -> Rows:
-        return Rows(self.keys[positions], self.block.take(positions), self.truth[positions])
+        sums = None if self.earlier_sums is None else self.earlier_sums[positions]
+        return Rows(self.keys[positions], self.block.take(positions), self.truth[positions], sums)
 
     @classmethod
     def stacked(cls, parts: Sequence[Rows]) -> Rows:
         keys, truth = np.concatenate([part.keys for part in parts]), np.concatenate([part.truth for part in parts])
-        return Rows(keys, Block.stacked([part.block for part in parts]), truth)
+        sums = None if parts[0].earlier_sums is None else np.concatenate([part.sums for part in parts])
+        return Rows(keys, Block.stacked([part.block for part in parts]), truth, sums)
 
     def merged(self) -> Rows:
         """In the order of the keys."""
@@ -77,8 +98,8 @@ class Rows:
             return self.take(order)
         weights = np.add.reduceat(self.weights[order], starts)
         truth = np.add.reduceat(self.truth[order] * self.weights[order, None], starts) / weights[:, None]
-        firsts = order[starts]
-        return Rows(self.keys[firsts], replace(self.block.take(firsts), weights=weights), truth)
+        firsts = self.take(order[starts])
+        return replace(firsts, block=replace(firsts.block, weights=weights), truth=truth)
 
     def as_shard(self, coefficients: Array | None = None, arrays: dict[str, Array] | None = None) -> Shard:
         block = self.block
@@ -113,10 +134,22 @@ def draw_distinct(rows: Partitions[Rows], count: int, size: int, seed: int) -> R
 class TrainingRows:
     data: Partitions[Rows]
     count: int
+    distinct: int  # about
     measured: Rows  # distinct rows on the driver, each of which is left out in turn
     spare: Rows  # further ones, drawn alike
-    is_all_measured: bool
+    is_all_sampled: bool  # so those two have every row
     loss: Loss
+
+    @cached_property
+    def sample(self) -> Rows:
+        return Rows.stacked([self.measured, self.spare])
+
+    def after(self, fit: Fit) -> TrainingRows:
+        """With that stage's sums added."""
+        if not (terms := list(fit.terms.values())):
+            return self
+        data = self.data.map(lambda rows: rows.after(terms)).cache()
+        return replace(self, data=data, measured=self.measured.after(terms), spare=self.spare.after(terms))
 
 
 @dataclass(frozen=True)
@@ -134,13 +167,10 @@ class Fit:
 Stage = Callable[[TrainingRows, Fit], Fit]
 
 
-def fit_stages(stages: Sequence[Stage], rows: TrainingRows) -> list[Fit]:
-    """Each stage's own fit. Their sum is the model's."""
+def fit_stages(stages: Sequence[Stage], rows: TrainingRows, first: Fit) -> list[Fit]:
+    """Each stage's own fit, for rows that have the sums of a first one. The sum of them all is the model's."""
     fits: list[Fit] = []
     for stage in stages:
-        fits.append(stage(rows, sum(fits, Fit())))
+        rows = rows.after(fits[-1]) if fits else rows
+        fits.append(stage(rows, sum(fits, first)))
     return fits
-
-
-def constant_stage(intercepts: Array, rows: TrainingRows, earlier: Fit) -> Fit:
-    return Fit({"constant": Constant(intercepts)}, intercepts)

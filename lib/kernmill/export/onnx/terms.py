@@ -22,6 +22,7 @@ from kernmill.kernels.radial import Rbf
 from kernmill.learner.terms import CentreSum, Constant, KernelSum, Term
 from kernmill.stages.additive import Additive
 from kernmill.stages.cells.scoring import Cells, R
+from kernmill.stages.ids.effects import IdEffects
 from kernmill.svm.voting import PairDecisions
 
 
@@ -93,6 +94,21 @@ def _of_additive(term: Additive, Z: Value, width: int) -> Value:
         places = (codes < counts).choose(codes + hats.starts[numbers:-1], hats.size)
         parts.append(table.take(places, axis=0).sum(keepdims=False))
     return Z.graph.apply("Sum", *parts)
+
+
+@term_values.register
+def _of_id_effects(term: IdEffects, Z: Value, width: int) -> Value:
+    graph, regressors, (count, _, outputs) = Z.graph, term.regressors, term.effects.shape
+    graph.check_room(term.effects.size)
+    codes = Z.take([term.place]).astype(np.int64).reshape(-1)
+    codes = (codes < count).choose(codes, 0)
+    total = graph.constant(term.effects[:, 0]).take(codes, axis=0)
+    for number in range(1, regressors.count):
+        own = regressors.only(np.array([number - 1]))
+        ramps = ramps_of(Z.take(own.places), own.starts, own.knots)
+        values = ramps @ np.diff(own.heights)[:, None] + float(own.heights[0])
+        total = total + values * graph.constant(term.effects[:, number]).take(codes, axis=0)
+    return total.reshape(-1, outputs)
 
 
 def _in_own_cell(cells: Cells[Any], points: Value, width: int, values: Callable[..., Value]) -> Value:

@@ -229,7 +229,7 @@ def gradients(kernel: LearnedKernel, rows: Array, joint: Array, slopes: Array) -
 
     `slopes` is symmetric, and `joint` is that part of K, which may be padded.
     """
-    weights = np.array([kernel.linear_weights, kernel.squared_weights, kernel.additive_weights])
+    weights = kernel.weights
     by_weights, by_rows = np.zeros(weights.shape), np.empty((len(rows), kernel.numbers))
     scratch = np.empty(len(rows), np.float32)
     total = _add_gradients(np.ascontiguousarray(rows.T), weights, joint, slopes, scratch, by_weights, by_rows)
