@@ -25,14 +25,15 @@ def seconds_of(report, phases=("read", "fit")):
     return sum(report["seconds"][phase] for phase in phases)
 
 
-def growth_row(title, reports, phases):
+def growth_row(title, reports, phases, metric="accuracy"):
     def each(describe):
         return " → ".join(map(describe, reports))
 
     ratio = seconds_of(reports[1], phases) / seconds_of(reports[0], phases)
     row = [title, each(lambda own: f"{seconds_of(own, phases):.1f}") + " s", f"**{ratio:.1f}×**"]
     row += [each(lambda own, key=key: str(own[key])) + " MiB" for key in ("driver", "worker")]
-    return [*row, each(lambda own: f"{100 * own['metrics']['accuracy']:.2f}") if "fit" in phases else ""]
+    factor = 100 if metric == "accuracy" else 1
+    return [*row, each(lambda own: f"{factor * own['metrics'][metric]:.2f}") if "fit" in phases else ""]
 
 
 def rows(data, scratch):

@@ -12,6 +12,7 @@ import decisions
 import growth
 import jobs
 import large
+import large_tables
 import later
 import learned
 import quantities
@@ -31,6 +32,9 @@ SECTIONS = {
     "covtype": large.covtype,
     "exact-covtype": large.exact_covtype,
     "noisy": large.noisy,
+    "large-tables": large_tables.against_rows,
+    "boards": large_tables.boards,
+    "ids-on-spark": large_tables.ids_on_spark,
     "suite-classes": suite.classes,
     "suite-numbers": suite.numbers,
     "intervals": quantities.intervals,

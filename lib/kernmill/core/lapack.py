@@ -83,6 +83,8 @@ def _factorise(matrix: Array) -> bool:
         corner, panel = matrix[done, done], matrix[:, done]
         if not _call("potrf", b"L", len(corner), corner):
             return False
+        if number == len(tiles):
+            break
 
         def solve(rows: slice, corner: Array = corner, panel: Array = panel) -> None:
             _call("trsm", b"R L T N", *panel[rows].shape, 1.0, corner, panel[rows])
@@ -187,7 +189,10 @@ class Factor:
             for flags in (b"L N N", b"L T N"):  # for one column, several times faster than potrs
                 _call("trtrs", flags, *result[:, columns].shape, self.lower, result[:, columns])
 
-        parallel_each(solve, spans(result.shape[1], _TILE))
+        if result.shape[1] <= _TILE:
+            solve(slice(None))
+        else:
+            parallel_each(solve, spans(result.shape[1], _TILE))
         return result
 
     def squared_lengths(self, rows: Array) -> Array:

@@ -178,9 +178,10 @@ class GpSolver(LocalSolver[Rows, _Cell, GpRegion, _Summary]):
             members, is_measured = np.append(halo, inside), places[inside] >= 0
             fit = self.design.fit(rows.take(members), self.loss, len(inside))
             # The measured rows have no say, so that they can still judge the result.
-            saved = rows.take(inside).gains(self.loss, fit.left_out)[~is_measured]
-            most_saved = (saved.sum() + _DOUBT * np.linalg.norm(saved)) * len(inside)
-            if not len(fit.kept) or 0 < self.design.row_price * len(fit.kept) * len(saved) > most_saved:
+            saved = rows.gains(self.loss, fit.left_out, inside)[~is_measured]
+            most_saved = (saved.sum() + _DOUBT * np.sqrt(saved.dot(saved))) * len(inside)
+            price = self.design.row_price * len(fit.kept) * len(saved)
+            if not len(fit.kept) or (price and most_saved < price):
                 fit = LocalFit(np.array([-1]), np.zeros((1, rows.truth.shape[1])), 0 * fit.left_out)  # never no row
             return LocalFit(members[fit.kept], fit.coefficients, fit.left_out[is_measured]), places[inside[is_measured]]
 

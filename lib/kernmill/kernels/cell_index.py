@@ -185,7 +185,8 @@ def _means(rows: Matrix, groups: Array) -> Array:
     """Of the few groups that have a row."""
     members = groups == np.arange(groups.max() + 1)[:, None]
     sizes = members.sum(axis=1)
-    return np.asarray((members[sizes > 0] / sizes[sizes > 0, None]) @ rows)
+    shares = members[sizes > 0] / sizes[sizes > 0, None]
+    return np.asarray(shares @ rows if is_sparse(rows) else shares.dot(rows))  # `@` would hold Python's lock
 
 
 def _split(rows: Matrix, parts: int, random: np.random.Generator) -> Array:

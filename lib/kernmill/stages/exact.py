@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmill.core import lapack, progress
-from kernmill.core.arrays import Array
-from kernmill.core.jit import vectorised
+from kernmill.core.arrays import Array, positions_in
+from kernmill.core.jit import jit, vectorised
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.kernels import operator
 from kernmill.kernels.learned import LearnedKernel
@@ -20,7 +20,7 @@ from kernmill.stages.losses import Loss
 from kernmill.stages.stage import Fit, Rows, TrainingRows
 
 NEWTON_TOL = 0.02  # of the objective, gained by the last step
-_FARTHEST_AIM = 4  # logits; a row that is sure and wrong has hardly any curvature, and would aim far beyond
+_FARTHEST_AIM = 4.0  # logits; a row that is sure and wrong has hardly any curvature, and would aim far beyond
 _STEP_LENGTHS = np.array([0, 1 / 64, 1 / 16, 1 / 4, 0.5, 0.7, 1, 1.4, 2, 3])
 _FULL_STEP = 0.7
 
@@ -46,30 +46,30 @@ def fit_exactly(kernel: LearnedKernel, rows: Rows, loss: Loss, measured: Array, 
     (coefficients, sums), buffer = np.zeros((2, *truth.shape)), np.empty(len(rows) ** 2, np.float32)
 
     lengths = _STEP_LENGTHS if loss.gives_logits else np.arange(2.0)
+    farthest = _FARTHEST_AIM if loss.gives_logits else np.inf
+    active, roots, right = np.empty(len(rows), np.uint32), np.empty(len(rows), np.float32), np.empty(truth.shape)
     repeated_truth = np.tile(truth, (len(lengths), 1))
 
     def objectives(totals: Array, step: Array, change: Array) -> Array:
         """After each multiple of a step."""
         tried = (totals + lengths[:, None, None] * change).reshape(repeated_truth.shape)
         losses = loss.values(tried, repeated_truth).reshape(len(lengths), -1).dot(weights)
-        crossed = np.vdot(coefficients, change) + np.vdot(step, sums)
-        return losses + (np.vdot(coefficients, sums) + lengths * crossed + lengths**2 * np.vdot(step, change)) / 2
+        _add_penalties(coefficients, sums, step, change, lengths, losses)
+        return np.asarray(losses)
 
     for _ in range(loss.newton_steps):
         stop_if_abandoned()
         totals = offsets + sums
-        residuals = weights[:, None] * loss.residuals(totals, truth)
-        is_active = _pulling(residuals, idle_share)
-        active = np.flatnonzero(is_active)
+        residuals, curvatures = loss.residuals(totals, truth), loss.curvatures(totals)
+        least = _least_pull(residuals, weights, idle_share) if idle_share else 0.0
 
         # With W the curvatures and B = I + √W·K·√W, the step leads to α = √W·B⁻¹·(√W·sums + residuals / √W).
-        curvatures = weights * loss.curvatures(totals)[:, 0]
-        if loss.gives_logits:
-            curvatures = np.maximum(curvatures, np.abs(residuals[:, 0]) / _FARTHEST_AIM)
-        roots = np.sqrt(curvatures)[active, None]
-        factor, aim = _factor(gram, active, roots[:, 0], buffer), np.zeros_like(coefficients)
-        aim[active] = roots * factor.solve(roots * sums[active] + residuals[active] / roots)
-        step, change = aim - coefficients, gram[:, : len(rows)] @ aim.astype(np.float32) - sums
+        count = _newton_system(residuals, curvatures, weights, sums, least, farthest, active, roots, right)
+        matrix = buffer[: count**2].reshape(count, count)
+        _fill_scaled(gram, active[:count], roots, matrix)
+        factor, aim = lapack.Factor(matrix), np.zeros((gram.shape[1], truth.shape[1]), np.float32)
+        aim[active[:count]] = roots[:count, None] * factor.solve(right[:count])
+        step, change = aim[: len(rows)] - coefficients, gram.dot(aim) - sums
 
         # Where the labels are sure, Newton's steps fall short, and a longer one saves several factorisations.
         tried = objectives(totals, step, change)
@@ -79,10 +79,10 @@ def fit_exactly(kernel: LearnedKernel, rows: Rows, loss: Loss, measured: Array, 
             break
 
     # Without row i, its sum would be less by αᵢ·(1 / B⁻¹ᵢᵢ − 1) / Wᵢ.
-    left_out, has_pulled = sums[measured], is_active[measured]
-    places = np.searchsorted(active, measured[has_pulled])
-    influences = (1 / factor.inverse_diagonal(places)[:, None] - 1) / roots[places] ** 2
-    left_out[has_pulled] -= coefficients[active[places]] * influences
+    left_out, places = sums[measured], positions_in(active[:count], measured.astype(np.uint32))
+    has_pulled, places = places >= 0, places[places >= 0]
+    influences = (1 / factor.inverse_diagonal(places) - 1) / roots[places] ** 2
+    left_out[has_pulled] -= coefficients[active[places]] * influences[:, None]
     return ExactFit(coefficients, left_out)
 
 
@@ -92,11 +92,45 @@ def _gram(kernel: LearnedKernel, X: Array) -> Array:
     return (np.add(joint, additive, out=joint) if len(additive) else joint)[: len(X)]
 
 
-def _factor(gram: Array, active: Array, roots: Array, buffer: Array) -> lapack.Factor:
-    """Of I + √W·K·√W, among the active rows."""
-    matrix = buffer[: len(active) ** 2].reshape(len(active), -1)
-    _fill_scaled(gram, active.astype(np.uint32), roots.astype(np.float32), matrix)
-    return lapack.Factor(matrix)
+def _least_pull(residuals: Array, weights: Array, idle_share: float) -> float:
+    """The rows whose weighted residuals are smaller have together under this share of the total."""
+    ascending = np.sort(np.abs(residuals).sum(axis=1) * weights)
+    totals = ascending.cumsum()
+    return float(ascending[totals.searchsorted(idle_share * totals[-1])])
+
+
+@jit
+def _newton_system(
+    residuals: Array,
+    curvatures: Array,
+    weights: Array,
+    sums: Array,
+    least_pull: float,
+    farthest_aim: float,
+    active: Array,
+    roots: Array,
+    right: Array,
+) -> int:
+    """Lists the rows that pull, with their √W and their right sides, and returns their count."""
+    count = 0
+    for row, weight in enumerate(weights):
+        size = 0.0
+        for residual in residuals[row]:
+            size += abs(residual)
+        if size * weight >= least_pull:
+            active[count], roots[count] = row, np.sqrt(weight * max(curvatures[row, 0], size / farthest_aim))
+            for output in range(sums.shape[1]):
+                right[count, output] = roots[count] * sums[row, output] + weight * residuals[row, output] / roots[count]
+            count += 1
+    return count
+
+
+@jit
+def _add_penalties(coefficients: Array, sums: Array, step: Array, change: Array, lengths: Array, losses: Array) -> None:
+    """αᵀKα / 2, after each multiple of a step."""
+    for number, length in enumerate(lengths):
+        for at in np.ndindex(sums.shape):
+            losses[number] += (coefficients[at] + length * step[at]) * (sums[at] + length * change[at]) / 2
 
 
 @vectorised
@@ -106,11 +140,3 @@ def _fill_scaled(gram: Array, active: Array, roots: Array, matrix: Array) -> Non
         for column in range(len(active)):
             matrix[row, column] = values[active[column]] * root * roots[column]
         matrix[row, row] += 1
-
-
-def _pulling(residuals: Array, idle_share: float) -> Array:
-    """A mask of all the rows but those whose residuals are the smallest, and together under this share of the total."""
-    sizes = np.abs(residuals).sum(axis=1)
-    ascending = np.sort(sizes)
-    totals = ascending.cumsum()
-    return np.asarray(sizes >= ascending[np.searchsorted(totals, idle_share * totals[-1])])

@@ -68,10 +68,12 @@ class Rows:
         sums = self.sums + sum_of(terms, self.X) if len(self) else np.empty(self.truth.shape)
         return replace(self, earlier_sums=sums)
 
-    def gains(self, loss: Loss, further_sums: Array) -> Array:
-        """How much each row's weighted loss falls."""
-        before, after = (loss.values(sums, self.truth) for sums in (self.sums, self.sums + further_sums))
-        return np.asarray(self.weights * (before - after))
+    def gains(self, loss: Loss, further_sums: Array, positions: Array) -> Array:
+        """How much the weighted loss of each of those rows falls."""
+        sums, truth = self.sums[positions], self.truth[positions]
+        return np.asarray(
+            self.weights[positions] * (loss.values(sums, truth) - loss.values(sums + further_sums, truth))
+        )
 
     def in_separate_lots(self) -> Rows:
         """Copies that arose by chance are real observations. They merge into a few lots, which predict one another."""

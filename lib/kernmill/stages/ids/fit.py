@@ -87,7 +87,7 @@ def ids_stage(
         list((parallel_map if is_gathered else map)(leave_out, range(fold_count)))
 
     # The measured rows are few, so the screen's verdict stands unless they clearly contradict it.
-    gains = replace(measured, earlier_sums=earlier.left_out).gains(loss, left_out)
+    gains = replace(measured, earlier_sums=earlier.left_out).gains(loss, left_out, np.arange(len(measured)))
     if gains.sum() < -2 * np.linalg.norm(gains):
         return Fit()
     named: dict[str, Term] = {f"ids_{term.place}": term for term in terms}
