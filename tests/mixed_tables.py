@@ -42,3 +42,12 @@ def payments(rows, seed=0, offset=-5):
     logits = 2.4 * table["a"] - 1.2 * table["b"] + offset
     labels = np.where(logits + random.logistic(size=rows) > 0, "fraud", "ok")
     return table.assign(id=[f"p{seed}-{row}" for row in range(rows)], label=labels)
+
+
+def accounts(rows, ids, seed=0):
+    """Each account has a level, and a slope on `x`. The noise has a deviation of 1. Also the label without it."""
+    random, (levels, slopes) = np.random.default_rng([seed, 1]), np.random.default_rng(7).normal(size=(2, ids))
+    (x, other, idle), account = random.normal(size=(3, rows)), random.integers(ids, size=rows)
+    signal = np.sin(2 * other) + levels[account] + slopes[account] * x
+    columns = {"account": np.char.add("a", account.astype(str)), "x": x, "other": other, "idle": idle}
+    return pd.DataFrame(columns | {"label": signal + random.normal(size=rows)}), signal

@@ -72,7 +72,7 @@ def _of_kernmill(X, y, Z, truth, scratch):
     is_number = y.dtype == float
     seconds, model = timed(lambda: (KernelRegressor if is_number else KernelClassifier)().fit(X, y))
     model.save(folder := scratch / f"large-{id(model)}-{seconds}")
-    size, metrics = sum(path.stat().st_size for path in folder.rglob("*")), model.details_["validation"]["metrics"]
+    size, metrics = sum(path.stat().st_size for path in folder.rglob("*")), model.details_["validation"]
     return _error(model, Z, truth), metrics["rmse"] if is_number else 1 - metrics["accuracy"], size / 1e6, seconds
 
 

@@ -17,6 +17,7 @@ from kernmill.io.engine import Engine
 from kernmill.io.readers.options import ReadOptions
 from kernmill.learner.task import Sizes
 from kernmill.sklearn import KernelClassifier as KernelClassifierHere
+from kernmill.sklearn import KernelRegressor
 from kernmill.spark import KernelClassifier, KernelSVCModel
 from kernmill.spark._engine import engine_for
 from kernmill.spark._partitions import SparkPartitions
@@ -24,6 +25,7 @@ from kernmill.svm.exact import fit_exact
 from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Runtime, Source
 from kernmill.workflows.train import train
+from mixed_tables import accounts, saved
 from support import SMALL_BLOCKS, blocks_of, counted_calls, label_sets, solved_by, write_libsvm
 
 
@@ -63,6 +65,18 @@ def test_both_engines_and_both_routes_agree(cli, spark, on_spark, remote, tmp_pa
     for limit in ("0", "256m"):
         scores = scores_of(cli, data, tmp_path / "m", *on_spark, "--broadcast-limit", limit)
         np.testing.assert_allclose(scores, local.decision_function(X), rtol=1e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("is_gathered", [True, False])
+def test_the_effects_of_ids_and_cells_on_centres_are_the_same(spark, tmp_path, is_gathered):
+    table = accounts(6000, 600)[0]
+    sizes = Sizes(learning_rows=2000, measured_rows=250, small_model_bytes=10, id_rows_bytes=is_gathered << 30)
+    models = [tmp_path / "local", tmp_path / "m"]
+    on_both_engines(spark, saved(table, tmp_path / "t.parquet"), models, sizes, effort="quick")
+    local, spread = map(KernelRegressor.load, models)
+    assert spread.details_["id_effects"] == local.details_["id_effects"] > 1000
+    rows = table.drop(columns="label")
+    np.testing.assert_allclose(spread.predict(rows), local.predict(rows), atol=0.05)
 
 
 def test_the_automatic_choice_is_the_same(spark, tmp_path):

@@ -10,8 +10,9 @@ import pytest
 from sklearn.datasets import make_blobs
 
 from kernmill.io.engine import Engine
+from kernmill.sklearn import KernelClassifier
 from kernmill.store.folder import load_model
-from mixed_tables import customers, saved
+from mixed_tables import accounts, customers, saved
 from support import label_sets, run_with_only, write_libsvm
 
 RUN = """
@@ -119,6 +120,17 @@ def test_encoded_columns_with_gaps_and_unseen_values(compare, tmp_path, options)
     inputs["joined"] = ((table[["joined"]][:200] - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy()
     files = saved(table[200:], tmp_path / "train.parquet"), saved(table[:200], tmp_path / "test.parquet")
     compare(*files, f"{options} --na-values -9", inputs)
+
+
+@pytest.mark.parametrize("cuts", [[0], [-1, 1]], ids=["two", "three"])
+def test_effects_of_ids(compare, cli, tmp_path, cuts):
+    table = accounts(6000, 150)[0]
+    table["label"], table.loc[0, "account"], table.loc[1, "x"] = np.digitize(table.label, cuts), "new", 50
+    inputs = {name: table[[name]][:200].to_numpy(np.float32) for name in ("x", "other", "idle")}
+    inputs["account"] = table[["account"]][:200].to_numpy(object)
+    files = saved(table[200:], tmp_path / "train.parquet"), saved(table[:200], tmp_path / "test.parquet")
+    compare(*files, "--centres 20 --effort quick", inputs)
+    assert KernelClassifier.load("m").details_["id_effects"] >= 300
 
 
 def test_gaps_among_plain_numbers(compare, tmp_path):

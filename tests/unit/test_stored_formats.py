@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import kernmill
+from kernmill.learner.parts import TERMS
 from kernmill.store.format import FORMAT_VERSION
 from support import ROOT, label_sets, write_libsvm
 
@@ -23,10 +24,15 @@ def test_every_version_has_a_model_of_each_method():
         assert methods == set().union(*(METHODS_SINCE[since] for since in range(1, version + 1)))
 
 
+def test_every_kind_of_part_is_in_a_stored_model():
+    manifests = [json.loads((path / "manifest.json").read_text()) for path in MODELS]
+    assert {part["kind"] for own in manifests for part in own.get("parts", {}).values()} >= TERMS.keys()
+
+
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_it_gives_the_results_that_it_gave_when_stored(path):
     recorded, model = json.loads((path.parent / "results.json").read_text()), kernmill.load(path)
-    rows = recorded["table" if path.name.endswith("table") else "X"]
+    rows = recorded.get(f"rows of {path.name}") or recorded["table" if path.name.endswith("table") else "X"]
     if len(model.classes_):
         assert model.predict(rows).tolist() == recorded[path.name]["predict"]
     for method in recorded[path.name].keys() - {"predict"} if len(model.classes_) else recorded[path.name]:

@@ -34,7 +34,7 @@ _STEPS = 20
 _TRIAL_ROWS = 250  # a trial cell's own
 _CLEARLY_LESS, _AS_GOOD, _SHARE_LEFT = 0.98, 1.1, 0.2  # ratios of trial losses
 _STAND_IN_ROWS = 1000
-_SIZE_PRICE, _SMALL_BYTES = 0.01, 8 << 20  # a model of b bytes must lower log(loss) by price · log(1 + b / small)
+_SIZE_PRICE = 0.01  # the cells must lower log(loss) by this times log(1 + size)
 _CENTRES, _ROWS_FOR_CENTRES, _CELLS_ON_CENTRES = 250, (4000, 16_000), 250
 
 
@@ -174,20 +174,19 @@ def cells_suffice(rows: TrainingRows, kernel: LearnedKernel, seed: int) -> bool:
 
 
 def designed(
-    first: CellDesign, revised: LearnedKernel | None, patches: Patches, loss: Loss, size: int | None, rows: int
+    first: CellDesign, revised: LearnedKernel | None, patches: Patches, loss: Loss, size: float, rows: int
 ) -> CellDesign:
-    """Exact cells store nearly every row, in `size` bytes. Where that does not pay, larger cells keep a few centres.
+    """Exact cells store nearly every row, which makes `size` small models. Unless that pays, larger cells keep centres.
 
     The earlier stages have fitted these very rows, which hides some of what is left. So the first kernel is preferred.
     """
-    has_price = size is not None and size > _SMALL_BYTES
-    if revised is None and not has_price:
+    if revised is None and size <= 1:
         return first
     design, (before, after) = first, _trial_losses(patches, first.kernel, loss)
     if revised and (of_revised := _trial_losses(patches, revised, loss)[1]) < _CLEARLY_LESS * min(before, after):
         design, after = replace(first, kernel=revised), of_revised
-    if size is None or not has_price:
+    if size <= 1:
         return design
-    if math.log(before / after) > _SIZE_PRICE * math.log1p(size / _SMALL_BYTES):
-        return replace(design, row_price=_SIZE_PRICE * after * size / (_SMALL_BYTES + size))
+    if math.log(before / after) > _SIZE_PRICE * math.log1p(size):
+        return replace(design, row_price=_SIZE_PRICE * after * size / (1 + size))  # the derivative of the price
     return CellDesign(revised or first.kernel, int(np.clip(rows / _CELLS_ON_CENTRES, *_ROWS_FOR_CENTRES)), _CENTRES)

@@ -207,7 +207,7 @@ def cells_stage(
     blocks = rows.data.map(lambda part: (sources[int(part.block.rows[0])], part.merged()))
     fitted = fit_cells(solver, division, blocks, len(sources))
     counts, paying, measured, sums = zip(*fitted.summaries, strict=True)
-    if not sum(paying):
+    if not sum(paying) and earlier.keeps_rows:
         return Fit()
     left_out = np.zeros_like(rows.measured.truth, np.float64)
     left_out[np.concatenate(measured)] = np.concatenate(sums)

@@ -24,7 +24,7 @@ from kernmill.learner.problem import Problem
 from kernmill.learner.task import Budget
 from kernmill.learner.terms import Constant
 from kernmill.stages.additive import Hats
-from kernmill.stages.cells.fit import Division
+from kernmill.stages.cells.fit import REGION_BYTES, Division
 from kernmill.stages.exact import exact_stage, fit_exactly
 from kernmill.stages.ids.fit import ids_stage
 from kernmill.stages.ids.screen import FEWEST_VALUES
@@ -101,13 +101,13 @@ SIZES = {
 }
 
 
-_SAMPLE_ROWS, _SAMPLE_VALUES = 40_000, 4_000_000  # what the driver gathers, though never fewer than are measured
+_SAMPLE_VALUES = 4_000_000  # what the driver gathers, though never fewer than are measured
 _RARE_ROWS = 200  # of each class that learning should see
 _MOST_HATS, _MOST_EFFECTS = 500, 1 << 20  # values of a category; and values × outputs, which L-BFGS copies 25 times
 _CHANCE_COPIES = 0.2  # of a row; with more, copies are taken for separate observations
 _MOST_DAMPING = 2.5
 _CELL_OVERHEAD = 1.8  # the time of routing and scoring the rows, beside that of the solves
-_LEARNING_SHARE, _GLOBAL_SHARE = 0.25, 0.5  # of the seconds that are left
+_LEARNING_SHARE, _GLOBAL_SHARE, _SHARE_BEFORE_IDS = 0.25, 0.5, 0.8  # of the seconds that are left
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,9 @@ class Fitter:
             blocks, width = blocks.map(for_training).cache(), projection.width
             value_counts = np.pad(value_counts[projection.kept], (0, len(projection.shifts)))
         self._raw = blocks.map(lambda block: Rows.of(block, target, width))
-        size = int(np.clip(_SAMPLE_VALUES // (width + target.outputs), sizes.measured_rows, _SAMPLE_ROWS))
+        size = min(
+            max(_SAMPLE_VALUES // (width + target.outputs), sizes.measured_rows), problem.task.sizes.learning_rows
+        )
         size, row_weight = max(size, params.centres or 0), problem.summary.total_weight / problem.rows
         sample = draw_distinct(self._raw, problem.rows, size + 1, params.seed)
         self._weight_unit = float(sample.weights.mean())
@@ -227,6 +229,8 @@ class Fitter:
         for factor, alike in groupby(shrinkages, attrgetter("kernel_factor")):
             weights = [shrinkage.cell_weight for shrinkage in alike]
             of_stages = fit_stages(self._stages(rows, factor, any(weights)), rows, first)
+            if not any(fit.keeps_rows for fit in of_stages[:-1]):  # cells that stand alone cannot be dropped
+                weights = [weight or 1.0 for weight in weights]
             fits += [sum((with_cell_weight(fit, weight) for fit in of_stages), first) for weight in weights]
         return fits
 
@@ -235,7 +239,8 @@ class Fitter:
         kernel, task = self.kernel.times(kernel_factor), self._problem.task
         if self.is_small:
             return [partial(exact_stage, kernel)]
-        ids, deadline = self._id_stages(kernel_factor), self._budget.share(_GLOBAL_SHARE if has_cells else 1).deadline
+        ids = self._id_stages(kernel_factor)
+        deadline = self._budget.share(_GLOBAL_SHARE if has_cells else _SHARE_BEFORE_IDS if ids else 1).deadline
         nystroem = partial(nystroem_stage, kernel, self._centres(), self._hats(), deadline=deadline)
         if not has_cells:
             return [nystroem, *ids]
@@ -249,8 +254,8 @@ class Fitter:
         """One, or none."""
         places = enumerate(self._value_counts, self.coordinates.number_count)
         counts = {place: count for place, count in places if count > FEWEST_VALUES}
-        stage = partial(ids_stage, counts, self.coordinates.warps, variance_factor, deadline=self._budget.deadline)
-        return [stage] if counts else []
+        limits = self._problem.task.sizes, self._budget.deadline
+        return [partial(ids_stage, counts, self.coordinates.warps, variance_factor, *limits)] if counts else []
 
     def _centres(self) -> Rows:
         """Rare rows first, and measured ones last: a centre is fitted better than a new row, so it flatters the fit."""
@@ -292,10 +297,14 @@ class Fitter:
             return Fit()
         problem, sample = self._problem, self._sample
         design = self._cell_design(rows)
+        if not self._has_time_for_cells():
+            return Fit()
         if stands_alone and self._params.cell_size == CELL_SIZE:  # the nearest rows then say nearly all
             design = replace(design, own_rows=design.own_rows // 2)
         space = CellSpace.of(design.kernel, self._value_counts)
         row_bytes = 4 * (self.coordinates.count + 3 * problem.target.outputs) + 2 * space.points(sample.X[:1]).nbytes
+        if design.centres:  # a region has at least four cells
+            design = replace(design, own_rows=min(design.own_rows, max(REGION_BYTES // 4 // row_bytes, design.centres)))
         division = Division.plan(
             lambda size: space.points(sample.X[:size]), self._distinct_rows, row_bytes, design.own_rows, problem
         )
@@ -318,6 +327,7 @@ class Fitter:
             budget=self._budget.share(_LEARNING_SHARE),
         )
         row_bytes = 4 * (self.coordinates.count + 2 * self.target.outputs) + 32  # as a cell stores it
-        size = self._distinct_rows * row_bytes if self._params.cell_size == CELL_SIZE else None
+        size = self._distinct_rows * row_bytes / self._problem.task.sizes.small_model_bytes
+        size *= self._params.cell_size == CELL_SIZE  # cells of a stated size are exact, whatever they cost
         first = CellDesign(self.kernel.joint_part(), self._own_rows_of_cell)
         return designed(first, revised, patches, self._loss, size, self._distinct_rows)

@@ -17,7 +17,7 @@ from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.terms import Term
 from kernmill.stages.stage import Rows, TrainingRows
 
-_SEEDS, _PATCH_ROWS = 32, 1000
+_PATCH_ROWS, _SEEDS, _VALUES = 1000, (8, 32), 6_000_000  # wide rows get fewer seeds
 _TASK_ROWS = 8192
 
 
@@ -37,14 +37,15 @@ def draw_patches(rows: TrainingRows, kernels: Sequence[LearnedKernel], seed: int
     data = LocalPartitions([sample]) if rows.is_all_sampled else rows.data
     surprises = (rows.loss.residuals(sample.sums, sample.truth) ** 2).sum(axis=1)
     chances = sample.weights * (surprises + surprises.mean() + 1e-300)
-    drawn = generator(seed, "patches").choice(len(sample), _SEEDS, p=chances / chances.sum())
+    count = int(np.clip(_VALUES / _PATCH_ROWS / (sample.X.shape[1] + 2 * sample.truth.shape[1]), *_SEEDS))
+    drawn = generator(seed, "patches").choice(len(sample), count, p=chances / chances.sum())
     seeds = list(zip(kernels, np.array_split(sample.X[drawn], len(kernels)), strict=True))
 
     def similarities(X: Array) -> Array:
         def of_span(span: slice) -> Array:
             return np.vstack([operator.values(kernel, own, X[span]) for kernel, own in seeds])
 
-        return np.hstack([np.empty((_SEEDS, 0), np.float32), *parallel_map(of_span, spans(len(X), _TASK_ROWS))])
+        return np.hstack([np.empty((count, 0), np.float32), *parallel_map(of_span, spans(len(X), _TASK_ROWS))])
 
     def nearest(parts: list[Rows]) -> tuple[Rows, list[Array]]:
         pool = Rows.stacked(parts).merged()
@@ -53,7 +54,7 @@ def draw_patches(rows: TrainingRows, kernels: Sequence[LearnedKernel], seed: int
         return pool.take(kept), [np.searchsorted(kept, own) for own in members]
 
     def joined(left: list[Rows], right: list[Rows]) -> list[Rows]:
-        is_small = sum(map(len, left + right)) <= 3 * _SEEDS * _PATCH_ROWS
+        is_small = sum(map(len, left + right)) <= 2 * count * _PATCH_ROWS
         return left + right if is_small else [nearest(left + right)[0]]
 
     # The sample shows how similar a row must be, so that few others are gathered.

@@ -67,6 +67,10 @@ class Sizes:
     feature_values: int = 20_000_000  # of the sample that starts a Nyström fit
     measured_rows: int = 12_000  # at most, that are left out by a formula
     support_vectors: int = 100_000  # of an exact SVM, unless the user states another budget
+    learning_rows: int = 40_000  # of the sample that `gp` learns its kernel from
+    small_model_bytes: int = 8 << 20  # beyond which the cells of `gp` must pay for their size
+    id_sums: int = 1 << 24  # values × regressors × (regressors + outputs), over all the categories with effects
+    id_rows_bytes: int = 48 << 20  # up to which the driver takes the rows for those effects, as each pass is a job
     cells_per_region: int = 40
     task_bytes: int = 128 << 20  # of the rows that one task gathers for a fold model, to fit and to measure
 

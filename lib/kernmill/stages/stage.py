@@ -161,6 +161,10 @@ class Fit:
     shared_pull: Array | float = 0.0  # how far each of those rows moved its own sum, and its neighbours' with it
     details: Json = field(default_factory=dict)
 
+    @property
+    def keeps_rows(self) -> bool:
+        return any(term.training_rows() for term in self.terms.values())
+
     def __add__(self, later: Fit) -> Fit:
         left_out, pull = self.left_out + later.left_out, self.shared_pull + later.shared_pull
         return Fit(self.terms | later.terms, left_out, pull, self.details | later.details)

@@ -19,7 +19,7 @@ from kernmill.kernels.cell_index import SAMPLE_ROWS_PER_CELL, CellIndex
 from kernmill.learner.problem import Problem
 from kernmill.stages.cells.scoring import R
 
-_REGION_BYTES = 48 << 20
+REGION_BYTES = 48 << 20
 _SAMPLE_ROWS_PER_REGION = 300
 _GUEST_SHARE = 0.7  # copies sent across region borders, for each row
 _NEAR_REGIONS, _NEAR_CELLS = 3, 4
@@ -39,7 +39,7 @@ class Division:
     ) -> Division:
         """Draws the regions' borders from a sample. `draw` gives about as many points as it is asked for."""
         seed, most_cells = problem.seed, problem.task.sizes.cells_per_region
-        region_rows = np.clip(_REGION_BYTES / row_bytes, 4 * cell_size, most_cells * cell_size)
+        region_rows = np.clip(REGION_BYTES / row_bytes, 4 * cell_size, most_cells * cell_size)
         count = max(rows / region_rows, 1)
         sample = draw(int(_SAMPLE_ROWS_PER_REGION * count))
         regions = CellIndex.build(sample, count, seed)

@@ -23,6 +23,7 @@ from kernmill.core.arrays import Array, positions_in
 from kernmill.core.jit import jit
 from kernmill.core.partitions import LocalPartitions, Partitions
 from kernmill.core.threads import parallel_map, spans, stop_if_abandoned
+from kernmill.learner.task import Sizes
 from kernmill.learner.terms import Term, sum_of
 from kernmill.stages.ids.effects import IdEffects, Regressors, codes_of
 from kernmill.stages.ids.screen import screened
@@ -38,38 +39,26 @@ _LONGEST_STEP = 2.0  # logits; a value whose rows all look sure has hardly any c
 _SHARE_SUMS, _TASK_VALUES = 1 << 19, 1 << 15
 
 
-@dataclass(frozen=True)
-class IdBudget:
-    sums: int = 1 << 24  # values × regressors × (regressors + outputs), over all the categories
-    gathered_bytes: int = 64 << 20  # up to this, the driver takes the rows, since each pass would be a job
-
-
-ID_BUDGET = IdBudget()
-
-
 def ids_stage(
     value_counts: Mapping[int, int],
     warps: Sequence[tuple[Array, Array]],
     variance_factor: float,
+    sizes: Sizes,
+    deadline: float,
     rows: TrainingRows,
     earlier: Fit,
-    *,
-    deadline: float = math.inf,
-    budget: IdBudget = ID_BUDGET,
 ) -> Fit:
     """`value_counts` are by the categories' places among the coordinates. A `variance_factor` under 1 shrinks more."""
-    if time.monotonic() > deadline:
-        return Fit()
     measured, loss, data = rows.measured, rows.loss, rows.data.filter(len)
     regressors, outputs = Regressors.of(warps, measured.X), measured.truth.shape[1]
     with progress.step("Fitting the effects of ids"):
-        if is_gathered := rows.count * measured.row_bytes <= budget.gathered_bytes:
+        if is_gathered := rows.count * measured.row_bytes <= sizes.id_rows_bytes:
             data = LocalPartitions(data.collect())
         kept = screened(data, value_counts, regressors, loss, outputs)
         if not kept:
             return Fit()
         zeros = [
-            _zero_effects(place, value_counts[place], regressors, kept[place], outputs, budget.sums // len(kept))
+            _zero_effects(place, value_counts[place], regressors, kept[place], outputs, sizes.id_sums // len(kept))
             for place in sorted(kept, key=value_counts.__getitem__)  # a coarse category explains a fine one's mean
         ]
         fold_count = min(math.ceil(len(measured) / rows.distinct / _LEFT_OUT_SHARE), _MOST_FOLDS)
