@@ -16,7 +16,11 @@ from kernmill.kernels.radial import Rbf
 from kernmill.sklearn import KernelClassifier
 from large import load_covtype
 
-STAGES = {"Learning the kernel": "learn", "The exact or global fit": "_exactly fit_globally", "Cells": "_fit_cells"}
+STAGES = {
+    "Learning the kernels": "learn revised_kernel",
+    "The exact or global fit": "exact_stage nystroem_stage",
+    "Cells": "cells_stage",
+}
 
 
 def rules(rows, classes, depth=6, columns=10):
@@ -81,8 +85,8 @@ def profile_line(rows):
     X, y, _ = waves(rows)
     with cProfile.Profile() as profile:
         seconds = timed(lambda: KernelClassifier(method="gp", threads=1).fit(X, y))[0]
-    spent = {name: own[3] for (path, _, name), own in pstats.Stats(profile).stats.items() if "/gp/" in path}
-    shares = [sum(spent.get(name, 0) for name in names.split()) / seconds for names in (*STAGES.values(), "parts")]
+    spent = {name: own[3] for (path, _, name), own in pstats.Stats(profile).stats.items() if "/kernmill/" in path}
+    shares = [sum(spent.get(name, 0) for name in names.split()) / seconds for names in (*STAGES.values(), "_filled")]
     return [f"{rows:,}", f"{seconds:.1f} s", *(f"{share:.0%}" for share in shares)]
 
 

@@ -321,7 +321,7 @@ def cases(data, rows):
         yield "Exact SVM, covtype", fitting(method="svm", C=32, gamma=32, max_support_vectors=len(y)), X, y, 1
 
 
-def gains(data, scratch, rows=1_000_000):
+def gains(data, scratch, rows=500_000):
     with spark_session("local[2]", submitted=False) as spark:
         runs = [(name, len(y), growth, *measured(case, X, y, spark)) for name, case, X, y, growth in cases(data, rows)]
         costs = Costs.measured(spark)  # last, when the JVM has compiled its own code

@@ -182,7 +182,9 @@ def test_where_cells_suffice_there_is_no_global_fit(trained, tmp_path):
         model = trained(table, learning_rows=12_000)
         return model, json.loads((tmp_path / "m/manifest.json").read_text())["parts"]
 
-    (X, y), (Z, truth) = checkerboard(80_000, 13), checkerboard(4000, 13, seed=1)
-    model, of_board = parts(as_table(X, y))
-    assert "centres" not in of_board and np.mean(model.predict(features(as_table(Z, truth))) == truth) > 0.97
+    X = np.random.default_rng(0).random((34_000, 2))
+    ripples = as_table(X, np.sin(40 * X).prod(axis=1))
+    model, of_ripples = parts(ripples[4000:])
+    assert "centres" not in of_ripples
+    assert root_mean_squared_error(ripples.label[:4000], model.predict(features(ripples[:4000]))) < 0.03
     assert "centres" in parts(as_table(*waves(20_000, 8)[:2]))[1]
