@@ -22,7 +22,7 @@ from kernmill.data.blocks import Block, Faults
 from kernmill.data.columns.kinds import column_of
 from kernmill.data.columns.scores import folds_by_key
 from kernmill.data.columns.text import word_counts
-from kernmill.data.encoding.commonest import ValueBudget
+from kernmill.data.encoding.commonest import ValueBudget, commonest_values
 from kernmill.data.encoding.fitting import fit_encoding, summarise
 from kernmill.data.labels import Labels, Vocabulary
 from kernmill.data.matrix import to_dense
@@ -142,6 +142,28 @@ def test_the_columns_share_one_budget_and_the_commonest_values_stay(limit, piece
     assert [slot.categories for slot in encoder.slots] == [2951, 51]
     assert encoder.encoders[0].known.to_pylist() == expected.index.tolist()
     assert encoder.encoders[0].unseen(pa.array(["w"])).example == "'w', rare ones included"
+
+
+def test_the_counts_of_many_values_travel_at_their_own_size(monkeypatch):
+    count, sizes, total = 300_000, [], LocalPartitions.total
+
+    def measured_total(parts, *arguments):
+        sizes.extend(len(pickle.dumps(item)) for item in parts.collect())
+        return total(parts, *arguments)
+
+    blocks = LocalPartitions([block_of({CATEGORY: [f"v{number:07}" for number in range(count)]})])
+    summary = summarise(blocks, (CATEGORY,), count)
+    monkeypatch.setattr(LocalPartitions, "total", measured_total)
+    ((values, are_all),) = commonest_values(blocks, summary, ValueBudget()).values()
+    assert len(values) == count and are_all
+    assert 0 < sum(sizes) < 30 * count  # the text, its offset, the count and the column take 28 bytes
+
+
+def test_a_block_that_was_cut_from_a_large_batch_travels_without_the_rest():
+    texts = pa.array([f"text {number}" for number in range(100_000)])[500:510]
+    payload = pickle.dumps(block_of({TEXT: texts}))
+    assert pickle.loads(payload).strings[0].to_pylist() == [f"text {number}" for number in range(500, 510)]
+    assert len(payload) < 5000
 
 
 def test_onnx_gives_the_same_slots():

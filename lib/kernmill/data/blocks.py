@@ -76,6 +76,10 @@ class Block:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __getstate__(self) -> dict[str, object]:
+        """With copies of the strings, since Arrow pickles a slice with all of the array that it was cut from."""
+        return vars(self) | {"strings": tuple(_joined([column]) for column in self.strings)}
+
     @property
     def nbytes(self) -> int:
         return matrix_bytes(self.X) + self.rows.nbytes + self.labels.codes.nbytes

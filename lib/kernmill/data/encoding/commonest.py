@@ -117,6 +117,7 @@ def _counted_in_shuffle(
         _, tables = group
         summed = pa.concat_tables(tables).group_by(["column", "value"], use_threads=False).aggregate([("rows", "sum")])
         table = pa.table([summed["column"], summed["value"], summed["rows_sum"]], schema=_LAYOUT)
-        return _Kept(table, budget).within_budget()
+        # The chunks are slices of one buffer, and each would be pickled with all of it.
+        return _Kept(table.combine_chunks(), budget).within_budget()
 
     return blocks.flat_map(count).group(shares).map(add_up).total(_Kept.merge, "Counting the categories")
