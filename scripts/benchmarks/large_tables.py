@@ -154,6 +154,6 @@ def ids_on_spark(data, scratch, sizes=(1_000_000, 10_000_000), ids=1_000_000):
             options = "--label-col", "y", "--model", scratch / "m", "--test", test, "--report", scratch / "r.json"
             driver, worker = cluster.run("train", written(f"ids-{rows}", rows, 1), *options, executors=2)
             reports.append(json.loads((scratch / "r.json").read_text()) | {"driver": driver, "worker": worker})
-            print(rows, reports[-1]["seconds"], driver, worker, reports[-1]["details"], flush=True)
+            print(rows, reports[-1]["seconds"], driver, worker, flush=True)
     line = growth_row(f"Accounts, with {ids:,} ids", reports, ("read", "fit"), "rmse")
     return table(["1 → 10 million rows", "Time", "Ratio", "Driver's Python", "Largest worker", "RMSE"], [line])
