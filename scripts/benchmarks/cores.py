@@ -62,6 +62,12 @@ def _by_the_clock(case, threads):
     return seconds, peak, getattr(model, "decision_function", model.predict)(case.X[:1000])
 
 
+def _in_turns(case, rounds=2):
+    """The seconds of each round, on one thread and on two. A shared machine's speed drifts by tens of percent."""
+    case.warm_up()
+    return [[best_time(partial(case.fit, threads))[0] for threads in (1, 2)] for _ in range(rounds)]
+
+
 def _estimated_gains(case):
     case.warm_up()
     stretches = schedule.recorded(case.fit)[0]
@@ -100,8 +106,9 @@ def gains(data, scratch):
             *(_in_new_process(_by_the_clock, case, count) for count in (1, 2, 16)), strict=True
         )
         assert all(np.array_equal(scores[0], other) for other in scores), name
-        results[name] = gain, estimated = seconds[0] / seconds[1], _in_new_process(_estimated_gains, case)
-        by_clock = f"{seconds[0]:.3g} s", f"{seconds[1]:.3g} s", f"**{gain:.2f}**"
+        on_one, on_two = np.min([seconds[:2], *_in_new_process(_in_turns, case)], axis=0)
+        results[name] = gain, estimated = on_one / on_two, _in_new_process(_estimated_gains, case)
+        by_clock = f"{on_one:.3g} s", f"{on_two:.3g} s", f"**{gain:.2f}**"
         of_sixteen = f"{seconds[2] / seconds[1]:.2f}×", f"{max(peaks[2] - peaks[0], 0) / 15:.0f} MiB"
         lines.append([name, *by_clock, f"{estimated[2]:.2f}", f"**{estimated[16]:.1f}**", *of_sixteen])
         print(lines[-1], flush=True)

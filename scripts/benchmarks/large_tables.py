@@ -98,12 +98,10 @@ def _plot(results):
             sizes.loglog(SIZES, figures[:, size], "o-")
         errors.axhline(GENERATORS[name][1], color="grey", linestyle=":", label="The noise")
         errors.set_title(name, fontsize=10)
-        sizes.set_xlabel("Training rows")
-    (
-        grid[0, 0].set_ylabel("Test error"),
-        grid[1, 0].set_ylabel("Model, MB"),
-        grid[0, 0].legend(frameon=False, fontsize=8),
-    )
+        sizes.set(xlabel="Training rows", ylim=(0.1, 300))
+    grid[0, 0].set_ylabel("Test error")
+    grid[1, 0].set_ylabel("Model, MB")
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(DOCS / "images/large-tables.png", dpi=90)
 
 
