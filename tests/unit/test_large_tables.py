@@ -12,6 +12,8 @@ from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.labels import Vocabulary
 from kernmill.data.synthetic import checkerboard, waves
+from kernmill.gp.cell_trials import designed
+from kernmill.gp.cells import CellDesign
 from kernmill.gp.patches import draw_patches
 from kernmill.io.engine import Engine
 from kernmill.io.readers.options import ReadOptions
@@ -46,6 +48,14 @@ def features(table):
 
 def as_table(X, y):
     return pd.DataFrame(X).add_prefix("x").assign(label=y)
+
+
+def training_rows(X, y, parts=1):
+    target = Classes.of(Vocabulary((0, 1)))
+    data = blocks_of(X.astype(np.float32), y, parts).map(lambda block: Rows.of(block, target, 2)).cache()
+    whole = Rows.stacked(data.collect())
+    sample = whole.take(np.arange(1000)), whole.take(np.arange(1000, 10_000))
+    return TrainingRows(LocalPartitions(data.collect()), len(y), len(y), *sample, False, Logistic())
 
 
 def ridge_error(design, residuals, rows):
@@ -139,11 +149,8 @@ def test_an_id_has_reasons_and_drifts_and_a_new_one_has_no_effect(cli, trained, 
 @pytest.mark.parametrize("parts", [1, 9])
 def test_a_patch_has_the_nearest_of_all_the_rows(parts):
     X, y = checkerboard(20_000, 2)
-    target = Classes.of(Vocabulary((0, 1)))
-    data = blocks_of(X.astype(np.float32), y, parts).map(lambda block: Rows.of(block, target, 2)).cache()
-    whole = Rows.stacked(data.collect())
-    sample = whole.take(np.arange(1000)), whole.take(np.arange(1000, 10_000))
-    rows = TrainingRows(LocalPartitions(data.collect()), len(y), len(y), *sample, False, Logistic())
+    rows = training_rows(X, y, parts)
+    whole = Rows.stacked(rows.data.collect())
     patches = draw_patches(rows, [LearnedKernel(np.array([3.0, 1.0]), np.zeros(2), np.zeros(2), 1.0, 2)], 0)
     for members in patches.members:
         seed = patches.rows.X[members[0]]
@@ -164,6 +171,19 @@ def test_where_exact_cells_do_not_pay_the_model_stays_small(trained):
     assert small.details_["model_rows"] <= 2000
     losses = [log_loss(truth, own.predict_proba(features(as_table(Z, truth)))) for own in (small, exact)]
     assert losses[0] < 1.02 * losses[1]
+
+
+@pytest.mark.parametrize(("squares", "step"), [(2, 1), (2, -1), (12, 1), (12, -1)])
+def test_cells_on_centres_take_the_kernel_that_suits_the_pattern(squares, step):
+    """With 40% of the labels flipped, exact cells do not pay, and their trials cannot tell the kernels apart."""
+    X, y = checkerboard(60_000, squares)
+    y ^= np.random.default_rng(1).random(len(y)) < 0.4
+    rows = training_rows(X, y)
+    coarse, fine = (LearnedKernel(np.zeros(2), np.full(2, v), np.zeros(2), 0.2, 2) for v in (10.0, 1000.0))
+    first, revised = (coarse, fine)[::step]
+    design = designed(CellDesign(first, 1000), revised, draw_patches(rows, [first, revised], 0), rows, 1000, 0)
+    assert design.centres
+    assert design.kernel is (coarse if squares == 2 else fine)
 
 
 def test_only_the_cells_that_pay_are_kept(trained):

@@ -148,12 +148,11 @@ def _with_exponent(kernel: LearnedKernel, distances: Array, exponent: float, sca
     return replace(kernel, linear_weights=w * exponent / 2 / of_w, squared_weights=v * exponent / 2 / of_v, scale=scale)
 
 
-def _trial_losses(patches: Patches, kernel: LearnedKernel, loss: Loss) -> Array:
-    """The mean loss of a row without cells, and with an exact one around each seed, as it is left out."""
-    design = CellDesign(kernel, _TRIAL_ROWS)
+def _trial_losses(patches: Patches, design: CellDesign, loss: Loss) -> Array:
+    """The mean loss of a row without cells, and with one around each seed, as it is left out."""
 
     def of_patch(members: Array) -> list[float]:
-        rows = patches.rows.take(members[: 2 * _TRIAL_ROWS][::-1])
+        rows = patches.rows.take(members[: 2 * design.own_rows][::-1])
         own = rows.take(np.arange(len(rows) // 2, len(rows)))
         sums = own.sums, own.sums + design.fit(rows, loss, len(own)).left_out
         return [np.average(loss.values(each, own.truth), weights=own.weights) + 1e-12 for each in sums]
@@ -163,18 +162,19 @@ def _trial_losses(patches: Patches, kernel: LearnedKernel, loss: Loss) -> Array:
 
 def cells_suffice(rows: TrainingRows, kernel: LearnedKernel, seed: int) -> bool:
     """Whether they do most of the work, and as well without a global fit. That of a few rows stands in for it."""
-    patches, loss = draw_patches(rows, [kernel.joint_part()], seed), rows.loss
-    of_constant, alone = _trial_losses(patches, kernel.joint_part(), loss)
+    trial, loss = CellDesign(kernel.joint_part(), _TRIAL_ROWS), rows.loss
+    patches = draw_patches(rows, [trial.kernel], seed)
+    of_constant, alone = _trial_losses(patches, trial, loss)
     if alone > _SHARE_LEFT * of_constant:
         return False
     few = rows.sample.take(np.arange(len(rows.sample))[-_STAND_IN_ROWS:])
     stand_in = CentreSum(kernel, few.as_shard(fit_exactly(kernel, few, loss, np.arange(0)).coefficients))
-    without_cells, with_both = _trial_losses(patches.after([stand_in]), kernel.joint_part(), loss)
+    without_cells, with_both = _trial_losses(patches.after([stand_in]), trial, loss)
     return bool(alone < min(_SHARE_LEFT * without_cells, _AS_GOOD * with_both))
 
 
 def designed(
-    first: CellDesign, revised: LearnedKernel | None, patches: Patches, loss: Loss, size: float, rows: int
+    first: CellDesign, revised: LearnedKernel | None, patches: Patches, rows: TrainingRows, size: float, seed: int
 ) -> CellDesign:
     """Exact cells store nearly every row, which makes `size` small models. Unless that pays, larger cells keep centres.
 
@@ -182,11 +182,23 @@ def designed(
     """
     if revised is None and size <= 1:
         return first
-    design, (before, after) = first, _trial_losses(patches, first.kernel, loss)
-    if revised and (of_revised := _trial_losses(patches, revised, loss)[1]) < _CLEARLY_LESS * min(before, after):
-        design, after = replace(first, kernel=revised), of_revised
+    design, (before, after) = first, _trial_losses(patches, CellDesign(first.kernel, _TRIAL_ROWS), rows.loss)
+    if revised:
+        of_revised = _trial_losses(patches, CellDesign(revised, _TRIAL_ROWS), rows.loss)[1]
+        if of_revised < _CLEARLY_LESS * min(before, after):
+            design, after = replace(first, kernel=revised), of_revised
     if size <= 1:
         return design
     if math.log(before / after) > _SIZE_PRICE * math.log1p(size):
         return replace(design, row_price=_SIZE_PRICE * after * size / (1 + size))  # the derivative of the price
-    return CellDesign(revised or first.kernel, int(np.clip(rows / _CELLS_ON_CENTRES, *_ROWS_FOR_CENTRES)), _CENTRES)
+    return _on_centres([first.kernel, revised] if revised else [first.kernel], rows, seed)
+
+
+def _on_centres(kernels: Sequence[LearnedKernel], rows: TrainingRows, seed: int) -> CellDesign:
+    """Few centres cannot follow a kernel that suits exact cells. So each is tried on patches of a cell's size."""
+    own_rows = int(np.clip(rows.distinct / _CELLS_ON_CENTRES, *_ROWS_FOR_CENTRES))
+    designs = [CellDesign(kernel, own_rows, _CENTRES) for kernel in kernels]
+    if len(designs) == 1:
+        return designs[0]
+    patches = draw_patches(rows, kernels, seed, 2 * own_rows)
+    return min(designs, key=lambda design: _trial_losses(patches, design, rows.loss)[1])

@@ -330,4 +330,4 @@ class Fitter:
         size = self._distinct_rows * row_bytes / self._problem.task.sizes.small_model_bytes
         size *= self._params.cell_size == CELL_SIZE  # cells of a stated size are exact, whatever they cost
         first = CellDesign(self.kernel.joint_part(), self._own_rows_of_cell)
-        return designed(first, revised, patches, self._loss, size, self._distinct_rows)
+        return designed(first, revised, patches, rows, size, seed)

@@ -17,7 +17,7 @@ from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.terms import Term
 from kernmill.stages.stage import Rows, TrainingRows
 
-_PATCH_ROWS, _SEEDS, _VALUES = 1000, (8, 32), 6_000_000  # wide rows get fewer seeds
+_PATCH_ROWS, _SEEDS, _VALUES = 1000, (8, 32), 6_000_000  # wide rows get fewer seeds, as do larger patches
 _TASK_ROWS = 8192
 
 
@@ -31,13 +31,14 @@ class Patches:
         return replace(self, rows=self.rows.after(terms))
 
 
-def draw_patches(rows: TrainingRows, kernels: Sequence[LearnedKernel], seed: int) -> Patches:
+def draw_patches(rows: TrainingRows, kernels: Sequence[LearnedKernel], seed: int, size: int = _PATCH_ROWS) -> Patches:
     """In one pass. The kernels take turns to say what is near. Rows with large residuals get more of the seeds."""
     sample = rows.sample
     data = LocalPartitions([sample]) if rows.is_all_sampled else rows.data
     surprises = (rows.loss.residuals(sample.sums, sample.truth) ** 2).sum(axis=1)
     chances = sample.weights * (surprises + surprises.mean() + 1e-300)
     count = int(np.clip(_VALUES / _PATCH_ROWS / (sample.X.shape[1] + 2 * sample.truth.shape[1]), *_SEEDS))
+    count = max(count * _PATCH_ROWS // size, len(kernels))
     drawn = generator(seed, "patches").choice(len(sample), count, p=chances / chances.sum())
     seeds = list(zip(kernels, np.array_split(sample.X[drawn], len(kernels)), strict=True))
 
@@ -49,24 +50,24 @@ def draw_patches(rows: TrainingRows, kernels: Sequence[LearnedKernel], seed: int
 
     def nearest(parts: list[Rows]) -> tuple[Rows, list[Array]]:
         pool = Rows.stacked(parts).merged()
-        members = list(parallel_map(_most_similar, list(similarities(pool.X))))
+        members = list(parallel_map(lambda own: _most_similar(own, size), list(similarities(pool.X))))
         kept = np.unique(np.concatenate(members))
         return pool.take(kept), [np.searchsorted(kept, own) for own in members]
 
     def joined(left: list[Rows], right: list[Rows]) -> list[Rows]:
-        is_small = sum(map(len, left + right)) <= 2 * count * _PATCH_ROWS
+        is_small = sum(map(len, left + right)) <= 2 * count * size
         return left + right if is_small else [nearest(left + right)[0]]
 
     # The sample shows how similar a row must be, so that few others are gathered.
-    rank = min(math.ceil(1.2 * _PATCH_ROWS * len(sample) / rows.distinct) + 4, len(sample))
+    rank = min(math.ceil(1.2 * size * len(sample) / rows.distinct) + 4, len(sample))
     bounds = np.partition(similarities(sample.X), -rank, axis=1)[:, -rank, None]
     near = data.map(lambda part: [part.take(np.flatnonzero((similarities(part.X) >= bounds).any(axis=0)))])
     shares = sample.weights[drawn] / chances[drawn]
     return Patches(*nearest(near.total(joined)), shares / shares.sum())
 
 
-def _most_similar(similarities: Array) -> Array:
+def _most_similar(similarities: Array, size: int) -> Array:
     """Ties go to the first."""
-    count = min(_PATCH_ROWS, len(similarities))
+    count = min(size, len(similarities))
     near = np.flatnonzero(similarities >= np.partition(similarities, -count)[-count])
     return np.asarray(near[np.argsort(-similarities[near], kind="stable")[:count]])
