@@ -175,7 +175,7 @@ def test_where_exact_cells_do_not_pay_the_model_stays_small(trained):
 
 @pytest.mark.parametrize(("squares", "step"), [(2, 1), (2, -1), (12, 1), (12, -1)])
 def test_cells_on_centres_take_the_kernel_that_suits_the_pattern(squares, step):
-    """With 40% of the labels flipped, exact cells do not pay, and their trials cannot tell the kernels apart."""
+    """With 40% of the labels flipped, exact cells do not pay."""
     X, y = checkerboard(60_000, squares)
     y ^= np.random.default_rng(1).random(len(y)) < 0.4
     rows = training_rows(X, y)
