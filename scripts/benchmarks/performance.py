@@ -42,6 +42,7 @@ SECTIONS = {
     "svr": quantities.svr,
     "later-rows": later.later_rows,
     "later-seeds": later.seeds,
+    "later-suite": later.suite,
     "seconds": later.seconds,
     "sure-labels": learned.sure_labels,
     "learned-kernel": learned.kernel_loop,

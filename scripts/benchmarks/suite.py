@@ -41,10 +41,10 @@ class Result:
     rows: int
 
 
-def tables_in(data):
-    index = json.loads(Path(data, "tables/index.json").read_text())
+def tables_in(data, suite="tables"):
+    index = json.loads(Path(data, suite, "index.json").read_text())
     return {
-        name: Table(Path(data, "tables", name), own["label"], own["task"] == "regression", own.get("time"))
+        name: Table(Path(data, suite, name), own["label"], own["task"] == "regression", own.get("time"))
         for name, own in index.items()
     }
 

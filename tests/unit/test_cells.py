@@ -8,7 +8,6 @@ from sklearn.svm import SVC
 from kernmill.cells.fit import SvmSolver
 from kernmill.core.errors import KernmillWarning
 from kernmill.data.matrix import to_dense
-from kernmill.data.predictions import Predictions
 from kernmill.data.synthetic import checkerboard, sphere, waves
 from kernmill.kernels.cell_index import CellIndex
 from kernmill.learner.task import Sizes, Task
@@ -114,13 +113,10 @@ def test_rows_sent_to_the_model_get_the_same_predictions(task_bytes):
     X, y = make_blobs(3000, centers=3, cluster_std=4, random_state=0)
     model = fitted(X, y, 5, C=1, gamma=0.1, cell_size=100, probability=True)
 
-    def answer(Z, sums):
-        return model.link.predictions(sums, model.target)
-
-    wave = model.cells.score_in_place(blocks_of(X, y, 7), model.space.apply, answer, 1000, task_bytes)
+    wave = model.cells.values_in_place(blocks_of(X, y, 7), model.space.apply, 1000, task_bytes)
     blocks, parts = zip(*wave.collect(), strict=True)
     assert np.concatenate([block.rows for block in blocks]).tolist() == list(range(3000))
-    routed, direct = Predictions.concatenate(list(parts)), model.scorer()(X)
+    routed, direct = model.link.predictions(np.concatenate(parts), model.target), model.scorer()(X)
     np.testing.assert_allclose(routed.scores, direct.scores, atol=1e-4)
     np.testing.assert_allclose(routed.probabilities, direct.probabilities, atol=1e-4)
 

@@ -17,6 +17,13 @@ class Slot(NamedTuple):
     categories: int = 0  # how many codes it has, 0 included; 0 for a number
 
 
+class Clock(NamedTuple):
+    """The features that only tell the time. The first is the time itself, or stands for it."""
+
+    features: tuple[int, ...] = ()
+    counts_down: bool = False  # the first one
+
+
 WIDE_FROM = 1025  # features of a matrix, which is then not explained by their usual values
 
 

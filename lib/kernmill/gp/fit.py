@@ -14,6 +14,7 @@ import numpy as np
 from kernmill.core.errors import assume
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.summary import arise_by_chance
+from kernmill.gp.backtest import backtested, clock_columns, timeline_of
 from kernmill.gp.cell_trials import cells_suffice, designed, fine_kernel, revised_kernel
 from kernmill.gp.cells import CellDesign, CellSpace, cells_stage, with_cell_weight
 from kernmill.gp.learning import learn, thinned
@@ -26,6 +27,7 @@ from kernmill.learner.terms import Constant
 from kernmill.stages.additive import Hats
 from kernmill.stages.cells.fit import REGION_BYTES, Division
 from kernmill.stages.exact import exact_stage, fit_exactly
+from kernmill.stages.forecast import Forecast
 from kernmill.stages.ids.fit import ids_stage
 from kernmill.stages.ids.screen import FEWEST_VALUES
 from kernmill.stages.losses import loss_for
@@ -150,6 +152,8 @@ class Fitter:
         self._has_all_rows = len(sample) <= size
         self._distinct_rows = int(problem.summary.total_weight / float(sample.weights.mean()) + 0.5)
         studied = sample if self._has_all_rows else self._with_rare_rows(sample)
+        inputs = projection.kept if projection else np.arange(width)  # the features that the first columns hold
+        clock = clock_columns(problem.task, inputs, sample.X)
 
         learned = learn(
             thinned(studied.with_values(studied.X, self._weight_unit)),
@@ -159,6 +163,7 @@ class Fitter:
             sizes.batch_count(self._distinct_rows, width),
             sizes.batch_rows,
             budget.share(_LEARNING_SHARE),
+            unmixed=clock,
         )
         self._of_training_rows, self.coordinates = (
             learned.coordinates,
@@ -172,6 +177,7 @@ class Fitter:
         self.kernel = learned.kernel.times(self._loss.kernel_factor(learned.noise, learned.squared_error) / damping)
         self._studied = studied.with_values(learned.coordinates.apply(studied.X), self._weight_unit)
         self._sample = self._studied.take(np.arange(len(studied) - len(sample), len(studied)))
+        self._timeline = timeline_of(clock, inputs, learned.coordinates, sample.X, problem.task.clock.counts_down)
         self._constant = self._loss.constant(
             np.average(sample.truth, axis=0, weights=sample.weights), float(self._sample.weights.sum())
         )
@@ -233,6 +239,10 @@ class Fitter:
                 weights = [weight or 1.0 for weight in weights]
             fits += [sum((with_cell_weight(fit, weight) for fit in of_stages), first) for weight in weights]
         return fits
+
+    def forecast(self, fit: Fit) -> Forecast | None:
+        """None if the rows have no time."""
+        return self._timeline and backtested(*self._timeline, fit, self.measured, self._loss)
 
     def _stages(self, rows: TrainingRows, kernel_factor: float, has_cells: bool) -> list[Stage]:
         """After the constant."""

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from kernmill.core import progress
+from kernmill.core.arrays import Array
 from kernmill.core.hashing import uniform
 from kernmill.core.threads import parallel_map
 from kernmill.data.blocks import Block
@@ -48,12 +49,19 @@ def best_in_small_fits(targets: Sequence[Numbers], problem: Problem, params: GpP
     """The driver gathers their rows, beside the tuning sample."""
     share = _TRIAL_ROWS / (_FITTED_SHARE * problem.rows)
 
+    def is_fitted(block: Block) -> Array:
+        """The scale is a matter of the rows' own period, so a time does not divide them."""
+        is_by_time = problem.task.splitter.is_by_time_alone
+        return np.asarray(
+            (uniform(block.rows, params.seed, "sides") if is_by_time else block.row_places) < _FITTED_SHARE
+        )
+
     def fitted(block: Block) -> Block:
-        return block.take((block.row_places < _FITTED_SHARE) & (uniform(block.rows, params.seed, "scale") < share))
+        return block.take(is_fitted(block) & (uniform(block.rows, params.seed, "scale") < share))
 
     with progress.step("Choosing the label's scale"), quietly():
         few, sample = problem.only(in_memory(problem.blocks.map(fitted).filter(len).collect())), problem.sample
-        measured = sample.take(sample.row_places >= _FITTED_SHARE)
+        measured = sample.take(~is_fitted(sample))
         if few is None or not len(measured):
             return targets[0]
         errors = list(parallel_map(partial(_trial_error, problem, params, few, measured), targets))

@@ -98,12 +98,14 @@ class Objective:
 class ShapingObjective(Objective):
     """It also has the `stretches` and the `mixing` of the coordinates."""
 
-    def __init__(self, sample: Rows, is_category: Array, target: Target, random: np.random.Generator) -> None:
+    def __init__(
+        self, sample: Rows, is_category: Array, target: Target, random: np.random.Generator, unmixed: Sequence[int] = ()
+    ) -> None:
         truth, mean = sample.truth.astype(np.float32), np.average(sample.truth, axis=0, weights=sample.weights)
         nats = sample.weights.sum() * target.information(mean)
         self.prior_scale = 1 + SCARCE_NATS / max(nats, 1)
         first = first_coordinates(sample.X, truth, is_category, random)
-        self.shaping = shaping = Shaping(first, sample.X, truth, nats, random)
+        self.shaping = shaping = Shaping(first, sample.X, truth, nats, random, unmixed)
         self._last_rises = shaping.first_stretches, shaping.rises(shaping.first_stretches)
         start = {"stretches": shaping.first_stretches, "mixing": shaping.first_mixing}
 
@@ -237,11 +239,18 @@ def ascend(
 
 
 def learn(
-    sample: Rows, is_category: Array, target: Target, seed: int, batch_count: int, batch_rows: int, budget: Budget
+    sample: Rows,
+    is_category: Array,
+    target: Target,
+    seed: int,
+    batch_count: int,
+    batch_rows: int,
+    budget: Budget,
+    unmixed: Sequence[int],
 ) -> Learned:
     """The sample's rows are distinct and in random order, and their mean weight is about 1."""
     random = generator(seed, "learning")
-    objective = ShapingObjective(sample, is_category, target, random)
+    objective = ShapingObjective(sample, is_category, target, random, unmixed)
     batches, prior_share = Batches(objective, batch_rows, random), min(batch_rows / len(sample), 1)
 
     def draws(parameters: Parameters, count: int, done: float) -> list[Draw]:

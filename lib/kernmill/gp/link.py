@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from kernmill.stages.losses import loss_for
 from kernmill.targets.base import Target
 
 SOFTNESSES = (0.02, 0.2)
-_BIAS_PRIOR, _SLOPE_PRIOR = 2.0, 0.1  # inverse variances
+_BIAS_PRIOR, _SLOPE_PRIOR, _TEMPERATURE_PRIOR = 2.0, 0.1, 10.0  # inverse variances
 _LEAST_SLOPE = 0.02
 
 
@@ -49,9 +49,13 @@ class SoftLink(Link):
     slopes: Array
     biases: Array
     class_weights: Array  # they move the calibrated logits
+    noise_factors: Array | float = 1.0  # of the rows at hand; a logit is a sum over the size of its noise
+
+    def with_noise(self, factors: Array) -> Self:
+        return replace(self, noise_factors=factors[:, None])
 
     def predictions(self, sums: Array, target: Target, Z: Matrix | None = None) -> Predictions:
-        logits = _evidence(sums, target, self.softnesses) @ self.slopes + self.biases
+        logits = (_evidence(sums, target, self.softnesses) @ self.slopes + self.biases) / self.noise_factors
         return target.predictions(logits + target.weight_logits(self.class_weights), self.class_weights)
 
     @staticmethod
@@ -75,6 +79,25 @@ class SoftLink(Link):
             most_steps=100,
         )
         return SoftLink(softnesses, slopes, biases, class_weights), loss
+
+    @staticmethod
+    def of_temperature(
+        logits: Array, truth: Array, weights: Array, target: Target, class_weights: Array
+    ) -> tuple[SoftLink, float]:
+        """The one best factor on logits that were predicted for other rows, and the mean loss."""
+        factors, biases, loss = fit_logits(
+            logits.reshape(-1, 1),
+            truth,
+            weights / weights.sum(),
+            np.ones(1),
+            is_softmax=target.one_label_a_row and target.outputs > 1,
+            least_slopes=_LEAST_SLOPE,
+            precisions=(_TEMPERATURE_PRIOR / weights.sum(), 0.0),
+        )
+        return SoftLink((), factors, biases, class_weights), loss
+
+    def times(self, factor: float) -> SoftLink:
+        return replace(self, slopes=factor * self.slopes, biases=factor * self.biases)
 
     def to_parts(self) -> dict[str, Part]:
         arrays = {"slopes": self.slopes, "biases": self.biases, "class_weights": self.class_weights}

@@ -59,10 +59,9 @@ class Projection:
 
 
 def _plain_numbers(problem: Problem) -> Array:
-    """The features that are a column's own number."""
-    if not (slots := problem.task.slots):
-        return np.arange(problem.summary.width)
-    return np.flatnonzero([not slot.categories and slot.part is None for slot in slots])
+    """The features that are a column's own number, but for those that tell the time."""
+    is_plain = [not slot.categories and slot.part is None for slot in problem.task.slots]
+    return np.setdiff1d(np.flatnonzero(is_plain or [True] * problem.summary.width), problem.task.clock.features)
 
 
 def fit_projection(problem: Problem) -> tuple[Projection, Callable[[Block], Block]] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
@@ -23,11 +24,20 @@ _TASK_ROWS = 4096
 class Shaping:
     """`stretches` are the logarithms of factors on the rises between knots. `mixing` is of whitened numbers."""
 
-    def __init__(self, first: Coordinates, X: Array, truth: Array, nats: float, random: np.random.Generator) -> None:
+    def __init__(
+        self,
+        first: Coordinates,
+        X: Array,
+        truth: Array,
+        nats: float,
+        random: np.random.Generator,
+        unmixed: Sequence[int],
+    ) -> None:
+        """The `unmixed` features enter no direction."""
         pieces = spans(len(X), _TASK_ROWS)
         numbers = np.concatenate(list(parallel_map(lambda span: first.numbers_of(X[span]), pieces)))
         knot_counts = np.diff(first.knot_starts)
-        mixed = np.flatnonzero(knot_counts > 2)
+        mixed = np.flatnonzero((knot_counts > 2) & ~np.isin(first.features, unmixed))
         self.directions = (
             int(min(MOST_DIRECTIONS, len(mixed), nats / NATS_PER_WEIGHT / len(mixed))) if len(mixed) > 1 else 0
         )

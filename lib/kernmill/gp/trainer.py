@@ -17,7 +17,7 @@ from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.threads import parallel_map
 from kernmill.data.summary import Moments
-from kernmill.gp.fit import OF_CELLS, SHRINKAGES, SIZES, Fitter
+from kernmill.gp.fit import OF_CELLS, SHRINKAGES, SIZES, Fitter, Shrinkage
 from kernmill.gp.label_power import best_in_small_fits, scales_to_try
 from kernmill.gp.link import SoftLink
 from kernmill.kernels import operator
@@ -46,7 +46,8 @@ L = TypeVar("L", SoftLink, NumberLink)
 class AnyGpTrainer(Trainer[GpParams, SumModel], Generic[L]):
     """Among random rows, each can be left out by a formula. Later rows and other groups need fold models.
 
-    Either way, those rows choose a variant: a target to fit, and a shrinkage.
+    Either way, those rows choose a variant: a target to fit, and a shrinkage. What earlier stretches of time were
+    biased toward does not last, so they only say how far to trust a model that its own left-out rows have calibrated.
     """
 
     _left_out: HeldOut | None = None  # of the finished model
@@ -68,6 +69,15 @@ class AnyGpTrainer(Trainer[GpParams, SumModel], Generic[L]):
     @cached_property
     def _level(self) -> str:
         return self.problem.level
+
+    @property
+    def _is_by_time(self) -> bool:
+        return self.task.splitter.is_by_time_alone
+
+    @property
+    def _shrinkages(self) -> Sequence[Shrinkage]:
+        """Of fold models. A forecast already shrinks what does not last."""
+        return OF_CELLS if self._is_by_time else SHRINKAGES
 
     @property
     def most_share(self) -> float:
@@ -102,14 +112,14 @@ class AnyGpTrainer(Trainer[GpParams, SumModel], Generic[L]):
         fitter = self._fitter(rows, target, "quick", budget)
         if not self.needs_calibration:
             return [self._best_by_left_out(fitter)[0]]
-        return [self._fold_model(fitter, fit) for fit in fitter.fits(SHRINKAGES)]
+        return [self._fold_model(fitter, fit) for fit in fitter.fits(self._shrinkages)]
 
     def fit(self, held: Sequence[HeldOut]) -> SumModel:
         if not held or len(held[0].rows) < _FEWEST_TO_CALIBRATE:
             fitter = self._fitter(self.problem, self._targets()[0], self._level, self.task.budget)
             model, self._left_out = self._best_by_left_out(fitter, self.problem.validation is not None)
             return model
-        variants = list(product(self._targets(), SHRINKAGES))
+        variants = list(product(self._targets(), self._shrinkages))
         target, shrinkage = variants[self._best_variant(held)]
         fitter = self._fitter(self.problem, target, self._level, self.task.budget)
         (fit,) = fitter.fits([shrinkage])
@@ -194,21 +204,32 @@ class GpTrainer(AnyGpTrainer[SoftLink]):
         return self._link(fit.left_out, fitter.measured.truth, fitter.measured.weights)
 
     def _fold_link(self, held: HeldOut) -> tuple[SoftLink, float]:
-        weights = held.rows.row_weights
-        return self._link(held.outputs, self.problem.target.truth(held.rows.labels), weights / weights.mean())
+        weights, target = held.rows.row_weights / held.rows.row_weights.mean(), self.problem.target
+        if self._is_by_time:
+            return SoftLink.of_temperature(
+                held.outputs, target.truth(held.rows.labels), weights, target, self.class_weights
+            )
+        return self._link(held.outputs, target.truth(held.rows.labels), weights)
 
     def _model(self, fitter: Fitter, fit: Fit, link: SoftLink) -> tuple[SumModel, HeldOut]:
         target_type, labels, params = self.task.target_type, self.problem.vocabulary, self.params.as_reported()
-        model = SumModel("gp", target_type, labels, fitter.coordinates, fit.terms, link, params, fit.details)
+        model = SumModel(
+            "gp", target_type, labels, fitter.coordinates, fit.terms, link, params, fit.details, fitter.forecast(fit)
+        )
         return model, HeldOut.of(fitter.measured.block, link.predictions(fit.left_out, model.target))
 
     def _fold_model(self, fitter: Fitter, fit: Fit) -> SumModel:
-        """It gives its sums as they are."""
-        link = SoftLink((), np.ones(1), np.zeros(fitter.target.outputs), np.ones_like(self.class_weights))
-        return self._model(fitter, fit, link)[0]
+        """It gives what `_fold_link` takes: by time its logits, and otherwise its sums as they are."""
+        no_weights = np.ones_like(self.class_weights)
+        if self._is_by_time:
+            return self._model(fitter, fit, replace(self._left_out_link(fitter, fit)[0], class_weights=no_weights))[0]
+        return self._model(fitter, fit, SoftLink((), np.ones(1), np.zeros(fitter.target.outputs), no_weights))[0]
 
     def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> SumModel:
-        return self._model(fitter, fit, self._fold_link(held)[0])[0]
+        link = self._fold_link(held)[0]
+        if self._is_by_time:
+            link = self._left_out_link(fitter, fit)[0].times(float(link.slopes[0]))
+        return self._model(fitter, fit, link)[0]
 
     def _loss(self, held: HeldOut) -> float:
         target = self.problem.target
@@ -227,9 +248,9 @@ class GpTrainer(AnyGpTrainer[SoftLink]):
 class GpNumberTrainer(AnyGpTrainer[NumberLink]):
     @once
     def _targets(self) -> list[Numbers]:
-        """Fold models choose among the label's scales. Where there are none of those, small fits do."""
+        """Fold models of other groups choose among the label's scales, and otherwise small fits do."""
         targets = scales_to_try(self.problem)
-        if len(targets) == 1 or self.needs_calibration:
+        if len(targets) == 1 or (self.needs_calibration and not self._is_by_time):
             return targets
         return [best_in_small_fits(targets, self.problem, self.params)]
 
@@ -253,14 +274,19 @@ class GpNumberTrainer(AnyGpTrainer[NumberLink]):
         details = fit.details | {"label_power": link.scale.power}
         params = self.params.as_reported() | {"probability": False}
         link = replace(link, spread=spread)
-        model = SumModel("gp_numbers", Numbers, NO_LABELS, fitter.coordinates, fit.terms, link, params, details)
+        model = SumModel(
+            "gp_numbers", Numbers, NO_LABELS, fitter.coordinates, fit.terms, link, params, details, fitter.forecast(fit)
+        )
         return model, HeldOut.of(rows.block, link.predictions_at(sums, row_terms))
 
     def _fold_model(self, fitter: Fitter, fit: Fit) -> SumModel:
         return self._model(fitter, fit, self._left_out_link(fitter, fit)[0])[0]
 
     def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> SumModel:
-        return self._with_validation_data(self._fold_model(fitter, fit), held)
+        model = self._fold_model(fitter, fit)
+        if self._is_by_time:
+            return replace(model, link=cast(NumberLink, model.link).revised_on(held))
+        return self._with_validation_data(model, held)
 
     def _with_validation_data(self, model: SumModel, held: HeldOut) -> SumModel:
         return replace(model, link=cast(NumberLink, model.link).measured_on(held))

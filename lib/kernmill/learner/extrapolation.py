@@ -55,8 +55,11 @@ def with_extrapolation(model: M, problem: Problem) -> M:
     sample = problem.draw(_RANGE_ROWS, "extrapolation")
     X = widened(sample.X, problem.summary.width)
     features = _numbers_that_matter(X, sample.labels.row_numbers, problem)
+    limits = model.forecast_limits
+    features = np.setdiff1d(features, [feature for feature, limit in limits.items() if limit is None]).astype(int)
     values = to_dense(X[:, features]).astype(np.float64)
-    lows, highs = np.fmin.reduce(values), np.fmax.reduce(values)
+    ends = np.vstack([values, np.array([limits.get(feature) for feature in features.tolist()], np.float64)])
+    lows, highs = np.fmin.reduce(ends), np.fmax.reduce(ends)
     if not (varies := lows < highs).any():
         return model
     some = X[np.argsort(lottery(sample.rows, problem.seed, "slopes"))[:_SLOPE_ROWS]]

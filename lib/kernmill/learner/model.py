@@ -87,6 +87,11 @@ class Model(ABC):
             return shared
         return {label: own.get(label, shared) for label in self.vocabulary.labels}
 
+    @property
+    def forecast_limits(self) -> dict[int, float | None]:
+        """The features that it continues beyond their training range, and up to which value, if there is one."""
+        return {}
+
     def with_decision(self, decision: Decision) -> Self:
         if decision == self.decision:
             return self

@@ -47,6 +47,7 @@ class NumberLink(Link):
     heights: Array = field(default_factory=lambda: np.zeros(1))
     ratios: Array = field(default_factory=lambda: np.zeros(1))  # of errors to spreads: their quantiles at i / (n + 1)
     spread: CentreSum | None = None  # the row's own term
+    noise_factors: Array | float = 1.0  # on the spreads of the rows at hand
 
     @property
     def has_probabilities(self) -> bool:
@@ -61,11 +62,14 @@ class NumberLink(Link):
         numbers = self.slope * self.scale.undo(sums) + self.bias + self.shift * spreads
         return numbers if self.least is None else np.maximum(numbers, self.least)
 
+    def with_noise(self, factors: Array) -> Self:
+        return replace(self, noise_factors=factors)
+
     def predictions(self, sums: Array, target: Target, Z: Matrix) -> Predictions:
         return self.predictions_at(sums[:, 0], self.spread.values(Z)[:, 0] if self.spread else 0.0)
 
     def predictions_at(self, sums: Array, own_terms: Array | float = 0.0) -> Predictions:
-        spreads = np.exp(np.interp(sums, self.knots, self.heights) + own_terms)
+        spreads = np.exp(np.interp(sums, self.knots, self.heights) + own_terms) * self.noise_factors
         return predicted_numbers(self.numbers(sums, spreads), spreads)
 
     def interval_holding(self, share: float) -> Interval:
@@ -120,6 +124,12 @@ class NumberLink(Link):
         worth = round(effective_count(weights))
         shares = weights.cumsum() / weights.sum() * worth / (worth + 1)
         return replace(self, ratios=np.interp(_levels(min(worth, _MOST_RATIOS)), shares, ratios[order]))
+
+    def revised_on(self, held: HeldOut) -> NumberLink:
+        """By rows of a few stretches of time, which may have been calm: they widen it fully, and narrow it by half."""
+        found = self.measured_on(held).ratios
+        own = np.array(self._ratios_at(_levels(len(found)).tolist()))
+        return replace(self, ratios=np.sort(np.where(np.abs(found) > np.abs(own), found, (found + own) / 2)))
 
     def at_median(self) -> NumberLink:
         """The median has the least absolute error."""

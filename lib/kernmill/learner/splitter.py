@@ -138,6 +138,7 @@ class Splitter:
     listed: Array = field(default_factory=_nothing)  # ascending: keys of units, or a sample of the times
     listed_places: Array = field(default_factory=_nothing)
     listed_turns: Array = field(default_factory=_nothing)
+    has_groups: bool = False  # beside the time
 
     @staticmethod
     def plan(blocks: Partitions[Block], summary: Summary, kind: str, seed: int, has_classes: bool) -> Splitter:
@@ -167,6 +168,10 @@ class Splitter:
     def is_random(self) -> bool:
         """Whether a row that is left out alone stands for the rows that the model will meet."""
         return self.kind == "random"
+
+    @property
+    def is_by_time_alone(self) -> bool:
+        return self.kind == "time" and not self.has_groups
 
     @property
     def has_later_rows(self) -> bool:

@@ -12,7 +12,7 @@ from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block, Mask
 from kernmill.data.labels import Name
 from kernmill.data.scaling import Scaling
-from kernmill.data.schema import Slot
+from kernmill.data.schema import Clock, Slot
 from kernmill.data.summary import Summary, rows_that_count, training_rows
 from kernmill.learner.splitter import Splitter
 from kernmill.targets.base import Target
@@ -83,6 +83,7 @@ class Task:
     learned_scaling: Scaling | None = None  # for --scale learned
     earlier_params: Mapping[str, Any] | None = None  # of a fit of nearly the same rows, which need not be tuned again
     slots: tuple[Slot, ...] = ()  # what the features stand for; none if they are all plain numbers
+    clock: Clock = Clock()  # for a learner that forecasts
     is_table: bool = False  # its features came as columns or a dense array
     # For an encoding that has seen the labels: all the rows, encoded as if it had seen only those under a mask.
     encoded_from: Callable[[Mask], Partitions[Block]] | None = None

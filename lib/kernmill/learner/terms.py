@@ -147,6 +147,10 @@ class Link(ABC):
     def predictions(self, sums: Array, target: Target, Z: Matrix) -> Predictions:
         """`Z` has the rows as the terms took them."""
 
+    def with_noise(self, factors: Array) -> Self:
+        """For rows whose labels stray so many times as far from their sums. Only a model that forecasts needs it."""
+        raise NotImplementedError
+
     def interval_holding(self, share: float) -> Interval:
         """For numbers."""
         raise NotImplementedError

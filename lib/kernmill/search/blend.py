@@ -37,7 +37,7 @@ def blend(first: Candidate, second: Candidate) -> Candidate:
         schema.encoding
         and (other := second.schema.encoding)
         and other is not schema.encoding
-        and not schema.takes_matrices
+        and not (schema.takes_matrices and second.schema.takes_matrices)
     ):
         encoding, start = schema.encoding.joined(other), schema.features
         schema = replace(schema, encoding=encoding, features=encoding.width)

@@ -30,13 +30,7 @@ _FITS_OF_CELLS = 3  # in the search, for the calibration, and the final one
 
 
 def candidates_for(encodings: Encodings, params: LearnerParams) -> list[Candidate]:
-    """With a time column, each enters without the level of the columns that move with time, and then with it."""
-    plain = Choices(encodings, params, has_levels=not encodings.moving_columns).candidates()
-    if not encodings.moving_columns or METHODS[plain[0].trainer.params.method].title == "SML":
-        return plain  # each trial of SML would need a whole fit
-    names = ", ".join(repr(encodings.schema.kinds[index].name) for index in encodings.moving_columns[:3])
-    with_levels = Choices(encodings, params, has_levels=True).candidates()
-    return plain + [replace(other, name=f"{other.name} with the level of {names}") for other in with_levels]
+    return Choices(encodings, params).candidates()
 
 
 @dataclass
@@ -45,7 +39,6 @@ class Choices:
 
     encodings: Encodings
     params: LearnerParams
-    has_levels: bool
     _made: dict[str, Candidate] = field(default_factory=dict)
 
     def candidates(self) -> list[Candidate]:
@@ -127,7 +120,7 @@ class Choices:
     def _candidate(self, method: str) -> Candidate:
         if method not in self._made:
             learner, params = METHODS[method], self._params_of(method)
-            rows = self.encodings.encoded_rows(learner.takes_slots, self.has_levels)
+            rows = self.encodings.encoded_rows(learner.takes_slots)
             if isinstance(params.gamma, str):
                 params = replace(params, gamma=gamma_by_rule(params.gamma, rows.blocks, params))
             task = replace(rows.task, learned_scaling=self._learn_scaling() if params.scale == "learned" else None)
@@ -153,7 +146,7 @@ class Choices:
 
     @once
     def _learn_scaling(self) -> Scaling:
-        rows = self.encodings.encoded_rows(False, self.has_levels)
+        rows = self.encodings.encoded_rows(for_gp=False)
         return learn_scaling(rows.blocks, self.params, rows.task)
 
 

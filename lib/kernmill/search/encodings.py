@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block, Mask
 from kernmill.data.labels import Name
-from kernmill.data.schema import Schema
+from kernmill.data.schema import Clock, Schema
 from kernmill.learner.options import ClassifierParams, LearnerParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import Task
@@ -36,23 +36,25 @@ class Encodings:
         self._rows, self._params = rows, params
         self._encoded: dict[bool, EncodedRows] = {}
 
-    def encoded_rows(self, takes_slots: bool, has_levels: bool = True) -> EncodedRows:
+    def encoded_rows(self, for_gp: bool) -> EncodedRows:
+        """`gp` takes slots, and forecasts. The others take features, and for later rows none that tell the time."""
         if not self.schema.kinds:
             return EncodedRows(self.blocks, self.task, self.schema)
-        takes_slots &= not self._is_plain
+        takes_slots = for_gp and not self._is_plain
         if takes_slots not in self._encoded:
             self._encoded[takes_slots] = self._with(self._slot_encoder() if takes_slots else self._feature_encoder())
-        encoded_rows = self._encoded[takes_slots]
-        return encoded_rows if has_levels else self._without_levels(encoded_rows)
+        rows, kinds, columns = self._encoded[takes_slots], self.schema.kinds, self._time_columns
+        assert rows.schema.encoding is not None
+        if columns and for_gp:
+            clock = Clock(rows.schema.encoding.levels_of(list(columns)), counts_down=next(iter(columns.values())) < 0)
+            return replace(rows, task=replace(rows.task, clock=clock))
+        has_others = len(columns) < len(kinds) or any(column.is_date for column in kinds)
+        return self._without_levels(rows) if columns and self.schema.time_col and has_others else rows
 
     @cached_property
-    def moving_columns(self) -> list[int]:
-        """The indices of those that rise or fall with the rows' times."""
-        if not (self.schema.time_col and self.schema.kinds):
-            return []
-        moving = self._summary.moving_columns()
-        has_others = len(moving) < len(self.schema.kinds) or any(column.is_date for column in self.schema.kinds)
-        return moving if has_others else []
+    def _time_columns(self) -> dict[int, float]:
+        has_time = self.schema.time_col or any(column.is_date for column in self.schema.kinds)
+        return self._summary.time_columns() if has_time else {}
 
     @property
     def _is_plain(self) -> bool:
@@ -102,7 +104,7 @@ class Encodings:
 
     def _without_levels(self, rows: EncodedRows) -> EncodedRows:
         assert rows.schema.encoding is not None
-        encoder, task = rows.schema.encoding.without_levels(self.moving_columns), rows.task
+        encoder, task = rows.schema.encoding.without_levels(list(self._time_columns)), rows.task
 
         def blank(block: Block) -> Block:
             return block.with_features(encoder.blank(block.X))

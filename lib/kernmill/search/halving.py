@@ -177,9 +177,7 @@ def _reason(winner: Candidate, candidates: Sequence[Candidate]) -> str:
     if not winner.held or not first.held:
         return "there are too few rows to compare methods on"
     if winner is first:
-        if len({own.trainer.params.method for own in candidates}) > 1:
-            return f"no other method was clearly better on {rows}"
-        return f"{candidates[1].name} was not clearly better on {rows}"
+        return f"no other method was clearly better on {rows}"
     last = min(len(winner.rounds), len(first.rounds)) - 1
     ours, theirs = winner.rounds[last], first.rounds[last]
     metric = max(ours, key=lambda name: ours[name].value - theirs[name].value)

@@ -28,6 +28,10 @@ class Loss(ABC):
         """The sums of a model that knows only the mean truth."""
 
     @abstractmethod
+    def noise(self, sums: Array, truth: Array, weights: Array) -> float:
+        """The variance of the labels around the sums, on the scale of those."""
+
+    @abstractmethod
     def values(self, sums: Array, truth: Array) -> Array:
         """Each row's loss."""
 
@@ -51,6 +55,9 @@ class Squares(Loss):
 
     def constant(self, mean: Array, rows: float) -> Array:
         return mean
+
+    def noise(self, sums: Array, truth: Array, weights: Array) -> float:
+        return float(np.average(((truth - sums) ** 2).mean(axis=1), weights=weights)) + 1e-12
 
     def values(self, sums: Array, truth: Array) -> Array:
         return ((truth - sums) ** 2).sum(axis=1) / 2
@@ -77,6 +84,10 @@ class Logistic(Loss):
 
     def constant(self, mean: Array, rows: float) -> Array:
         return logit((mean * rows + 0.5) / (rows + 1))
+
+    def noise(self, sums: Array, truth: Array, weights: Array) -> float:
+        """That of the normal distribution which is most like the logistic one (MacKay 1992)."""
+        return 8 / np.pi
 
     def values(self, sums: Array, truth: Array) -> Array:
         return (np.maximum(sums, 0) + np.log1p(np.exp(-np.abs(sums))) - sums * truth).sum(axis=1)  # logaddexp is slow

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol, Self
 
-from kernmill.core.arrays import Array
+import numpy as np
+
+from kernmill.core.arrays import Array, offsets
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Vocabulary
-from kernmill.data.matrix import Matrix
+from kernmill.data.matrix import Matrix, to_dense
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.data.scaling import Scaling
 from kernmill.learner.model import SCORES_PER_BATCH, Model, Scorer, StoredRows
 from kernmill.learner.parts import TERMS, Contents, Json, Part, class_of, scaling_as_part, scaling_from_part
 from kernmill.learner.terms import Link, Term, sum_of
 from kernmill.stages.cells.scoring import Cells
+from kernmill.stages.forecast import Forecast
 from kernmill.targets.base import Target
 from kernmill.targets.decision import Interval
 
@@ -40,6 +44,7 @@ class SumModel(Model):
     link: Link
     params: Json
     details: Json
+    forecast: Forecast | None = None  # for rows that are later than those of training
     _scorer: Scorer | None = field(default=None, init=False, repr=False)
 
     @property
@@ -59,16 +64,41 @@ class SumModel(Model):
     def interval_holding(self, share: float) -> Interval:
         return self.link.interval_holding(share)
 
+    @property
+    def forecast_limits(self) -> dict[int, float | None]:
+        if not self.forecast:
+            return {}
+        time, *others = self.forecast.timeline.features.tolist()
+        return {time: self.forecast.farthest_time} | dict.fromkeys(others)
+
+    def _preparation(self) -> Callable[[Matrix], Matrix]:
+        """From features to what the terms take."""
+        space, forecast = self.space, self.forecast
+        if forecast is None:
+            return space.apply
+        return lambda X: forecast.timeline.at_end(to_dense(space.apply(X)), forecast.timeline.horizons(X) > 0)
+
+    def _completion(self, terms: Sequence[Term]) -> Callable[..., Predictions]:
+        """From features, and the sums of any further term."""
+        prepare, link, forecast = self._preparation(), self.link, self.forecast
+        target, changes = self.target_type.of(self.vocabulary), forecast.changes(terms) if forecast else []
+
+        def complete(X: Matrix, further_sums: Array | float) -> Predictions:
+            Z = prepare(X)
+            sums = sum_of(terms, Z) + further_sums
+            if forecast is None:
+                return link.predictions(sums, target, Z)
+            horizons = forecast.timeline.horizons(X)
+            if changes and (is_later := horizons > 0).any():
+                sums[is_later] += forecast.interpolated(sum_of(changes, Z[is_later]), horizons[is_later])
+            return link.with_noise(forecast.noise_factors_at(horizons)).predictions(sums, target, Z)
+
+        return complete
+
     def scorer(self) -> Scorer:
         if self._scorer is None:
-            space, link, target = self.space, self.link, self.target_type.of(self.vocabulary)
             terms = [term.gathered() if isinstance(term, Cells) else term for term in self.terms.values()]
-
-            def predict(X: Matrix) -> Predictions:
-                Z = space.apply(X)
-                return link.predictions(sum_of(terms, Z), target, Z)
-
-            self._scorer = predict
+            self._scorer = partial(self._completion(terms), further_sums=0.0)
         return self._scorer
 
     def stays_in_partitions(self, broadcast_limit: int) -> bool:
@@ -78,13 +108,15 @@ class SumModel(Model):
         if self.cells is None or not self.stays_in_partitions(broadcast_limit):
             yield from super().score(data, broadcast_limit)
             return
-        link, target = self.link, self.target_type.of(self.vocabulary)
-        others = [term for term in self.terms.values() if term is not self.cells]
+        complete = self._completion([term for term in self.terms.values() if term is not self.cells])
+        size = self.batch_rows
 
-        def answer(Z: Matrix, of_cells: Array) -> Predictions:
-            return link.predictions(sum_of(others, Z) + of_cells, target, Z)
+        def completed(block: Block, of_cells: Array) -> Iterator[Scored]:
+            pieces = list(block.pieces(size))
+            for piece, sums in zip(pieces, np.split(of_cells, offsets(list(map(len, pieces)))[1:-1]), strict=True):
+                yield piece, complete(piece.X, sums)
 
-        yield self.cells.score_in_place(data, self.space.apply, answer, self.batch_rows)
+        yield self.cells.values_in_place(data, self._preparation(), size).flat_map(lambda pair: completed(*pair))
 
     def stored_rows(self) -> StoredRows:
         """Of the last term that keeps any, which has the most."""
@@ -93,7 +125,8 @@ class SumModel(Model):
 
     def to_parts(self) -> dict[str, Part]:
         space = scaling_as_part(self.space) if isinstance(self.space, Scaling) else self.space.to_part()
-        return {space.kind: space} | {name: term.to_part() for name, term in self.terms.items()} | self.link.to_parts()
+        parts = {space.kind: space} | {name: term.to_part() for name, term in self.terms.items()}
+        return parts | self.link.to_parts() | ({"forecast": self.forecast.to_part()} if self.forecast else {})
 
     @classmethod
     def from_parts(cls, contents: Contents) -> Self:
@@ -106,4 +139,7 @@ class SumModel(Model):
         names = [name for name, part in parts.items() if part.kind in TERMS and name not in link.to_parts()]
         terms = {name: class_of(parts[name].kind).from_part(parts[name]) for name in names}
         target_type, vocabulary = contents.target_type, contents.vocabulary
-        return cls(contents.kind, target_type, vocabulary, space, terms, link, contents.params, contents.details)
+        forecast = Forecast.from_part(parts["forecast"]) if "forecast" in parts else None
+        return cls(
+            contents.kind, target_type, vocabulary, space, terms, link, contents.params, contents.details, forecast
+        )

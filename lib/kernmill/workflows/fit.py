@@ -112,5 +112,5 @@ def _planned_splitter(data: Dataset, blocks: Partitions[Block], summary: Summary
     if data.schema.time_col:
         by_time = Splitter.plan(blocks, summary, "time", params.seed, has_classes)
         if by_time.has_later_rows:  # the first fold of a cross-validation may have none
-            return by_time
+            return replace(by_time, has_groups=data.has_groups)
     return Splitter.plan(blocks, summary, kind, params.seed, has_classes)

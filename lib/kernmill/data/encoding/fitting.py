@@ -16,7 +16,7 @@ from kernmill.data.columns.base import Column, Counts, TrainingColumn, Values, c
 from kernmill.data.columns.number import median_of
 from kernmill.data.columns.scores import NO_RATES, RateEncoder, rate_folds
 from kernmill.data.encoding.drift import HELD_OUT_FROM, HeldOutValues, summaries_of
-from kernmill.data.encoding.suspects import moving_with, tell_of_near_spellings, warn_of_leaks
+from kernmill.data.encoding.suspects import tell_of_near_spellings, telling_time, warn_of_leaks
 from kernmill.data.encoding.table import PlainEncoder, TableEncoder, in_small_pieces
 from kernmill.data.labels import Name, Vocabulary
 from kernmill.data.matrix import to_dense
@@ -70,11 +70,14 @@ class TableSummary:
             for index, sample in enumerate(columns_of(self.sample(), self.kinds))
         ]
 
-    def moving_columns(self) -> list[int]:
-        """The indices of those that rise or fall with the rows' times."""
+    def time_columns(self) -> dict[int, float]:
+        """As `telling_time`. Where the rows have no times, those of the latest date column stand for them."""
         sample = self.sample()
-        assert sample.times is not None
-        return moving_with(sample.times, sample, self.kinds)
+        if (times := sample.times) is None:
+            pairs = zip(self.kinds, columns_of(sample, self.kinds), strict=True)
+            dates = [values for column, values in pairs if column.is_date and not np.isnan(values).all()]
+            times = max(dates, key=np.nanmedian, default=None)
+        return {} if times is None else telling_time(times, sample, self.kinds)
 
     def with_rates_from(self, encoder: TableEncoder, is_fitted: Mask, positive: Name | None) -> TableEncoder:
         """The same features, with rates from the rows under this mask alone."""

@@ -1,4 +1,4 @@
-"""Columns that give the label away or move with time, and categories that are spelled in two ways."""
+"""Columns that give the label away or only tell the time, and categories that are spelled in two ways."""
 
 from __future__ import annotations
 
@@ -73,16 +73,28 @@ def _gives_away(values: Array, outcomes: Array, by_chance: float) -> bool:
 
 
 MOVES_FROM = 0.85  # a rank correlation; a column that steps once, half way, has 0.87
-_FEWEST_ROWS = 30
+_FEWEST_ROWS, _CHECKED_ROWS = 30, 32
 
 
-def moving_with(order: Array, sample: Block, kinds: Sequence[Column]) -> list[int]:
-    """The indices of the dates and numbers that rise or fall with `order`, which has a number for each row."""
+def telling_time(times: Array, sample: Block, kinds: Sequence[Column]) -> dict[int, float]:
+    """The dates and numbers that only tell the time, as a year or a running number does: the closest first.
 
-    def moves(column: Column, values: Values) -> bool:
-        return (column.is_plain or column.is_date) and abs(correlation_of_ranks(values, order)) >= MOVES_FROM
+    Each index comes with its correlation. A column that rises on the whole and at times falls, as a price does, has
+    more to say, so it is none of them.
+    """
+    in_order = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))]
+    times = times[in_order]
+    checked = np.unique(np.searchsorted(times, times[:: max(len(times) // _CHECKED_ROWS, 1)]))
 
-    return np.flatnonzero(map_columns(moves, len(sample), kinds, columns_of(sample, kinds))).tolist()
+    def correlation(column: Column, values: Values) -> float:
+        if not (column.is_plain or column.is_date):
+            return 0
+        found, some = correlation_of_ranks(values[in_order], times), values[in_order[checked]]
+        return 0 if (found * np.diff(some[~np.isnan(some)]) < 0).any() else found
+
+    found = np.array(map_columns(correlation, len(sample), kinds, columns_of(sample, kinds)))
+    closest = np.argsort(-np.abs(found), kind="stable")[: np.count_nonzero(np.abs(found) >= MOVES_FROM)]
+    return {index: float(found[index]) for index in closest.tolist()}
 
 
 def correlation_of_ranks(values: Array, order: Array) -> float:

@@ -57,12 +57,12 @@ class TableEncoder:
         return replace(self, second=second)
 
     def without_levels(self, columns: Sequence[int]) -> Self:
-        """For columns that move with time.
+        """For a learner that cannot forecast. It would give later rows the accidents of the last week."""
+        return replace(self, blanked=self.levels_of(columns))
 
-        A date's level and season can carry a trend, or only the accidents of each week, which later rows will not
-        share. Its weekday and its hour are safe either way.
-        """
-        return replace(self, blanked=tuple(index for column in columns for index in self._level_indices(column)))
+    def levels_of(self, columns: Sequence[int]) -> tuple[int, ...]:
+        """The outputs that would tell the time, if those columns do. A date's weekday and hour are none of them."""
+        return tuple(index for column in columns for index in self._level_indices(column))
 
     def _level_indices(self, column: int) -> list[int]:
         starts = offsets([encoder.width for encoder in self.encoders]).tolist()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import singledispatch
 from typing import cast
@@ -19,7 +20,7 @@ from kernmill.gp.link import SoftLink
 from kernmill.gp.projection import Projection
 from kernmill.learner.extrapolation import Extrapolation
 from kernmill.learner.number_link import NumberLink
-from kernmill.learner.terms import Link, Logits
+from kernmill.learner.terms import Link, Logits, Term
 from kernmill.search.blend import LEAST_CHANCE, BlendModel
 from kernmill.stages.model import SumModel
 from kernmill.svm.pairs import pairs_of
@@ -33,8 +34,25 @@ def _of_sums(model: SumModel, X: Value, width: int) -> Answers:
         Z, width = _coordinates(X, model.space), model.space.count
     else:
         Z = scaled(X, cast(Scaling, model.space), width)
-    sums = Z.graph.apply("Sum", *(term_values(term, Z, width) for term in model.terms.values()))
-    return _widened(_linked(model.link, sums, model.target, Z, width), X, model.extrapolation)
+    link, terms, noise = model.link, model.terms.values(), cast(Value | float, 1.0)
+    if forecast := model.forecast:
+        line, times = forecast.timeline, X.take(forecast.timeline.features[:1])
+        horizons = (times.then("IsNaN").choose(line.end, times) - line.end) / line.span
+        is_moved = (horizons > 0.0) & Z.graph.constant(np.isin(np.arange(width), line.places)[None])
+        Z = is_moved.choose(line.at_end(np.zeros((1, width))), Z)
+        ramps = ramps_of(horizons, np.array([0, len(forecast.horizons)]), forecast.horizons)
+        noise = ramps @ np.diff(forecast.noise_factors)[:, None] + float(forecast.noise_factors[0])
+    sums = _sum_of(terms, Z, width)
+    if forecast and (changes := forecast.changes(terms)):
+        count = len(forecast.weights)
+        shares = (ramps @ (np.eye(count) - np.eye(count, k=-1))).with_axis(2)
+        of_horizons = _sum_of(changes, Z, width).reshape(-1, count, model.target.outputs)
+        sums = sums + (shares * of_horizons).sum(keepdims=False)
+    return _widened(_linked(link, sums, model.target, Z, width, noise), X, model.extrapolation)
+
+
+def _sum_of(terms: Iterable[Term], Z: Value, width: int) -> Value:
+    return Z.graph.apply("Sum", *(term_values(term, Z, width) for term in terms))
 
 
 @answers_of.register
@@ -88,32 +106,32 @@ def _widened(answers: Answers, X: Value, extrapolation: Extrapolation | None) ->
 
 
 @singledispatch
-def _linked(link: Link, sums: Value, target: Target, Z: Value, width: int) -> Answers:
-    """As `Link.predictions`."""
+def _linked(link: Link, sums: Value, target: Target, Z: Value, width: int, noise: Value | float) -> Answers:
+    """As `Link.predictions`, under the factors of `with_noise`."""
     raise InputError("this model's link has no ONNX form. Serve it with kernmill.load.")
 
 
 @_linked.register
-def _of_logits(link: Logits, sums: Value, target: Target, Z: Value, width: int) -> Answers:
+def _of_logits(link: Logits, sums: Value, target: Target, Z: Value, width: int, noise: Value | float) -> Answers:
     return of_logits(target, sums, link.class_weights, float(link.slope))
 
 
 @_linked.register
-def _of_soft_link(link: SoftLink, sums: Value, target: Target, Z: Value, width: int) -> Answers:
-    logits = sums * float(link.slopes[0]) + (link.biases + target.weight_logits(link.class_weights))
+def _of_soft_link(link: SoftLink, sums: Value, target: Target, Z: Value, width: int, noise: Value | float) -> Answers:
+    logits = sums * float(link.slopes[0]) + link.biases
     for softness, slope in zip(link.softnesses, link.slopes[1:].tolist(), strict=True):
         yes, no = (own + (own * own + softness**2).then("Sqrt") for own in (sums, 1.0 - sums))
         logits = logits + slope * logits_of(target, yes / (yes + no))
-    return of_logits(target, logits, link.class_weights, 1.0)
+    return of_logits(target, logits / noise + target.weight_logits(link.class_weights), link.class_weights, 1.0)
 
 
 @_linked.register
-def _of_numbers(link: NumberLink, sums: Value, target: Target, Z: Value, width: int) -> Answers:
+def _of_numbers(link: NumberLink, sums: Value, target: Target, Z: Value, width: int, noise: Value | float) -> Answers:
     own_terms = term_values(link.spread, Z, width) if link.spread else 0.0
     scale, rises = link.scale, sums * 0.0
     if len(link.knots) > 1:
         rises = ramps_of(sums, np.array([0, len(link.knots)]), link.knots) @ np.diff(link.heights)[:, None]
-    spreads = (rises + float(link.heights[0]) + own_terms).then("Exp")
+    spreads = (rises + float(link.heights[0]) + own_terms).then("Exp") * noise
     roots = sums * scale.unit + scale.centre
     undone = scale.origin + (roots if scale.power == 1 else roots.at_least(0.0).then("Pow", 1 / scale.power))
     numbers = link.slope * undone + link.bias + link.shift * spreads
@@ -122,7 +140,7 @@ def _of_numbers(link: NumberLink, sums: Value, target: Target, Z: Value, width: 
 
 
 @_linked.register
-def _by_vote(link: Votes, decisions: Value, target: Target, Z: Value, width: int) -> Answers:
+def _by_vote(link: Votes, decisions: Value, target: Target, Z: Value, width: int, noise: Value | float) -> Answers:
     classes, calibration = len(target.vocabulary), link.calibration
     if classes == 2:
         answers, upper = of_two_classes(decisions), np.array([0.0, 1.0])

@@ -16,7 +16,6 @@ from kernmill.core.shuffle import Addressed, meetings, to_targets
 from kernmill.core.threads import parallel_each
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import Matrix, stack
-from kernmill.data.predictions import Predictions, Scored
 from kernmill.kernels.cell_index import CellIndex
 from kernmill.learner.terms import Term
 
@@ -79,15 +78,10 @@ class Cells(Term, Generic[R]):
         parallel_each(score, list(positions_by_value(self.index.cell_of(points))))
         return result
 
-    def score_in_place(
-        self,
-        data: Partitions[Block],
-        prepare: Callable[[Matrix], Matrix],
-        answer: Callable[[Matrix, Array], Predictions],
-        batch_rows: int,
-        task_bytes: int = 32 << 20,
-    ) -> Partitions[Scored]:
-        """The regions stay in their partitions. `answer` takes prepared rows and their cells' values.
+    def values_in_place(
+        self, data: Partitions[Block], prepare: Callable[[Matrix], Matrix], batch_rows: int, task_bytes: int = 32 << 20
+    ) -> Partitions[tuple[Block, Array]]:
+        """Each block with its rows' values. The regions stay in their partitions.
 
         A region that gets more than `task_bytes` of rows is copied to several tasks.
         """
@@ -97,8 +91,8 @@ class Cells(Term, Generic[R]):
             X = prepare(X)
             return X, shared.index.cell_of(shared.points(X))
 
-        def predict(region: R, X: Matrix) -> Predictions:
-            return answer(X, shared._region_values(region, X, shared.points(X)))
+        def predict(region: R, X: Matrix) -> Array:
+            return shared._region_values(region, X, shared.points(X))
 
         return _score_by_shuffle(data, self.regions, len(self.index), locate, predict, batch_rows, task_bytes)
 
@@ -119,15 +113,15 @@ class _Questions:
 @dataclass(frozen=True)
 class _Answers:
     rows: Array
-    predictions: Predictions
+    values: Array
 
     def take(self, positions: Array) -> _Answers:
-        return _Answers(self.rows[positions], self.predictions.take(positions))
+        return _Answers(self.rows[positions], self.values[positions])
 
     @classmethod
     def stacked(cls, parts: Sequence[_Answers]) -> _Answers:
         rows = np.concatenate([part.rows for part in parts])
-        return _Answers(rows, Predictions.concatenate([part.predictions for part in parts]))
+        return _Answers(rows, np.concatenate([part.values for part in parts]))
 
 
 def _score_by_shuffle(
@@ -135,11 +129,11 @@ def _score_by_shuffle(
     regions: Partitions[R],
     region_count: int,
     locate: Callable[[Matrix], tuple[Matrix, Array]],
-    predict: Callable[[R, Matrix], Predictions],
+    predict: Callable[[R, Matrix], Array],
     batch_rows: int,
     task_bytes: int,
-) -> Partitions[Scored]:
-    """The blocks with their predictions, in row order. The driver holds a number for each block and region.
+) -> Partitions[tuple[Block, Array]]:
+    """The blocks with their values, in row order. The driver holds a number for each block and region.
 
     `locate` gives rows as `predict` takes them, and the region of each.
     """
@@ -170,15 +164,15 @@ def _score_by_shuffle(
         task, region, questions = meeting
         starts = range(0, len(questions.rows), batch_rows)
         parts = [predict(region, questions.X[start : start + batch_rows]) for start in starts]
-        return Addressed(task, _Answers(questions.rows, Predictions.concatenate(parts)), block_of(questions.rows))
+        return Addressed(task, _Answers(questions.rows, np.concatenate(parts)), block_of(questions.rows))
 
     blocks = len(first_rows)
     answered = meetings(regions.flat_map(copy), to_targets(data.map(ask), blocks, tasks), tasks).map(answer)
 
     # 3. Bring the answers back to their blocks.
-    def reunite(meeting: tuple[int, Block, _Answers]) -> Scored:
+    def reunite(meeting: tuple[int, Block, _Answers]) -> tuple[Block, Array]:
         _, block, answers = meeting
-        return block, answers.predictions.take(np.argsort(answers.rows))
+        return block, answers.values[np.argsort(answers.rows)]
 
     waiting = data.map(lambda block: (int(block_of(block.rows[:1])[0]), block))
     return meetings(waiting, to_targets(answered, tasks, blocks), blocks, max(data.cores, blocks // 8)).map(reunite)
