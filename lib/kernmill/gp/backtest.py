@@ -7,7 +7,7 @@ that would have erred least from all earlier cuts (stacking; Breiman 1996). That
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 from scipy.optimize import nnls
@@ -36,34 +36,24 @@ _STRAY_SHARE = 0.002  # of the rows, whose early times do not count toward the s
 _YEAR = 366
 
 
-def clock_columns(task: Task, inputs: Array, X: Array) -> list[int]:
-    """The positions of the clock's features among the `inputs`, whose values in a sample X has.
+def timeline_of(task: Task, inputs: Array, coordinates: Coordinates, X: Array) -> tuple[Timeline, Array] | None:
+    """From a sample, whose first columns are the features in `inputs`. Also the moments' times, in spans after the end.
 
     A time of year is a season once it has come round again. Until then, it only tells the time.
     """
-    columns = np.searchsorted(inputs, task.clock.features).tolist()
-    times = X[:, columns[:1]][~np.isnan(X[:, columns[:1]])]
-    if len(times) < 2 or not np.ptp(times):
-        return []
+
+    def extent(column: int) -> float:
+        return float(np.fmax.reduce(X[:, column]) - np.fmin.reduce(X[:, column]))
 
     def is_season(column: int) -> bool:
-        feature = inputs[column]
-        if not task.slots or task.slots[feature].part != "time of year":
-            return False
-        days = X[:, column - 3]  # a date's first slot
-        return bool(np.fmax.reduce(days) - np.fmin.reduce(days) > _YEAR)
+        is_time_of_year = bool(task.slots) and task.slots[inputs[column]].part == "time of year"
+        return is_time_of_year and extent(column - 3) > _YEAR  # its date's first slot
 
-    return [column for column in columns if not is_season(column)]
-
-
-def timeline_of(
-    clock: Sequence[int], inputs: Array, coordinates: Coordinates, X: Array, counts_down: bool
-) -> tuple[Timeline, Array] | None:
-    """From a sample. Also the moments' times, in spans after the end."""
-    columns = np.array([column for column in clock if column in coordinates.features])
-    if not clock or clock[0] not in columns:
+    clock = np.searchsorted(inputs, task.clock.features).tolist()
+    columns = np.array([column for column in clock if column in coordinates.features and not is_season(column)])
+    if not clock or clock[0] not in columns or not extent(clock[0]) > 0:
         return None
-    sign = -1.0 if counts_down else 1.0
+    sign = -1.0 if task.clock.counts_down else 1.0
     times = sign * X[:, clock[0]].astype(np.float64)
     order = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))]
     times = times[order]

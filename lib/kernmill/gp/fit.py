@@ -14,7 +14,7 @@ import numpy as np
 from kernmill.core.errors import assume
 from kernmill.core.partitions import LocalPartitions
 from kernmill.data.summary import arise_by_chance
-from kernmill.gp.backtest import backtested, clock_columns, timeline_of
+from kernmill.gp.backtest import backtested, timeline_of
 from kernmill.gp.cell_trials import cells_suffice, designed, fine_kernel, revised_kernel
 from kernmill.gp.cells import CellDesign, CellSpace, cells_stage, with_cell_weight
 from kernmill.gp.learning import learn, thinned
@@ -153,7 +153,7 @@ class Fitter:
         self._distinct_rows = int(problem.summary.total_weight / float(sample.weights.mean()) + 0.5)
         studied = sample if self._has_all_rows else self._with_rare_rows(sample)
         inputs = projection.kept if projection else np.arange(width)  # the features that the first columns hold
-        clock = clock_columns(problem.task, inputs, sample.X)
+        clock = np.searchsorted(inputs, problem.task.clock.features).tolist()
 
         learned = learn(
             thinned(studied.with_values(studied.X, self._weight_unit)),
@@ -177,7 +177,7 @@ class Fitter:
         self.kernel = learned.kernel.times(self._loss.kernel_factor(learned.noise, learned.squared_error) / damping)
         self._studied = studied.with_values(learned.coordinates.apply(studied.X), self._weight_unit)
         self._sample = self._studied.take(np.arange(len(studied) - len(sample), len(studied)))
-        self._timeline = timeline_of(clock, inputs, learned.coordinates, sample.X, problem.task.clock.counts_down)
+        self._timeline = timeline_of(problem.task, inputs, learned.coordinates, sample.X)
         self._constant = self._loss.constant(
             np.average(sample.truth, axis=0, weights=sample.weights), float(self._sample.weights.sum())
         )

@@ -87,7 +87,7 @@ class SoftLink(Link):
         """The one best factor on logits that were predicted for other rows, and the mean loss."""
         factors, biases, loss = fit_logits(
             logits.reshape(-1, 1),
-            truth,
+            truth.astype(np.float64),
             weights / weights.sum(),
             np.ones(1),
             is_softmax=target.one_label_a_row and target.outputs > 1,
