@@ -232,7 +232,11 @@ def _pipeline(run: Run, settings: Settings) -> None:
     from kernmill.workflows.pipeline_plan import Gate, Plan, Publish, RunName, Score, Split
 
     name = RunName.of(settings.job.run_id, settings.job.date)
-    paths = {key: name.fill(path) for key in ("data", "model", "validation_data") if (path := settings.given.get(key))}
+    paths = {
+        key: name.fill(path)
+        for key in ("data", "model", "validation_data", "start_from")
+        if (path := settings.given.get(key))
+    }
     settings = settings.replaced(**paths, report=tuple(map(name.fill, settings.options.report)))
     run.adopt(settings)
     score = settings.section("score", Score)

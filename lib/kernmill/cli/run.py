@@ -52,7 +52,8 @@ class Run(ExitStack):
 
         job = settings.job
         data = [settings.source(name).path for name in (job.data, job.test) if name]
-        paths = [*data, job.model, job.output, job.checkpoint, *job.reports, settings.given.get("validation_data")]
+        paths = [*data, job.model, job.output, job.checkpoint, *job.reports]
+        paths += map(settings.given.get, ("validation_data", "start_from"))
         used = list(filter(None, [*paths, *other_paths]))
         engine = self.start_engine(settings, used)
         self._refuse_reports_over([engine.locate(path) for path in used])

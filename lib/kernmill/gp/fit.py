@@ -17,6 +17,7 @@ from kernmill.data.summary import arise_by_chance
 from kernmill.gp.backtest import backtested, timeline_of
 from kernmill.gp.cell_trials import cells_suffice, designed, fine_kernel, revised_kernel
 from kernmill.gp.cells import CellDesign, CellSpace, cells_stage, with_cell_weight
+from kernmill.gp.kept import Kept, KeptCells
 from kernmill.gp.learning import learn, thinned
 from kernmill.gp.patches import draw_patches
 from kernmill.gp.projection import fit_projection
@@ -107,6 +108,7 @@ _SAMPLE_VALUES = 4_000_000  # what the driver gathers, though never fewer than a
 _RARE_ROWS = 200  # of each class that learning should see
 _MOST_HATS, _MOST_EFFECTS = 500, 1 << 20  # values of a category; and values × outputs, which L-BFGS copies 25 times
 _CHANCE_COPIES = 0.2  # of a row; with more, copies are taken for separate observations
+_REDESIGN_AT = 2  # times the rows that kept cells were designed for
 _MOST_DAMPING = 2.5
 _CELL_OVERHEAD = 1.8  # the time of routing and scoring the rows, beside that of the solves
 _LEARNING_SHARE, _GLOBAL_SHARE, _SHARE_BEFORE_IDS = 0.25, 0.5, 0.8  # of the seconds that are left
@@ -125,15 +127,16 @@ SHRINKAGES = (*OF_CELLS, Shrinkage(0.0, 1 / 4), Shrinkage(0.0, 1 / 16))
 
 
 class Fitter:
-    """It learns the kernel as it is made. From then on its rows are coordinates, whose mean weight is about 1."""
+    """It learns or keeps the kernel as it is made. Its rows are then coordinates, whose mean weight is about 1."""
 
     def __init__(self, problem: Problem, params: GpParams, sizes: GpSizes, budget: Budget) -> None:
         self._problem, self._params, self._loss = problem, params, loss_for(problem.target)
         self.target, self._sizes, self._budget = problem.target, sizes, budget
         target, width = problem.target, max(problem.summary.width, 1)
         value_counts = np.array([slot.categories for slot in problem.task.slots] or [0] * width)
-        blocks, projection = problem.blocks, None
-        if of_wide_data := fit_projection(problem):
+        blocks, projection, kept = problem.blocks, None, Kept.for_start(problem)
+        earlier = problem.task.start.space.projection if problem.task.start and kept else None
+        if (earlier or not kept) and (of_wide_data := fit_projection(problem, earlier)):
             projection, for_training = of_wide_data
             blocks, width = blocks.map(for_training).cache(), projection.width
             value_counts = np.pad(value_counts[projection.kept], (0, len(projection.shifts)))
@@ -155,15 +158,25 @@ class Fitter:
         inputs = projection.kept if projection else np.arange(width)  # the features that the first columns hold
         clock = np.searchsorted(inputs, problem.task.clock.features).tolist()
 
-        learned = learn(
-            thinned(studied.with_values(studied.X, self._weight_unit)),
-            value_counts > 0,
-            target,
-            params.seed,
-            sizes.batch_count(self._distinct_rows, width),
-            sizes.batch_rows,
-            budget.share(_LEARNING_SHARE),
-            unmixed=clock,
+        kept = kept and kept.for_rows(sample.X, clock)
+        if problem.task.start and not kept:
+            assume("the model of --start-from has no kernel for these labels and values, so one is learned anew.")
+        self._cells = (
+            kept.cells if kept and kept.cells and self._distinct_rows < _REDESIGN_AT * kept.cells.rows else None
+        )
+        learned = (
+            kept.learned
+            if kept
+            else learn(
+                thinned(studied.with_values(studied.X, self._weight_unit)),
+                value_counts > 0,
+                target,
+                params.seed,
+                sizes.batch_count(self._distinct_rows, width),
+                sizes.batch_rows,
+                budget.share(_LEARNING_SHARE),
+                unmixed=clock,
+            )
         )
         self._of_training_rows, self.coordinates = (
             learned.coordinates,
@@ -240,6 +253,11 @@ class Fitter:
             fits += [sum((with_cell_weight(fit, weight) for fit in of_stages), first) for weight in weights]
         return fits
 
+    @property
+    def kept(self) -> Kept:
+        """Once it has fitted."""
+        return Kept(self._learned, self._cells)
+
     def forecast(self, fit: Fit) -> Forecast | None:
         """None if the rows have no time."""
         return self._timeline and backtested(*self._timeline, fit, self.measured, self._loss)
@@ -256,7 +274,10 @@ class Fitter:
             return [nystroem, *ids]
         # Other rows than random ones, or a deadline, may yet leave the model without its cells.
         keeps_cells = task.splitter.is_random and task.validation is None and not self._budget.has_deadline
-        if keeps_cells and not self._has_all_rows and cells_suffice(rows, kernel, self._params.seed):
+        may_stand_alone = keeps_cells and not self._has_all_rows
+        if may_stand_alone and (
+            self._cells.stand_alone if self._cells else cells_suffice(rows, kernel, self._params.seed)
+        ):
             return [*ids, partial(self._cells_stage, stands_alone=True)]
         return [nystroem, *ids, self._cells_stage]
 
@@ -306,7 +327,9 @@ class Fitter:
         if not self._has_time_for_cells():
             return Fit()
         problem, sample = self._problem, self._sample
-        design = self._cell_design(rows)
+        self._cells = self._cells or KeptCells(self._cell_design(rows), stands_alone, self._distinct_rows)
+        design = self._cells.design
+        design = design if design.centres else replace(design, own_rows=self._own_rows_of_cell)
         if not self._has_time_for_cells():
             return Fit()
         if stands_alone and self._params.cell_size == CELL_SIZE:  # the nearest rows then say nearly all

@@ -30,7 +30,7 @@ _BUDGET_SHARE = 0.05
 
 
 def scales_to_try(problem: Problem) -> list[Numbers]:
-    """The target as it is, and for a skewed label also on the scale of its root."""
+    """The target as it is, and for a skewed label also on the scale of its root. A start decides for itself."""
     moments, target = problem.summary.numbers, problem.target
     assert moments is not None and isinstance(target, Numbers)
     scale = LabelScale(ROOT, origin=min(moments.least, 0.0))
@@ -40,7 +40,8 @@ def scales_to_try(problem: Problem) -> list[Numbers]:
         return cubes, Moments.of(scale.roots(block.labels.row_numbers), block.row_weights)
 
     cubes, roots = problem.blocks.map(of_block).total(lambda left, right: (left[0] + right[0], left[1].merge(right[1])))
-    if cubes / moments.weight < _SKEWED_FROM:
+    start = problem.task.start
+    if start.details.get("label_power", 1) == 1 if start else cubes / moments.weight < _SKEWED_FROM:
         return [target]
     return [target, replace(target, scale=scale.standardising(roots))]
 

@@ -64,17 +64,28 @@ def _plain_numbers(problem: Problem) -> Array:
     return np.setdiff1d(np.flatnonzero(is_plain or [True] * problem.summary.width), problem.task.clock.features)
 
 
-def fit_projection(problem: Problem) -> tuple[Projection, Callable[[Block], Block]] | None:
-    """Also its form for the training rows, whose scores come from folds that they are not in. None if it is not due."""
+def fit_projection(
+    problem: Problem, earlier: Projection | None = None
+) -> tuple[Projection, Callable[[Block], Block]] | None:
+    """Also its form for the training rows, whose scores come from folds that they are not in. None if it is not due.
+
+    Of an `earlier` one, only the scores are fitted again.
+    """
     target, seed, numbers, nothing = problem.target, problem.seed, _plain_numbers(problem), np.empty(0)
-    if len(numbers) <= _WIDE_ABOVE:
+    mixing = output_mixing(target.outputs, seed)
+    if earlier:
+        scaling, numbers = earlier, earlier.numbers
+    elif len(numbers) <= _WIDE_ABOVE:
         return None
-    sample = problem.draw(_SAMPLE_ROWS, "projection")
-    scaling = Projection(numbers[:0], numbers, *_centres_and_units(select_columns(sample.X, numbers)), nothing, nothing)
-    mixing, Z = output_mixing(target.outputs, seed), scaling.standardised(sample.X)
-    screen = Screen(Z, target.truth(sample.labels) @ mixing, _MOST_KEPT)
-    if screen.many_matter and len(numbers) <= _LEARNED_UP_TO:
-        return None
+    else:
+        sample = problem.draw(_SAMPLE_ROWS, "projection")
+        scaling = Projection(
+            numbers[:0], numbers, *_centres_and_units(select_columns(sample.X, numbers)), nothing, nothing
+        )
+        Z = scaling.standardised(sample.X)
+        screen = Screen(Z, target.truth(sample.labels) @ mixing, _MOST_KEPT)
+        if screen.many_matter and len(numbers) <= _LEARNED_UP_TO:
+            return None
 
     def fold_keys(block: Block) -> Array:
         return block.content_hashes() if block.times is None and block.groups is None else block.row_units
@@ -88,9 +99,13 @@ def fit_projection(problem: Problem) -> tuple[Projection, Callable[[Block], Bloc
     scores = fit_scores(
         problem.blocks.map(ridge_rows).cache("Summarising the columns"), len(numbers), len(mixing.T), seed
     )
-    relevant = screen.relevant_columns(scores.apply(Z, fold_keys(sample)))
-    kept = np.union1d(np.setdiff1d(np.arange(problem.summary.width), numbers), numbers[relevant])
-    components, (weights, intercepts) = _principal_components(Z, seed), scores.model(0)
+    if earlier:
+        kept, components = earlier.kept, earlier.matrix[:, : -scores.width]
+    else:
+        relevant = screen.relevant_columns(scores.apply(Z, fold_keys(sample)))
+        kept = np.union1d(np.setdiff1d(np.arange(problem.summary.width), numbers), numbers[relevant])
+        components = _principal_components(Z, seed)
+    weights, intercepts = scores.model(0)
     shifts = np.append(np.zeros(components.shape[1]), intercepts)
 
     def for_training(block: Block) -> Block:

@@ -16,6 +16,7 @@ from kernmill.core import lapack, progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.threads import parallel_map
+from kernmill.data.labels import Vocabulary
 from kernmill.data.summary import Moments
 from kernmill.gp.fit import OF_CELLS, SHRINKAGES, SIZES, Fitter, Shrinkage
 from kernmill.gp.label_power import best_in_small_fits, scales_to_try
@@ -25,9 +26,10 @@ from kernmill.learner.fold_fits import FoldFitter
 from kernmill.learner.held_out import HeldOut
 from kernmill.learner.number_link import NumberLink, ridge
 from kernmill.learner.options import MOST_FEATURES, GpParams
+from kernmill.learner.parts import Json
 from kernmill.learner.problem import Problem, class_weights_of
 from kernmill.learner.task import Budget
-from kernmill.learner.terms import CentreSum
+from kernmill.learner.terms import CentreSum, Link
 from kernmill.learner.trainer import Trainer, once
 from kernmill.stages.model import SumModel
 from kernmill.stages.stage import Fit
@@ -213,9 +215,7 @@ class GpTrainer(AnyGpTrainer[SoftLink]):
 
     def _model(self, fitter: Fitter, fit: Fit, link: SoftLink) -> tuple[SumModel, HeldOut]:
         target_type, labels, params = self.task.target_type, self.problem.vocabulary, self.params.as_reported()
-        model = SumModel(
-            "gp", target_type, labels, fitter.coordinates, fit.terms, link, params, fit.details, fitter.forecast(fit)
-        )
+        model = _model_of("gp", target_type, labels, fitter, fit, link, params)
         return model, HeldOut.of(fitter.measured.block, link.predictions(fit.left_out, model.target))
 
     def _fold_model(self, fitter: Fitter, fit: Fit) -> SumModel:
@@ -250,6 +250,8 @@ class GpNumberTrainer(AnyGpTrainer[NumberLink]):
     def _targets(self) -> list[Numbers]:
         """Fold models of other groups choose among the label's scales, and otherwise small fits do."""
         targets = scales_to_try(self.problem)
+        if self.task.start:
+            return targets[-1:]
         if len(targets) == 1 or (self.needs_calibration and not self._is_by_time):
             return targets
         return [best_in_small_fits(targets, self.problem, self.params)]
@@ -274,9 +276,7 @@ class GpNumberTrainer(AnyGpTrainer[NumberLink]):
         details = fit.details | {"label_power": link.scale.power}
         params = self.params.as_reported() | {"probability": False}
         link = replace(link, spread=spread)
-        model = SumModel(
-            "gp_numbers", Numbers, NO_LABELS, fitter.coordinates, fit.terms, link, params, details, fitter.forecast(fit)
-        )
+        model = _model_of("gp_numbers", Numbers, NO_LABELS, fitter, replace(fit, details=details), link, params)
         return model, HeldOut.of(rows.block, link.predictions_at(sums, row_terms))
 
     def _fold_model(self, fitter: Fitter, fit: Fit) -> SumModel:
@@ -299,6 +299,13 @@ class GpNumberTrainer(AnyGpTrainer[NumberLink]):
         weights = held.rows.row_weights
         variance = Moments.of(held.rows.labels.row_numbers, weights).deviation ** 2
         return math.log((variance + 1e-300) / (np.average(held.errors**2, weights=weights) + 1e-300)) / 2
+
+
+def _model_of(
+    kind: str, target_type: type[Target], labels: Vocabulary, fitter: Fitter, fit: Fit, link: Link, params: Json
+) -> SumModel:
+    further = fitter.forecast(fit), fitter.kept.to_part()
+    return SumModel(kind, target_type, labels, fitter.coordinates, fit.terms, link, params, fit.details, *further)
 
 
 def _spread_term(fitter: Fitter, values: Array) -> tuple[CentreSum, Array]:

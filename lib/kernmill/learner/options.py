@@ -14,6 +14,7 @@ from kernmill.core.options import (
     GAMMAS,
     LABEL,
     NUMBER,
+    PATH,
     POSITIVE,
     SWITCH,
     TEXT,
@@ -106,6 +107,9 @@ class LearnerParams(Options):
         "Which rows tuning measures on: random ones, long runs of consecutive ones, or with auto both.",
     )
     validation_data: Any = option(None, _DATA, "Labelled rows for tuning to measure on, in place of training rows.")
+    start_from: str | None = option(
+        None, PATH, "A model whose method, settings and learned kernel are kept, and fitted on these rows."
+    )
     optimize: str | None = option(
         None, _METRIC, "The metric that tuning, the choice of method and the threshold aim at."
     )
@@ -205,7 +209,9 @@ class LearnerParams(Options):
     def as_reported(self) -> dict[str, Any]:
         """The parameters that this method uses, as JSON values."""
         used = [entry.name for entry in options_of(self) if entry.applies_to(self.method)]
-        return {name: _json_value(getattr(self, name)) for name in used if name != "validation_data"}
+        return {
+            name: _json_value(getattr(self, name)) for name in used if name not in ("validation_data", "start_from")
+        }
 
     def as_other(self, declaration: type[P], **changes: Any) -> P:
         """Another learner's parameters, with the values of the options that every classifier shares."""

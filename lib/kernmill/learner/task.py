@@ -15,6 +15,7 @@ from kernmill.data.scaling import Scaling
 from kernmill.data.schema import Clock, Slot
 from kernmill.data.summary import Summary, rows_that_count, training_rows
 from kernmill.learner.splitter import Splitter
+from kernmill.learner.start import Start
 from kernmill.targets.base import Target
 from kernmill.targets.classes import Classes
 from kernmill.targets.label_sets import LabelSets
@@ -82,6 +83,7 @@ class Task:
     validation: Partitions[Block] | None = None  # the rows of --validation-data
     learned_scaling: Scaling | None = None  # for --scale learned
     earlier_params: Mapping[str, Any] | None = None  # of a fit of nearly the same rows, which need not be tuned again
+    start: Start | None = None
     slots: tuple[Slot, ...] = ()  # what the features stand for; none if they are all plain numbers
     clock: Clock = Clock()  # for a learner that forecasts
     is_table: bool = False  # its features came as columns or a dense array
@@ -99,7 +101,8 @@ class Task:
         return training_rows(data)
 
     def without_rows(self) -> Task:
-        return replace(self, validation=None, encoded_from=None, summarised=None)
+        start = self.start and replace(self.start, encoding=None, support=None)
+        return replace(self, start=start, validation=None, encoded_from=None, summarised=None)
 
 
 CLASSES = Task()

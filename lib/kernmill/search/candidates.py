@@ -42,7 +42,9 @@ class Choices:
     _made: dict[str, Candidate] = field(default_factory=dict)
 
     def candidates(self) -> list[Candidate]:
-        if self.params.method == "auto":
+        if start := self.encodings.task.start:
+            names = ["+".join(filter(None, [self.first, start.details.get("blended_with")]))]
+        elif self.params.method == "auto":
             names = [name for name, is_tried in CANDIDATES if is_tried(self)]
         else:
             names = [self.first, "cells"] if self.cells_may_replace_svm() else [self.first]
@@ -146,7 +148,10 @@ class Choices:
 
     @once
     def _learn_scaling(self) -> Scaling:
-        rows = self.encodings.encoded_rows(for_gp=False)
+        rows, start = self.encodings.encoded_rows(for_gp=False), self.encodings.task.start
+        is_kept = start and isinstance(start.space, Scaling) and start.space.name == "learned"
+        if start and is_kept and (start.encoding is None or start.encoding.is_plain):  # other features may have moved
+            return cast(Scaling, start.space)
         return learn_scaling(rows.blocks, self.params, rows.task)
 
 

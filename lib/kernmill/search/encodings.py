@@ -72,9 +72,12 @@ class Encodings:
 
     def _feature_encoder(self) -> TableEncoder:
         from kernmill.data.encoding.fitting import fit_encoding
+        from kernmill.data.encoding.table import PlainEncoder
 
         params = self._params
         keeps_numbers = params.gamma is not None or params.scale is not None  # those are for the user's own numbers
+        if start := self.task.start:
+            keeps_numbers = start.encoding is None or isinstance(start.encoding, PlainEncoder)
         return fit_encoding(self._summary, self.schema.kinds, keeps_numbers, self._positive_label)
 
     def _slot_encoder(self) -> TableEncoder:
@@ -82,7 +85,12 @@ class Encodings:
 
         assert isinstance(self._params, ClassifierParams)
         target = Problem.of(self.blocks, self._params, self.task).target
-        return fit_slot_encoder(self.blocks, self._summary, self.schema.kinds, target, self._params.seed)
+        encoder = fit_slot_encoder(self.blocks, self._summary, self.schema.kinds, target, self._params.seed)
+        earlier = self.task.start and self.task.start.encoding
+        if not (earlier and earlier.has_slots):
+            return encoder
+        pairs = zip(encoder.encoders, earlier.encoders, strict=True)
+        return replace(encoder, encoders=tuple(own.aligned_with(other) for own, other in pairs))
 
     def _with(self, encoder: TableEncoder) -> EncodedRows:
         blocks, task = self.blocks, replace(self.task, slots=encoder.slots)

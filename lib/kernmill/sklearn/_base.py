@@ -64,6 +64,7 @@ from kernmill.workflows.report import validation_in_words
 from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Source
 from kernmill.workflows.screening import screened
+from kernmill.workflows.starting import Earlier
 from kernmill.workflows.train import read_validation
 
 
@@ -181,11 +182,12 @@ class Estimator(BaseEstimator):
         )
         unnamed = None if hasattr(self, "feature_names_in_") else data.schema.columns  # none of which is an id
         reading = ReadOptions(**vars(self._column_options()), task=task.target_type.task, features_col=unnamed)
-        data = screened(data, reading, request)
+        data, earlier = screened(data, reading, request), Earlier.named_by(request, Engine())
+        data = earlier.matched(data, may_reorder=False) if earlier else data  # an array may stand for the frame later
         self._schema = data.schema if data.schema.columns else None
         if (given := request.common.validation_data) is not None:
             task = replace(task, validation=self._validation_rows(given, task.target_type))
-        return fit_rows(data, data.blocks, request, task)
+        return fit_rows(data, data.blocks, request, task, earlier)
 
     def _validation_rows(self, given: str | tuple[Any, Any], target_type: type[Target]) -> Partitions[Block]:
         if isinstance(given, str):

@@ -60,6 +60,7 @@ from kernmill.workflows.fit import fit_rows
 from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Source
 from kernmill.workflows.screening import screened
+from kernmill.workflows.starting import Earlier
 from kernmill.workflows.train import read_validation
 
 PUBLIC = "kernmill.spark"  # saved pipelines record each class's module, so it must be one that stays
@@ -223,11 +224,12 @@ class BaseEstimator(PredictorParams, Estimator[Any], DefaultParamsReadable[Any],
                 data = self._read(frame_table(dataset, "the DataFrame"), options)
             settled = replace(options, task=data.target_type.task)
             data = screened(replace(data, assumptions=tuple(assumptions)), settled, request)
-            task = Task(data.target_type, data.declared_names)
+            task, earlier = Task(data.target_type, data.declared_names), Earlier.named_by(request, engine)
+            data = earlier.matched(data) if earlier else data
             if path := request.common.validation_data:
                 validation = read_validation(engine, Source(path, reading), data.schema, data.target_type)
                 task = replace(task, validation=validation)
-            fitted = fit_rows(data, data.blocks, request, task)
+            fitted = fit_rows(data, data.blocks, request, task, earlier)
         schema = replace(fitted.schema, label_type=self._label_type(dataset, fitted.model))
         kept = fitted.model
         if not kept.stays_in_partitions(self._value("broadcast_limit")):

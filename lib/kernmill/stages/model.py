@@ -45,6 +45,7 @@ class SumModel(Model):
     params: Json
     details: Json
     forecast: Forecast | None = None  # for rows that are later than those of training
+    learned: Part | None = None  # what only a later fit needs, to start from
     _scorer: Scorer | None = field(default=None, init=False, repr=False)
 
     @property
@@ -126,7 +127,8 @@ class SumModel(Model):
     def to_parts(self) -> dict[str, Part]:
         space = scaling_as_part(self.space) if isinstance(self.space, Scaling) else self.space.to_part()
         parts = {space.kind: space} | {name: term.to_part() for name, term in self.terms.items()}
-        return parts | self.link.to_parts() | ({"forecast": self.forecast.to_part()} if self.forecast else {})
+        further = {"forecast": self.forecast and self.forecast.to_part(), "learned": self.learned}
+        return parts | self.link.to_parts() | {name: part for name, part in further.items() if part}
 
     @classmethod
     def from_parts(cls, contents: Contents) -> Self:
@@ -141,5 +143,14 @@ class SumModel(Model):
         target_type, vocabulary = contents.target_type, contents.vocabulary
         forecast = Forecast.from_part(parts["forecast"]) if "forecast" in parts else None
         return cls(
-            contents.kind, target_type, vocabulary, space, terms, link, contents.params, contents.details, forecast
+            contents.kind,
+            target_type,
+            vocabulary,
+            space,
+            terms,
+            link,
+            contents.params,
+            contents.details,
+            forecast,
+            parts.get("learned"),
         )

@@ -29,6 +29,7 @@ from kernmill.store.format import (
 from kernmill.store.manifests import (
     DATA_FOLDER,
     FORMAT,
+    GATED,
     MANIFEST,
     REMEDY,
     RUNS,
@@ -109,7 +110,7 @@ def refuse_foreign(folder: Location) -> None:
     if MANIFEST in names and (ours or FORMAT.encode() in (folder / MANIFEST).read()):
         ours.append(MANIFEST)
     for name in names:
-        harmless = name == ".DS_Store" or (name.startswith(".") and name.endswith(".crc"))
+        harmless = name in (".DS_Store", GATED) or (name.startswith(".") and name.endswith(".crc"))
         if name not in ours and not harmless and not (name in (VERSIONS, RUNS, SPARK_METADATA) and ours):
             raise InputError(
                 f"{folder} holds {name}, which is no part of a Kernmill model. Choose another --model path."

@@ -20,6 +20,7 @@ from kernmill.store.format import FORMAT_VERSION
 Manifest = dict[str, Any]
 MANIFEST, VERSIONS, RUNS, SPARK_METADATA = "manifest.json", "versions", "runs", "metadata"
 FORMAT = "kernmill-model"
+GATED = "gated-models"  # by id, refitted versions as they passed the gate: each is a model folder
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 REMEDY = "Restore it from a copy, or train it again."
 _FILE_NAME = re.compile(DATA_FOLDER.pattern + r"/[\w-]+\.parquet")

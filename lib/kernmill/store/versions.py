@@ -6,16 +6,23 @@ a version counts as published only once that history names it.
 
 from __future__ import annotations
 
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
 from kernmill.core.errors import InputError
+from kernmill.core.partitions import Partitions
 from kernmill.data.schema import Schema
 from kernmill.io.storage.base import Location
 from kernmill.io.storage.safe_writes import replace_file
 from kernmill.learner.model import Model
-from kernmill.store.folder import staged
+from kernmill.store.folder import StoredModel, load_model, save_model, staged
 from kernmill.store.manifests import (
+    GATED,
     Manifest,
     State,
     commit,
+    live_manifest,
     manifest_name,
     read_manifest,
     require_unchanged,
@@ -52,9 +59,21 @@ def _versions_to_keep(history: list[str], version: str, previous: str | None, ke
     return without_repeats[:keep]
 
 
-def publish(folder: Location, model: Model, schema: Schema, version: str, gated_against: Manifest, keep: int) -> None:
-    """Make the model live, unless the live one is no longer that which it was compared with."""
-    with staged(folder, model, schema) as manifest:
+def publish(
+    folder: Location,
+    new: tuple[Model, Schema],
+    version: str,
+    gated_against: Manifest,
+    keep: int,
+    gated: tuple[Model, Schema] | None = None,
+) -> None:
+    """Make the model live, unless the live one is no longer that which it was compared with.
+
+    `gated` is the model as it passed the gate, if it has since been fitted on the held-out rows too.
+    """
+    with staged(folder, *new) as manifest:
+        if gated:
+            save_model(folder / GATED / manifest["id"], *gated)
 
         def next_manifest(live: Manifest | None) -> Manifest:
             require_unchanged(folder, live, gated_against)
@@ -68,6 +87,26 @@ def publish(folder: Location, model: Model, schema: Schema, version: str, gated_
             return published
 
         commit(folder, next_manifest)
+    with suppress(OSError):  # the next run will try again
+        _prune_gated(folder)
+
+
+def as_gated(folder: Location, live: StoredModel, engine: Partitions[Any]) -> StoredModel | None:
+    """The live model before it was fitted again. None if it never was, or if that one is gone."""
+    own = folder / GATED / live.manifest.get("id", "none")
+    if not (live.model.details.get("refitted") and live_manifest(own)):
+        return None
+    stored = load_model(own, engine)
+    return replace(stored, manifest=stored.manifest | {"version": live.manifest.get("version")})
+
+
+def _prune_gated(folder: Location) -> None:
+    """Those whose model has no files left. A writer that is still at work has staged its own."""
+    found = (folder / GATED).entries()
+    names = {entry.name for entry in folder.entries()} if found else ()
+    for entry in found:
+        if f"data-{entry.name}" not in names:
+            (folder / GATED / entry.name).remove()
 
 
 def _history(folder: Location, live: Manifest | None) -> list[str]:

@@ -23,6 +23,7 @@ from kernmill.kernels.base import Kernel
 from kernmill.kernels.cell_index import SAMPLE_ROWS_PER_CELL, CellIndex
 from kernmill.learner.parts import Json
 from kernmill.learner.sampling import TrainingSet
+from kernmill.learner.start import Support
 from kernmill.svm.blocks import BlockSolver
 from kernmill.svm.examples import Examples, content_keys, keys_of
 from kernmill.svm.kmdr import STALLED, fit_smart, subsample_rules
@@ -62,10 +63,18 @@ class Fitted:
             assume(self.shortfall)
 
 
-def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float, sizes: Sizes = SIZES) -> Fitted:
+def fit_exact(
+    data: TrainingSet,
+    kernel: Kernel,
+    params: SvmParams,
+    deadline: float,
+    sizes: Sizes = SIZES,
+    start: Support | None = None,
+) -> Fitted:
+    """`start` has multipliers to begin with. They change the work, and not the optimum."""
     if params.budget < len(data.counts):
         raise InputError(f"--max-support-vectors must be at least the number of classes, {len(data.counts)}.")
-    history, obstacle = _run_passes(data, kernel, params, deadline, sizes)
+    history, obstacle = _run_passes(data, kernel, params, deadline, sizes, start)
     if obstacle is None:
         return Fitted(history.last.rule, history.certificate(True, history.last), steps=history.last.steps)
     best = history.most_trusted()
@@ -78,16 +87,22 @@ def fit_exact(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: fl
 
 
 def _run_passes(
-    data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float, sizes: Sizes
+    data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float, sizes: Sizes, start: Support | None
 ) -> tuple[History, str | None]:
     """The passes, and what cut them short, if anything did."""
     blocks = unscored = data.blocks.map(lambda block: PassBlock.unscored(Examples.by_content(block))).cache()
     examples = blocks.map(lambda block: block.examples)
     # In tiny pairs nearly every row ends as a support vector, so passes would leave out none.
     fine = data.rows <= min(max(sizes.batch_rows, _TINY_CLASS * len(data.counts)), params.budget)
-    first = examples if fine else _with_keys(examples, _first_keys(data, kernel, params, sizes))
+    earlier = _earlier_support(data, start) if start and not fine and len(start.rows) <= params.budget else None
+    keys = None if fine else earlier[0] if earlier else _first_keys(data, kernel, params, sizes)
+    first = examples if keys is None else _with_keys(examples, keys)
     in_tasks = BlockSolver(blocks, params.seed, sizes)
     pool = Pool(kernel, Examples.concatenate(first.collect()).merged(), params.cost, in_tasks=in_tasks)
+    if earlier:
+        pool.start_near(*earlier)
+        unbiased = Rule.of(kernel, pool.rows, pool.multipliers, np.zeros(len(pool.pairs)))
+        pool.sums[:] = _margins(blocks, unbiased, pool.rows, sizes) if len(unbiased) else pool.sums
     history = History()
     while True:
         # 1. Solve over the candidates. With no time at all, the first solve would leave a constant.
@@ -122,10 +137,10 @@ def _run_passes(
         # not hopelessly many, start from cells. A deadline prefers passes, since each of them leaves a model.
         fine = violators <= sizes.start_rows
         is_far_off = this.number == 1 and sizes.cells_from_mistakes < history.last.mistakes <= 4 * params.budget
-        wants_cells = is_far_off and kernel.is_radial and deadline == math.inf
-        if wants_cells and (start := _rule_of_cells(data, examples, kernel, params, sizes.cell_rows)):
-            pool = pool.succeeded_by(start.support, params.cost)
-            pool.multipliers[:], pool.sums[:] = start.multipliers, _margins(unscored, start, start.support, sizes)
+        wants_cells = is_far_off and kernel.is_radial and deadline == math.inf and not earlier
+        if wants_cells and (cells := _rule_of_cells(data, examples, kernel, params, sizes.cell_rows)):
+            pool = pool.succeeded_by(cells.support, params.cost)
+            pool.multipliers[:], pool.sums[:] = cells.multipliers, _margins(unscored, cells, cells.support, sizes)
         elif len(keys := np.sort(_newcomers(findings, this.limit, sizes.start_rows))):
             fetched = fetch(scored, keys) if keeps_margins else fetch(blocks, keys, this.scored)
             pool = _next_pool(pool, this, *fetched, params.cost)
@@ -136,6 +151,18 @@ def _run_passes(
 def _with_keys(examples: Partitions[Examples], keys: Array) -> Partitions[Examples]:
     wanted = np.sort(keys)
     return examples.map(lambda rows: rows.take(rows.among(wanted))).filter(len)
+
+
+def _earlier_support(data: TrainingSet, start: Support) -> tuple[Array, Array] | None:
+    """The keys of those rows, and their multipliers. None unless they are of all the classes."""
+
+    def found(block: Block) -> tuple[Array, Array, Array]:
+        places = positions_in(start.rows, block.rows)
+        known = block.take(places >= 0)
+        return keys_of(known), places[places >= 0], known.labels.codes
+
+    keys, places, classes = map(np.concatenate, zip(*data.blocks.map(found).collect(), strict=True))
+    return (keys, start.coefficients[places]) if len(np.unique(classes)) == len(data.counts) else None
 
 
 def _first_keys(data: TrainingSet, kernel: Kernel, params: SvmParams, sizes: Sizes) -> Array:

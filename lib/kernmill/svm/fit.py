@@ -18,6 +18,7 @@ from kernmill.learner.held_out import HeldOut, joined_folds, scored_fold
 from kernmill.learner.options import ClassifierParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import TrainingSet
+from kernmill.learner.start import Support
 from kernmill.learner.task import Budget
 from kernmill.learner.terms import Term
 from kernmill.learner.trainer import Trainer, once
@@ -94,7 +95,11 @@ class SvmTrainer(VotingTrainer[SvmParams]):
             params = replace(params, max_support_vectors=params.max_support_vectors or self.task.sizes.support_vectors)
         else:
             params = replace(params, sample_size=params.subsample_rows)
-        fitted = _fit_rule(replace(rows.training, blocks=rows.scaled(scaling)), kernel, params, budget.deadline)
+        start = self.task.start
+        support = start.support if start and start.vocabulary.labels == rows.vocabulary.labels else None
+        fitted = _fit_rule(
+            replace(rows.training, blocks=rows.scaled(scaling)), kernel, params, budget.deadline, support
+        )
         rule = fitted.rule
         if len(rule) and (advice := kernel.advice(row_norms(rule.support.X, "l2").max() ** 2)):
             warn(advice)
@@ -128,8 +133,9 @@ class SvmTrainer(VotingTrainer[SvmParams]):
         return calibration
 
 
-def _fit_rule(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float) -> Fitted:
+def _fit_rule(data: TrainingSet, kernel: Kernel, params: SvmParams, deadline: float, start: Support | None) -> Fitted:
     if params.method == "svm":
-        fit = linear.fit_linear if linear.suits(kernel, data.rows, len(data.counts)) else fit_exact
-        return fit(data, kernel, params, deadline)
+        if linear.suits(kernel, data.rows, len(data.counts)):
+            return linear.fit_linear(data, kernel, params, deadline)
+        return fit_exact(data, kernel, params, deadline, start=start)
     return Fitted((fit_kmdr if params.method == "kmdr" else fit_smart)(data, kernel, params))

@@ -250,6 +250,14 @@ class Pool(Duals):
         pool.steps += self.steps
         return pool
 
+    def start_near(self, keys: Array, multipliers: Array) -> None:
+        """Feasible ones: within their bounds, and with each pair's heavier class scaled down so that Σ y·λ = 0."""
+        np.add.at(self.multipliers, np.searchsorted(self.rows.keys, keys), multipliers)
+        np.minimum(self.multipliers, self.bounds[:, None], out=self.multipliers)
+        sides = 2 * self.pairs.number[self.classes] + (self.pairs.sign[self.classes] > 0)
+        totals = np.bincount(sides.ravel(), self.multipliers.ravel(), 2 * len(self.pairs)).reshape(-1, 2)
+        self.multipliers *= (totals.min(axis=1, keepdims=True) / totals.clip(min=1e-300)).ravel()[sides]
+
     def raise_cost(self, C: float) -> None:
         """Move on to a larger C. The multipliers stay feasible."""
         self.bounds = C * self.rows.row_weights

@@ -23,6 +23,7 @@ from kernmill.learner.number_link import NumberLink
 from kernmill.learner.parts import Json
 from kernmill.learner.problem import Problem
 from kernmill.learner.sampling import TrainingSet
+from kernmill.learner.start import Support
 from kernmill.learner.task import Budget
 from kernmill.learner.terms import Constant, KernelSum
 from kernmill.learner.trainer import Trainer, once
@@ -131,7 +132,9 @@ class SvrTrainer(Trainer[SvmParams, SumModel]):
             lambda block: both_sides(block, scale.apply(block.labels.row_numbers), epsilon)
         )
         data = TrainingSet.counted(*training_rows(sides), SIDES)
-        fitted = fit_exact(data, kernel, replace(params, C=params.cost / scale.unit), budget.deadline)
+        if start := self.task.start.support if self.task.start else None:  # a coefficient's sign tells its side
+            start = Support(2 * start.rows + (start.coefficients[:, 0] > 0), np.abs(start.coefficients) / scale.unit)
+        fitted = fit_exact(data, kernel, replace(params, C=params.cost / scale.unit), budget.deadline, start=start)
         fitted.tell_of_shortfall()
 
         rule, support = fitted.rule, fitted.rule.support

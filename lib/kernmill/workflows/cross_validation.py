@@ -104,6 +104,8 @@ def cross_validate(
     bytes_at_once: int = _BYTES_AT_ONCE,
 ) -> None:
     """The results go into the report. Raises Rejected if their means miss a requirement."""
+    if request.common.start_from:
+        raise InputError("the model of --start-from may have learned from the rows that cv holds out. Leave it out.")
     training = read_training(runtime, source, request, split=split)
     kind = kind_of_split(split, training.dataset.schema, f"--split {split}") or "shuffled"
     blocks, summary = training_rows(training.dataset.blocks)

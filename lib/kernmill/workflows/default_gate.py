@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -36,8 +36,9 @@ from kernmill.workflows.pipeline_plan import Plan
 from kernmill.workflows.report import listed
 from kernmill.workflows.runtime import Runtime, Source, read_source
 from kernmill.workflows.screening.labels import without_outliers
+from kernmill.workflows.stretches import at_own_levels, later_than, latest_time
 
-_PARTS = 20
+_PARTS, _FEWEST_NEWEST = 20, 20
 # In standard errors: a lead that is proof by itself, one that confirms the fit's own validation, and a real drop.
 _SURE_LEAD, _CONFIRMING_LEAD, _SURE_DROP = 3.5, 1.5, 2.5
 _SHARE_OF_ERROR, _SHARE_OF_LEAD = 0.05, 0.25  # the usual tolerance is the lesser of these
@@ -56,7 +57,7 @@ def enforce_gate(
 
     comparison = _Comparison(model, new, _constant_model(held_out, model, new.whole))
     live, measures, max_drop = None, comparison.measures[:1], plan.gate.max_drop
-    if live_model is not None:
+    if live_model is not None and not live_model.knows_held_out_rows:
         live = live_model.measured(runtime, plan, model)
         runtime.report.add(live_metrics=live.whole.metrics())
         shared = [measure for measure in comparison.measures if live.value(measure) is not None]
@@ -74,14 +75,61 @@ def enforce_gate(
             for index, measure in enumerate(measures):
                 comparison.enforce_no_worse(live, measure, None if index else max_drop)
     validated, seed = fitted.validated, plan.request.common.seed
-    comparison.enforce_beats_constant(validated is not None and validated.beats_constant(model.target, seed))
-    if live_model and live and max_drop is None:
-        comparison.enforce_keeps_lead(live_model.earlier_leads(comparison, live))
+    has_validated = validated is not None and validated.beats_constant(model.target, seed)
+    earlier_leads = live_model.earlier_leads(comparison, live) if live_model and max_drop is None else {}
+    refits_by_time = plan.publish.refit and plan.split.by == "time"
 
-    model.details["leads_over_constant"] = comparison.leads
+    def enforce_lead(of: _Comparison) -> None:
+        of.enforce_beats_constant(has_validated)
+        of.enforce_keeps_lead(earlier_leads)
+
+    try:
+        enforce_lead(comparison)
+        model.details["leads_over_constant"] = comparison.leads
+    except Rejected as rejection:
+        if not refits_by_time or model.target_type.has_names:
+            raise
+        try:
+            enforce_lead(_level_free(runtime, fitted, held_out))
+        except Rejected:
+            raise rejection from None
+        assume("the label's level has shifted within the held-out rows, so the gate judged each stretch at its own.")
+        model.details["leads_over_constant"] = earlier_leads or {}
+    if refits_by_time:
+        model.details["gated_until"] = latest_time(held_out)
+        if live_model and (since := live_model.stored.model.details.get("gated_until")) is not None:
+            _enforce_newest_rows(runtime, fitted, held_out, since)
+
     figures = [comparison.in_words(measure, live) for measure in measures]
     runtime.report.add(gate=figures)
     runtime.report.show(f"The gate passed: {'; '.join(figures)}.")
+
+
+def _level_free(runtime: Runtime, fitted: Fitted, rows: Partitions[Block]) -> _Comparison:
+    """With a constant. For numbers, both are given the level of each stretch of time."""
+    model, features = fitted.model, encoded(rows, fitted.schema)
+    if model.target_type.has_names:
+        waves = model.predict(features, runtime.broadcast_limit)
+        new = _Measured(evaluated_in_parts(model, waves, _PARTS, model.has_probabilities))
+        return _Comparison(model, new, _constant_model(rows, model, new.whole))
+    waves, means = at_own_levels(model, features, runtime.broadcast_limit)
+    return _Comparison(model, *(_Measured(evaluated_in_parts(model, own, _PARTS, True)) for own in (waves, [means])))
+
+
+def _enforce_newest_rows(runtime: Runtime, fitted: Fitted, held_out: Partitions[Block], since: float) -> None:
+    """They are too few to show in the whole, yet a forecast leans on them most."""
+    newest = held_out.map(partial(later_than, since)).filter(len)
+    if sum(newest.map(len).collect()) < _FEWEST_NEWEST:
+        return
+    on_all, on_newest = (_level_free(runtime, fitted, rows) for rows in (held_out, newest))
+    if on_newest.measures and on_newest.has_lost_lead(on_all.leads):
+        measure = on_newest.measures[0]
+        raise Rejected(
+            f"on the {on_newest.new.whole.rows:,} rows that are new since the live model, "
+            f"{on_newest.in_words(measure)}. "
+            f"On all the held-out rows it has {on_all.leads[measure.metric]:.0%} less error than a constant. "
+            f"Check how the new rows and their labels were made. {_REMEDY}"
+        )
 
 
 class _Measured:
@@ -178,13 +226,19 @@ class _Comparison:
         if -lead > max_drop:
             raise Rejected(f"{self.in_words(measure, live)}: worse by more than {max_drop:.3g}. {_REMEDY}")
 
+    def has_lost_lead(self, other_leads: Mapping[str, float]) -> bool:
+        """Over half of it, beyond chance."""
+        measure = self.measures[0]
+        if (other := other_leads.get(measure.metric)) is None:
+            return False
+        lead, noise = self.new.lead_over(self.constant, measure)
+        return lead + _SURE_DROP * noise < other * self.constant.error(measure) / 2
+
     def enforce_keeps_lead(self, earlier_leads: Mapping[str, float]) -> None:
         """Data that is broken misleads the live model as well, so its figure of its own day counts too."""
-        measure = self.measures[0]
-        if (earlier := earlier_leads.get(measure.metric)) is None:
-            return
-        lead, noise = self.new.lead_over(self.constant, measure)
-        if lead + _SURE_DROP * noise < earlier * self.constant.error(measure) / 2:
+        if self.has_lost_lead(earlier_leads):
+            measure = self.measures[0]
+            earlier = earlier_leads[measure.metric]
             raise Rejected(
                 f"{self.in_words(measure)}. That is {self.leads[measure.metric]:.0%} less error, where the live model "
                 f"had {earlier:.0%} less on rows of its own time. Check how the data was made. {_REMEDY}"
@@ -228,10 +282,15 @@ class LiveModel:
         version = self.stored.manifest.get("version")
         return version is None or version.startswith("before-")
 
-    def earlier_leads(self, comparison: _Comparison, today: _Measured) -> dict[str, float]:
+    @property
+    def knows_held_out_rows(self) -> bool:
+        """Since it was fitted again with them, and the model that passed the gate is not at hand."""
+        return bool(self.stored.model.details.get("refitted"))
+
+    def earlier_leads(self, comparison: _Comparison, today: _Measured | None) -> dict[str, float]:
         """Over a constant: when it was published, or else in its own validation, or else on today's rows."""
         details = self.stored.model.details
-        if not self.may_know_held_out_rows:
+        if today is None or not self.may_know_held_out_rows:
             return details.get("leads_over_constant", {})
         return comparison.leads_of(today.whole.metrics() | (details.get("validation") or {}))
 

@@ -23,6 +23,7 @@ from kernmill.search.halving import report_choice, report_validation, search
 from kernmill.targets.decision import refuse_unclear_target
 from kernmill.workflows.request import Request
 from kernmill.workflows.screening.sizes import check_class_sizes
+from kernmill.workflows.starting import Earlier
 from kernmill.workflows.thresholding import with_tuned_threshold
 
 
@@ -41,10 +42,14 @@ class Fitted:
         return encoded_with_warnings(blocks, self.schema, may_have_gaps)
 
 
-def fit_rows(data: Dataset, blocks: Partitions[Block], request: Request, task: Task) -> Fitted:
-    """`data` has been screened, and `blocks` are its rows, or a part of them."""
+def fit_rows(
+    data: Dataset, blocks: Partitions[Block], request: Request, task: Task, earlier: Earlier | None = None
+) -> Fitted:
+    """`data` has been screened and matched with any earlier model, and `blocks` are its rows, or a part of them."""
     with recording_assumptions() as assumptions:
-        fitted = _fit(data, blocks, request, replace(task, is_table=task.is_table or data.schema.columns is not None))
+        fitted = _fit(
+            data, blocks, request, replace(task, is_table=task.is_table or data.schema.columns is not None), earlier
+        )
     fitted.model.details["assumptions"] = list(dict.fromkeys([*data.assumptions, *assumptions]))
     return fitted
 
@@ -54,11 +59,12 @@ def fit_model(blocks: Partitions[Block], request: Request, task: Task) -> Model:
     return fit_rows(Dataset(blocks, 0, Schema(features=0), task.target_type), blocks, request, task).model
 
 
-def _fit(data: Dataset, blocks: Partitions[Block], request: Request, task: Task) -> Fitted:
+def _fit(data: Dataset, blocks: Partitions[Block], request: Request, task: Task, earlier: Earlier | None) -> Fitted:
+    request = earlier.settings_under(request) if earlier else request
     schema, params = data.schema, request.params_for(task.target_type)
     params.warn_of_unused()
     task, weight_unit, summary = replace(task, budget=Budget.starting_now(params.effort)), 1.0, None
-    if params.measures(task.target_type) or schema.kinds or schema.time_col:
+    if params.measures(task.target_type) or schema.kinds or schema.time_col or earlier:
         counted, summary = training_rows(blocks)
         task = replace(task, splitter=_planned_splitter(data, counted, summary, params))
         blocks = blocks.map(task.splitter.placed)
@@ -68,6 +74,11 @@ def _fit(data: Dataset, blocks: Partitions[Block], request: Request, task: Task)
             blocks = blocks.map(lambda block: replace(block, weights=block.row_weights / weight_unit))
         else:
             task = replace(task, summarised=(blocks, summary))
+    if earlier and summary:
+        if not (schema.kinds and earlier.schema.kinds):
+            earlier.check_width(summary)
+        start = earlier.start(blocks)
+        task = replace(task, start=start, earlier_params=start.params)
 
     candidates = candidates_for(Encodings(blocks, schema, data.rows, params, task), params)
     target_share = None
@@ -85,7 +96,9 @@ def _fit(data: Dataset, blocks: Partitions[Block], request: Request, task: Task)
 
     if held := trainer.held_out_to_report(fitted):
         report_validation(model, winner, held)
-    if params.method == "auto" or len(candidates) > 1:
+    if earlier:
+        model.details["started_from"] = earlier.name
+    elif params.method == "auto" or len(candidates) > 1:
         report_choice(model, params, winner, candidates)
     if target_share is not None:
         model.details["larger_label_share"] = target_share

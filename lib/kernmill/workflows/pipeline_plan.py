@@ -53,6 +53,11 @@ class Gate(Options):
 @dataclass(frozen=True)
 class Publish(Options):
     keep: int = option(5, whole(1), "Versions kept, the new one included.")
+    refit: bool | None = option(
+        None,
+        SWITCH,
+        "Fit a model that has passed the gate again, with the held-out rows. Unset: if there is a time column.",
+    )
 
 
 @dataclass(frozen=True)
@@ -107,17 +112,19 @@ class Plan:
         return list(dict.fromkeys([Measure.parse(aim), *usual] if aim else usual))
 
     def for_columns_of(self, schema: Schema) -> Plan:
-        """With the kind of split settled, since the rows may have shown a time or a group."""
+        """With the kind of split and the refit settled, since the rows may have shown a time or a group."""
         stated = self.split.by
         kind = kind_of_split(stated, schema, f'{self.origin} [split]: by = "{stated}"')
-        return replace(self, split=replace(self.split, by=kind or ("id" if self.source.options.id_col else "content")))
+        split = replace(self.split, by=kind or ("id" if self.source.options.id_col else "content"))
+        refit = bool(schema.time_col) if self.publish.refit is None else self.publish.refit
+        return replace(self, split=split, publish=replace(self.publish, refit=refit))
 
     @property
     def requirements(self) -> Requirements:
         return parse_requirements([*self.gate.require, *self.score.require, *self.require])
 
     def sides_of_split(self, data: Dataset) -> tuple[Partitions[Block], Partitions[Block]]:
-        """The rows to train on, and the held-out ones. No earlier model was trained on those."""
+        """The rows to train on, and the held-out ones. No model that they measure was trained on those."""
         kind, share = self.split.by, self.split.test_fraction
         by_time = None
         if kind == "time":

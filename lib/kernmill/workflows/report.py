@@ -112,7 +112,8 @@ class Report:
         settings = [f"{name} {value:{'g' if isinstance(value, float) else ''}}" for name, value in values.items()]
         if vectors := facts.get("support_vectors"):
             settings.append(f"{vectors:,} support vectors")
-        choice = facts.get("choice") or f"Trained {facts['method']}."
+        start = f", with the settings of {facts['started_from']}" if "started_from" in facts else ""
+        choice = facts.get("choice") or f"Trained {facts['method']}{start}."
         self.show(f"{choice} It has {', '.join(settings)}." if settings else choice)
         self.show(validation_in_words(model.details))
         self.show(rule_in_words(self.fields))

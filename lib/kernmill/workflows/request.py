@@ -28,8 +28,15 @@ class Request:
     def __contains__(self, name: str) -> bool:
         return name in self._stated
 
+    @property
+    def stated(self) -> dict[str, Any]:
+        return dict(self._stated)
+
     def replaced(self, **changes: Any) -> Request:
         return Request(**self._stated | changes)
+
+    def without(self, name: str) -> Request:
+        return Request(**{key: value for key, value in self._stated.items() if key != name})
 
     def params_for(self, target_type: type[Target]) -> LearnerParams:
         """Of the method that was asked for, or of the default one."""

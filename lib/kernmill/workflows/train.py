@@ -29,12 +29,14 @@ from kernmill.workflows.report import Report, kinds_in_words
 from kernmill.workflows.request import Request
 from kernmill.workflows.runtime import Read, Runtime, Source, good_rows, read_source
 from kernmill.workflows.screening import screened
+from kernmill.workflows.starting import Earlier
 
 
 @dataclass(frozen=True)
 class TrainingData:
     dataset: Dataset
     task: Task
+    earlier: Earlier | None = None  # to start from
 
 
 def read_training(
@@ -45,13 +47,16 @@ def read_training(
     may_sample: bool = False,
     batch: Read | None = None,
     split: str | None = None,
+    earlier: Earlier | None = None,
 ) -> TrainingData:
     """Read the rows, and say what the fit is told about them.
 
     `may_sample` says that the caller needs the rows for one fit and nothing else, so sampled reading is possible.
     `batch` reads a stream's batch, which may be empty, in place of the whole source.
     `split` is the kind of split that the caller was told to use, which no time or group is then assumed against.
+    `earlier` is the model of --start-from, if the caller has opened it.
     """
+    earlier = earlier or Earlier.named_by(request, runtime.engine)
     is_open = split in (None, "time", "groups") or "validation" in request
     told = request if is_open else request.replaced(validation="random")
     with recording_assumptions() as assumptions:
@@ -62,13 +67,13 @@ def read_training(
             with runtime.report.timed("read"):
                 dataset = screened(read_dataset(runtime.engine, source.name, source.options), source.options, told)
             _report_data(runtime.report, dataset)
-    dataset = replace(dataset, assumptions=tuple(assumptions))
+    dataset = replace(earlier.matched(dataset) if earlier and dataset.rows else dataset, assumptions=tuple(assumptions))
     task = Task(dataset.target_type, declared_labels=dataset.declared_names, sizes=runtime.sizes)
     if (path := request.common.validation_data) and dataset.rows:
         with runtime.report.timed("read"):
             validation = read_validation(runtime.engine, Source(path, source.options), dataset.schema, task.target_type)
         task = replace(task, validation=validation)
-    return TrainingData(dataset, task)
+    return TrainingData(dataset, task, earlier)
 
 
 def read_validation(engine: Engine, source: Source, schema: Schema, target_type: type[Target]) -> Partitions[Block]:
@@ -118,7 +123,7 @@ def _needs_only_drawn_rows(params: LearnerParams) -> bool:
         return False
     draws_samples = params.method == "kmdr" or (params.method == "ss-kmdr" and params.candidates == "pooled")
     is_unscaled = params.scale in (None, "none")
-    return draws_samples and is_unscaled and not params.holds_rows_out
+    return draws_samples and is_unscaled and not (params.holds_rows_out or params.start_from)
 
 
 def train(
@@ -174,6 +179,6 @@ def train(
 def fit(runtime: Runtime, training: TrainingData, blocks: Partitions[Block], request: Request) -> Fitted:
     """The model that the options ask for, on `blocks`: all of the training data, or a part of it."""
     with runtime.report.timed("fit"):
-        fitted = fit_rows(training.dataset, blocks, request, training.task)
+        fitted = fit_rows(training.dataset, blocks, request, training.task, training.earlier)
     fitted.model.params |= {"task": training.task.target_type.task, "index_base": fitted.schema.index_base}
     return fitted

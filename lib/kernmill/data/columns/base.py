@@ -92,6 +92,10 @@ class ColumnEncoder(ABC):
         """`apply` as a graph in float64, on the result of the column's `onnx_read`."""
         raise NotImplementedError
 
+    def aligned_with(self, earlier: Self) -> Self:
+        """With outputs that mean what those of an earlier fit did, so that its learned kernel suits them."""
+        return self
+
     @property
     def level_indices(self) -> Sequence[int]:
         """The outputs that would tell a later row from an earlier one, if the column moves with time."""

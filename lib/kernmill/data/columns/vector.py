@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -92,6 +92,9 @@ class VectorSlots(ColumnEncoder):
             return cls(mean, np.empty(0), None)
         components = _principal_components(sample[~np.isnan(sample[:, 0])] - mean)
         return cls(mean, components.ravel(), training.fit_scores(lambda values: values - mean, len(mean)))
+
+    def aligned_with(self, earlier: Self) -> Self:
+        return replace(self, components=earlier.components)
 
     @property
     def _directions(self) -> Array:
