@@ -62,7 +62,7 @@ def _nystroem(kernel: Kernel, rows: Block, count: int, target: Target, seed: int
 
 
 def _sample_of(rows: Block, basis: Basis, target: Target, C: float = 1.0) -> Sample:
-    loss = Softmax if target.one_label_a_row and target.outputs > 1 else Logistic
+    loss = Softmax if target.is_softmax else Logistic
     return Sample.of(Objective(basis, loss(least_curvature=1e-6), C=C), Rows.as_given(rows, target))
 
 

@@ -18,8 +18,9 @@ from kernmill.gp.coordinates import Coordinates
 from kernmill.learner.task import Task
 from kernmill.learner.terms import Term, sum_of
 from kernmill.stages.forecast import Forecast, Timeline
-from kernmill.stages.losses import Loss
+from kernmill.stages.losses import loss_for
 from kernmill.stages.stage import Fit, Rows
+from kernmill.targets.base import Target
 
 # Times are in spans of the training rows.
 _MOMENTS = np.append(np.linspace(0, 1, 120), 2.0 ** -np.arange(7, 12))  # before the end
@@ -28,8 +29,8 @@ _TESTED_HORIZONS = (0.02, 0.06, 0.15, 0.3)
 _FARTHEST = 0.5  # it takes the shares of the last horizon that was tested
 _EARLIEST_CUT = -0.6
 _PENALTY = 0.2  # on the squared shares, times the error of the best level
-# The fit has seen the rows that its backtest forecasts, and a row's neighbours in time share its noise. Under least
-# squares, real forecasts of nine tables added about so many times the backtest's error. Logits needed no such factor.
+# The fit has seen the rows that its backtest forecasts, and a row's neighbours in time share its noise. For numbers and
+# many classes, real forecasts of nine tables added about so many times the backtest's error. Two classes needed none.
 _OPTIMISM = 6
 _PATH_ROWS, _PATH_OUTPUTS = 256, 2048
 _STRAY_SHARE = 0.002  # of the rows, whose early times do not count toward the span
@@ -65,7 +66,7 @@ def timeline_of(task: Task, inputs: Array, coordinates: Coordinates, X: Array) -
     return Timeline(inputs[columns], places, moments, sign * end, sign * span), (times[rows] - end) / span
 
 
-def backtested(timeline: Timeline, times: Array, fit: Fit, measured: Rows, loss: Loss) -> Forecast:
+def backtested(timeline: Timeline, times: Array, fit: Fit, measured: Rows, target: Target) -> Forecast:
     outputs = measured.truth.shape[1]
     some = measured.X[: np.clip(_PATH_ROWS * 16 // outputs, 16, _PATH_ROWS)]
     products = _path_products(timeline, fit.terms.values(), some, outputs)
@@ -74,7 +75,8 @@ def backtested(timeline: Timeline, times: Array, fit: Fit, measured: Rows, loss:
     parts = _parts(times, np.full(len(horizons) - 1, len(times) - 1), horizons[1:])
     weights = np.einsum("hp,hpt->ht", np.array([*shares, shares[-1]]), parts)
     variances = np.maximum.accumulate([0, *errors, errors[-1] * _FARTHEST / _TESTED_HORIZONS[-1]])
-    noise = loss.noise(fit.left_out, measured.truth, measured.weights) / (1 if loss.gives_logits else _OPTIMISM)
+    noise = loss_for(target).noise(fit.left_out, measured.truth, measured.weights)
+    noise /= _OPTIMISM if target.is_softmax or not target.has_names else 1
     return Forecast(timeline, horizons, weights, np.sqrt(1 + variances / noise))
 
 

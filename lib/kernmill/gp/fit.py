@@ -260,7 +260,7 @@ class Fitter:
 
     def forecast(self, fit: Fit) -> Forecast | None:
         """None if the rows have no time."""
-        return self._timeline and backtested(*self._timeline, fit, self.measured, self._loss)
+        return self._timeline and backtested(*self._timeline, fit, self.measured, self.target)
 
     def _stages(self, rows: TrainingRows, kernel_factor: float, has_cells: bool) -> list[Stage]:
         """After the constant."""

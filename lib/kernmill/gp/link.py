@@ -19,6 +19,7 @@ from kernmill.targets.base import Target
 SOFTNESSES = (0.02, 0.2)
 _BIAS_PRIOR, _SLOPE_PRIOR, _TEMPERATURE_PRIOR = 2.0, 0.1, 10.0  # inverse variances
 _LEAST_SLOPE = 0.02
+MOST_SMOOTHING = 0.05
 
 
 def _soft_positive(values: Array, softness: float) -> Array:
@@ -38,6 +39,18 @@ def _evidence(sums: Array, target: Target, softnesses: tuple[float, ...]) -> Arr
     return np.stack([sums, *(target.logits_of(soft_chances(sums, own)) for own in softnesses)], axis=2)
 
 
+def _less_sure(logits: Array, target: Target, noise_factors: Array) -> Array:
+    """A logit is a sum over the size of its noise.
+
+    Among many classes, most confusions stay impossible at any time, so that would cost every row. There, a small share
+    of the probability is spread evenly (label smoothing), which bounds both its cost and that of a surprise.
+    """
+    if not target.is_softmax:
+        return np.asarray(logits / noise_factors)
+    share = (MOST_SMOOTHING * (1 - noise_factors**-2)).clip(min=1e-300)
+    return np.asarray(np.log((1 - share) * target.chances(logits) + share / target.outputs))
+
+
 @dataclass(frozen=True)
 class SoftLink(Link):
     """logits = slopes[0] · sums + Σ slopes[i] · logits_of(soft_chances(sums, softnesses[i − 1])) + biases.
@@ -49,14 +62,17 @@ class SoftLink(Link):
     slopes: Array
     biases: Array
     class_weights: Array  # they move the calibrated logits
-    noise_factors: Array | float = 1.0  # of the rows at hand; a logit is a sum over the size of its noise
+    factor: float = 1.0  # on them all; later rows may have shown them to be too sure
+    noise_factors: Array | None = None  # of the rows at hand, if some are forecasts
 
     def with_noise(self, factors: Array) -> Self:
         return replace(self, noise_factors=factors[:, None])
 
     def predictions(self, sums: Array, target: Target, Z: Matrix | None = None) -> Predictions:
-        logits = (_evidence(sums, target, self.softnesses) @ self.slopes + self.biases) / self.noise_factors
-        return target.predictions(logits + target.weight_logits(self.class_weights), self.class_weights)
+        logits = _evidence(sums, target, self.softnesses) @ self.slopes + self.biases
+        if self.noise_factors is not None:
+            logits = _less_sure(logits, target, self.noise_factors)
+        return target.predictions(self.factor * logits + target.weight_logits(self.class_weights), self.class_weights)
 
     @staticmethod
     def fit(sums: Array, truth: Array, weights: Array, target: Target, class_weights: Array) -> tuple[SoftLink, float]:
@@ -71,7 +87,7 @@ class SoftLink(Link):
             truth,
             shares,
             np.array([1.0] if are_logits else [0, 0.5, 0.5]),
-            is_softmax=target.one_label_a_row and target.outputs > 1,
+            is_softmax=target.is_softmax,
             with_intercepts=True,
             least_slopes=np.append(np.zeros(count - 1), _LEAST_SLOPE),
             precisions=(_SLOPE_PRIOR / rows, _BIAS_PRIOR / rows),
@@ -90,19 +106,17 @@ class SoftLink(Link):
             truth.astype(np.float64),
             weights / weights.sum(),
             np.ones(1),
-            is_softmax=target.one_label_a_row and target.outputs > 1,
+            is_softmax=target.is_softmax,
             least_slopes=_LEAST_SLOPE,
             precisions=(_TEMPERATURE_PRIOR / weights.sum(), 0.0),
         )
         return SoftLink((), factors, biases, class_weights), loss
 
-    def times(self, factor: float) -> SoftLink:
-        return replace(self, slopes=factor * self.slopes, biases=factor * self.biases)
-
     def to_parts(self) -> dict[str, Part]:
         arrays = {"slopes": self.slopes, "biases": self.biases, "class_weights": self.class_weights}
-        return {"link": Part("soft_link", {"softnesses": list(self.softnesses)}, arrays)}
+        return {"link": Part("soft_link", {"softnesses": list(self.softnesses), "factor": self.factor}, arrays)}
 
     @classmethod
     def from_parts(cls, parts: dict[str, Part]) -> Self:
-        return cls(tuple(parts["link"].settings["softnesses"]), **parts["link"].arrays)
+        settings = parts["link"].settings
+        return cls(tuple(settings["softnesses"]), **parts["link"].arrays, factor=settings.get("factor", 1.0))

@@ -228,7 +228,7 @@ class GpTrainer(AnyGpTrainer[SoftLink]):
     def _calibrated_on(self, held: HeldOut, fitter: Fitter, fit: Fit) -> SumModel:
         link = self._fold_link(held)[0]
         if self._is_by_time:
-            link = self._left_out_link(fitter, fit)[0].times(float(link.slopes[0]))
+            link = replace(self._left_out_link(fitter, fit)[0], factor=float(link.slopes[0]))
         return self._model(fitter, fit, link)[0]
 
     def _loss(self, held: HeldOut) -> float:

@@ -100,6 +100,11 @@ class Target(ABC):
     def outputs(self) -> int:
         return len(self.vocabulary)
 
+    @property
+    def is_softmax(self) -> bool:
+        """Whether its outputs' chances add up to 1."""
+        return self.one_label_a_row and self.outputs > 1
+
     def truth(self, coded: Labels) -> Array:
         """rows × outputs, true where the row has the label."""
         return coded.matrix().astype(bool).toarray()

@@ -65,8 +65,7 @@ def _of_sets(target: LabelSets, logits: Value, class_weights: Array, slope: floa
 
 def logits_of(target: Target, chances: Value) -> Value:
     """As `Target.logits_of`."""
-    is_softmax = target.one_label_a_row and target.outputs > 1
-    return (chances if is_softmax else chances / (1.0 - chances)).then("Log")
+    return (chances if target.is_softmax else chances / (1.0 - chances)).then("Log")
 
 
 @singledispatch
