@@ -14,6 +14,7 @@ import jobs
 import large
 import large_tables
 import later
+import nights
 import learned
 import quantities
 import shapes
@@ -43,6 +44,8 @@ SECTIONS = {
     "later-rows": later.later_rows,
     "later-seeds": later.seeds,
     "later-suite": later.suite,
+    "start-from": nights.starts,
+    "thirty-nights": nights.thirty,
     "seconds": later.seconds,
     "sure-labels": learned.sure_labels,
     "learned-kernel": learned.kernel_loop,

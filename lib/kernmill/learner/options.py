@@ -108,7 +108,9 @@ class LearnerParams(Options):
     )
     validation_data: Any = option(None, _DATA, "Labelled rows for tuning to measure on, in place of training rows.")
     start_from: str | None = option(
-        None, PATH, "A model whose method, settings and learned kernel are kept, and fitted on these rows."
+        None,
+        replace(PATH, convert=os.fspath),
+        "A model whose method, settings and learned kernel are kept, and fitted on these rows.",
     )
     optimize: str | None = option(
         None, _METRIC, "The metric that tuning, the choice of method and the threshold aim at."
