@@ -14,8 +14,8 @@ import jobs
 import large
 import large_tables
 import later
-import nights
 import learned
+import nights
 import quantities
 import shapes
 import spark_cores

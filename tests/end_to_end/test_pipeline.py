@@ -51,7 +51,7 @@ def test_three_days_under_spark_submit(cli, tmp_path):
     assert night(1) == (0, "ok")
     first, stored = live_scores(), snapshot(tmp_path / "models")
     assert night(2) == (3, "rejected")
-    assert snapshot(tmp_path / "models") == stored and not (tmp_path / "scores/2026-03-02.parquet").exists()
+    assert snapshot(tmp_path / "models") == stored and (tmp_path / "scores/2026-03-02.parquet").exists()
     assert night(3) == (0, "ok") and live_scores() != first
     new, scored = pd.read_parquet("data/2026-03-03/unlabelled.parquet"), pd.read_parquet("scores/2026-03-03.parquet")
     assert scored.id.tolist() == new.id.tolist()

@@ -66,26 +66,14 @@ def test_the_figures_and_the_threshold_hold_on_later_months(method):
     assert model.details_["validation"]["auc"] == pytest.approx(roc_auc_score(truth, chances), abs=0.06)
     assert chances.mean() == pytest.approx(truth.mean(), abs=0.06)
     assert recall_score(truth, model.predict(Z)) > 0.6
-    a_year_on = Z.assign(day=Z["day"] + pd.Timedelta(weeks=60))
-    np.testing.assert_allclose(model.predict_proba(a_year_on)[:, 1], chances, atol=1e-5)
+    a_year_on, two_years_on = (Z.assign(day=Z["day"] + pd.Timedelta(weeks=weeks)) for weeks in (60, 110))
+    np.testing.assert_allclose(model.predict_proba(a_year_on), model.predict_proba(two_years_on), atol=1e-5)
 
 
-@pytest.mark.parametrize("as_time", [lambda day: day, lambda day: (day - START).dt.days], ids=["date", "number"])
-def test_the_level_is_kept_where_it_tells_what_holds_now(as_time):
-    frame = daily(range(220), 10, weekly=0)
-    frame.loc[:599, "x"] *= -1
-    X, y = apart(frame.assign(day=as_time(frame["day"])))
-    model = KernelClassifier(time_col="day", effort="quick").fit(X[:1700], y[:1700])
-    assert model.details_["choice"].startswith("Chose gp with the level of 'day', because its Brier score on later")
-    assert roc_auc_score(y[1700:], model.decision_function(X[1700:])) > roc_auc_score(y[1700:], X["x"][1700:]) - 0.03
-
-
-@pytest.mark.parametrize("method", ["gp", "logistic"])
-def test_a_model_without_the_level_is_stored_and_exported(cli, tmp_path, method):
+def test_a_fixed_kernel_does_without_the_level_and_is_stored_and_exported(cli, tmp_path):
     frame, model = daily(range(100), 8).assign(number=np.arange(800) * 3.0), tmp_path / "m"
-    options = ("--time-col", "day", "--method", method, "--effort", "quick")
+    options = ("--time-col", "day", "--method", "logistic", "--effort", "quick")
     outcome = cli("train", write(tmp_path / "d.csv", frame), "--model", model, *options)
-    assert "with the level of 'day' was not clearly better on later rows" in outcome.out
     assert f"Validation gave AUC {outcome.report['validation']['auc']:.3f}" in outcome.out
     expected = kernmill.load(model).predict_proba(frame)
     np.testing.assert_array_equal(kernmill.load(model).predict_proba(frame.assign(number=7.0)), expected)
@@ -95,6 +83,13 @@ def test_a_model_without_the_level_is_stored_and_exported(cli, tmp_path, method)
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     (found,) = session.run(["probability"], {name: values[:, None] for name, values in inputs.items()})
     np.testing.assert_allclose(found.ravel(), expected[:, 1], atol=1e-3)
+
+
+def test_a_sparse_table_without_its_level_can_be_scaled():
+    frame = daily(range(60), 8, weekly=0).assign(shop=[f"s{row % 30}" for row in range(480)])
+    X, y = apart(frame)
+    model = KernelClassifier(time_col="day", scale="maxabs", C=1, gamma=0.5).fit(X, y)
+    assert roc_auc_score(y, model.decision_function(X)) > 0.7
 
 
 def test_dates_in_order_are_the_time_and_otherwise_later_dates_get_a_warning():

@@ -116,7 +116,7 @@ class Scaling:
             factors = np.log((1 + stats.weight) / (1 + stats.present)) + 1
             return Scaling(name, stats.columns, factors, centre, float(np.log(1 + stats.weight) + 1))
         if name == "maxabs":
-            factors = 1 / stats.largest
+            factors = 1 / np.where(stats.largest > 0, stats.largest, 1)  # a sparse column may store only zeros
         else:
             deviation = np.sqrt(stats.squares / stats.weight)
             factors = 1 / np.where(deviation > 1e-12 * stats.largest, deviation, 1)

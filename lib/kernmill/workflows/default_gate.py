@@ -66,35 +66,32 @@ def enforce_gate(
         measures = plan.compared(shared)
         if not is_target_stated:
             refuse_unclear_gates(measures, new.whole)
-        if live_model.may_know_held_out_rows and max_drop is None:
-            assume(
-                "the live model did not come from this pipeline, and may have been trained on the held-out rows. So "
-                "the new one need only keep half of its lead over a constant. To compare the two, state max-drop."
-            )
-        else:
-            for index, measure in enumerate(measures):
-                comparison.enforce_no_worse(live, measure, None if index else max_drop)
     validated, seed = fitted.validated, plan.request.common.seed
     has_validated = validated is not None and validated.beats_constant(model.target, seed)
     earlier_leads = live_model.earlier_leads(comparison, live) if live_model and max_drop is None else {}
+
     refits_by_time = plan.publish.refit and plan.split.by == "time"
+    if refits_by_time and not model.target_type.has_names and not comparison.leads_enough(has_validated, earlier_leads):
+        level_free = _level_free(runtime, model, encoded(held_out, fitted.schema))
+        is_measured = all(level_free.new.value(measure) is not None for measure in measures)
+        if is_measured and level_free.leads_enough(has_validated, earlier_leads):
+            assume(
+                "the label's level has shifted within the held-out rows, so the gate judged each stretch at its own."
+            )
+            comparison = level_free
+            live = _level_free(runtime, *live_model.with_rows(plan, model)).new if live_model and live else None
 
-    def enforce_lead(of: _Comparison) -> None:
-        of.enforce_beats_constant(has_validated)
-        of.enforce_keeps_lead(earlier_leads)
-
-    try:
-        enforce_lead(comparison)
-        model.details["leads_over_constant"] = comparison.leads
-    except Rejected as rejection:
-        if not refits_by_time or model.target_type.has_names:
-            raise
-        try:
-            enforce_lead(_level_free(runtime, fitted, held_out))
-        except Rejected:
-            raise rejection from None
-        assume("the label's level has shifted within the held-out rows, so the gate judged each stretch at its own.")
-        model.details["leads_over_constant"] = earlier_leads or {}
+    if live_model and live and live_model.may_know_held_out_rows and max_drop is None:
+        assume(
+            "the live model did not come from this pipeline, and may have been trained on the held-out rows. So "
+            "the new one need only keep half of its lead over a constant. To compare the two, state max-drop."
+        )
+    elif live:
+        for index, measure in enumerate(measures):
+            comparison.enforce_no_worse(live, measure, None if index else max_drop)
+    comparison.enforce_beats_constant(has_validated)
+    comparison.enforce_keeps_lead(earlier_leads)
+    model.details["leads_over_constant"] = comparison.leads
     if refits_by_time:
         model.details["gated_until"] = latest_time(held_out)
         if live_model and (since := live_model.stored.model.details.get("gated_until")) is not None:
@@ -105,14 +102,13 @@ def enforce_gate(
     runtime.report.show(f"The gate passed: {'; '.join(figures)}.")
 
 
-def _level_free(runtime: Runtime, fitted: Fitted, rows: Partitions[Block]) -> _Comparison:
+def _level_free(runtime: Runtime, model: Model, rows: Partitions[Block]) -> _Comparison:
     """With a constant. For numbers, both are given the level of each stretch of time."""
-    model, features = fitted.model, encoded(rows, fitted.schema)
     if model.target_type.has_names:
-        waves = model.predict(features, runtime.broadcast_limit)
+        waves = model.predict(rows, runtime.broadcast_limit)
         new = _Measured(evaluated_in_parts(model, waves, _PARTS, model.has_probabilities))
         return _Comparison(model, new, _constant_model(rows, model, new.whole))
-    waves, means = at_own_levels(model, features, runtime.broadcast_limit)
+    waves, means = at_own_levels(model, rows, runtime.broadcast_limit)
     return _Comparison(model, *(_Measured(evaluated_in_parts(model, own, _PARTS, True)) for own in (waves, [means])))
 
 
@@ -121,7 +117,9 @@ def _enforce_newest_rows(runtime: Runtime, fitted: Fitted, held_out: Partitions[
     newest = held_out.map(partial(later_than, since)).filter(len)
     if sum(newest.map(len).collect()) < _FEWEST_NEWEST:
         return
-    on_all, on_newest = (_level_free(runtime, fitted, rows) for rows in (held_out, newest))
+    on_all, on_newest = (
+        _level_free(runtime, fitted.model, encoded(rows, fitted.schema)) for rows in (held_out, newest)
+    )
     if on_newest.measures and on_newest.has_lost_lead(on_all.leads):
         measure = on_newest.measures[0]
         raise Rejected(
@@ -191,16 +189,24 @@ class _Comparison:
             if error and metrics.get(name) is not None
         }
 
+    def leads_enough(self, has_validated: bool, earlier_leads: Mapping[str, float]) -> bool:
+        return self._beats_constant(has_validated) and not self.has_lost_lead(earlier_leads)
+
+    def _beats_constant(self, has_validated: bool) -> bool:
+        errors = _CONFIRMING_LEAD if has_validated else _SURE_LEAD
+        for measure in self.measures if self.leads else ():
+            lead, noise = self.new.lead_over(self.constant, measure)
+            # Few rows prove nothing, so halving the constant's error will do.
+            if lead > min(errors * max(noise, self._noise_of_chance(measure)), self.constant.error(measure) / 2):
+                return True
+        return False
+
     def enforce_beats_constant(self, has_validated: bool) -> None:
         """`has_validated` says that the fit's own validation found the same, on other rows."""
         if not self.leads:
             raise Rejected("the held-out rows all have one label, so the model cannot be measured. Add rows of others.")
-        errors = _CONFIRMING_LEAD if has_validated else _SURE_LEAD
-        for measure in self.measures:
-            lead, noise = self.new.lead_over(self.constant, measure)
-            # Few rows prove nothing, so halving the constant's error will do.
-            if lead > min(errors * max(noise, self._noise_of_chance(measure)), self.constant.error(measure) / 2):
-                return
+        if self._beats_constant(has_validated):
+            return
         raise Rejected(
             f"{self.in_words(self.measures[0])}, which is not clearly better on {self.new.whole.rows:,} held-out rows. "
             "Check that the labels and the columns belong to the same rows; if they do, add rows or better columns."
@@ -295,6 +301,10 @@ class LiveModel:
         return comparison.leads_of(today.whole.metrics() | (details.get("validation") or {}))
 
     def measured(self, runtime: Runtime, plan: Plan, new: Model) -> _Measured:
+        return _Measured(measure_in_parts(runtime, *self.with_rows(plan, new), _PARTS))
+
+    def with_rows(self, plan: Plan, new: Model) -> tuple[Model, Partitions[Block]]:
+        """The model as it is to be judged beside the new one, and the held-out rows as its features."""
         model = self.stored.model
         if model.vocabulary.positive != new.vocabulary.positive:
             raise InputError(
@@ -307,7 +317,7 @@ class LiveModel:
         if new.decision.interval:
             model = model.overridden(prediction_interval=new.decision.interval.share)
         held_out = rows_to_measure(plan.sides_of_split(self.data)[1], self.data.has_weights)
-        return _Measured(measure_in_parts(runtime, model, encoded(held_out, self.stored.schema), _PARTS))
+        return model, encoded(held_out, self.stored.schema)
 
 
 def _reading_of(schema: Schema) -> object:
