@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -84,10 +85,11 @@ class Coordinates:
         codes = to_dense(select_columns(X, self.categories))
         return np.ascontiguousarray(np.hstack([warped, flags, directions, codes], dtype=np.float32))
 
-    def number_knots(self) -> list[Array]:
-        """For each coordinate in [0, 1], the places where an effect of its own may bend."""
+    def number_knots(self, further: Mapping[int, Array]) -> list[Array]:
+        """For each coordinate in [0, 1], where an effect of its own may bend: at its warp's knots, and any further."""
         result = []
-        for _, heights in self.warps:
+        for place, (_, heights) in enumerate(self.warps):
+            heights = np.union1d(heights, further[place]) if place in further else heights
             inner = heights[(heights > _NEAREST_KNOTS) & (heights < 1 - _NEAREST_KNOTS)]
             is_apart = np.diff(inner // _NEAREST_KNOTS, prepend=-2) > 0
             result.append(np.concatenate([[0], inner[is_apart], [1]]))

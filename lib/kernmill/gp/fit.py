@@ -109,6 +109,7 @@ _RARE_ROWS = 200  # of each class that learning should see
 _MOST_HATS, _MOST_EFFECTS = 500, 1 << 20  # values of a category; and values × outputs, which L-BFGS copies 25 times
 _CHANCE_COPIES = 0.2  # of a row; with more, copies are taken for separate observations
 _REDESIGN_AT = 2  # times the rows that kept cells were designed for
+_LAST_MOMENTS = 8
 _MOST_DAMPING = 2.5
 _CELL_OVERHEAD = 1.8  # the time of routing and scoring the rows, beside that of the solves
 _LEARNING_SHARE, _GLOBAL_SHARE, _SHARE_BEFORE_IDS = 0.25, 0.5, 0.8  # of the seconds that are left
@@ -321,7 +322,9 @@ class Fitter:
         """A category of more values is left to the stage of ids."""
         most = min(_MOST_HATS, _MOST_EFFECTS // self._problem.target.outputs // max(len(self._value_counts), 1))
         kept = [count if count <= most else 1 for count in self._value_counts]
-        return Hats.of(self.coordinates.number_knots(), kept)
+        line = self._timeline and self._timeline[0]  # a forecast needs the last level most
+        further = {int(line.places[0]): line.moments[-_LAST_MOMENTS:, 0]} if line else {}
+        return Hats.of(self.coordinates.number_knots(further), kept)
 
     def _cells_stage(self, rows: TrainingRows, earlier: Fit, stands_alone: bool = False) -> Fit:
         if not self._has_time_for_cells():

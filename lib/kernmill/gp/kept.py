@@ -68,6 +68,8 @@ class Kept:
             heights=np.concatenate([none, *(heights for _, heights in warps)]),
         )
         learned = replace(self.learned, coordinates=coordinates, kernel=_for_shorter(self.learned.kernel, lengths))
+        if clock and clock[0] in old.features:
+            learned = _with_moving_level(learned, int(np.searchsorted(old.features, clock[0])))
         if (cells := self.cells) is not None:
             cells = replace(cells, design=replace(cells.design, kernel=_for_shorter(cells.design.kernel, lengths)))
         return Kept(learned, cells)
@@ -115,6 +117,13 @@ def _extended(knots: Array, heights: Array, low: float, high: float) -> tuple[Ar
     if len(above) and len(knots) > 2 and knots[-1] - knots[-2] < length / _NEW_KNOTS / 2:
         is_kept[len(below) + len(knots) - 1] = False
     return new_knots[is_kept], new_heights[is_kept]
+
+
+def _with_moving_level(learned: Learned, time: int) -> Learned:
+    """A kernel of a steady past would take weeks to follow a shift. So the level may wander as far as a row's noise."""
+    weights = learned.kernel.additive_weights.copy()
+    weights[time] = max(weights[time], learned.noise)
+    return replace(learned, kernel=replace(learned.kernel, additive_weights=weights))
 
 
 def _for_shorter(kernel: LearnedKernel, lengths: Array) -> LearnedKernel:
