@@ -62,16 +62,41 @@ def _by_the_clock(case, threads):
     return seconds, peak, getattr(model, "decision_function", model.predict)(case.X[:1000])
 
 
-def _in_turns(case, rounds=2):
-    """The seconds of each round, on one thread and on two. A shared machine's speed drifts by tens of percent."""
+def _beside_itself(case):
+    """The seconds of a one-thread fit while another process does the same. The two share no lock and no task."""
+    context = multiprocessing.get_context("fork")
+    ready = context.Event()
+
+    def repeat():
+        ready.set()
+        while True:
+            case.fit(1)
+
+    other = context.Process(target=repeat)
+    other.start()
+    ready.wait()
+    try:
+        return best_time(partial(case.fit, 1))[0]
+    finally:
+        other.kill()
+        other.join()
+
+
+def _in_turns(case, rounds=3):
+    """The seconds of each round: on one thread, on two, and on one beside another process.
+
+    A shared machine's speed drifts by tens of percent, so they take turns.
+    """
     case.warm_up()
-    return [[best_time(partial(case.fit, threads))[0] for threads in (1, 2)] for _ in range(rounds)]
+    return [
+        [*(best_time(partial(case.fit, threads))[0] for threads in (1, 2)), _beside_itself(case)] for _ in range(rounds)
+    ]
 
 
-def _estimated_gains(case):
+def _estimated_gains(case, crowding):
     case.warm_up()
     stretches = schedule.recorded(case.fit)[0]
-    seconds = [schedule.estimate(stretches, cores)[0] for cores in CORES]
+    seconds = [schedule.estimate(stretches, cores, crowding)[0] for cores in CORES]
     return {cores: seconds[0] / own for cores, own in zip(CORES, seconds, strict=True)}
 
 
@@ -106,14 +131,24 @@ def gains(data, scratch):
             *(_in_new_process(_by_the_clock, case, count) for count in (1, 2, 16)), strict=True
         )
         assert all(np.array_equal(scores[0], other) for other in scores), name
-        on_one, on_two = np.min([seconds[:2], *_in_new_process(_in_turns, case)], axis=0)
-        results[name] = gain, estimated = on_one / on_two, _in_new_process(_estimated_gains, case)
-        by_clock = f"{on_one:.3g} s", f"{on_two:.3g} s", f"**{gain:.2f}**"
+        on_one, on_two, beside = np.median(_in_new_process(_in_turns, case), axis=0)
+        crowding = max(beside / on_one, 1)
+        results[name] = gain, estimated = on_one / on_two, _in_new_process(_estimated_gains, case, crowding)
+        by_clock = f"{on_one:.3g} s", f"{on_two:.3g} s", f"**{gain:.2f}**", f"{crowding:.2f}×"
         of_sixteen = f"{seconds[2] / seconds[1]:.2f}×", f"{max(peaks[2] - peaks[0], 0) / 15:.0f} MiB"
         lines.append([name, *by_clock, f"{estimated[2]:.2f}", f"**{estimated[16]:.1f}**", *of_sixteen])
         print(lines[-1], flush=True)
     _plot(results)
-    header = ["Fit", "One thread", "Two", "Gain", "Estimate for 2", "Estimate for 16", "16 forced threads, over 2"]
+    header = [
+        "Fit",
+        "One thread",
+        "Two",
+        "Gain",
+        "Crowding",
+        "Estimate for 2",
+        "Estimate for 16",
+        "16 forced threads, over 2",
+    ]
     return table([*header, "Each further thread"], lines)
 
 

@@ -136,8 +136,11 @@ def _speeds(locked):
     return 1 / (1 - locked + at_lock)
 
 
-def estimate(stretches, cores):
-    """The seconds on so many cores, and how many of them are spent in each place."""
+def estimate(stretches, cores, crowding=1.0):
+    """The seconds on so many cores, and how many of them are spent in each place.
+
+    Work takes `crowding` times as long while another core is busy, since they share caches and memory.
+    """
     order, missing = {stretch: number for number, stretch in enumerate(stretches)}, {}
     for stretch in stretches:
         stretch.followers, missing[stretch] = [], len(set(stretch.after))
@@ -148,7 +151,7 @@ def estimate(stretches, cores):
         while ready and len(running) < cores:
             stretch = stretches[heapq.heappop(ready)]
             running[stretch] = stretch.seconds
-        speeds = _speeds(np.array([stretch.locked for stretch in running]))
+        speeds = _speeds(np.array([stretch.locked for stretch in running])) / (crowding if len(running) > 1 else 1)
         passed = min(left / speed for left, speed in zip(running.values(), speeds, strict=True))
         share = passed / len(running)
         for (stretch, left), speed in zip(list(running.items()), speeds, strict=True):
