@@ -3,9 +3,9 @@ theme: readthedocs
 nav:
   - index.md
   - terms.md
-  - Tutorials: [tutorials/churn.md, tutorials/prices.md, tutorials/tagging.md, tutorials/from-svc.md]
+  - Tutorials: [tutorials/churn.md, tutorials/prices.md, tutorials/claims.md, tutorials/tagging.md, tutorials/from-svc.md]
   - Data: [input.md, files.md, columns.md, labels.md]
-  - Models: [methods.md, gp.md, numbers.md, forecasts.md, tuning.md, assumptions.md, decisions.md, output.md, explain.md]
+  - Models: [methods.md, gp.md, numbers.md, amounts.md, forecasts.md, tuning.md, assumptions.md, decisions.md, output.md, explain.md]
   - In production: [python.md, serving.md, clusters.md, scheduling.md, online.md, reliability.md]
   - Reference: [options.md, api.md, model-format.md, development.md]
   - Measurements: [performance.md, kmdr-slides.md, sml-paper.md]

@@ -57,6 +57,19 @@ def flats(rows, seed):
     return table.assign(price=(table["area"] * rate * state * np.exp(noise)).round(-2).astype(int))
 
 
+def policies(rows, seed):
+    """Young drivers, strong cars and cities have more claims. Most policies have none."""
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame({"policy": [f"P{seed}-{number:05d}" for number in range(rows)]})
+    table["age"], table["power"] = random.integers(18, 80, rows), random.integers(40, 200, rows)
+    table["area"] = random.choice(["city", "town", "country"], rows)
+    table["years"] = random.uniform(0.05, 1.5, rows).clip(max=1).round(2)
+    rates = 0.06 * np.exp(
+        1.5 * np.exp((18 - table["age"]) / 12) + table["power"] / 150 + 0.6 * (table["area"] == "city")
+    )
+    return table.assign(cost=random.gamma(2 * random.poisson(rates * table["years"]), 600).round())
+
+
 def tickets(rows, seed, topics):
     """Each tag brings a phrase, but one in ten goes unsaid."""
     random, records = np.random.default_rng(seed), []
@@ -78,6 +91,8 @@ FILES = {
     "flats.csv": flats(2000, 7),
     "flats-later.csv": flats(1000, 8),
     "flats-new.csv": flats(5, 9).drop(columns="price"),
+    "policies.csv": policies(10_000, 10),
+    "policies-later.csv": policies(5000, 11),
     "tickets.csv": tickets(800, 1, list(TOPICS)),
     "tickets-later.csv": tickets(300, 2, list(TOPICS)),
     "tickets-new.csv": tickets(3, 3, list(TOPICS)).drop(columns="tags"),

@@ -51,3 +51,16 @@ def accounts(rows, ids, seed=0):
     signal = np.sin(2 * other) + levels[account] + slopes[account] * x
     columns = {"account": np.char.add("a", account.astype(str)), "x": x, "other": other, "idle": idle}
     return pd.DataFrame(columns | {"label": signal + random.normal(size=rows)}), signal
+
+
+def policies(rows, seed):
+    """With each one's true rate of claims. About half have none."""
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame({"age": random.integers(18, 80, rows), "power": random.uniform(40, 200, rows).round()})
+    table["area"], table["years"] = (
+        random.choice(["city", "town", "land"], rows),
+        random.uniform(0.05, 2, rows).round(3),
+    )
+    rates = np.exp(2 * np.exp((18 - table["age"]) / 15) + table["power"] / 100 + 0.6 * (table["area"] == "city") - 2)
+    claims = random.poisson(rates * table["years"])
+    return table.assign(claims=claims, cost=random.gamma(2 * claims, 500).round(2)), rates.to_numpy()

@@ -187,6 +187,7 @@ class Predictor:
     def explain(self, X: Any, top_k: int = 5) -> Any:
         """A pandas DataFrame with each row's prediction, its `top_k` `reasons`, and as many `neighbours`.
 
+        A row's `base`, the effects in its `reasons`, and its `rest` add up to the result that is explained.
         Its `attrs["importance"]` maps each input column to its mean absolute effect on these rows.
         """
         from kernmill.workflows.explaining import Explanation

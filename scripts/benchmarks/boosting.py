@@ -29,20 +29,31 @@ def prepared(X, Z):
     return both[: len(X)], both[len(X) :]
 
 
-def stopped_lightgbm(X, y, is_regression, threads=1):
-    """The trees are counted on the last fifth of the rows, and then 15% more are fitted on all of them."""
+def stopped_lightgbm(X, y, is_regression, threads=1, weights=None, leaves=(31,), **further):
+    """The trees are counted on the last fifth of the rows, and then 15% more are fitted on all of them.
+
+    That fifth also chooses among the counts of `leaves`.
+    """
     learner = lightgbm.LGBMRegressor if is_regression else lightgbm.LGBMClassifier
     settings = {"learning_rate": 0.05, "subsample": 0.8, "subsample_freq": 1, "colsample_bytree": 0.8, "reg_lambda": 1}
-    settings |= {"n_jobs": threads, "verbose": -1, "random_state": 0}
+    settings |= {"n_jobs": threads, "verbose": -1, "random_state": 0} | further
     cut = len(y) * 4 // 5
     is_known = is_regression | np.isin(y[cut:], y[:cut])
-    first = learner(n_estimators=3000, **settings).fit(
-        X[:cut],
-        y[:cut],
-        eval_set=[(X[cut:][is_known], y[cut:][is_known])],
-        callbacks=[lightgbm.early_stopping(50, verbose=False)],
-    )
-    return learner(n_estimators=round(1.15 * first.best_iteration_), **settings).fit(X, y)
+    weights = np.ones(len(y)) if weights is None else weights
+    tried = [
+        learner(n_estimators=3000, num_leaves=count, **settings).fit(
+            X[:cut],
+            y[:cut],
+            weights[:cut],
+            eval_set=[(X[cut:][is_known], y[cut:][is_known])],
+            eval_sample_weight=[weights[cut:][is_known]],
+            callbacks=[lightgbm.early_stopping(50, verbose=False)],
+        )
+        for count in leaves
+    ]
+    best = min(tried, key=lambda model: min(model.best_score_["valid_0"].values()))
+    trees = round(1.15 * best.best_iteration_)
+    return learner(n_estimators=trees, num_leaves=best.num_leaves, **settings).fit(X, y, weights)
 
 
 def default_catboost(X, y, is_regression):

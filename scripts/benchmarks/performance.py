@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import amounts
 import commands
 import cores
 import decisions
@@ -40,6 +41,10 @@ SECTIONS = {
     "suite-numbers": suite.numbers,
     "intervals": quantities.intervals,
     "later-numbers": quantities.later_rows,
+    "amounts": amounts.deviances,
+    "quantiles": amounts.quantiles,
+    "monotone": amounts.monotone,
+    "reasons": amounts.reasons,
     "svr": quantities.svr,
     "later-rows": later.later_rows,
     "later-seeds": later.seeds,

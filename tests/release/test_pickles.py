@@ -91,7 +91,11 @@ def test_a_pickle_keeps_the_values_of_its_attributes(name):
 
 @pytest.mark.parametrize("name", those_with("explanation"))
 def test_a_pickle_explains_as_recorded(name):
-    assert_holds(explanation(unpickled(name), PICKLES[name]["data"]), PICKLES[name]["explanation"])
+    """But for the effects, which did not add up in those releases."""
+    found, recorded = explanation(unpickled(name), PICKLES[name]["data"]), PICKLES[name]["explanation"]
+    assert_holds(found["rows"], [{key: row[key] for key in row.keys() - {"reasons"}} for row in recorded["rows"]])
+    assert found["importance"].keys() == recorded["importance"].keys()
+    assert all(len(row["reasons"]) == 2 for row in found["rows"])
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

@@ -12,6 +12,7 @@ from sklearn.datasets import dump_svmlight_file
 import kernmill
 from kernmill import sklearn
 from kernmill.spark import KernelRegressor, read_libsvm
+from mixed_tables import policies
 
 COLUMNS = ["x", "z", "town"]
 
@@ -38,6 +39,24 @@ def test_a_fit_agrees_with_the_one_in_process(spark, options, tmp_path):
         found = model.setParams(broadcast_limit=limit).transform(rows).toPandas()
         np.testing.assert_allclose(found[["prediction", "lower", "upper"]], expected, atol=0.1)
     assert model.setParams(prediction_interval=None).transform(rows).columns == [*frame, "prediction"]
+
+
+@pytest.mark.parametrize(
+    "options", [{"loss": "poisson", "exposure_col": "years", "monotone": {"age": "down"}}, {"quantile": 0.8}]
+)
+def test_a_loss_gives_the_model_that_it_gives_in_process(spark, options, tmp_path):
+    frame, features = policies(5200, 0)[0], ["age", "power", "area"]
+    rows, options = spark.createDataFrame(frame), options | {"effort": "quick", "centres": 20}
+    given = [*features, "years"] if "exposure_col" in options else features
+    here = sklearn.KernelRegressor(**options).fit(frame[given], frame["claims"])
+    there = Pipeline(
+        stages=[KernelRegressor(featuresCol=features, labelCol="claims", prediction_interval=0.9, **options)]
+    )
+    there.save(str(tmp_path / "unfitted"))
+    Pipeline.load(str(tmp_path / "unfitted")).fit(rows).save(str(tmp_path / "p"))
+    found = PipelineModel.load(str(tmp_path / "p")).transform(rows).toPandas()
+    expected = np.column_stack([here.predict(frame), here.predict_interval(frame, 0.9)])
+    np.testing.assert_allclose(found[["prediction", "lower", "upper"]], expected, rtol=0.01, atol=0.01)
 
 
 def test_it_works_in_sparks_cross_validator(spark):

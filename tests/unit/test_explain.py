@@ -1,5 +1,6 @@
 """Importance, reasons and neighbours, on data whose causes are planted."""
 
+import itertools
 import json
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.spatial.distance import cdist
 from sklearn.preprocessing import normalize
 
 import kernmill
-from kernmill.sklearn import KernelClassifier, KernelSVC
+from kernmill.sklearn import KernelClassifier, KernelRegressor, KernelSVC
 from mixed_tables import customers, saved
 from support import ROOT, label_sets, read_jsonl, write_libsvm
 
@@ -62,6 +63,11 @@ def test_planted_columns_come_first_and_neighbours_equal_brute_force(cli, explai
     is_clear = (NEW["b"] * NEW["e"]).abs() > 0.3  # near 0, either column would do as well at its usual values
     assert np.mean([rows[place]["reasons"][0]["column"] in "be" for place in np.flatnonzero(is_clear)]) > 0.8
     assert [row["id"] for row in rows] == NEW["id"].tolist()
+    model = kernmill.load(tmp_path / "m")
+    has_shares = method == "sml" or "probability" in rows[0]
+    results = model.predict_proba(NEW)[:, 1] if has_shares else model.decision_function(NEW)
+    np.testing.assert_allclose(list(map(total_of, rows)), results, atol=1e-5)
+    assert np.ptp([row["base"] for row in rows]) < 1e-5
 
     stored = TRAIN[TRAIN["id"].isin(stored_ids(tmp_path / "m"))]
     prepare = normalize if method == "sml-ridge" else np.asarray
@@ -73,17 +79,64 @@ def test_planted_columns_come_first_and_neighbours_equal_brute_force(cli, explai
         np.testing.assert_allclose(found["similarity"], own[nearest], rtol=1e-4)
 
 
-def test_an_effect_is_the_change_from_the_columns_usual_values():
+def total_of(row):
+    return row["base"] + sum(reason["effect"] for reason in row["reasons"]) + row["rest"]
+
+
+def exact_shapley(result_of, rows, background):
+    """From its definition: the mean gain over every order of the columns."""
+    worth = {}
+    for size in range(rows.shape[1] + 1):
+        for known in itertools.combinations(range(rows.shape[1]), size):
+            mixed = np.where(np.isin(np.arange(rows.shape[1]), known), rows[:, None], background)
+            worth[frozenset(known)] = result_of(mixed.reshape(-1, rows.shape[1])).reshape(len(rows), -1).mean(axis=1)
+    orders, values = list(itertools.permutations(range(rows.shape[1]))), np.zeros(rows.shape)
+    for order in orders:
+        for turn, column in enumerate(order):
+            values[:, column] += worth[frozenset(order[: turn + 1])] - worth[frozenset(order[:turn])]
+    return values / len(orders)
+
+
+def test_effects_come_near_exact_shapley_values():
+    X = np.random.default_rng(0).normal(size=(1200, 6))
+    X[:, 5] = X[:, 5] > 0.5
+    y = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + X[:, 3] * (1 + X[:, 5]) + 0.3 * X[:, 4] ** 2
+    model = KernelRegressor(effort="quick", centres=200).fit(X, y)
+    exact, effects = exact_shapley(model.predict, X[:20], X[-600:]), np.zeros((20, 6))
+    for row, reasons in enumerate(model.explain(X[:20], top_k=6)["reasons"]):
+        effects[row, [int(own["column"]) for own in reasons]] = [own["effect"] for own in reasons]
+    assert np.linalg.norm(effects - exact) < 0.15 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("top_k", [1, 1000])
+def test_words_and_columns_add_up_from_one_base(top_k):
+    table = customers(600)
+    X, y = table.drop(columns="label"), table["label"]
+    model = KernelClassifier(effort="quick").fit(X, y)
+    rows = X[:30].assign(remark=[None, "", " ".join(f"w{number} awful" for number in range(150)), *X["remark"][3:30]])
+    found = model.explain(rows, top_k=top_k)
+    np.testing.assert_allclose(found.apply(total_of, axis=1), model.predict_proba(rows)[:, 1], atol=1e-6)
+    assert np.ptp(found["base"]) < 1e-6 and (found["rest"].abs().max() < 1e-6) == (top_k == 1000)
+    alone = model.explain(rows[7:8], top_k=top_k)["reasons"][7]
+    assert [own["effect"] for own in alone] == pytest.approx([own["effect"] for own in found["reasons"][7]], abs=1e-5)
+
+
+def test_a_linear_model_of_wide_rows_has_its_own_terms_as_effects():
     random = np.random.default_rng(0)
-    X = pd.DataFrame({"flag": (random.random(500) < 0.3).astype(int), "size": random.normal(size=500)})
-    y = np.where(X["flag"] + X["size"] + random.normal(size=500) > 1, "a", "b")
-    model = KernelClassifier(method="logistic", C=1, gamma=0.2, target_label="a").fit(X, y)
-    off, on = (model.predict_proba(X.assign(flag=value))[:, 0] for value in (0, 1))
-    expected = model.predict_proba(X)[:, 0] - (X["flag"].mean() * on + (1 - X["flag"].mean()) * off)
-    table = model.explain(X)
-    effects = [next(own["effect"] for own in reasons if own["column"] == "flag") for reasons in table["reasons"]]
-    np.testing.assert_allclose(effects, expected, atol=1e-4)
-    assert table.attrs["importance"]["flag"] == pytest.approx(np.abs(expected).mean(), abs=1e-4)
+    X = random.normal(size=(200, 1100)) * (random.random((200, 1100)) < np.linspace(0, 0.3, 200)[:, None])
+    model = KernelSVC(kernel="linear", C=1, scale="none").fit(sparse.csr_array(X), X[:, :50].sum(axis=1) > 0)
+    bias = model.decision_function(np.zeros((1, 1100)))[0]
+    weights, rows = model.decision_function(np.eye(1100)) - bias, X[::33]
+    found = model.explain(sparse.csr_array(rows), top_k=500)
+    np.testing.assert_allclose(found["base"], bias, atol=1e-5)
+    for row, (_, own) in zip(rows, found.iterrows(), strict=True):
+        columns = [int(reason["column"]) for reason in own["reasons"]]
+        assert (
+            set(columns) <= set(np.argsort(-np.abs(row))[:200])
+            and len(columns) > 0.9 * min(np.count_nonzero(row), 200) - 1
+        )
+        np.testing.assert_allclose([reason["effect"] for reason in own["reasons"]], (weights * row)[columns], atol=1e-5)
+        assert own["rest"] == pytest.approx(np.delete(weights * row, columns).sum(), abs=1e-4)
 
 
 def test_a_raw_table_is_explained_by_its_columns_and_words(cli, explained, tmp_path):
@@ -93,11 +146,10 @@ def test_a_raw_table_is_explained_by_its_columns_and_words(cli, explained, tmp_p
     report, rows = explained(saved(new, tmp_path / "n.csv"), "--top-k", 20)
     assert list(report["importance"])[-1] == "visits" and len(report["importance"]) == 6
     model = kernmill.load(tmp_path / "m")
-    without_mood = new.assign(remark=new["remark"].str.replace("awful|great", "", regex=True))
-    mood_effects = model.predict_proba(new)[:, 0] - model.predict_proba(without_mood)[:, 0]
-    for row, source, effect in zip(rows, new.itertuples(), mood_effects, strict=True):
+    for row, source in zip(rows, new.itertuples(), strict=True):
         word = next(reason for reason in row["reasons"] if reason["value"] in ("awful", "great"))
-        assert word["column"] == "remark" and word["effect"] == pytest.approx(effect, abs=1e-4)
+        assert word["column"] == "remark" and (word["effect"] > 0) == (word["value"] == "awful")
+        assert total_of(row) == pytest.approx(row["probability"], abs=1e-6)
         values = {reason["column"]: reason["value"] for reason in row["reasons"]}
         assert values["joined"] == str(source.joined.date()) and values["plan"] in ("basic", "plus", "café", None)
     in_python = model.explain(new.set_axis(new.index + 100), top_k=20)

@@ -57,7 +57,7 @@ def test_the_page_is_self_contained_and_labels_stay_text(cli, tmp_path, classes,
     page = Page((tmp_path / "r.html").read_text())
     assert not page.tags & {"script", "link", "iframe"} and set(HOSTILE[:classes]) <= set(page.texts)
     effects_of_features = {"1", "2", "3"}
-    assert set(page.images) == plots | effects_of_features | {"Importance", "Confusion matrix"} | (
+    assert set(page.images) == plots | effects_of_features | {"Importance", "Confusion matrix", "Row 0"} | (
         {"Duality gap by pass"} if report["passes"] > 1 else set()
     )
     assert (

@@ -52,6 +52,7 @@ def test_the_metrics_are_those_of_the_predictions(cli, folder, tmp_path):
             "rmse": metrics.root_mean_squared_error(truth, out["prediction"]),
             "mae": metrics.mean_absolute_error(truth, out["prediction"]),
             "r2": metrics.r2_score(truth, out["prediction"]),
+            "deviance": metrics.mean_squared_error(truth, out["prediction"]),
             "interval_coverage": truth.between(out["lower"], out["upper"]).mean(),
         }
     )
@@ -156,7 +157,7 @@ def test_validation_data_measures_the_intervals():
 
 
 def test_labels_of_pure_noise_get_a_warning():
-    with pytest.warns(KernmillWarning, match="hardly better than always predicting their mean"):
+    with pytest.warns(KernmillWarning, match="hardly better than always predicting one value"):
         KernelRegressor().fit(TRAIN[COLUMNS][:400], np.random.default_rng(0).normal(size=400))
 
 

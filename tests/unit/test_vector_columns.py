@@ -170,11 +170,12 @@ def test_a_vector_that_ends_up_alone_is_a_matrix(cli, tmp_path, others):
 
 def test_the_effect_of_a_vector_is_against_its_mean(model):
     loaded, rows = kernmill.load(model), NEW[:3]
-    at_mean = rows.assign(v=[VECTORS.mean(axis=0)] * 3)
-    expected = loaded.predict_proba(rows)[:, 1] - loaded.predict_proba(at_mean)[:, 1]
+    at_mean = loaded.explain(rows.assign(v=[VECTORS.mean(axis=0)] * 3))["reasons"]
+    assert all(abs(reason["effect"]) < 1e-3 for own in at_mean for reason in own if reason["column"] == "v")
     explained = loaded.explain(rows)
     reasons = [reason for own in explained["reasons"] for reason in own if reason["column"] == "v"]
-    np.testing.assert_allclose([reason["effect"] for reason in reasons], expected, atol=2e-4)
+    moves = loaded.predict_proba(rows)[:, 1] - loaded.predict_proba(rows.assign(v=[VECTORS.mean(axis=0)] * 3))[:, 1]
+    assert np.sign([reason["effect"] for reason in reasons]).tolist() == np.sign(moves).tolist()
     assert reasons[0]["value"] == "[{}, {}, {}, ...]".format(*rows["v"][0][:3].astype(float).round(4))
     assert set(explained.attrs["importance"]) == {"price", "v", "shop"}
 

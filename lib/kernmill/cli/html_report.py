@@ -18,12 +18,14 @@ from matplotlib.figure import Figure
 
 from kernmill.core.arrays import Array
 from kernmill.data.labels import Label
-from kernmill.explain.effects import Curve
+from kernmill.explain.curves import Curve
+from kernmill.explain.effects import Path
 from kernmill.learner.parts import Json
-from kernmill.metrics.evaluation import Evaluation, NumberEvaluation
+from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.histogram import BINS, Reliability, ScoreHistogram
 from kernmill.metrics.label_sets import SetEvaluation
 from kernmill.metrics.names import TARGET_METRICS, in_figures, spoken
+from kernmill.metrics.numbers import NumberEvaluation
 from kernmill.workflows.report import importance_in_words, rule_in_words, target_in_words, validation_in_words
 
 _MOST_LABELS = 200
@@ -69,6 +71,8 @@ _MEANINGS = {
     "subset_accuracy": "The share of rows whose whole set is right",
     "rmse": "The root of the mean squared error, in the label's units; lower is better",
     "mae": "The mean size of an error, in the label's units; lower is better",
+    "deviance": "The mean deviance under the model's loss; lower is better",
+    "pinball": "The mean error, with each side weighted by the quantile; lower is better",
     "r2": "The share of the label's variance that is explained",
     "interval_coverage": "The share of true values that lie within their interval",
 }
@@ -83,7 +87,7 @@ class Table:
     header: Sequence[str] = ()
 
 
-def page(report: Json, evaluation: Evaluation | None, curves: Sequence[Curve] = ()) -> str:
+def page(report: Json, evaluation: Evaluation | None, curves: Sequence[Curve] = (), path: Path | None = None) -> str:
     command = report.get("command", "")
     return _template().render(
         title=_TITLES.get(command, f"kernmill {command}"),
@@ -96,6 +100,7 @@ def page(report: Json, evaluation: Evaluation | None, curves: Sequence[Curve] = 
         metrics=_metrics_table(report, evaluation),
         charts=list(_embedded(_result_charts(report, evaluation))),
         effects=list(_embedded(map(effect_chart, curves))),
+        paths=list(_embedded([path_chart(path, report)] if path else [])),
         results=[_label_table(evaluation), Table("Total order", list(report.get("total_order", {}).items()))],
         choice=" ".join(filter(None, [report.get("choice"), validation_in_words(report)])),
         candidates=_candidates_table(report.get("candidates", [])),
@@ -319,6 +324,25 @@ def effect_chart(curve: Curve) -> Chart:
     return Chart(curve.column, "Its effect on the labels that it moves most.", plot)
 
 
+def path_chart(path: Path, report: Json) -> Chart:
+    """Each bar starts where the one above it ends."""
+    names = [f"{own['column']} = {'(a gap)' if own['value'] is None else own['value']}" for own in path.reasons]
+    steps = np.array([*(own["effect"] for own in path.reasons), path.rest], np.float64)
+    ends = path.base + steps.cumsum()
+    plot = _plot("", "", 1.2 + 0.28 * len(steps))
+    plot.use_sticky_edges = False
+    bars = plot.barh(range(len(steps)), steps, left=ends - steps, color=np.where(steps < 0, "#e08214", "C0"))
+    plot.bar_label(bars, [f"{step:+.3g}" for step in steps], padding=2, size=8)
+    plot.axvline(path.base, color="grey", linestyle=":")
+    plot.axvline(ends[-1], color="grey")
+    plot.set_yticks(range(len(steps)), _short([*names, "the rest"], 24), parse_math=False)
+    plot.set_ylim(len(steps) - 0.4, -0.6)
+    plot.margins(x=0.25)
+    subject = "its prediction" if not report["labels"] else "its result"
+    caption = f"From the base, {path.base:,.4g} (dotted), to {subject}, {ends[-1]:,.4g}. Rows count from 0."
+    return Chart(f"Row {path.row:,}", caption, plot)
+
+
 def _confusion(counts: Array, labels: Sequence[Label]) -> Axes:
     plot, names = _plot("predicted", "true", 3.4 if len(labels) < 6 else 4.2), _short(labels)
     is_small = len(labels) <= _MOST_LABELS_WITH_COUNTS
@@ -335,7 +359,7 @@ def _confusion(counts: Array, labels: Sequence[Label]) -> Axes:
 
 
 def _errors(evaluation: NumberEvaluation) -> Iterator[Chart]:
-    true, predicted = evaluation.sample.pairs.T
+    true, predicted = evaluation.sample.rows.T[:2]
     shown = f" These are {len(true):,} of the rows." if len(true) < evaluation.rows else ""
     plot = _plot("true", "predicted")
     plot.plot(true, predicted, ".", markersize=3, alpha=0.4)

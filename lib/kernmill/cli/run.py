@@ -120,7 +120,7 @@ class Run(ExitStack):
         if path.endswith(".html"):
             from kernmill.cli.html_report import page
 
-            text = page(self.report.as_json(), self.report.evaluation, self.report.curves)
+            text = page(self.report.as_json(), self.report.evaluation, self.report.curves, self.report.path)
         else:
             text = json.dumps(self.report.as_json(), indent=1, ensure_ascii=False) + "\n"
         replace_file(target, text.encode(errors="replace"))

@@ -74,19 +74,28 @@ class Labels:
     codes: Array
     indptr: Array | None = None
     numbers: Array | None = None
+    exposures: Array | None = None  # over which the numbers arose, once a fit has taken those out of the features
 
     @staticmethod
     def absent(rows: int) -> Labels:
         return Labels((), np.empty(0, np.int32), np.zeros(rows + 1, np.int64))
 
     @staticmethod
-    def of_numbers(numbers: Array) -> Labels:
-        return replace(Labels.absent(len(numbers)), numbers=numbers.astype(np.float64, copy=False))
+    def of_numbers(numbers: Array, exposures: Array | None = None) -> Labels:
+        return replace(Labels.absent(len(numbers)), numbers=numbers.astype(np.float64, copy=False), exposures=exposures)
 
     @property
     def row_numbers(self) -> Array:
         assert self.numbers is not None
         return self.numbers
+
+    @property
+    def rates(self) -> Array:
+        return self.row_numbers if self.exposures is None else self.row_numbers / self.exposures
+
+    def exposed(self, weights: Array) -> Array:
+        """The weights of the rates."""
+        return weights if self.exposures is None else weights * self.exposures
 
     @staticmethod
     def ragged(names: Sequence[Name], codes: Array, indptr: Array) -> Labels:
@@ -144,7 +153,7 @@ class Labels:
         if self.indptr is None:
             return Labels(self.names, self.codes[rows], None, numbers)
         if numbers is not None:
-            return Labels.of_numbers(numbers)
+            return Labels.of_numbers(numbers, None if self.exposures is None else self.exposures[rows])
         indptr, entries = ragged_take(self.indptr, rows)
         return Labels.ragged(self.names, self.codes[entries], indptr)
 
@@ -159,7 +168,9 @@ class Labels:
         whole = Labels.ragged(list(indices), np.concatenate(codes), offsets(labels_per_row))
         if parts[0].numbers is None:
             return whole
-        return replace(whole, numbers=np.concatenate([part.row_numbers for part in parts]))
+        exposures = [part.exposures for part in parts if part.exposures is not None]
+        numbers = np.concatenate([part.row_numbers for part in parts])
+        return replace(whole, numbers=numbers, exposures=np.concatenate(exposures) if exposures else None)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class Predictions:
     probabilities: Array | None = None
     evidence: Array | None = None  # what a calibration is fitted on, from a model that is waiting for one
     spreads: Array | None = None  # of numbers: the usual size of each row's error
+    exposures: Array | None = None  # by which their rates have been multiplied
     bounds: Array | None = None  # rows × 2, if an interval is asked for
 
     def score_of(self, target: int) -> Array:

@@ -17,6 +17,9 @@ class Slot(NamedTuple):
     categories: int = 0  # how many codes it has, 0 included; 0 for a number
 
 
+EXPOSURE = Slot("exposure")
+
+
 class Clock(NamedTuple):
     """The features that only tell the time. The first is the time itself, or stands for it."""
 
@@ -85,6 +88,10 @@ class Schema:
         if len(names) == 1:
             return f"{names[0]}[{index}]"
         return str(index if self.index_base_assumed else index + self.index_base)
+
+    @property
+    def exposure_col(self) -> str | None:
+        return next((column.name for column in self.kinds if column.kind == "exposure"), None)
 
     def watches(self, column: Column) -> bool:
         """For drift. New rows are expected to be later."""

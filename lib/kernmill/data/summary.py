@@ -52,6 +52,12 @@ def effective_count(weights: Array) -> float:
     return float(1 / (shares @ shares))
 
 
+def weighted_quantile(values: Array, weights: Array, share: float) -> float:
+    order = np.argsort(values)
+    totals = weights[order].cumsum()
+    return float(values[order[np.searchsorted(totals, share * totals[-1])]])
+
+
 MAX_CLASSES = 1000  # of the learners that draw samples by class
 
 

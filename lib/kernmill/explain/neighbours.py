@@ -17,7 +17,6 @@ from kernmill.data.arrow import list_array
 from kernmill.data.blocks import ids_as_text
 from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix
-from kernmill.explain.changes import is_among_first
 from kernmill.kernels import operator
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.operator import KernelValues
@@ -149,3 +148,8 @@ def neighbour_finder(model: Model, count: int, is_large: bool) -> Callable[[Matr
         return reduce(Found.merge, parallel_map(partial(search.among, Z=Z), shards), search.nothing())
 
     return find_in_tasks if is_large else find
+
+
+def is_among_first(ascending: Array, count: int) -> Array:
+    """A mask of the first entries of each value."""
+    return np.arange(len(ascending)) - np.searchsorted(ascending, ascending) < count

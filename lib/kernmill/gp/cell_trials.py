@@ -52,6 +52,7 @@ def fine_kernel(sample: Rows, learned: Learned, value_counts: Sequence[int], los
     if (of_numbers := (scores * (scores > _CLEAR_SCORE)).sum(axis=1)).any():
         weights *= _LEAST_WEIGHT
         weights[numbers] += (of_numbers / of_numbers.max()) ** 2
+    weights *= (learned.kernel.weights[:2] > 0).any(axis=0)  # a monotone column stays out
     weights /= max(weights.sum() / 4, 1)
     return LearnedKernel(weights, weights, np.zeros(len(weights)), 1.0, coordinates.number_count)
 

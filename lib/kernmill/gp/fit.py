@@ -13,6 +13,8 @@ import numpy as np
 
 from kernmill.core.errors import assume
 from kernmill.core.partitions import LocalPartitions
+from kernmill.data.blocks import Block
+from kernmill.data.matrix import to_dense
 from kernmill.data.summary import arise_by_chance
 from kernmill.gp.backtest import backtested, timeline_of
 from kernmill.gp.cell_trials import cells_suffice, designed, fine_kernel, revised_kernel
@@ -21,6 +23,7 @@ from kernmill.gp.kept import Kept, KeptCells
 from kernmill.gp.learning import learn, thinned
 from kernmill.gp.patches import draw_patches
 from kernmill.gp.projection import fit_projection
+from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.options import CELL_SIZE, GpParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import Budget
@@ -32,6 +35,7 @@ from kernmill.stages.forecast import Forecast
 from kernmill.stages.ids.fit import ids_stage
 from kernmill.stages.ids.screen import FEWEST_VALUES
 from kernmill.stages.losses import loss_for
+from kernmill.stages.monotone import monotone_stage
 from kernmill.stages.nystroem import nystroem_stage
 from kernmill.stages.stage import Fit, Rows, Stage, TrainingRows, draw_distinct, fit_stages
 
@@ -127,37 +131,54 @@ OF_CELLS = (Shrinkage(1.0), Shrinkage(0.5), Shrinkage(0.0))
 SHRINKAGES = (*OF_CELLS, Shrinkage(0.0, 1 / 4), Shrinkage(0.0, 1 / 16))
 
 
+def with_exposures_in_labels(problem: Problem) -> Problem:
+    """Their feature becomes a constant, which no coordinate is made of."""
+    if (feature := problem.task.exposure) is None:
+        return problem
+
+    def moved(block: Block) -> Block:
+        X = to_dense(block.X).copy()
+        labels, X[:, feature] = replace(block.labels, exposures=X[:, feature].astype(np.float64)), 1
+        return replace(block, X=X, labels=labels)
+
+    return replace(problem, blocks=problem.blocks.map(moved))
+
+
 class Fitter:
     """It learns or keeps the kernel as it is made. Its rows are then coordinates, whose mean weight is about 1."""
 
     def __init__(self, problem: Problem, params: GpParams, sizes: GpSizes, budget: Budget) -> None:
-        self._problem, self._params, self._loss = problem, params, loss_for(problem.target)
+        problem = with_exposures_in_labels(problem)
+        self._problem, self._params, loss = problem, params, loss_for(problem.target)
         self.target, self._sizes, self._budget = problem.target, sizes, budget
+        self.exposure = problem.task.exposure
         target, width = problem.target, max(problem.summary.width, 1)
         value_counts = np.array([slot.categories for slot in problem.task.slots] or [0] * width)
-        blocks, projection, kept = problem.blocks, None, Kept.for_start(problem)
+        blocks, projection, kept = problem.blocks, None, Kept.for_start(problem, params)
         earlier = problem.task.start.space.projection if problem.task.start and kept else None
         if (earlier or not kept) and (of_wide_data := fit_projection(problem, earlier)):
             projection, for_training = of_wide_data
             blocks, width = blocks.map(for_training).cache(), projection.width
             value_counts = np.pad(value_counts[projection.kept], (0, len(projection.shifts)))
-        self._raw = blocks.map(lambda block: Rows.of(block, target, width))
+        self._raw = blocks.map(lambda block: Rows.of(block, target, width, apart_by_label=not loss.fits_mean))
         size = min(
             max(_SAMPLE_VALUES // (width + target.outputs), sizes.measured_rows), problem.task.sizes.learning_rows
         )
         size, row_weight = max(size, params.centres or 0), problem.summary.total_weight / problem.rows
         sample = draw_distinct(self._raw, problem.rows, size + 1, params.seed)
-        self._weight_unit = float(sample.weights.mean())
-        if sample.weights.sum() > len(sample) * row_weight and arise_by_chance(
+        weight_unit = float(sample.block.row_weights.mean())
+        if sample.block.row_weights.sum() > len(sample) * row_weight and arise_by_chance(
             sample.block, problem.rows, _CHANCE_COPIES
         ):
             self._raw = self._raw.map(Rows.in_separate_lots)
-            sample, self._weight_unit = draw_distinct(self._raw, problem.rows, size + 1, params.seed), row_weight
+            sample, weight_unit = draw_distinct(self._raw, problem.rows, size + 1, params.seed), row_weight
+        self._weight_unit = weight_unit * float(sample.weights.sum() / sample.block.row_weights.sum())
         self._has_all_rows = len(sample) <= size
-        self._distinct_rows = int(problem.summary.total_weight / float(sample.weights.mean()) + 0.5)
+        self._distinct_rows = int(problem.summary.total_weight / float(sample.block.row_weights.mean()) + 0.5)
         studied = sample if self._has_all_rows else self._with_rare_rows(sample)
         inputs = projection.kept if projection else np.arange(width)  # the features that the first columns hold
         clock = np.searchsorted(inputs, problem.task.clock.features).tolist()
+        rises = {int(np.searchsorted(inputs, feature)): way for feature, way in problem.task.monotone.items()}
 
         kept = kept and kept.for_rows(sample.X, clock)
         if problem.task.start and not kept:
@@ -165,11 +186,12 @@ class Fitter:
         self._cells = (
             kept.cells if kept and kept.cells and self._distinct_rows < _REDESIGN_AT * kept.cells.rows else None
         )
+        for_learning = replace(studied, truth=loss.for_learning(studied.truth, studied.weights))
         learned = (
             kept.learned
             if kept
             else learn(
-                thinned(studied.with_values(studied.X, self._weight_unit)),
+                thinned(for_learning.with_values(studied.X, self._weight_unit)),
                 value_counts > 0,
                 target,
                 params.seed,
@@ -177,13 +199,16 @@ class Fitter:
                 sizes.batch_rows,
                 budget.share(_LEARNING_SHARE),
                 unmixed=clock,
+                additive=list(rises),
             )
         )
         self._of_training_rows, self.coordinates = (
             learned.coordinates,
             replace(learned.coordinates, projection=projection),
         )
-        self._learned = learned
+        self._learned, self._loss = learned, loss.for_errors_of(learned.squared_error, sample.truth, sample.weights)
+        features = learned.coordinates.features.tolist()
+        self._rises = {place: rises[feature] for place, feature in enumerate(features) if feature in rises}
         self._value_counts = value_counts[learned.coordinates.categories].tolist()
         damping = (
             min(learned.prior_scale, _MOST_DAMPING) if target.outputs == 1 else 1
@@ -265,7 +290,20 @@ class Fitter:
 
     def _stages(self, rows: TrainingRows, kernel_factor: float, has_cells: bool) -> list[Stage]:
         """After the constant."""
-        kernel, task = self.kernel.times(kernel_factor), self._problem.task
+        kernel = self.kernel.times(kernel_factor)
+        if not self._rises:
+            return self._stages_under(kernel, rows, kernel_factor, has_cells)
+        deadline = self._budget.share(_LEARNING_SHARE).deadline
+        unconstrained = partial(nystroem_stage, kernel, self._centres(), self._hats(), deadline=deadline)
+        of_others = np.where(np.isin(np.arange(self.coordinates.count), list(self._rises)), 0, kernel.additive_weights)
+        has_cells = has_cells and bool(kernel.weights[:2].any())
+        stages = self._stages_under(replace(kernel, additive_weights=of_others), rows, kernel_factor, has_cells)
+        return [partial(monotone_stage, self._rises, unconstrained), *stages]
+
+    def _stages_under(
+        self, kernel: LearnedKernel, rows: TrainingRows, kernel_factor: float, has_cells: bool
+    ) -> list[Stage]:
+        task = self._problem.task
         if self.is_small:
             return [partial(exact_stage, kernel)]
         ids = self._id_stages(kernel_factor)
@@ -287,7 +325,8 @@ class Fitter:
         places = enumerate(self._value_counts, self.coordinates.number_count)
         counts = {place: count for place, count in places if count > FEWEST_VALUES}
         limits = self._problem.task.sizes, self._budget.deadline
-        return [partial(ids_stage, counts, self.coordinates.warps, variance_factor, *limits)] if counts else []
+        numbers = self.coordinates.warps, list(self._rises)
+        return [partial(ids_stage, counts, *numbers, variance_factor, *limits)] if counts else []
 
     def _centres(self) -> Rows:
         """Rare rows first, and measured ones last: a centre is fitted better than a new row, so it flatters the fit."""

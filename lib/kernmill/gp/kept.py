@@ -11,6 +11,7 @@ from kernmill.gp.cells import CellDesign
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.learning import Learned
 from kernmill.kernels.learned import LearnedKernel
+from kernmill.learner.options import GpParams
 from kernmill.learner.parts import Part
 from kernmill.learner.problem import Problem
 
@@ -31,10 +32,12 @@ class Kept:
     cells: KeptCells | None
 
     @staticmethod
-    def for_start(problem: Problem) -> Kept | None:
-        """None unless the earlier model has a kernel for these labels and features."""
+    def for_start(problem: Problem, params: GpParams) -> Kept | None:
+        """None unless the earlier model has a kernel for these labels, features and constraints."""
         start = problem.task.start
         if start is None or start.learned is None or start.vocabulary.labels != problem.vocabulary.labels:
+            return None
+        if set(start.params.get("monotone") or ()) != set(params.monotone or ()):
             return None
         coordinates, clock = start.space, problem.task.clock.features
         inputs = coordinates.projection.kept if coordinates.projection else np.arange(problem.summary.width)

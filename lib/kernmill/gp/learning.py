@@ -99,13 +99,20 @@ class ShapingObjective(Objective):
     """It also has the `stretches` and the `mixing` of the coordinates."""
 
     def __init__(
-        self, sample: Rows, is_category: Array, target: Target, random: np.random.Generator, unmixed: Sequence[int] = ()
+        self,
+        sample: Rows,
+        is_category: Array,
+        target: Target,
+        random: np.random.Generator,
+        unmixed: Sequence[int] = (),
+        additive: Sequence[int] = (),
     ) -> None:
+        """The `unmixed` features enter no direction. Nor do the `additive` ones, which have no joint weights either."""
         truth, mean = sample.truth.astype(np.float32), np.average(sample.truth, axis=0, weights=sample.weights)
-        nats = sample.weights.sum() * target.information(mean)
+        nats = sample.weights.sum() * target.information(sample.truth, sample.weights)
         self.prior_scale = 1 + SCARCE_NATS / max(nats, 1)
         first = first_coordinates(sample.X, truth, is_category, random)
-        self.shaping = shaping = Shaping(first, sample.X, truth, nats, random, unmixed)
+        self.shaping = shaping = Shaping(first, sample.X, truth, nats, random, [*unmixed, *additive])
         self._last_rises = shaping.first_stretches, shaping.rises(shaping.first_stretches)
         start = {"stretches": shaping.first_stretches, "mixing": shaping.first_mixing}
 
@@ -116,6 +123,8 @@ class ShapingObjective(Objective):
         shares[shaping.direction_places] = DIRECTION_SHARE * (len(shares) / max(shaping.directions, 1) - 1)
         moments = np.array([distances.mean(axis=0), (distances**2).mean(axis=0), distances.mean(axis=0)]) @ shares
         w, v, a = np.outer(np.array([0.4, 0.6, 0.1]) / moments.clip(min=0.01), shares)
+        places = np.flatnonzero(np.isin(first.features, additive))
+        w[places] = v[places] = 0  # steps are factors, so they stay 0
         super().__init__(sample, mean, target, LearnedKernel(w, v, a, 0.5, shaping.number_count), 0.3)
         self.start = start | self.start
 
@@ -247,10 +256,11 @@ def learn(
     batch_rows: int,
     budget: Budget,
     unmixed: Sequence[int],
+    additive: Sequence[int],
 ) -> Learned:
     """The sample's rows are distinct and in random order, and their mean weight is about 1."""
     random = generator(seed, "learning")
-    objective = ShapingObjective(sample, is_category, target, random, unmixed)
+    objective = ShapingObjective(sample, is_category, target, random, unmixed, additive)
     batches, prior_share = Batches(objective, batch_rows, random), min(batch_rows / len(sample), 1)
 
     def draws(parameters: Parameters, count: int, done: float) -> list[Draw]:

@@ -59,9 +59,10 @@ class Projection:
 
 
 def _plain_numbers(problem: Problem) -> Array:
-    """The features that are a column's own number, but for those that tell the time."""
+    """The features that are a column's own number, but for those that tell the time, and monotone ones."""
     is_plain = [not slot.categories and slot.part is None for slot in problem.task.slots]
-    return np.setdiff1d(np.flatnonzero(is_plain or [True] * problem.summary.width), problem.task.clock.features)
+    apart = [*problem.task.clock.features, *problem.task.monotone]
+    return np.setdiff1d(np.flatnonzero(is_plain or [True] * problem.summary.width), apart)
 
 
 def fit_projection(

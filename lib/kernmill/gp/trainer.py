@@ -7,7 +7,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import product
 from typing import Generic, TypeVar, cast
 
 import numpy as np
@@ -15,17 +14,18 @@ import numpy as np
 from kernmill.core import lapack, progress
 from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
+from kernmill.core.hashing import uniform
 from kernmill.core.threads import parallel_map
 from kernmill.data.labels import Vocabulary
-from kernmill.data.summary import Moments
+from kernmill.data.predictions import Scored
 from kernmill.gp.fit import OF_CELLS, SHRINKAGES, SIZES, Fitter, Shrinkage
-from kernmill.gp.label_power import best_in_small_fits, scales_to_try
 from kernmill.gp.link import SoftLink
+from kernmill.gp.loss_choice import target_for
 from kernmill.kernels import operator
 from kernmill.learner.fold_fits import FoldFitter
-from kernmill.learner.held_out import HeldOut
+from kernmill.learner.held_out import HeldOut, quietly
 from kernmill.learner.number_link import NumberLink, ridge
-from kernmill.learner.options import MOST_FEATURES, GpParams
+from kernmill.learner.options import BROADCAST_LIMIT, MOST_FEATURES, GpParams
 from kernmill.learner.parts import Json
 from kernmill.learner.problem import Problem, class_weights_of
 from kernmill.learner.task import Budget
@@ -39,6 +39,7 @@ from kernmill.targets.numbers import NO_LABELS, Numbers
 _LINK_VALUES = 60_000  # rows × outputs
 _FEWEST_TO_CALIBRATE, _FEWEST_TO_MEASURE = 30, 200
 _SPREAD_CENTRES = 128
+_TOTAL_ROWS = 200_000  # whose predictions stand for the total
 _BEYOND_CHANCE = 150  # nats; on labels of pure noise, learning the kernel seems to gain up to a few dozen
 
 
@@ -48,12 +49,12 @@ L = TypeVar("L", SoftLink, NumberLink)
 class AnyGpTrainer(Trainer[GpParams, SumModel], Generic[L]):
     """Among random rows, each can be left out by a formula. Later rows and other groups need fold models.
 
-    Either way, those rows choose a variant: a target to fit, and a shrinkage. What earlier stretches of time were
-    biased toward does not last, so they only say how far to trust a model that its own left-out rows have calibrated.
+    Either way, those rows choose a shrinkage. What earlier stretches of time were biased toward does not last, so they
+    only say how far to trust a model that its own left-out rows have calibrated.
     """
 
     _left_out: HeldOut | None = None  # of the finished model
-    _chosen: int | None = None  # the variant of the finished model
+    _chosen: int | None = None  # the shrinkage of the finished model
 
     @cached_property
     def problem(self) -> Problem:
@@ -66,6 +67,10 @@ class AnyGpTrainer(Trainer[GpParams, SumModel], Generic[L]):
                 "In a table, an embedding can be one column of arrays."
             )
         class_weights_of(problem.summary, problem.target, self.params.class_weight)  # a bad one costs no fit
+        if self.params.monotone and problem.target.outputs > 1:
+            raise InputError(
+                f"--monotone needs numbers or two classes, and there are {problem.target.in_words}. Remove it."
+            )
         return problem
 
     @cached_property
@@ -102,36 +107,29 @@ class AnyGpTrainer(Trainer[GpParams, SumModel], Generic[L]):
             return self.held_out(model)
 
     def fold_models(self, rows: Problem, budget: Budget) -> list[SumModel]:
-        targets, models = self._targets(), []
-        for index, target in enumerate(targets):
-            models += self._quick_models(target, rows, budget.share(1 / (len(targets) - index)))
-        return models
-
-    def fold_fitters(self, rows: float) -> list[FoldFitter]:
-        return [partial(self.without_rows()._quick_models, target) for target in self._targets()]
-
-    def _quick_models(self, target: Target, rows: Problem, budget: Budget) -> list[SumModel]:
-        fitter = self._fitter(rows, target, "quick", budget)
+        fitter = self._fitter(rows, "quick", budget)
         if not self.needs_calibration:
             return [self._best_by_left_out(fitter)[0]]
         return [self._fold_model(fitter, fit) for fit in fitter.fits(self._shrinkages)]
 
+    def fold_fitters(self, rows: float) -> list[FoldFitter]:
+        self._target()  # choosing it takes the rows
+        return [self.without_rows().fold_models]
+
     def fit(self, held: Sequence[HeldOut]) -> SumModel:
+        fitter = self._fitter(self.problem, self._level, self.task.budget)
         if not held or len(held[0].rows) < _FEWEST_TO_CALIBRATE:
-            fitter = self._fitter(self.problem, self._targets()[0], self._level, self.task.budget)
             model, self._left_out = self._best_by_left_out(fitter, self.problem.validation is not None)
             return model
-        variants = list(product(self._targets(), self._shrinkages))
-        target, shrinkage = variants[self._best_variant(held)]
-        fitter = self._fitter(self.problem, target, self._level, self.task.budget)
+        shrinkage = self._shrinkages[self._best_variant(held)]
         (fit,) = fitter.fits([shrinkage])
         if not fitter.is_small:  # there may have been no time for the cells
             shrinkage = replace(shrinkage, cell_weight=fit.details["cell_weight"])
-        self._chosen = variants.index((target, shrinkage))
+        self._chosen = self._shrinkages.index(shrinkage)
         return self._calibrated_on(held[self._chosen], fitter, fit)
 
-    def _fitter(self, rows: Problem, target: Target, level: str, budget: Budget) -> Fitter:
-        return Fitter(replace(rows, target=target), self.params, SIZES[level], budget)
+    def _fitter(self, rows: Problem, level: str, budget: Budget) -> Fitter:
+        return Fitter(replace(rows, target=self._target()), self.params, SIZES[level], budget)
 
     def _best_variant(self, held: Sequence[HeldOut]) -> int:
         return _last_least(list(map(self._fold_loss, held))) if self._chosen is None else self._chosen
@@ -150,8 +148,8 @@ class AnyGpTrainer(Trainer[GpParams, SumModel], Generic[L]):
 
     # What each kind of target provides
 
-    def _targets(self) -> Sequence[Target]:
-        return [self.problem.target]
+    def _target(self) -> Target:
+        return self.problem.target
 
     @abstractmethod
     def _left_out_link(self, fitter: Fitter, fit: Fit) -> tuple[L, float]:
@@ -247,37 +245,48 @@ class GpTrainer(AnyGpTrainer[SoftLink]):
 
 class GpNumberTrainer(AnyGpTrainer[NumberLink]):
     @once
-    def _targets(self) -> list[Numbers]:
-        """Fold models of other groups choose among the label's scales, and otherwise small fits do."""
-        targets = scales_to_try(self.problem)
-        if self.task.start:
-            return targets[-1:]
-        if len(targets) == 1 or (self.needs_calibration and not self._is_by_time):
-            return targets
-        return [best_in_small_fits(targets, self.problem, self.params)]
+    def _target(self) -> Numbers:
+        return target_for(self.problem, self.params)
+
+    def fit(self, held: Sequence[HeldOut]) -> SumModel:
+        model = super().fit(held)
+        return self._with_true_total(model) if self._target().criterion.has_log_link else model
+
+    def _with_true_total(self, model: SumModel) -> SumModel:
+        """Neither a penalty nor a deviance other than Poisson's keeps the total of the training rows."""
+        share, seed, moments = _TOTAL_ROWS / self.problem.rows, self.params.seed, self.problem.summary.numbers
+        rows = self.problem.blocks.map(lambda block: block.take(uniform(block.rows, seed, "total") < share)).filter(len)
+
+        def sums(scored: Scored) -> Array:
+            return np.array([scored[0].row_weights @ scored[1].chosen, scored[0].row_weights.sum()])
+
+        with quietly():
+            total, weight = np.sum(
+                [wave.map(sums).total(np.add) for wave in model.score(rows, BROADCAST_LIMIT)], axis=0
+            )
+        assert moments is not None
+        return replace(model, link=replace(cast(NumberLink, model.link), slope=float(moments.mean * weight / total)))
 
     def calibrated(self, held: Sequence[HeldOut]) -> HeldOut:
         return held[self._best_variant(held)]
 
     def _left_out_link(self, fitter: Fitter, fit: Fit) -> tuple[NumberLink, float]:
         """A merged row's error is that of its first copy, since the mean of several would err less."""
-        rows, sums = fitter.measured, fit.left_out[:, 0]
-        link = NumberLink.starting(self.problem, fitter.target)
-        link = link.with_line(sums, rows.block.labels.row_numbers, rows.weights)
-        return link, self._loss(HeldOut.of(rows.block, link.predictions_at(sums)))
+        rows, sums, target = fitter.measured.block, fit.left_out[:, 0], self._target()
+        link = NumberLink.starting(self.problem, target).at_quantile(
+            sums, rows.labels, rows.row_weights, target.criterion.quantile
+        )
+        link = link.with_exposures(rows.labels.exposures)
+        return link, self._loss(HeldOut.of(rows, link.predictions_at(sums)))
 
     def _model(self, fitter: Fitter, fit: Fit, link: NumberLink) -> tuple[SumModel, HeldOut]:
-        rows, sums = fitter.measured, fit.left_out[:, 0]
-        link, unexplained = link.with_spreads(sums, rows.block.labels.row_numbers - link.numbers(sums), rows.weights)
+        rows, sums = fitter.measured.block, fit.left_out[:, 0]
+        link, unexplained = link.with_spreads(sums, rows.labels.row_numbers - link.numbers(sums), rows.row_weights)
         spread, row_terms = _spread_term(fitter, unexplained)
-        link = link.measured_on(HeldOut.of(rows.block, link.predictions_at(sums, row_terms)))
-        if self.params.optimize == "mae":
-            link = link.at_median()
-        details = fit.details | {"label_power": link.scale.power}
-        params = self.params.as_reported() | {"probability": False}
-        link = replace(link, spread=spread)
-        model = _model_of("gp_numbers", Numbers, NO_LABELS, fitter, replace(fit, details=details), link, params)
-        return model, HeldOut.of(rows.block, link.predictions_at(sums, row_terms))
+        held = HeldOut.of(rows, link.predictions_at(sums, row_terms))
+        link = replace(link.measured_on(held), spread=spread, exposures=None)
+        params = self.params.as_reported() | self._target().criterion.as_params() | {"probability": False}
+        return _model_of("gp_numbers", Numbers, NO_LABELS, fitter, fit, link, params), held
 
     def _fold_model(self, fitter: Fitter, fit: Fit) -> SumModel:
         return self._model(fitter, fit, self._left_out_link(fitter, fit)[0])[0]
@@ -292,19 +301,16 @@ class GpNumberTrainer(AnyGpTrainer[NumberLink]):
         return replace(model, link=cast(NumberLink, model.link).measured_on(held))
 
     def _loss(self, held: HeldOut) -> float:
-        power = self.params.error_power
-        return math.log(np.average(np.abs(held.errors) ** power, weights=held.rows.row_weights) + 1e-300) / power
+        return math.log(held.mean_loss(self._target().criterion) + 1e-300) / 2
 
     def _nats_gained(self, held: HeldOut) -> float:
-        weights = held.rows.row_weights
-        variance = Moments.of(held.rows.labels.row_numbers, weights).deviation ** 2
-        return math.log((variance + 1e-300) / (np.average(held.errors**2, weights=weights) + 1e-300)) / 2
+        return math.log(held.mean_loss(self._target().criterion, of_constant=True) + 1e-300) / 2 - self._loss(held)
 
 
 def _model_of(
     kind: str, target_type: type[Target], labels: Vocabulary, fitter: Fitter, fit: Fit, link: Link, params: Json
 ) -> SumModel:
-    further = fitter.forecast(fit), fitter.kept.to_part()
+    further = fitter.forecast(fit), fitter.kept.to_part(), fitter.exposure
     return SumModel(kind, target_type, labels, fitter.coordinates, fit.terms, link, params, fit.details, *further)
 
 
@@ -316,7 +322,7 @@ def _spread_term(fitter: Fitter, values: Array) -> tuple[CentreSum, Array]:
     some = rows.take(np.arange(min(len(rows), _SPREAD_CENTRES)))
     gram = operator.values(kernel, some.X, some.X).astype(np.float64) + 1e-4 * np.eye(len(some))
     whitening = lapack.Factor(gram).inverse().T
-    coefficients, left_out = ridge(operator.values(kernel, rows.X, some.X) @ whitening, values, rows.weights)
+    coefficients, left_out = ridge(operator.values(kernel, rows.X, some.X) @ whitening, values, rows.block.row_weights)
     return CentreSum(kernel, some.as_shard((whitening @ coefficients)[:, None])), left_out
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -19,16 +20,18 @@ from kernmill.data.blocks import Block
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.learner.options import BROADCAST_LIMIT
 from kernmill.learner.splitter import Holdout
+from kernmill.metrics.criterion import Criterion
 from kernmill.metrics.estimates import BootstrapScorer, Estimate, ValidationScores
 from kernmill.metrics.names import CLASS_METRICS, LOWER_IS_BETTER
 from kernmill.targets.base import Target
+from kernmill.targets.numbers import Numbers
 
 if TYPE_CHECKING:
     from kernmill.learner.model import Model
 
 BOOTSTRAP_GROUPS = 64
 _JUDGED_FROM = 100  # held-out rows, which can tell a model from a constant
-_LEAST_R2 = 0.01
+_LEAST_SKILL = 0.01
 _BEYOND_CHANCE = 3  # standard errors
 _GROUPS_BY_TIME = 15  # long ones, since the days of one spell are alike
 
@@ -74,8 +77,9 @@ class HeldOut:
         """Larger is better, so a loss is negated. On later rows, the level of the probabilities matters too."""
         bootstrap = self.bootstrap(target, seed, _GROUPS_BY_TIME if by_time else BOOTSTRAP_GROUPS)
         if not target.has_names:
-            name = optimize if optimize in ("mae", "r2") else "rmse"
-            return {name: self._estimates_of_numbers(bootstrap)[name]}
+            estimates = self._estimates_of_numbers(bootstrap, target)
+            name = optimize if optimize and optimize in estimates else target.gate_metrics[0]
+            return {name: estimates[name]}
         probabilities = self.predictions.probabilities
         if optimize and target.has_classes and (bootstrap.can_rank or optimize in CLASS_METRICS):
             return {optimize: bootstrap.aimed_at(optimize, self.validation_scores)}
@@ -89,10 +93,32 @@ class HeldOut:
         """Of numbers."""
         return self.rows.labels.row_numbers - self.predictions.chosen
 
-    def _estimates_of_numbers(self, bootstrap: BootstrapScorer) -> dict[str, Estimate]:
+    def losses(self, criterion: Criterion, of_constant: bool = False) -> Array:
+        """Of numbers. The rows' own weights give their mean."""
+        truth, weights, exposures = self.rows.labels.row_numbers, self.rows.row_weights, self.predictions.exposures
+        predicted = self.predictions.chosen
+        if of_constant:
+            rate = criterion.best_constant(truth, weights, exposures)
+            predicted = np.full(len(truth), rate) if exposures is None else rate * exposures
+        losses, own_weights = criterion.losses(truth, predicted, weights, exposures)
+        return np.asarray(losses * own_weights / weights * (weights.sum() / own_weights.sum()))
+
+    def mean_loss(self, criterion: Criterion, of_constant: bool = False) -> float:
+        """Infinite if the criterion does not allow a label or a prediction."""
+        mean = float(np.average(self.losses(criterion, of_constant), weights=self.rows.row_weights))
+        return math.inf if math.isnan(mean) else mean
+
+    def _skill(self, bootstrap: BootstrapScorer, target: Target) -> Estimate:
+        """The share of a constant's loss that is saved. Under squares, that is R²."""
+        ours, constant = (self.losses(cast(Numbers, target).criterion, own) for own in (False, True))
+        return Estimate(1 - bootstrap.mean(ours).values / bootstrap.mean(constant).values.clip(min=1e-300))
+
+    def _estimates_of_numbers(self, bootstrap: BootstrapScorer, target: Target) -> dict[str, Estimate]:
         truth, squares = self.rows.labels.row_numbers, bootstrap.mean(self.errors**2).values
         variance = bootstrap.mean((truth - bootstrap.mean(truth).value) ** 2).value
-        return {
+        criterion = cast(Numbers, target).criterion
+        own = {} if criterion.loss == "squared" else {criterion.metric: bootstrap.mean(-self.losses(criterion))}
+        return own | {
             "rmse": Estimate(-np.sqrt(squares)),
             "mae": bootstrap.mean(-np.abs(self.errors)),
             "r2": Estimate(1 - squares / max(variance, 1e-300)),
@@ -107,14 +133,10 @@ class HeldOut:
         bootstrap = self.bootstrap(target, seed)
         if target.has_classes:
             return no_skill_warning(self.validation_scores, bootstrap, ranking_will_do=True)
-        if (
-            target.has_names
-            or len(bootstrap) < _JUDGED_FROM
-            or self._estimates_of_numbers(bootstrap)["r2"].value > _LEAST_R2
-        ):
+        if target.has_names or len(bootstrap) < _JUDGED_FROM or self._skill(bootstrap, target).value > _LEAST_SKILL:
             return None
         return (
-            "on validation rows, the model did hardly better than always predicting their mean. "
+            "on validation rows, the model did hardly better than always predicting one value. "
             "Check the features for sentinels and ids, and the labels for a few extreme values."
         )
 
@@ -124,7 +146,7 @@ class HeldOut:
             return False
         bootstrap = self.bootstrap(target, seed)
         if not target.has_names:
-            ours, constant = self._estimates_of_numbers(bootstrap)["r2"], 0.0
+            ours, constant = self._skill(bootstrap, target), 0.0
         elif bootstrap.can_rank:
             ours, constant = bootstrap.estimate("auc", self.validation_scores), 0.5
         else:
@@ -134,7 +156,7 @@ class HeldOut:
     def figures(self, target: Target, optimize: str | None, seed: int) -> dict[str, float]:
         """For the report."""
         if not target.has_names:
-            estimates = self._estimates_of_numbers(self.bootstrap(target, seed))
+            estimates = self._estimates_of_numbers(self.bootstrap(target, seed), target)
             return {name: -own.value if name in LOWER_IS_BETTER else own.value for name, own in estimates.items()}
         if not target.has_classes:
             metrics = (

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
+from kernmill.core.arrays import Array
 from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.core.threads import parallel_map
@@ -72,7 +73,7 @@ class Model(ABC):
 
     @property
     def target(self) -> Target:
-        target, label = self.target_type.of(self.vocabulary), self.decision.target
+        target, label = self.target_type.of(self.vocabulary).under(self.params), self.decision.target
         return target if label is None else replace(target, target_index=self.vocabulary.labels.index(label))
 
     @property
@@ -91,6 +92,10 @@ class Model(ABC):
     def forecast_limits(self) -> dict[int, float | None]:
         """The features that it continues beyond their training range, and up to which value, if there is one."""
         return {}
+
+    def exposure_reader(self) -> Callable[[Matrix], Array | None]:
+        """From rows' features, if it predicts a rate times those. A task can be sent it."""
+        return lambda X: None
 
     def with_decision(self, decision: Decision) -> Self:
         if decision == self.decision:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -41,6 +41,8 @@ CELL_SIZE, CENTRES = 1000, 1000
 MOST_FEATURES = 10_000  # for gp, as for a vector
 OF_FIXED_KERNELS = ("kernel", "gamma", "degree", "coef0", "scale", "C")
 
+LOSSES_OF_METRICS = {"mae": "absolute", "pinball": "quantile"}  # that --optimize asks for
+
 Searched: TypeAlias = float | tuple[float, ...] | None  # one value, several to choose from, or left open
 
 
@@ -74,6 +76,12 @@ def _two_costs(value: Any) -> tuple[float, float]:
     return miss, false_alarm
 
 
+def _directions(value: Any) -> dict[str, str] | None:
+    pairs = value.items() if isinstance(value, Mapping) else (item.rsplit("=", 1) for item in str(value).split(","))
+    return {str(name).strip(): choice("up", "down").convert(str(way).strip()) for name, way in pairs} or None
+
+
+_DIRECTIONS = Kind(_directions, "COLUMN=up or COLUMN=down, joined by commas", "COLUMN=up|down,...")
 _COSTS = Kind(_two_costs, "two positive numbers: the cost of a miss, and of a false alarm", "MISS,FALSE_ALARM")
 
 
@@ -311,15 +319,41 @@ class AutoParams(ClassifierParams):
 @dataclass(frozen=True)
 class GpParams(AutoParams):
     method: str = option("gp", choice("gp"), "The training method.")
+    loss: str | None = option(
+        None,
+        choice("squared", "absolute", "quantile", "poisson", "gamma", "tweedie"),
+        "Numbers: what the fit minimises. Unset: squared, or tweedie for a skewed label that is never negative.",
+    )
+    quantile: float | None = option(None, _FLOOR, "Numbers: the quantile to predict. Unset: 0.5 under that loss.")
+    tweedie_power: float | None = option(
+        None,
+        real("a number from 1 to 2", lambda power: 1 <= power <= 2),
+        "Numbers: the label's variance grows as its mean to this power. Unset: 1.5 under that loss.",
+    )
+    monotone: dict[str, str] | None = option(
+        None, _DIRECTIONS, "Columns of numbers that can move the prediction only up, or only down, as they rise."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._settle_loss()
         for entry in options_of(self):
             if entry.name in OF_FIXED_KERNELS and getattr(self, entry.name) != entry.default:
                 raise InputError(
                     f"{entry.flag} does not apply to --method gp, which learns its own kernel. "
                     "Remove it, or change the method."
                 )
+
+    def _settle_loss(self) -> None:
+        """An option that belongs to one loss asks for it."""
+        for name, loss in (("quantile", "quantile"), ("tweedie_power", "tweedie")):
+            if getattr(self, name) is not None and self.loss not in (None, loss):
+                raise InputError(f"--{name.replace('_', '-')} does not apply to --loss {self.loss}. Remove one.")
+            if getattr(self, name) is not None:
+                object.__setattr__(self, "loss", loss)
+        object.__setattr__(self, "loss", self.loss or LOSSES_OF_METRICS.get(self.optimize or ""))
+        if self.optimize == ("deviance" if self.loss in ("absolute", "quantile") else "pinball"):
+            raise InputError(f"--optimize {self.optimize} is no metric of --loss {self.loss}. Remove one.")
 
     def as_reported(self) -> dict[str, Any]:
         return super().as_reported() | dict.fromkeys(OF_FIXED_KERNELS) | {"probability": True}

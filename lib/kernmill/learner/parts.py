@@ -26,6 +26,7 @@ TERMS = {
     "kernel_sum": "kernmill.learner.terms:KernelSum",
     "learned_kernel_sum": "kernmill.learner.terms:CentreSum",
     "additive": "kernmill.stages.additive:Additive",
+    "monotone": "kernmill.stages.monotone:Monotone",
     "id_effects": "kernmill.stages.ids.effects:IdEffects",
     "learned_cells": "kernmill.gp.cells:CellSums",
     "svm": "kernmill.svm.voting:PairDecisions",

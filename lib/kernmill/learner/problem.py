@@ -224,7 +224,7 @@ def _python_value(label: Name) -> Name:
 
 def _target_of(summary: Summary, params: ClassifierParams, task: Task) -> Target:
     if summary.numbers:
-        return Numbers.for_training(summary.numbers, summary.rows)
+        return Numbers.for_training(summary.numbers, summary.rows).under(vars(params))
     if task.target_type.has_classes:
         return task.target_type.of(_vocabulary_of_classes(summary, params))
     return task.target_type.of(_vocabulary_of_sets(summary, params, task))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block, Mask
 from kernmill.data.labels import Name
 from kernmill.data.scaling import Scaling
-from kernmill.data.schema import Clock, Slot
+from kernmill.data.schema import EXPOSURE, Clock, Slot
 from kernmill.data.summary import Summary, rows_that_count, training_rows
 from kernmill.learner.splitter import Splitter
 from kernmill.learner.start import Start
@@ -86,6 +86,7 @@ class Task:
     start: Start | None = None
     slots: tuple[Slot, ...] = ()  # what the features stand for; none if they are all plain numbers
     clock: Clock = Clock()  # for a learner that forecasts
+    monotone: Mapping[int, bool] = field(default_factory=dict)  # by feature: whether predictions rise with it
     is_table: bool = False  # its features came as columns or a dense array
     # For an encoding that has seen the labels: all the rows, encoded as if it had seen only those under a mask.
     encoded_from: Callable[[Mask], Partitions[Block]] | None = None
@@ -93,6 +94,11 @@ class Task:
     budget: Budget = Budget()
     sizes: Sizes = Sizes()
     summarised: tuple[Partitions[Block], Summary] | None = None  # blocks whose summary is known
+
+    @property
+    def exposure(self) -> int | None:
+        """The feature that holds it."""
+        return self.slots.index(EXPOSURE) if EXPOSURE in self.slots else None
 
     def training_rows(self, data: Partitions[Block]) -> tuple[Partitions[Block], Summary]:
         """With no pass, if they have been summarised."""

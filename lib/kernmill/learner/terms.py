@@ -151,6 +151,10 @@ class Link(ABC):
         """For rows whose labels stray so many times as far from their sums. Only a model that forecasts needs it."""
         raise NotImplementedError
 
+    def with_exposures(self, exposures: Array | None) -> Self:
+        """For rows that have these. Only numbers do."""
+        return self
+
     def interval_holding(self, share: float) -> Interval:
         """For numbers."""
         raise NotImplementedError

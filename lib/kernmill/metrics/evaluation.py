@@ -1,8 +1,7 @@
-"""Metrics as sums that merge across blocks, for classes and numbers. A metric that is undefined on the data is None."""
+"""Metrics as sums that merge across blocks, and those of classes. A metric that is undefined on the data is None."""
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,15 +12,12 @@ from scipy.special import entr
 
 from kernmill.core.arrays import Array, owners
 from kernmill.data.labels import Label, Labels, Vocabulary
-from kernmill.data.matrix import content_hashes
 from kernmill.data.predictions import Predictions
-from kernmill.data.summary import Moments
 from kernmill.metrics.histogram import Reliability, ScoreHistogram
 from kernmill.metrics.names import TINY
 
 Metrics = dict[str, float | None]
 _CONFUSION_UP_TO = 200  # classes
-_SAMPLED_PAIRS = 2000
 _NO_COUNTS = partial(np.empty, 0, np.int64)
 
 
@@ -64,7 +60,7 @@ class Evaluation(ABC):
 
     def merge(self, other: Self) -> Self:
         """Neither is changed."""
-        totals = vars(self).keys() - {"vocabulary", "target_index", "error_costs"}
+        totals = vars(self).keys() - {"vocabulary", "target_index", "error_costs", "criterion"}
         return replace(self, **{name: _merged(getattr(self, name), getattr(other, name)) for name in totals})
 
     @abstractmethod
@@ -75,7 +71,7 @@ class Evaluation(ABC):
         """Of always predicting the commonest label, with the labels' shares as probabilities; or the mean."""
 
     @abstractmethod
-    def constant_predictions(self, rows: int, is_median: bool) -> Predictions:
+    def constant_predictions(self, rows: int, exposures: Array | None) -> Predictions:
         """One answer for so many rows: the best one for the rows that were evaluated."""
 
     @abstractmethod
@@ -206,7 +202,7 @@ class ClassEvaluation(Evaluation):
             metrics |= {"brier": float(brier), "log_loss": float(entr(shares).sum())}
         return metrics
 
-    def constant_predictions(self, rows: int, is_median: bool) -> Predictions:
+    def constant_predictions(self, rows: int, exposures: Array | None) -> Predictions:
         shares = np.tile(self.actual / max(self.actual.sum(), TINY), (rows, 1))
         return Predictions(shares.argmax(axis=1), np.zeros(rows) if shares.shape[1] == 2 else shares, shares, shares)
 
@@ -215,63 +211,4 @@ class ClassEvaluation(Evaluation):
         return (
             f"The model is right on {ours:.1%} of {self.rows:,} rows. "
             f"Always answering {self.commonest_label!r}, the commonest label, would be right on {baseline:.1%}."
-        )
-
-
-@dataclass(frozen=True)
-class _PairSample:
-    """The (true, predicted) pairs with the least hashes, which no split into blocks changes."""
-
-    pairs: Array
-
-    @staticmethod
-    def of(pairs: Array) -> _PairSample:
-        return _PairSample(pairs[np.argsort(content_hashes(pairs))[:_SAMPLED_PAIRS]])
-
-    def merge(self, other: _PairSample) -> _PairSample:
-        return self.of(np.concatenate([self.pairs, other.pairs]))
-
-
-@dataclass(frozen=True, kw_only=True)
-class NumberEvaluation(Evaluation):
-    truth: Moments
-    squared_errors: float
-    absolute_errors: float
-    covered: float | None  # rows within their interval, if they have one
-    sample: _PairSample
-
-    @classmethod
-    def of(cls, truth: Array, weights: Array, predictions: Predictions) -> Self:
-        errors, bounds = truth - predictions.chosen, predictions.bounds
-        return cls(
-            vocabulary=Vocabulary(()),
-            rows=weights.sum().item(),
-            truth=Moments.of(truth, weights),
-            squared_errors=float(weights @ errors**2),
-            absolute_errors=float(weights @ np.abs(errors)),
-            covered=None if bounds is None else float(weights @ ((bounds[:, 0] <= truth) & (truth <= bounds[:, 1]))),
-            sample=_PairSample.of(np.column_stack([truth, predictions.chosen])),
-        )
-
-    def metrics(self) -> Metrics:
-        metrics = {
-            "rmse": math.sqrt(self.squared_errors / self.rows),
-            "mae": self.absolute_errors / self.rows,
-            "r2": 1 - self.squared_errors / self.truth.squares if self.truth.deviation else None,
-        }
-        return metrics if self.covered is None else metrics | {"interval_coverage": self.covered / self.rows}
-
-    def baseline(self) -> Metrics:
-        """The sums do not tell the MAE of the mean."""
-        metrics = replace(self, squared_errors=self.truth.squares).metrics()
-        return {name: metrics[name] for name in ("rmse", "r2")}
-
-    def constant_predictions(self, rows: int, is_median: bool) -> Predictions:
-        numbers = np.full(rows, np.median(self.sample.pairs[:, 0]) if is_median else self.truth.mean)
-        return Predictions(numbers, numbers, numbers[:, None])
-
-    def in_words(self) -> str:
-        return (
-            f"The model's RMSE is {self.metrics()['rmse']:,.6g} on {self.rows:,} rows. "
-            f"Always answering {self.truth.mean:,.6g}, their mean, would give {self.truth.deviation:,.6g}."
         )

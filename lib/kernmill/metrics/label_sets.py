@@ -135,7 +135,7 @@ class SetEvaluation(Evaluation):
     def row_counts(self) -> dict[str, Any]:
         return super().row_counts() | {"unranked_rows": round(self.rows - self.ranked_rows)}
 
-    def constant_predictions(self, rows: int, is_median: bool) -> Predictions:
+    def constant_predictions(self, rows: int, exposures: Array | None) -> Predictions:
         shares = np.tile(self.actual / self.rows, (rows, 1))
         return Predictions(shares > 0.5, shares, shares, shares)
 

@@ -25,8 +25,8 @@ SET_METRICS = (
     "macro_f1",
     "subset_accuracy",
 )
-IN_LABEL_UNITS = ("rmse", "mae")
-NUMBER_METRICS = (*IN_LABEL_UNITS, "r2", "interval_coverage")
+NUMBER_ERRORS = ("rmse", "mae", "deviance", "pinball")  # their size depends on the label's unit
+NUMBER_METRICS = (*NUMBER_ERRORS, "r2", "interval_coverage")
 LOWER_IS_BETTER = (
     "hamming_loss",
     "one_error",
@@ -34,7 +34,7 @@ LOWER_IS_BETTER = (
     "ranking_loss",
     *PROBABILITY_METRICS,
     "cost",
-    *IN_LABEL_UNITS,
+    *NUMBER_ERRORS,
 )
 METRICS = tuple(dict.fromkeys((*SINGLE_METRICS, "cost", *SET_METRICS, *NUMBER_METRICS)))
 
@@ -42,7 +42,7 @@ METRICS = tuple(dict.fromkeys((*SINGLE_METRICS, "cost", *SET_METRICS, *NUMBER_ME
 THRESHOLD_METRICS = (*CLASS_METRICS, "f1", "micro_f1", "hamming_loss", "subset_accuracy")
 
 _SPOKEN = {"auc": "AUC", "f1": "F1", "macro_f1": "macro-F1", "pr_auc": "PR-AUC", "brier": "Brier score"}
-_SPOKEN |= {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+_SPOKEN |= {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "pinball": "pinball loss"}
 
 
 def spoken(metric: str) -> str:

@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from kernmill.core.errors import InputError
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block, Mask
 from kernmill.data.labels import Name
 from kernmill.data.schema import Clock, Schema
-from kernmill.learner.options import ClassifierParams, LearnerParams
+from kernmill.learner.options import MOST_FEATURES, ClassifierParams, LearnerParams
 from kernmill.learner.problem import Problem
 from kernmill.learner.task import Task
 
 if TYPE_CHECKING:  # encodings import pyarrow, which libsvm input can do without
     from kernmill.data.encoding.fitting import TableSummary
     from kernmill.data.encoding.table import TableEncoder
+
+_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -39,17 +42,40 @@ class Encodings:
     def encoded_rows(self, for_gp: bool) -> EncodedRows:
         """`gp` takes slots, and forecasts. The others take features, and for later rows none that tell the time."""
         if not self.schema.kinds:
-            return EncodedRows(self.blocks, self.task, self.schema)
+            return EncodedRows(self.blocks, replace(self.task, monotone=self._monotone_columns()), self.schema)
         takes_slots = for_gp and not self._is_plain
         if takes_slots not in self._encoded:
             self._encoded[takes_slots] = self._with(self._slot_encoder() if takes_slots else self._feature_encoder())
         rows, kinds, columns = self._encoded[takes_slots], self.schema.kinds, self._time_columns
-        assert rows.schema.encoding is not None
-        if columns and for_gp:
-            clock = Clock(rows.schema.encoding.levels_of(list(columns)), counts_down=next(iter(columns.values())) < 0)
-            return replace(rows, task=replace(rows.task, clock=clock))
+        if for_gp:
+            return self._with_roles(rows)
         has_others = len(columns) < len(kinds) or any(column.is_date for column in kinds)
         return self._without_levels(rows) if columns and self.schema.time_col and has_others else rows
+
+    def _with_roles(self, rows: EncodedRows) -> EncodedRows:
+        """Which features are monotone, and which tell the time. None is both: a forecast would move it."""
+        encoding, rises, times = rows.schema.encoding, self._monotone_columns(), self._time_columns
+        assert encoding is not None
+        monotone, clock = {encoding.levels_of([column])[0]: way for column, way in rises.items()}, Clock()
+        if times and (time := next(iter(times))) not in rises:
+            clock = Clock(encoding.levels_of([own for own in times if own not in rises]), counts_down=times[time] < 0)
+        return replace(rows, task=replace(rows.task, monotone=monotone, clock=clock))
+
+    def _monotone_columns(self) -> dict[int, bool]:
+        """By index: whether predictions rise with it."""
+        if not (stated := getattr(self._params, "monotone", None)):
+            return {}
+        if kinds := self.schema.kinds:
+            indices = {column.name: index for index, column in enumerate(kinds) if column.is_plain}
+        else:
+            width = self.task.training_rows(self.blocks)[1].width
+            indices = {self.schema.feature_name(index): index for index in range(min(width, MOST_FEATURES))}
+        if unknown := [name for name in stated if name not in indices]:
+            known = ", ".join(map(repr, list(indices)[:_SHOWN])) + (", ..." if len(indices) > _SHOWN else "")
+            raise InputError(
+                f"--monotone names {unknown[0]!r}, which is no feature of numbers. Name one of those: {known}."
+            )
+        return {indices[name]: way == "up" for name, way in stated.items()}
 
     @cached_property
     def _time_columns(self) -> dict[int, float]:

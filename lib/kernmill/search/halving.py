@@ -25,6 +25,7 @@ from kernmill.learner.trainer import AnyTrainer
 from kernmill.metrics.estimates import Estimate
 from kernmill.metrics.names import LOWER_IS_BETTER, spoken
 from kernmill.search.large_svm import LargeSvmTrainer
+from kernmill.targets.base import Target
 
 _GROWTH = 4
 MIN_MARGIN = 2.5  # times the errors; more rows seldom make up for that, and finding out would be slow
@@ -139,12 +140,12 @@ _NOT_MEASURED = dict.fromkeys(("auc", "accuracy", "rows", "measured_on"))
 
 def report_validation(model: Model, winner: Candidate, held: HeldOut) -> None:
     """Under the model's own decision. A method that is not tuned has yet to warn if it has learned nothing."""
-    trainer, target = winner.trainer, winner.trainer.problem.target
+    trainer, target = winner.trainer, winner.trainer.problem.target.under(model.params)
     is_unwarned = trainer.tune() is None or not target.has_names
     if is_unwarned and (warning := held.warning(target, trainer.params.seed)):
         warn(warning)
     decided = replace(held, predictions=target.decided(held.predictions, model.decision, model.has_probabilities))
-    model.details["validation"] = _measurement(winner, decided)
+    model.details["validation"] = _measurement(winner, decided, target)
 
 
 def report_choice(model: Model, params: LearnerParams, winner: Candidate, candidates: Sequence[Candidate]) -> None:
@@ -157,7 +158,7 @@ def report_choice(model: Model, params: LearnerParams, winner: Candidate, candid
         model.details |= {"converged": False, "returned": "cells"}
     reasons = ", and ".join(filter(None, [cause, _reason(winner, candidates)]))
     model.details["choice"] = f"Chose {winner.name.replace('the SVM', 'svm')}, because {reasons}."
-    tried = [_entry(own, _measurement(own, own.held)) for own in candidates if own.held]
+    tried = [_entry(own, _measurement(own, own.held, own.trainer.problem.target)) for own in candidates if own.held]
     model.details["candidates"] = tried or [_entry(winner, model.details.get("validation", _NOT_MEASURED))]
 
 
@@ -191,9 +192,9 @@ def _rows_in_words(candidate: Candidate) -> str:
     return task.splitter.in_words if task.validation is None else "rows of the validation data"
 
 
-def _measurement(candidate: Candidate, held: HeldOut) -> Json:
+def _measurement(candidate: Candidate, held: HeldOut, target: Target) -> Json:
     params = candidate.trainer.params
-    figures = held.figures(candidate.trainer.problem.target, params.optimize, params.seed)
+    figures = held.figures(target, params.optimize, params.seed)
     return {**figures, "rows": len(held.rows), "measured_on": _rows_in_words(candidate)}
 
 

@@ -165,7 +165,7 @@ class Estimator(BaseEstimator):
         task = replace(task, is_table=not sparse.issparse(X), declared_labels=(*task.declared_labels, *classes))
         with self._fitting():
             blocks = as_blocks(matrix, labels, checked_weights(sample_weight, rows))
-            data = Dataset(blocks, rows, Schema(features=0), task.target_type)
+            data = Dataset(blocks, rows, Schema(features=0, index_base_assumed=True), task.target_type)
             fitted = self._fitted(data, request, task, sample_weight is not None, groups)
         self._adopt(fitted.model, y)
         self._schema = with_summaries(self._input_schema(), matrix)  # the features' usual values, for `explain`
@@ -271,6 +271,8 @@ class Estimator(BaseEstimator):
         """A fitted estimator from a model folder, whichever surface trained it."""
         model, schema = open_model(path)
         estimator = cls(**cls._options.of_model(model))
+        if schema.exposure_col:
+            estimator.exposure_col = schema.exposure_col
         estimator._schema, estimator.n_features_in_ = schema, len(schema.kinds) or schema.features
         if schema.columns and len(schema.columns) == estimator.n_features_in_:
             estimator.feature_names_in_ = np.array(schema.columns, object)

@@ -158,7 +158,7 @@ def feature_source(frame: DataFrame, stated: str | list[str], schema: Schema, op
     trained, count = list(schema.columns or ()), len(schema.kinds) or schema.features
     if not isinstance(stated, str):
         # A list may be in any order, and have the columns that training left out.
-        names = trained if trained and set(trained) <= set(stated) else stated
+        names = trained if trained and set(trained) <= {*stated, schema.exposure_col} else stated
     elif holds_vectors(stated):
         names = [stated]
     elif len(trained) == count and (not schema.takes_matrices or set(trained) <= set(frame.columns)):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from kernmill.learner.parts import Part
 from kernmill.learner.terms import Constant, Term
 
 _FEW_ROWS = 16  # for which making a sparse matrix would take longer than its product
+_LEAST_WEIGHT = 1e-9  # in place of 0, whose penalty would be infinite
 _DENSE_HATS, _TASK_ROWS = 500, 4096
 
 
@@ -133,7 +133,11 @@ class Hats:
         )
         needs = masses * np.repeat(additive_weights, counts)
         is_dense = needs > (np.sort(needs)[-_DENSE_HATS - 1] if len(needs) > _DENSE_HATS else -np.inf)
-        return Effects(self.features, self.penalty(additive_weights), is_dense, partial(Additive, self))
+        penalty, has_effect = (
+            self.penalty(additive_weights.clip(min=_LEAST_WEIGHT)),
+            np.repeat(additive_weights > 0, counts),
+        )
+        return Effects(self.features, penalty, is_dense, lambda effects: Additive(self, effects * has_effect[:, None]))
 
 
 @dataclass(frozen=True)

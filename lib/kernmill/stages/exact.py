@@ -45,8 +45,8 @@ def fit_exactly(kernel: LearnedKernel, rows: Rows, loss: Loss, measured: Array, 
     gram, offsets, truth, weights = _gram(kernel, rows.X), rows.sums, rows.truth, rows.weights
     (coefficients, sums), buffer = np.zeros((2, *truth.shape)), np.empty(len(rows) ** 2, np.float32)
 
-    lengths = _STEP_LENGTHS if loss.gives_logits else np.arange(2.0)
-    farthest = _FARTHEST_AIM if loss.gives_logits else np.inf
+    lengths = np.arange(2.0) if loss.is_quadratic else _STEP_LENGTHS
+    farthest = np.inf if loss.is_quadratic else _FARTHEST_AIM
     active, roots, right = np.empty(len(rows), np.uint32), np.empty(len(rows), np.float32), np.empty(truth.shape)
     repeated_truth = np.tile(truth, (len(lengths), 1))
 
@@ -60,7 +60,7 @@ def fit_exactly(kernel: LearnedKernel, rows: Rows, loss: Loss, measured: Array, 
     for _ in range(loss.newton_steps):
         stop_if_abandoned()
         totals = offsets + sums
-        residuals, curvatures = loss.residuals(totals, truth), loss.curvatures(totals)
+        residuals, curvatures = loss.residuals(totals, truth), loss.curvatures(totals, truth)
         least = _least_pull(residuals, weights, idle_share) if idle_share else 0.0
 
         # With W the curvatures and B = I + √W·K·√W, the step leads to α = √W·B⁻¹·(√W·sums + residuals / √W).

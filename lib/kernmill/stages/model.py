@@ -13,7 +13,7 @@ from kernmill.core.arrays import Array, offsets
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Vocabulary
-from kernmill.data.matrix import Matrix, to_dense
+from kernmill.data.matrix import Matrix, select_columns, to_dense
 from kernmill.data.predictions import Predictions, Scored
 from kernmill.data.scaling import Scaling
 from kernmill.learner.model import SCORES_PER_BATCH, Model, Scorer, StoredRows
@@ -46,6 +46,7 @@ class SumModel(Model):
     details: Json
     forecast: Forecast | None = None  # for rows that are later than those of training
     learned: Part | None = None  # what only a later fit needs, to start from
+    exposure: int | None = None  # the feature that multiplies a predicted rate
     _scorer: Scorer | None = field(default=None, init=False, repr=False)
 
     @property
@@ -67,10 +68,15 @@ class SumModel(Model):
 
     @property
     def forecast_limits(self) -> dict[int, float | None]:
+        limits: dict[int, float | None] = {} if self.exposure is None else {self.exposure: None}
         if not self.forecast:
-            return {}
+            return limits
         time, *others = self.forecast.timeline.features.tolist()
-        return {time: self.forecast.farthest_time} | dict.fromkeys(others)
+        return limits | {time: self.forecast.farthest_time} | dict.fromkeys(others)
+
+    def exposure_reader(self) -> Callable[[Matrix], Array | None]:
+        feature = self.exposure
+        return lambda X: None if feature is None else to_dense(select_columns(X, np.array([feature])))[:, 0]
 
     def _preparation(self) -> Callable[[Matrix], Matrix]:
         """From features to what the terms take."""
@@ -81,11 +87,12 @@ class SumModel(Model):
 
     def _completion(self, terms: Sequence[Term]) -> Callable[..., Predictions]:
         """From features, and the sums of any further term."""
-        prepare, link, forecast = self._preparation(), self.link, self.forecast
+        prepare, for_any_rows, forecast = self._preparation(), self.link, self.forecast
+        exposures_of = self.exposure_reader()
         target, changes = self.target_type.of(self.vocabulary), forecast.changes(terms) if forecast else []
 
         def complete(X: Matrix, further_sums: Array | float) -> Predictions:
-            Z = prepare(X)
+            Z, link = prepare(X), for_any_rows.with_exposures(exposures_of(X))
             sums = sum_of(terms, Z) + further_sums
             if forecast is None:
                 return link.predictions(sums, target, Z)
@@ -128,6 +135,8 @@ class SumModel(Model):
         space = scaling_as_part(self.space) if isinstance(self.space, Scaling) else self.space.to_part()
         parts = {space.kind: space} | {name: term.to_part() for name, term in self.terms.items()}
         further = {"forecast": self.forecast and self.forecast.to_part(), "learned": self.learned}
+        if self.exposure is not None:
+            further["exposure"] = Part("exposure", {"feature": self.exposure})
         return parts | self.link.to_parts() | {name: part for name, part in further.items() if part}
 
     @classmethod
@@ -153,4 +162,5 @@ class SumModel(Model):
             contents.details,
             forecast,
             parts.get("learned"),
+            parts["exposure"].settings["feature"] if "exposure" in parts else None,
         )

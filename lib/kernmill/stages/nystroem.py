@@ -207,7 +207,7 @@ class _Piece:
         return _loss_sums(loss, [tile], coefficients, self.effect_features, sums, self.truth, self.weights)
 
     def curvatures(self, loss: Loss, parameters: Array, least: float) -> Array:
-        return self.weights[:, None] * loss.curvatures(self.sums(parameters)).clip(min=least)
+        return self.weights[:, None] * loss.curvatures(self.sums(parameters), self.truth).clip(min=least)
 
 
 @dataclass(frozen=True)
@@ -409,7 +409,7 @@ def fit_nystroem(
     The data's `totals`, Σ w and Σ w·ψ, save a pass. Left-out sums need a loss whose outputs share their curvature.
     """
     objective, count = sample.objective, sample.objective.basis.size
-    is_retaken = with_left_out and objective.loss.newton_steps > 1  # leverages need the Hessian where the fit ends
+    is_retaken = with_left_out and not objective.loss.is_quadratic  # leverages need the Hessian where the fit ends
 
     if data is None:
         solution, hessian = fit_sample(sample, limits, start)
@@ -427,7 +427,8 @@ def fit_nystroem(
         )
         totals = totals or _totals(data, objective.effects.features, step)
         # A row that looks sure to the sample's fit may not stay so. Its own curvature would allow wild steps.
-        least, started = limits.least_curvature * objective.loss.curvatures(sample.sums(start)).mean(), time.monotonic()
+        least = limits.least_curvature * objective.loss.curvatures(sample.sums(start), sample.truth).mean()
+        started = time.monotonic()
         hessian = _Hessian(sample, start, spare, totals, least)
         deadline = limits.deadline - (time.monotonic() - started if is_retaken else 0)
         of_all_rows = partial(objective.of_all_rows, data, step)
@@ -478,6 +479,6 @@ def _left_out(loss: Loss, parameters: Array, hessian: _Hessian, piece: _Piece) -
     """Without its row, a sum moves against the residual by h / (1 − h), where h is the row's leverage."""
     sums, (of_dense, of_rest) = piece.sums(parameters), hessian.variances(piece)
     variances = of_dense + of_rest
-    leverages = (piece.weights * loss.curvatures(sums)[:, 0] * variances).clip(max=0.95)
+    leverages = (piece.weights * loss.curvatures(sums, piece.truth)[:, 0] * variances).clip(max=0.95)
     pulls = (piece.weights * variances / (1 - leverages))[:, None] * loss.residuals(sums, piece.truth)
     return sums - piece.offsets - pulls, pulls * (of_dense / variances.clip(min=1e-30))[:, None]

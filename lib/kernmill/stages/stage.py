@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from kernmill.core.arrays import Array
-from kernmill.core.hashing import lottery, uniform
+from kernmill.core.hashing import lottery, mix, uniform
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import content_hashes, select_columns, to_dense
@@ -28,16 +28,18 @@ _LOTS = 16
 class Rows:
     """A merged row has its copies' total weight and mean truth, and the number and label of the first of them."""
 
-    keys: Array  # hashes of the features
+    keys: Array  # hashes of what copies share
     block: Block  # dense and with weights, if made by `of`
     truth: Array  # rows × outputs
     earlier_sums: Array | None = None  # of the stages so far
 
     @staticmethod
-    def of(block: Block, target: Target, width: int) -> Rows:
+    def of(block: Block, target: Target, width: int, apart_by_label: bool = False) -> Rows:
         """The block's labels are coded."""
         X = to_dense(select_columns(block.X, np.arange(width)))
         keys = content_hashes(np.where(np.isnan(X), np.inf, X))  # a NaN can have any bits
+        for further in (block.labels.exposures, block.labels.numbers if apart_by_label else None):
+            keys = keys if further is None else mix(keys) + content_hashes(further[:, None])
         return Rows(keys, replace(block, X=X, weights=block.row_weights), target.truth(block.labels))
 
     @staticmethod
@@ -54,7 +56,8 @@ class Rows:
 
     @property
     def weights(self) -> Array:
-        return self.block.row_weights
+        """In a fit, a rate counts by its exposure."""
+        return self.block.labels.exposed(self.block.row_weights)
 
     @property
     def sums(self) -> Array:
@@ -80,7 +83,7 @@ class Rows:
         return replace(self, keys=self.keys + lottery(self.block.rows, 0, "lots") % np.uint64(_LOTS))
 
     def with_values(self, X: Array, weight_unit: float) -> Rows:
-        return replace(self, block=replace(self.block, X=X, weights=self.weights / weight_unit))
+        return replace(self, block=replace(self.block, X=X, weights=self.block.row_weights / weight_unit))
 
     def take(self, positions: Array) -> Rows:
         sums = None if self.earlier_sums is None else self.earlier_sums[positions]
@@ -98,8 +101,9 @@ class Rows:
         starts = np.unique(self.keys[order], return_index=True)[1]
         if len(starts) == len(self):
             return self.take(order)
-        weights = np.add.reduceat(self.weights[order], starts)
-        truth = np.add.reduceat(self.truth[order] * self.weights[order, None], starts) / weights[:, None]
+        own = self.block.row_weights[order]
+        weights = np.add.reduceat(own, starts)
+        truth = np.add.reduceat(self.truth[order] * own[:, None], starts) / weights[:, None]
         firsts = self.take(order[starts])
         return replace(firsts, block=replace(firsts.block, weights=weights), truth=truth)
 

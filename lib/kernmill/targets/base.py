@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, logit
@@ -35,7 +35,7 @@ class Target(ABC):
     has_names: ClassVar[bool] = True  # its labels come from a vocabulary, and are no quantities
     has_classes: ClassVar[bool] = False  # both of those
     metric_names: ClassVar[tuple[str, ...]]  # that --optimize may name
-    gate_metrics: ClassVar[tuple[str, ...]]  # by which a pipeline compares two models, as far as both have them
+    usual_metrics: ClassVar[tuple[str, ...]]  # the most informative first
     takes_threshold: ClassVar[bool]
 
     vocabulary: Vocabulary
@@ -54,6 +54,15 @@ class Target(ABC):
     def label(self) -> Label | None:
         """The one label that the results are about, if there is one."""
         return None
+
+    @property
+    def gate_metrics(self) -> tuple[str, ...]:
+        """By which a pipeline compares two models, as far as both have them."""
+        return self.usual_metrics
+
+    def under(self, params: Mapping[str, Any]) -> Self:
+        """The target under the loss in these options, or in a model's parameters."""
+        return self
 
     def about(self, stated: Label | float | None) -> Self:
         """The target under this value of --target-label."""
@@ -129,8 +138,9 @@ class Target(ABC):
     def predictions(self, logits: Array, class_weights: Array, slope: float = 1.0) -> Predictions:
         """Class weights have moved the logits, so the probabilities come from slope · logit − log(weight)."""
 
-    def information(self, mean: Array) -> float:
-        """About how many nats a row's label tells, where `truth` has this mean."""
+    def information(self, truth: Array, weights: Array) -> float:
+        """About how many nats a row's label tells."""
+        mean = np.average(truth, axis=0, weights=weights)
         return float(self.losses(self.logits_of(mean.clip(1e-9, 1 - 1e-9))[None], mean[None])[0])
 
     # Deciding and measuring

@@ -26,7 +26,7 @@ class Classes(Target):
     plural = "classes"
     one_label_a_row = has_classes = True
     metric_names: ClassVar[tuple[str, ...]] = CLASS_METRICS
-    gate_metrics: ClassVar[tuple[str, ...]] = ("auc", "log_loss", "accuracy")
+    usual_metrics: ClassVar[tuple[str, ...]] = ("auc", "log_loss", "accuracy")
     takes_threshold = False
 
     @classmethod

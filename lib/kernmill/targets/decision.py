@@ -20,6 +20,7 @@ class Interval(NamedTuple):
     below: float
     above: float
     least: float | None  # no bound is lower
+    zero_up_to: float | None = None  # for a prediction up to this, the label is often 0, so the interval starts there
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,10 @@ from kernmill.data.summary import Moments
 
 @dataclass(frozen=True)
 class LabelScale:
-    """t = ((y − origin)^power − centre) / unit. A root evens out a skewed label, and takes a 0, unlike a logarithm."""
+    """t = ((y − origin)^power − centre) / unit. A root evens out a skewed label, and keeps its quantiles.
+
+    The power 0 is a log link. Sums are then log(mean) − centre, and labels, which may be 0, are divided by e^centre.
+    """
 
     power: float = 1.0
     origin: float = 0.0
@@ -24,12 +28,23 @@ class LabelScale:
         unit = float(f"{moments.deviation:.5g}") or 1.0
         return replace(self, centre=round(moments.mean / unit, 4) * unit, unit=unit)
 
+    @staticmethod
+    def logarithmic(mean: float) -> LabelScale:
+        return LabelScale(0.0, centre=round(math.log(mean), 4))
+
+    @property
+    def size(self) -> float:
+        """Of a label, roughly."""
+        return math.exp(self.centre) if self.power == 0 else float(self.unit ** (1 / self.power))
+
     def roots(self, numbers: Array) -> Array:
         return numbers - self.origin if self.power == 1 else np.maximum(numbers - self.origin, 0) ** self.power
 
     def apply(self, numbers: Array) -> Array:
-        return (self.roots(numbers) - self.centre) / self.unit
+        return numbers / self.size if self.power == 0 else (self.roots(numbers) - self.centre) / self.unit
 
-    def undo(self, scaled: Array) -> Array:
-        roots = scaled.astype(np.float64) * self.unit + self.centre
+    def undo(self, sums: Array) -> Array:
+        roots = sums.astype(np.float64) * self.unit + self.centre
+        if self.power == 0:
+            return np.exp(roots)
         return self.origin + (roots if self.power == 1 else np.maximum(roots, 0) ** (1 / self.power))

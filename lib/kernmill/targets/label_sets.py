@@ -26,7 +26,7 @@ class LabelSets(SigmoidTarget):
     plural = "label sets"
     one_label_a_row = False
     metric_names = SET_METRICS
-    gate_metrics = ("average_precision", "log_loss")
+    usual_metrics = ("average_precision", "log_loss")
     takes_threshold = True
 
     @classmethod

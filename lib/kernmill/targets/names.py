@@ -16,7 +16,8 @@ TASKS = {
 }
 NAMED_TASKS = ("single", "multilabel")
 
-_FOR_NUMBERS = ("prediction_interval", "epsilon")
+OF_LOSS = ("loss", "quantile", "tweedie_power")
+_FOR_NUMBERS = ("prediction_interval", "epsilon", "exposure_col", *OF_LOSS)
 _FOR_NAMES = (
     *("target_label", "threshold", "min_precision", "min_recall", "error_costs", "at_least_one"),
     *("class_weight", "probability", "positive_label", "label_separator", "top_k"),

@@ -5,6 +5,7 @@ Each difference is judged beside its standard error, from a jackknife over parts
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from kernmill.learner.model import Model
 from kernmill.metrics.evaluation import Evaluation, Metrics
 from kernmill.metrics.names import LOWER_IS_BETTER, in_figures, spoken
 from kernmill.store.folder import StoredModel
+from kernmill.targets.names import OF_LOSS
 from kernmill.workflows.evaluating import (
     evaluated_in_parts,
     measure_in_parts,
@@ -55,7 +57,8 @@ def enforce_gate(
     report_importance(runtime, model, fitted.schema, held_out, round(new.whole.rows))
     enforce(plan.requirements.metrics, [new.whole], is_target_stated)
 
-    comparison = _Comparison(model, new, _constant_model(held_out, model, new.whole))
+    with_exposures = encoded(held_out, fitted.schema) if fitted.schema.exposure_col else held_out
+    comparison = _Comparison(model, new, _constant_model(with_exposures, model, new.whole))
     live, measures, max_drop = None, comparison.measures[:1], plan.gate.max_drop
     if live_model is not None and not live_model.knows_held_out_rows:
         live = live_model.measured(runtime, plan, model)
@@ -160,9 +163,9 @@ def _error(metric: str, value: float | None) -> float:
 
 def _constant_model(rows: Partitions[Block], model: Model, new: Evaluation) -> _Measured:
     """The one answer that suits those rows best."""
-    size, is_median = model.batch_rows, model.params.get("optimize") == "mae"
+    size, exposures = model.batch_rows, model.exposure_reader()
     pieces = rows.flat_map(lambda block: block.pieces(size))
-    scored = pieces.map(lambda block: (block, new.constant_predictions(len(block), is_median)))
+    scored = pieces.map(lambda block: (block, new.constant_predictions(len(block), exposures(block.X))))
     return _Measured(evaluated_in_parts(model, [scored], _PARTS, calibrated=True))
 
 
@@ -170,7 +173,7 @@ class _Comparison:
     """Of a new model with a constant. `measures` are the default ones that it has, the most informative first."""
 
     def __init__(self, model: Model, new: _Measured, constant: _Measured) -> None:
-        names = ["mae"] if model.params.get("optimize") == "mae" else model.target_type.gate_metrics
+        names = list(model.target.gate_metrics)
         if model.target_label is not None:  # with a rare class, accuracy tells nothing and follows the threshold
             names = [name for name in names if name != "accuracy"]
         self.new, self.constant = new, constant
@@ -272,6 +275,8 @@ class LiveModel:
         if live.model.target_type != data.target_type:
             old, new = live.model.target_type.plural, data.target_type.plural
             raise InputError(f"the live model predicts {old}, and the new data has {new}. State task. {_REMEDY}")
+        if live.schema.exposure_col != data.schema.exposure_col:
+            raise InputError(f"the live model and the new one differ in exposure-col. {_REMEDY}")
         if _reading_of(live.schema) != _reading_of(data.schema):
             data = _read_for_live_model(runtime, plan, data, live)
         elif data.has_gaps and not data.bad_rows and live.schema.encoding is None:
@@ -314,6 +319,9 @@ class LiveModel:
             model = model.overridden(target_label=new.target_label)  # both are judged on the same class
         if new.decision.error_costs:  # and by the same costs, under its own threshold
             model = model.with_decision(replace(model.decision, error_costs=new.decision.error_costs))
+        if not new.target_type.has_names:  # and by the same loss
+            model = copy.copy(model)
+            model.params = model.params | {name: new.params.get(name) for name in (*OF_LOSS, "optimize")}
         if new.decision.interval:
             model = model.overridden(prediction_interval=new.decision.interval.share)
         held_out = rows_to_measure(plan.sides_of_split(self.data)[1], self.data.has_weights)

@@ -34,11 +34,20 @@ class EstimatorOptions:
 
     @property
     def parameters(self) -> list[Option]:
-        return [*self.entries, *(options_of(ColumnOptions) if self.reads_tables else ())]
+        return [*self.entries, *self._of_columns]
 
     def column_options(self, value_of: Callable[[str], Any]) -> ColumnOptions:
-        names = [entry.name for entry in options_of(ColumnOptions)] if self.reads_tables else []
-        return ColumnOptions(**{name: value_of(name) for name in names})
+        return ColumnOptions(**{entry.name: value_of(entry.name) for entry in self._of_columns})
+
+    @cached_property
+    def _of_columns(self) -> list[Option]:
+        return [
+            entry for entry in options_of(ColumnOptions) if self.reads_tables and entry.name not in self._meaningless
+        ]
+
+    @cached_property
+    def _meaningless(self) -> set[str]:
+        return set.intersection(*(set(MEANINGLESS_OPTIONS[task]) for task in self.tasks))
 
     @cached_property
     def entries(self) -> list[Option]:
@@ -47,7 +56,7 @@ class EstimatorOptions:
         options = LEARNER_OPTIONS | {
             "method": replace(LEARNER_OPTIONS["method"], kind=choice(*self.methods), help="The training method.")
         }
-        names -= set.intersection(*(set(MEANINGLESS_OPTIONS[task]) for task in self.tasks))
+        names -= self._meaningless
         used = [entry for entry in options.values() if entry.name in names and any(map(entry.applies_to, self.methods))]
         return [replace(entry, default=self.defaults.get(entry.name, entry.default)) for entry in used]
 

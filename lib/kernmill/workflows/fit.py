@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from kernmill.core.errors import recording_assumptions
+from kernmill.core.errors import InputError, recording_assumptions
 from kernmill.core.partitions import Partitions
 from kernmill.data.blocks import Block
 from kernmill.data.labels import Vocabulary
@@ -61,7 +61,9 @@ def fit_model(blocks: Partitions[Block], request: Request, task: Task) -> Model:
 
 def _fit(data: Dataset, blocks: Partitions[Block], request: Request, task: Task, earlier: Earlier | None) -> Fitted:
     request = earlier.settings_under(request) if earlier else request
-    schema, params = data.schema, request.params_for(task.target_type)
+    schema = data.schema
+    request = _for_exposures(request, task) if schema.exposure_col else request
+    params = request.params_for(task.target_type)
     params.warn_of_unused()
     task, weight_unit, summary = replace(task, budget=Budget.starting_now(params.effort)), 1.0, None
     if params.measures(task.target_type) or schema.kinds or schema.time_col or earlier:
@@ -105,6 +107,13 @@ def _fit(data: Dataset, blocks: Partitions[Block], request: Request, task: Task,
     if model.params.get("C"):  # C multiplies the weights, so it is reported for the user's own
         model.params["C"] /= weight_unit
     return Fitted(model, winner.schema, held)
+
+
+def _for_exposures(request: Request, task: Task) -> Request:
+    task.target_type.refuse_meaningless({"exposure_col": True})
+    if request.method not in (None, "auto", "gp"):
+        raise InputError(f"--exposure-col does not apply to --method {request.method}. Use --method gp.")
+    return request.replaced(method="gp")
 
 
 def _checked_target_share(summary: Summary, params: LearnerParams) -> float | None:

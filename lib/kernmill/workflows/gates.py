@@ -67,6 +67,10 @@ class Measure:
             return " (train with --probability)"
         if self.metric == "interval_coverage":
             return " (state --prediction-interval)"
+        if self.metric == "pinball":
+            return " (train with --loss quantile)"
+        if self.metric == "deviance":
+            return " (it needs a model of the mean, and labels that its loss allows)"
         if self.metric == "cost":
             return " (state --error-costs)"
         if self.label is None and self.metric in LABEL_METRICS and evaluation.target_label is None:

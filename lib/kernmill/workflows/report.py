@@ -15,11 +15,12 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from kernmill import __version__
-from kernmill.metrics.names import IN_LABEL_UNITS, METRICS, in_figures, spoken
+from kernmill.metrics.names import METRICS, NUMBER_ERRORS, in_figures, spoken
 
 if TYPE_CHECKING:
     from kernmill.data.schema import ColumnFacts
-    from kernmill.explain.effects import Curve
+    from kernmill.explain.curves import Curve
+    from kernmill.explain.effects import Path
     from kernmill.learner.model import Model
     from kernmill.learner.parts import Json
     from kernmill.metrics.evaluation import Evaluation
@@ -32,8 +33,9 @@ class Report:
 
     def __init__(self, prints: bool = False) -> None:
         self.wants_importance = False  # it costs time, so it is worked out only for the HTML report
-        self.evaluation: Evaluation | None = None  # for that report's charts, as are the curves
+        self.evaluation: Evaluation | None = None  # for that report's charts, as are the next two
         self.curves: list[Curve] = []
+        self.path: Path | None = None
         self.fields: Json = {
             "status": "ok",
             "error": None,
@@ -216,4 +218,4 @@ def validation_in_words(details: Mapping[str, Any]) -> str | None:
 
 
 def _figure(metric: str, value: float) -> str:
-    return f"{spoken(metric)} {value:,.6g}" if metric in IN_LABEL_UNITS else f"{spoken(metric)} {value:.3f}"
+    return f"{spoken(metric)} {value:,.6g}" if metric in NUMBER_ERRORS else f"{spoken(metric)} {value:.3f}"

@@ -13,6 +13,7 @@ from kernmill.sml.options import SmlParams
 from kernmill.svm.options import SvmParams
 from kernmill.targets.base import Target
 from kernmill.targets.decision import refuse_impossible_probability
+from kernmill.targets.names import OF_LOSS
 
 
 class Request:
@@ -42,6 +43,10 @@ class Request:
         """Of the method that was asked for, or of the default one."""
         target_type.refuse_meaningless(self._stated)
         method = self.method or self._default_method(target_type)
+        if self.method in (None, "auto") and self._needs_gp:
+            method = "gp"
+        if self.common.optimize == "pinball" and method != "gp":
+            raise InputError(f"--optimize pinball does not apply to --method {method}. Use --method gp.")
         learner, values = METHODS[method], dict[str, Any](self._stated, method=method)
         if method == "sml-ridge" and values.get("probability"):  # it always has them
             del values["probability"]
@@ -62,6 +67,15 @@ class Request:
                 f"--scale learned is not for {target_type.plural}. Use --method gp, which learns its whole kernel."
             )
         return params
+
+    @property
+    def states_loss(self) -> bool:
+        """Which only numbers have."""
+        return bool(self._stated.keys() & OF_LOSS) or self.common.optimize in ("deviance", "pinball")
+
+    @property
+    def _needs_gp(self) -> bool:
+        return bool(self._stated.keys() & {*OF_LOSS, "monotone"}) or self.common.optimize == "pinball"
 
     def _default_method(self, target_type: type[Target]) -> str:
         """C, class weights and the SVM's own options ask for an SVM. So does a threshold that can only be a score."""

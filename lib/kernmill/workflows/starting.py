@@ -19,10 +19,12 @@ from kernmill.data.summary import Summary, rows_that_count
 from kernmill.io.engine import Engine
 from kernmill.io.readers.dataset import Dataset
 from kernmill.learner.model import Model
+from kernmill.learner.options import LOSSES_OF_METRICS
 from kernmill.learner.start import Start, Support
 from kernmill.methods import METHODS
 from kernmill.search.blend import BlendModel
 from kernmill.stages.model import SumModel
+from kernmill.targets.names import OF_LOSS
 from kernmill.workflows.report import listed
 from kernmill.workflows.request import Request
 
@@ -56,6 +58,8 @@ class Earlier:
         kept = {name: params[name] for name in names.difference(_OF_THE_RUN) if params.get(name) is not None}
         if stated.keys() & _OF_THRESHOLD:
             kept = {name: value for name, value in kept.items() if name not in _OF_THRESHOLD}
+        if stated.keys() & OF_LOSS or request.common.optimize in LOSSES_OF_METRICS:
+            kept = {name: value for name, value in kept.items() if name not in OF_LOSS}
         for name in ("C", "gamma"):
             values = stated.get(name)
             if isinstance(values, str) or (isinstance(values, tuple) and kept.get(name) in values):

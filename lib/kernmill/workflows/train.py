@@ -57,6 +57,8 @@ def read_training(
     `earlier` is the model of --start-from, if the caller has opened it.
     """
     earlier = earlier or Earlier.named_by(request, runtime.engine)
+    if source.options.task == "auto" and (request.states_loss or source.options.exposure_col):
+        source = replace(source, options=replace(source.options, task="regression"))
     is_open = split in (None, "time", "groups") or "validation" in request
     told = request if is_open else request.replaced(validation="random")
     with recording_assumptions() as assumptions:

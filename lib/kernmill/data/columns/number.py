@@ -268,7 +268,7 @@ class NumberColumn(Column):
     def shown(self, values: Array) -> pa.Array:
         return numbers_as_text(values)
 
-    def sort_keys(self, values: Array) -> Array:
+    def sort_keys(self, values: Array) -> Array | None:
         return values
 
     def looks_like_id(self, sample: Array, rows: int) -> bool:

@@ -174,5 +174,7 @@ def _of_numbers(target: Numbers, model: Model, answers: Answers) -> list[Output]
     assert answers.spreads is not None
     for name, reach in (("lower", interval.below), ("upper", interval.above)):
         bound = answers.chosen + reach * answers.spreads
+        if name == "lower" and interval.zero_up_to is not None:
+            bound = (answers.chosen > interval.zero_up_to).choose(bound, 0.0)
         outputs.append(Output(name, bound if interval.least is None else bound.at_least(interval.least)))
     return outputs

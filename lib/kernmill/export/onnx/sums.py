@@ -48,7 +48,13 @@ def _of_sums(model: SumModel, X: Value, width: int) -> Answers:
         shares = (ramps @ (np.eye(count) - np.eye(count, k=-1))).with_axis(2)
         of_horizons = _sum_of(changes, Z, width).reshape(-1, count, model.target.outputs)
         sums = sums + (shares * of_horizons).sum(keepdims=False)
-    return _widened(_linked(link, sums, model.target, Z, width, noise), X, model.extrapolation)
+    answers = _linked(link, sums, model.target, Z, width, noise)
+    if model.exposure is not None:
+        assert answers.spreads is not None
+        exposures = X.take([model.exposure])
+        numbers = answers.chosen * exposures
+        answers = Answers(numbers, numbers, numbers, spreads=answers.spreads * exposures.then("Sqrt"))
+    return _widened(answers, X, model.extrapolation)
 
 
 def _sum_of(terms: Iterable[Term], Z: Value, width: int) -> Value:
@@ -138,7 +144,10 @@ def _of_numbers(link: NumberLink, sums: Value, target: Target, Z: Value, width: 
         rises = ramps_of(sums, np.array([0, len(link.knots)]), link.knots) @ np.diff(link.heights)[:, None]
     spreads = (rises + float(link.heights[0]) + own_terms).then("Exp") * noise
     roots = sums * scale.unit + scale.centre
-    undone = scale.origin + (roots if scale.power == 1 else roots.at_least(0.0).then("Pow", 1 / scale.power))
+    if scale.power == 0:
+        undone = roots.then("Exp")
+    else:
+        undone = scale.origin + (roots if scale.power == 1 else roots.at_least(0.0).then("Pow", 1 / scale.power))
     numbers = link.slope * undone + link.bias + link.shift * spreads
     numbers = numbers if link.least is None else numbers.at_least(link.least)
     return Answers(numbers, numbers, numbers, spreads=spreads)

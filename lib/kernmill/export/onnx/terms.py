@@ -23,6 +23,7 @@ from kernmill.learner.terms import CentreSum, Constant, KernelSum, Term
 from kernmill.stages.additive import Additive
 from kernmill.stages.cells.scoring import Cells, R
 from kernmill.stages.ids.effects import IdEffects
+from kernmill.stages.monotone import Monotone
 from kernmill.svm.voting import PairDecisions
 
 
@@ -94,6 +95,13 @@ def _of_additive(term: Additive, Z: Value, width: int) -> Value:
         places = (codes < counts).choose(codes + hats.starts[numbers:-1], hats.size)
         parts.append(table.take(places, axis=0).sum(keepdims=False))
     return Z.graph.apply("Sum", *parts)
+
+
+@term_values.register
+def _of_monotone(term: Monotone, Z: Value, width: int) -> Value:
+    rises = np.delete(np.diff(term.heights), term.starts[1:-1] - 1)
+    ramps = ramps_of(Z.take(term.places), term.starts, term.knots)
+    return (ramps * rises).sum() + float(term.heights[term.starts[:-1]].sum())
 
 
 @term_values.register

@@ -40,6 +40,9 @@ class ColumnOptions(Options):
     group_col: str | None = option(
         None, TEXT, "A column that is no feature. Rows of one group are never both fitted and measured."
     )
+    exposure_col: str | None = option(
+        None, TEXT, "Numbers: the time or size over which the label arose. Predictions are a rate times it."
+    )
     missing: str | None = option(
         None,
         choice("impute", "refuse"),

@@ -42,6 +42,7 @@ _SHARE_SUMS, _TASK_VALUES = 1 << 19, 1 << 15
 def ids_stage(
     value_counts: Mapping[int, int],
     warps: Sequence[tuple[Array, Array]],
+    without_slopes: Sequence[int],
     variance_factor: float,
     sizes: Sizes,
     deadline: float,
@@ -51,6 +52,7 @@ def ids_stage(
     """`value_counts` are by the categories' places among the coordinates. A `variance_factor` under 1 shrinks more."""
     measured, loss, data = rows.measured, rows.loss, rows.data.filter(len)
     regressors, outputs = Regressors.of(warps, measured.X), measured.truth.shape[1]
+    regressors = regressors.only(np.delete(regressors.places, without_slopes))
     with progress.step("Fitting the effects of ids"):
         if is_gathered := rows.count * measured.row_bytes <= sizes.id_rows_bytes:
             data = LocalPartitions(data.collect())
@@ -121,7 +123,7 @@ class _Piece:
         )
 
     def value_sums(self, loss: Loss, effects: Sequence[Array], category: int, fold: int | None) -> tuple[Array, Array]:
-        """Σ w·loss and Σ w. And for each value that is present, minus the gradient beside the Hessian."""
+        """Σ w·loss, Σ w, Σ w·residual² and Σ w·curvature; and by value, minus the gradient beside the Hessian."""
         sums, weights = np.array(self.sums, np.float64), self.weights
         for own in zip(self.present, self.positions, self.regressors, effects, strict=True):
             _add_effects(*own, sums)
@@ -129,9 +131,10 @@ class _Piece:
             weights = weights * (self.folds != fold)
         _, width, outputs = effects[category].shape
         result = np.zeros((len(self.present[category]), width, outputs + width))
-        residuals, curvatures = loss.residuals(sums, self.truth), loss.curvatures(sums)[:, 0].copy()
+        residuals, curvatures = loss.residuals(sums, self.truth), loss.curvatures(sums, self.truth)[:, 0].copy()
         _add_by_value(self.positions[category], self.regressors[category], weights, residuals, curvatures, result)
-        return np.array([weights @ loss.values(sums, self.truth), weights.sum()]), result
+        totals = weights @ loss.values(sums, self.truth), weights.sum(), weights @ residuals[:, 0] ** 2
+        return np.array([*totals, weights @ curvatures]), result
 
 
 @jit
@@ -181,16 +184,16 @@ class _Backfitting:
         """Returns the share of the loss that it should gain."""
         stop_if_abandoned()
         old = self._terms[category].effects
-        (total_loss, weight), sums = self._pass(category)
+        (total_loss, weight, squares, curvature), sums = self._pass(category)
         sums[0] = 0  # the values that share the code 0 have nothing else in common
         for _ in range(_REVISIONS if self._fold is None else 0):
-            self._revise(category, sums, total_loss, weight)
+            self._revise(category, sums, total_loss, weight, squares / curvature)
         step = _newton(sums, old, self.penalties[category])
-        new = step.effects.clip(old - _LONGEST_STEP, old + _LONGEST_STEP) if self._loss.gives_logits else step.effects
+        new = step.effects if self._loss.is_quadratic else step.effects.clip(old - _LONGEST_STEP, old + _LONGEST_STEP)
         self._terms[category] = replace(self._terms[category], effects=new)
         return step.curved / 2 / max(total_loss, 1e-300)
 
-    def _revise(self, category: int, sums: Array, total_loss: float, weight: float) -> None:
+    def _revise(self, category: int, sums: Array, total_loss: float, weight: float, dispersion: float) -> None:
         """penalty = noise · degrees of freedom / Σ effect²."""
         old, penalties = self._terms[category].effects, self.penalties[category]
         step = _newton(sums, old, penalties)
@@ -202,6 +205,7 @@ class _Backfitting:
         self._freedoms[category], noise = freedoms.sum(), float(old.shape[2])
         if not self._loss.gives_logits:
             squares = max(2 * (total_loss - step.sloped) + step.curved, 0)
+            squares = squares if self._loss.is_quadratic else squares / (2 * total_loss + 1e-300) * dispersion * weight
             noise = squares / max(weight - self._freedoms.sum(), 0.02 * weight)
         self.penalties[category] = (noise * freedoms / step.squares.clip(min=1e-300)).clip(*_PENALTIES)
 

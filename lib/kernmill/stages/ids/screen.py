@@ -38,7 +38,7 @@ def screened(
 
     def sums_of(rows: Rows) -> list[Array]:
         residuals = rows.weights[:, None] * loss.residuals(rows.sums, rows.truth) @ mixing
-        curvatures = rows.weights * loss.curvatures(rows.sums)[:, 0]
+        curvatures = rows.weights * loss.curvatures(rows.sums, rows.truth)[:, 0]
         halves, numbers = (lottery(rows.keys, 0, "halves") % np.uint64(2)).astype(np.int32), regressors.values(rows.X)
         result = [np.zeros((min(count, most), *shape)) for count in value_counts.values()]
         for place, sums in zip(value_counts, result, strict=True):

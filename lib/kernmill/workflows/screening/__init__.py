@@ -8,7 +8,12 @@ from kernmill.core.errors import recording_assumptions
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import ReadOptions
 from kernmill.workflows.request import Request
-from kernmill.workflows.screening.labels import with_one_spelling, with_task_settled, without_outliers
+from kernmill.workflows.screening.labels import (
+    with_one_spelling,
+    with_task_settled,
+    within_range_of_loss,
+    without_outliers,
+)
 from kernmill.workflows.screening.sizes import refuse_dominant_group, refuse_dominant_weights
 
 
@@ -26,7 +31,7 @@ def _screened(data: Dataset, reading: ReadOptions, request: Request) -> Dataset:
     if data.has_text_labels:
         data = with_one_spelling(data, reading)
     if not data.target_type.has_names:
-        data = without_outliers(data, reading)
+        data = without_outliers(within_range_of_loss(data, reading, request), reading)
     if data.schema.kinds:
         from kernmill.workflows.screening.columns import with_roles_settled  # libsvm input needs no pyarrow
 

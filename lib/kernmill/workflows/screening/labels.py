@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,6 +25,7 @@ from kernmill.data.summary import LabelValues, Summary, rows_that_count
 from kernmill.io.readers.chunks import MANY_WHOLE_LABELS
 from kernmill.io.readers.dataset import Dataset
 from kernmill.io.readers.options import ReadOptions
+from kernmill.metrics.criterion import Criterion
 from kernmill.targets.numbers import Numbers
 from kernmill.workflows.request import Request
 
@@ -110,6 +112,21 @@ def _refuse_stray_fractions(data: Dataset) -> None:
             f"all but {odd.counts.sum():,} of the {found.counts.sum():,} labels are a few whole numbers, like classes. "
             "Correct it, or skip such rows with --max-bad-rows. If the labels are amounts, state --task regression."
         )
+
+
+def within_range_of_loss(data: Dataset, reading: ReadOptions, request: Request) -> Dataset:
+    criterion = Criterion.of(vars(request.params_for(Numbers))) if request.states_loss else Criterion()
+    if not criterion.has_log_link:
+        return data
+
+    def is_bad(block: Block) -> Array:
+        return ~criterion.allows(block.labels.row_numbers)
+
+    count = data.blocks.map(rows_that_count).map(lambda block: int(is_bad(block).sum())).total(operator.add)
+    cause = f"the label is negative, which --loss {criterion.loss} cannot fit. For such labels, use --loss squared"
+    if criterion.power == 2:
+        cause = "the label is not above 0, as the gamma deviance needs. For labels with zeros, use --loss tweedie"
+    return _without_bad_rows(data, is_bad, count, cause, reading) if count else data
 
 
 def without_outliers(data: Dataset, reading: ReadOptions) -> Dataset:

@@ -47,6 +47,7 @@ def choose_columns(table: Table, options: ReadOptions, expected: Expectation) ->
     if expected.schema and not expected.is_split:
         time = group = None
     ignored = () if expected.schema else (*_named(table, options.ignore_col, "--ignore-col"), *filter(None, [group]))
+    exposure = () if expected.schema else _exposure(table, options)
     named_features = _named(table, (*options.categorical_col, *options.text_col), None)
     optional = {*table.index_columns, *table.partition_columns, *table.label_columns} - {*named_features}
     id_col = options.id_col or _trained_id(present, options, expected.schema)
@@ -58,6 +59,7 @@ def choose_columns(table: Table, options: ReadOptions, expected: Expectation) ->
     if stated and trained and set(stated) == set(trained):
         stated = trained  # the model's order holds
     features = tuple(name for name in stated or trained or implied if name not in ignored)
+    features += tuple(name for name in exposure if name not in as_spelled(list(features), present))
     is_labelled = label in present if expected.needs_labels is None else expected.needs_labels
     weight = _weight_column(present, options, expected)
     is_csv = table.dialect is not None
@@ -65,6 +67,11 @@ def choose_columns(table: Table, options: ReadOptions, expected: Expectation) ->
     problem = columns.wanted.problem(present) or _misuse(columns, label) or _wrong_count(features, expected.schema)
     if problem:
         raise InputError(f"{place}: {problem}")
+    if exposure and (exposure[0] in (*ignored, *carried, time) or len(features) == 1):
+        raise InputError(
+            f"{place}: --exposure-col names {exposure[0]!r}, which has another role, or is the only column. "
+            "Give it no other option, and the table some features."
+        )
     if not (options.features_col or trained):
         _tell_of_partition_columns(table, columns)
     if expected.schema:
@@ -73,6 +80,14 @@ def choose_columns(table: Table, options: ReadOptions, expected: Expectation) ->
         features_are_implied = trained and not options.features_col
         _warn_of_differences(columns, others if features_are_implied else [], expected.schema)
     return columns
+
+
+def _exposure(table: Table, options: ReadOptions) -> tuple[str, ...]:
+    """It is read, and stored, among the features."""
+    names = _named(table, tuple(filter(None, [options.exposure_col])), "--exposure-col")
+    if len(names) > 1:
+        raise InputError(f"{table.place}: --exposure-col takes one column, and not {listed(names)}. Keep one.")
+    return names
 
 
 def _trained_id(present: list[str], options: ReadOptions, schema: Schema | None) -> str | None:
@@ -97,7 +112,11 @@ def _named(table: Table, values: tuple[str, ...], flag: str | None) -> tuple[str
 
 
 def _kind_options(options: ReadOptions) -> list[tuple[str, str, tuple[str, ...]]]:
-    return [("category", "--categorical-col", options.categorical_col), ("text", "--text-col", options.text_col)]
+    return [
+        ("category", "--categorical-col", options.categorical_col),
+        ("text", "--text-col", options.text_col),
+        ("exposure", "--exposure-col", tuple(filter(None, [options.exposure_col]))),
+    ]
 
 
 def stated_kinds(table: Table, options: ReadOptions, features: tuple[str, ...]) -> dict[str, Column]:

@@ -12,6 +12,7 @@ from kernmill.data.columns.base import Column
 from kernmill.data.columns.category import ZEROS_COUNT
 from kernmill.data.columns.date import DateColumn
 from kernmill.data.columns.date_formats import ISO, closest_together, first_year_around, settled_zone
+from kernmill.data.columns.exposure import ExposureColumn
 from kernmill.data.columns.kinds import column_of
 from kernmill.data.columns.number import NumberColumn
 from kernmill.data.columns.numerals import MarkEvidence
@@ -152,7 +153,7 @@ class Spellings:
             spelling = self._date_format(column, profile)
             first_year = first_year_around(_years(profile, spelling))
             return replace(column, spelling=spelling, zone=settled_zone(profile.zones), first_year=first_year)
-        if isinstance(column, NumberColumn) and column.is_plain:
+        if isinstance(column, ExposureColumn) or (isinstance(column, NumberColumn) and column.is_plain):
             marks = profile.shapes.marks_with_units if column.unit else profile.marks
             return replace(
                 column, spelling=self._decimal_mark(column, marks), currency=_commonest(profile.shapes.currencies)
