@@ -77,8 +77,8 @@ def test_the_deviance_is_that_of_the_rate_under_the_models_loss(cli, tmp_path, o
 
 def test_squares_stay_where_effects_add_up():
     random = np.random.default_rng(0)
-    X = random.lognormal(size=(1500, 3))
-    y = X @ [3, 2, 1] + random.exponential(size=1500) / 10
+    X = 1.0 * (random.random((1500, 12)) < 0.1)
+    y = X @ np.geomspace(1, 30, 12) + random.exponential(size=1500) / 10
     assert KernelRegressor(effort="quick").fit(X, y).params_["loss"] == "squared"
     assert KernelRegressor(effort="quick").fit(TRAIN[COLUMNS], TRAIN["cost"] - 1).params_["loss"] == "squared"
 

@@ -337,7 +337,8 @@ def path_chart(path: Path, report: Json) -> Chart:
     plot.axvline(ends[-1], color="grey")
     plot.set_yticks(range(len(steps)), _short([*names, "the rest"], 24), parse_math=False)
     plot.set_ylim(len(steps) - 0.4, -0.6)
-    plot.margins(x=0.25)
+    plot.margins(x=0.35)
+    plot.locator_params(axis="x", nbins=4)
     subject = "its prediction" if not report["labels"] else "its result"
     caption = f"From the base, {path.base:,.4g} (dotted), to {subject}, {ends[-1]:,.4g}. Rows count from 0."
     return Chart(f"Row {path.row:,}", caption, plot)

@@ -45,7 +45,10 @@ def target_for(problem: Problem, params: GpParams) -> Numbers:
     if params.loss or not is_skewed:
         return target
     with_log_link = replace(target, scale=LabelScale.logarithmic(rates.mean), criterion=_TWEEDIE)
-    return target if _squares_do_better(target, with_log_link, problem, params) else with_log_link
+    if _squares_do_better(target, with_log_link, problem, params):
+        return target
+    progress.note("The label is skewed and never negative, so the loss is tweedie. See --loss.")
+    return with_log_link
 
 
 def _moments_of_rates(problem: Problem) -> tuple[Moments, Moments, float]:
