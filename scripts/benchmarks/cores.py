@@ -2,6 +2,7 @@
 
 import multiprocessing
 import resource
+import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -62,41 +63,26 @@ def _by_the_clock(case, threads):
     return seconds, peak, getattr(model, "decision_function", model.predict)(case.X[:1000])
 
 
-def _beside_itself(case):
-    """The seconds of a one-thread fit while another process does the same. The two share no lock and no task."""
-    context = multiprocessing.get_context("fork")
-    ready = context.Event()
-
-    def repeat():
-        ready.set()
-        while True:
-            case.fit(1)
-
-    other = context.Process(target=repeat)
-    other.start()
-    ready.wait()
-    try:
-        return best_time(partial(case.fit, 1))[0]
-    finally:
-        other.kill()
-        other.join()
-
-
 def _in_turns(case, rounds=3):
-    """The seconds of each round: on one thread, on two, and on one beside another process.
+    """Of each round: the seconds on one thread and on two, and the processor's time on two over that on one.
 
     A shared machine's speed drifts by tens of percent, so they take turns.
     """
+
+    def times(threads):
+        started, worked = time.perf_counter(), time.process_time()
+        seconds = best_time(partial(case.fit, threads))[0]
+        return seconds, seconds * (time.process_time() - worked) / (time.perf_counter() - started)
+
     case.warm_up()
-    return [
-        [*(best_time(partial(case.fit, threads))[0] for threads in (1, 2)), _beside_itself(case)] for _ in range(rounds)
-    ]
+    pairs = ((times(1), times(2)) for _ in range(rounds))
+    return [(one[0], two[0], two[1] / one[1]) for one, two in pairs]
 
 
-def _estimated_gains(case, crowding):
+def _estimated_gains(case, inflation):
     case.warm_up()
     stretches = schedule.recorded(case.fit)[0]
-    seconds = [schedule.estimate(stretches, cores, crowding)[0] for cores in CORES]
+    seconds = [schedule.estimate(stretches, cores, inflation)[0] for cores in CORES]
     return {cores: seconds[0] / own for cores, own in zip(CORES, seconds, strict=True)}
 
 
@@ -131,10 +117,9 @@ def gains(data, scratch):
             *(_in_new_process(_by_the_clock, case, count) for count in (1, 2, 16)), strict=True
         )
         assert all(np.array_equal(scores[0], other) for other in scores), name
-        on_one, on_two, beside = np.median(_in_new_process(_in_turns, case), axis=0)
-        crowding = max(beside / on_one, 1)
-        results[name] = gain, estimated = on_one / on_two, _in_new_process(_estimated_gains, case, crowding)
-        by_clock = f"{on_one:.3g} s", f"{on_two:.3g} s", f"**{gain:.2f}**", f"{crowding:.2f}×"
+        on_one, on_two, inflation = np.median(_in_new_process(_in_turns, case), axis=0)
+        results[name] = gain, estimated = on_one / on_two, _in_new_process(_estimated_gains, case, inflation)
+        by_clock = f"{on_one:.3g} s", f"{on_two:.3g} s", f"**{gain:.2f}**", f"{inflation:.2f}×"
         of_sixteen = f"{seconds[2] / seconds[1]:.2f}×", f"{max(peaks[2] - peaks[0], 0) / 15:.0f} MiB"
         lines.append([name, *by_clock, f"{estimated[2]:.2f}", f"**{estimated[16]:.1f}**", *of_sixteen])
         print(lines[-1], flush=True)
@@ -144,7 +129,7 @@ def gains(data, scratch):
         "One thread",
         "Two",
         "Gain",
-        "Crowding",
+        "Work inflation",
         "Estimate for 2",
         "Estimate for 16",
         "16 forced threads, over 2",

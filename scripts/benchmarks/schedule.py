@@ -136,10 +136,10 @@ def _speeds(locked):
     return 1 / (1 - locked + at_lock)
 
 
-def estimate(stretches, cores, crowding=1.0):
+def estimate(stretches, cores, inflation=1.0):
     """The seconds on so many cores, and how many of them are spent in each place.
 
-    Work takes `crowding` times as long while another core is busy, since they share caches and memory.
+    Work takes `inflation` times as long beside other work, since data then moves between the cores' caches.
     """
     order, missing = {stretch: number for number, stretch in enumerate(stretches)}, {}
     for stretch in stretches:
@@ -151,7 +151,7 @@ def estimate(stretches, cores, crowding=1.0):
         while ready and len(running) < cores:
             stretch = stretches[heapq.heappop(ready)]
             running[stretch] = stretch.seconds
-        speeds = _speeds(np.array([stretch.locked for stretch in running])) / (crowding if len(running) > 1 else 1)
+        speeds = _speeds(np.array([stretch.locked for stretch in running])) / (inflation if len(running) > 1 else 1)
         passed = min(left / speed for left, speed in zip(running.values(), speeds, strict=True))
         share = passed / len(running)
         for (stretch, left), speed in zip(list(running.items()), speeds, strict=True):
