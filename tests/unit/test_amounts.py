@@ -121,7 +121,19 @@ def test_the_pinball_loss_works_in_requirements_and_in_cv(cli, folder, tmp_path)
     measured = "evaluate", folder / "test.csv", "--model", tmp_path / "m", "--require"
     statuses = [cli(*measured, f"pinball<={factor * loss}", check=False).status for factor in (1.01, 0.99)]
     assert statuses == [0, 3] and "a model of the mean" in cli(*measured, "deviance<9", check=False).err
-    assert cli("cv", *given, "--optimize", "pinball", "--folds", 2).report["metrics"]["pinball"] > 0
+    for seed in "ab":
+        found = cli("cv", *given, "--optimize", "pinball", "--folds", 2, "--report", tmp_path / f"{seed}.json").report
+    assert found["metrics"]["pinball"] > 0 and found["params"]["quantile"] == 0.5
+    assert list(cli("compare", tmp_path / "a.json", tmp_path / "b.json").report["partial_order"]) == ["pinball"]
+
+
+def test_folds_that_chose_different_losses_have_no_deviance(cli, tmp_path):
+    table = TRAIN[[*COLUMNS, "cost"]][:600].rename(columns={"cost": "label"})
+    table.loc[0, "label"] = -1
+    table.to_csv(tmp_path / "d.csv", index=False)
+    report = cli("cv", tmp_path / "d.csv", "--folds", 2, "--split", "modulo", "--effort", "quick").report
+    assert [fold["params"]["loss"] for fold in report["folds"]] == ["tweedie", "squared"]
+    assert report["metrics"]["deviance"] is None and report["metrics"]["rmse"] > 0
 
 
 def test_a_pipeline_gates_on_the_deviance_beside_one_rate(cli, folder, tmp_path):
@@ -164,6 +176,8 @@ def test_a_start_keeps_the_loss_unless_another_is_stated(cli, folder, tmp_path):
     given = "train", folder / "test.csv", "--model", tmp_path / "m", "--start-from", folder / "m"
     assert cli(*given, *FLAGS).report["params"]["loss"] == "poisson"
     assert cli(*given, *FLAGS, "--tweedie-power", 1.1).report["params"]["loss"] == "tweedie"
+    TEST.assign(claims=TEST["claims"] - 1).to_csv(tmp_path / "d.csv", index=False)
+    assert "poisson, cannot fit" in cli("train", tmp_path / "d.csv", *given[2:], *FLAGS, check=False).err
     assert "'years' was of the kind exposure" in cli(*given, *FLAGS[:4], "--task", "regression", check=False).err
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from kernmill.core import progress
 from kernmill.core.arrays import Array
+from kernmill.core.errors import InputError
 from kernmill.core.hashing import uniform
 from kernmill.core.threads import parallel_map
 from kernmill.data.blocks import Block
@@ -37,6 +38,11 @@ def target_for(problem: Problem, params: GpParams) -> Numbers:
     assert isinstance(target, Numbers)
     rates, roots, skewness = _moments_of_rates(problem)
     is_skewed = rates.least >= 0 and skewness >= _SKEWED_FROM
+    if not target.criterion.allows(np.array(rates.least)):  # a stated loss has had its rows screened
+        raise InputError(
+            f"a label is {rates.least:g}, which the loss of the earlier model, {params.loss}, cannot fit. "
+            f"State --loss {params.loss} to find such rows, or --loss squared to fit them."
+        )
     if target.criterion.has_log_link:
         return replace(target, scale=LabelScale.logarithmic(rates.mean))
     if target.criterion.quantile is not None and is_skewed:  # the root of a quantile is the quantile of the roots

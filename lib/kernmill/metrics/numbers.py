@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -120,6 +121,14 @@ class NumberEvaluation(Evaluation):
             f"The model's RMSE is {metrics['rmse']:,.6g} {rows}. "
             f"Always answering {self.truth.mean:,.6g}, their mean, would give {self.truth.deviation:,.6g}."
         )
+
+
+def comparable(folds: Sequence[Evaluation]) -> list[Evaluation]:
+    """Models that chose different losses have no deviance in common."""
+    of_numbers = [fold for fold in folds if isinstance(fold, NumberEvaluation)]
+    if len({fold.criterion for fold in of_numbers}) < 2:
+        return list(folds)
+    return [replace(fold, losses=math.nan, rates=replace(fold.rates, deviance=math.nan)) for fold in of_numbers]
 
 
 def _if_finite(value: float) -> float | None:

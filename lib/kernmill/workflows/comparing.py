@@ -14,6 +14,7 @@ from scipy import stats
 
 from kernmill.core.errors import InputError
 from kernmill.learner.parts import Json
+from kernmill.metrics.criterion import Criterion
 from kernmill.metrics.names import LOWER_IS_BETTER
 from kernmill.workflows.runtime import Runtime
 
@@ -61,6 +62,9 @@ def _read_folds(runtime: Runtime, path: str) -> tuple[list[Json], Json | None]:
 
 def _common_metrics(folds: list[Json]) -> list[str]:
     wanted = next((names for names in (_PAPER_METRICS, _NUMBER_METRICS) if names[0] in folds[0]), _CLASS_METRICS)
+    criterion, *others = {Criterion.of(fold.get("params") or {}) for fold in folds}
+    if not others and criterion.loss != "squared":  # a quantile is not meant to be near the labels
+        wanted = (criterion.metric, *(() if criterion.quantile else wanted))
     metrics = [name for name in wanted if all(fold.get(name) is not None for fold in folds)]
     if not metrics:
         raise InputError("the reports have no metric in common. Compare runs of the same task.")

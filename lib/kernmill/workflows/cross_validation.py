@@ -24,6 +24,7 @@ from kernmill.learner.parts import Json
 from kernmill.learner.splitter import Splitter, sides
 from kernmill.metrics.evaluation import Evaluation
 from kernmill.metrics.names import in_figures
+from kernmill.metrics.numbers import comparable
 from kernmill.workflows.evaluating import measure, whole_of
 from kernmill.workflows.gates import Requirement, enforce
 from kernmill.workflows.report import Report
@@ -125,7 +126,7 @@ def cross_validate(
             model = fitted.model
             evaluation = measure(own, model, encoded(held_out, fitted.schema), training.dataset.has_weights)
         fields = {"rows": evaluation.rows, "params": model.params, "threshold": model.threshold}
-        return evaluation, evaluation.metrics() | fields, own.report.fields["seconds"]
+        return evaluation, fields, own.report.fields["seconds"]
 
     at_once = _folds_at_once(blocks, request.params_for(training.task.target_type), bytes_at_once)
     started, results = time.monotonic(), []
@@ -133,7 +134,9 @@ def cross_validate(
         for result in parallel_map(run_fold, range(folding.count)[numbers]):
             results.append(result)
             progress.status(f"Fold {len(results)} of {folding.count} done")
-    evaluations, folds, seconds = zip(*results, strict=True)
+    measured, fields, seconds = zip(*results, strict=True)
+    evaluations = comparable(measured)
+    folds = [evaluation.metrics() | own for evaluation, own in zip(evaluations, fields, strict=True)]
     _report_seconds(runtime.report, time.monotonic() - started, seconds)
     vocabulary = occurring = evaluations[-1].vocabulary
     if vocabulary.positive is None:

@@ -70,7 +70,7 @@ class Measure:
         if self.metric == "pinball":
             return " (train with --loss quantile)"
         if self.metric == "deviance":
-            return " (it needs a model of the mean, and labels that its loss allows)"
+            return " (it needs a model of the mean, one --loss, and labels that the loss allows)"
         if self.metric == "cost":
             return " (state --error-costs)"
         if self.label is None and self.metric in LABEL_METRICS and evaluation.target_label is None:
