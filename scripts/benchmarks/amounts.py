@@ -144,10 +144,10 @@ def quantiles(data, scratch):
     return table(["Table", *titles, "In the default's 90% interval"], lines)
 
 
-MONOTONE = {  # what a reviewer would ask for, before any fit
+MONOTONE = {  # what a reviewer would ask for, before any fit, by the first words of the columns' names
     "ames": {"Gr_Liv_Area": "up", "Lot_Area": "up", "Year_Built": "up"},
     "diamond-price": {"carat": "up"},
-    "concrete": {"cement": "up", "age": "up", "water": "down"},
+    "concrete": {"Cement": "up", "Age": "up", "Water": "down"},
     "doctor-visits": {"chronic": "up", "hospital": "up"},
     "motorcycle-claims": {"fordald": "down"},
 }
@@ -155,7 +155,9 @@ MONOTONE = {  # what a reviewer would ask for, before any fit
 
 def errors_with(own, is_constrained):
     """Kernmill's and LightGBM's."""
-    ways, (Z, truth) = MONOTONE[own.folder.name] if is_constrained else {}, own.read("test")
+    stated, (Z, truth) = MONOTONE[own.folder.name] if is_constrained else {}, own.read("test")
+    ways = {name: stated[name.split()[0]] for name in Z if name.split()[0] in stated}
+    assert len(ways) == len(stated)
     signs = [{"up": 1, "down": -1}.get(ways.get(name), 0) for name in Z if name != own.exposure]
     ours = own.fitted(monotone=ways, loss=LOSSES.get(own.power)).predict(Z)
     theirs = own.by_lightgbm(objective=LOSSES.get(own.power, "regression"), monotone_constraints=signs)
