@@ -209,9 +209,12 @@ def reasons(data, scratch):
         effects = np.array(
             [[sum(own["effect"] for own in row if own["column"] == column) for column in X] for row in found]
         )
-        drawn = X.sample(300, random_state=0)
+        drawn = X.sample(1000, replace=True, random_state=0)
         independent = drawn.assign(
-            **{column: X[column].sample(300, random_state=place).to_numpy() for place, column in enumerate(X)}
+            **{
+                column: X[column].sample(1000, replace=True, random_state=place).to_numpy()
+                for place, column in enumerate(X)
+            }
         )
         exact = (exact_shapley(result_of, Z[:50], background) for background in (independent, drawn))
         lines.append([name, *(f"{np.linalg.norm(effects - own) / np.linalg.norm(own):.0%}" for own in exact)])

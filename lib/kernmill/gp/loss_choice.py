@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -26,7 +26,6 @@ from kernmill.targets.label_scale import LabelScale
 from kernmill.targets.numbers import Numbers
 
 _ROOT = LabelScale(0.25)
-_TWEEDIE = Criterion.of({"loss": "tweedie"})
 _SKEWED_FROM = 1.0  # the third standardised moment
 _TRIAL_ROWS, _FITTED_SHARE = 1400, 0.6
 _BUDGET_SHARE = 0.05
@@ -34,43 +33,62 @@ _CLEARLY_LESS = 0.9  # a ratio of squared errors
 
 
 def target_for(problem: Problem, params: GpParams) -> Numbers:
-    target = problem.target
+    target, facts = problem.target, _facts_of(problem)
     assert isinstance(target, Numbers)
-    rates, roots, skewness = _moments_of_rates(problem)
-    is_skewed = rates.least >= 0 and skewness >= _SKEWED_FROM
+    rates = facts.rates
     if not target.criterion.allows(np.array(rates.least)):  # a stated loss has had its rows screened
         raise InputError(
             f"a label is {rates.least:g}, which the loss of the earlier model, {params.loss}, cannot fit. "
             f"State --loss {params.loss} to find such rows, or --loss squared to fit them."
         )
+    with_log_link = replace(target, scale=LabelScale.logarithmic(rates)) if rates.least >= 0 else target
     if target.criterion.has_log_link:
-        return replace(target, scale=LabelScale.logarithmic(rates.mean))
+        return with_log_link
+    is_skewed = rates.least >= 0 and facts.skewness >= _SKEWED_FROM
     if target.criterion.quantile is not None and is_skewed:  # the root of a quantile is the quantile of the roots
-        return replace(target, scale=_ROOT.standardising(roots))
+        return replace(target, scale=_ROOT.standardising(facts.roots))
     target = replace(target, scale=LabelScale().standardising(rates))
     if params.loss or not is_skewed:
         return target
-    with_log_link = replace(target, scale=LabelScale.logarithmic(rates.mean), criterion=_TWEEDIE)
+    assert problem.summary.numbers
+    loss = "poisson" if facts.are_whole and problem.summary.numbers.least <= 1 else "tweedie"
+    with_log_link = replace(with_log_link, criterion=Criterion.of({"loss": loss}))
     if _squares_do_better(target, with_log_link, problem, params):
         return target
-    progress.note("The label is skewed and never negative, so the loss is tweedie. See --loss.")
+    progress.note(f"The label is skewed and never negative, so the loss is {loss}. See --loss.")
     return with_log_link
 
 
-def _moments_of_rates(problem: Problem) -> tuple[Moments, Moments, float]:
-    """Also those of their roots, and their skewness."""
-    assert problem.summary.numbers
-    centre, unit = problem.summary.numbers.mean, problem.summary.numbers.deviation
+@dataclass(frozen=True)
+class _Facts:
+    rates: Moments
+    roots: Moments  # of the rates
+    cubes: float  # Σ w·(rate − their mean)³
+    are_whole: bool  # the labels
 
-    def of_block(block: Block) -> tuple[Moments, Moments, float]:
+    @staticmethod
+    def of(block: Block) -> _Facts:
         rates, weights = block.labels.rates, block.labels.exposed(block.row_weights)
-        cubes = float(weights @ ((rates - centre) / unit) ** 3)
-        return Moments.of(rates, weights), Moments.of(_ROOT.roots(rates), weights), cubes
+        moments, are_whole = Moments.of(rates, weights), not (block.labels.row_numbers % 1).any()
+        cubes = float(weights @ (rates - moments.mean) ** 3)
+        return _Facts(moments, Moments.of(_ROOT.roots(rates), weights), cubes, are_whole)
 
-    parts = with_exposures_in_labels(problem).blocks.map(of_block)
-    rates, roots, cubes = parts.total(lambda a, b: (a[0].merge(b[0]), a[1].merge(b[1]), a[2] + b[2]))
-    mean, deviation = (rates.mean - centre) / unit, rates.deviation / unit
-    return rates, roots, (cubes / rates.weight - 3 * mean * deviation**2 - mean**3) / (deviation**3 or 1)
+    def merge(self, other: _Facts) -> _Facts:
+        rates = self.rates.merge(other.rates)
+        cubes = self._cubes_around(rates.mean) + other._cubes_around(rates.mean)
+        return _Facts(rates, self.roots.merge(other.roots), cubes, self.are_whole and other.are_whole)
+
+    def _cubes_around(self, centre: float) -> float:
+        step = self.rates.mean - centre
+        return self.cubes + 3 * step * self.rates.squares + self.rates.weight * step**3
+
+    @property
+    def skewness(self) -> float:
+        return self.cubes / self.rates.weight / (self.rates.deviation**3 or 1)
+
+
+def _facts_of(problem: Problem) -> _Facts:
+    return with_exposures_in_labels(problem).blocks.map(_Facts.of).total(_Facts.merge)
 
 
 def _squares_do_better(squares: Numbers, with_log_link: Numbers, problem: Problem, params: GpParams) -> bool:
@@ -101,7 +119,8 @@ def _squares_do_better(squares: Numbers, with_log_link: Numbers, problem: Proble
         return ratio < 1
     above_0 = of_squares.predictions.chosen.clip(min=of_log_link.predictions.chosen.min())
     of_squares = replace(of_squares, predictions=replace(of_squares.predictions, chosen=above_0))
-    return ratio < _CLEARLY_LESS and of_squares.mean_loss(_TWEEDIE) < of_log_link.mean_loss(_TWEEDIE)
+    criterion = with_log_link.criterion
+    return ratio < _CLEARLY_LESS and of_squares.mean_loss(criterion) < of_log_link.mean_loss(criterion)
 
 
 def _tried(few: Problem, params: GpParams, measured: Block, target: Numbers) -> HeldOut:
@@ -111,4 +130,6 @@ def _tried(few: Problem, params: GpParams, measured: Block, target: Numbers) -> 
     link = NumberLink.starting(few, target).with_exposures(
         None if fitter.exposure is None else to_dense(X)[:, fitter.exposure]
     )
-    return HeldOut.of(measured, link.predictions_at(sum_of(fit.terms.values(), fitter.coordinates.apply(X))[:, 0]))
+    return HeldOut.of(
+        measured, link.predictions_at(link.limited(sum_of(fit.terms.values(), fitter.coordinates.apply(X)))[:, 0])
+    )

@@ -277,10 +277,10 @@ class GpNumberTrainer(AnyGpTrainer[NumberLink]):
             sums, rows.labels, rows.row_weights, target.criterion.quantile
         )
         link = link.with_exposures(rows.labels.exposures)
-        return link, self._loss(HeldOut.of(rows, link.predictions_at(sums)))
+        return link, self._loss(HeldOut.of(rows, link.predictions_at(link.limited(sums))))
 
     def _model(self, fitter: Fitter, fit: Fit, link: NumberLink) -> tuple[SumModel, HeldOut]:
-        rows, sums = fitter.measured.block, fit.left_out[:, 0]
+        rows, sums = fitter.measured.block, link.limited(fit.left_out[:, 0])
         link, unexplained = link.with_spreads(sums, rows.labels.row_numbers - link.numbers(sums), rows.row_weights)
         spread, row_terms = _spread_term(fitter, unexplained)
         held = HeldOut.of(rows, link.predictions_at(sums, row_terms))

@@ -69,6 +69,9 @@ class NumberLink(Link):
         numbers = numbers if self.least is None else np.maximum(numbers, self.least)
         return numbers if self.exposures is None else numbers * self.exposures
 
+    def limited(self, sums: Array) -> Array:
+        return sums if self.scale.largest_sum is None else np.minimum(sums, self.scale.largest_sum)
+
     def with_exposures(self, exposures: Array | None) -> Self:
         return self if exposures is self.exposures else replace(self, exposures=exposures)
 

@@ -147,6 +147,10 @@ class Link(ABC):
     def predictions(self, sums: Array, target: Target, Z: Matrix) -> Predictions:
         """`Z` has the rows as the terms took them."""
 
+    def limited(self, sums: Array) -> Array:
+        """Before a forecast changes them."""
+        return sums
+
     def with_noise(self, factors: Array) -> Self:
         """For rows whose labels stray so many times as far from their sums. Only a model that forecasts needs it."""
         raise NotImplementedError

@@ -93,7 +93,7 @@ class SumModel(Model):
 
         def complete(X: Matrix, further_sums: Array | float) -> Predictions:
             Z, link = prepare(X), for_any_rows.with_exposures(exposures_of(X))
-            sums = sum_of(terms, Z) + further_sums
+            sums = link.limited(sum_of(terms, Z) + further_sums)
             if forecast is None:
                 return link.predictions(sums, target, Z)
             horizons = forecast.timeline.horizons(X)

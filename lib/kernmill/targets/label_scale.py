@@ -22,6 +22,7 @@ class LabelScale:
     origin: float = 0.0
     centre: float = 0.0
     unit: float = 1.0
+    largest_sum: float | None = None  # that of the largest label; effects that multiply could reach far beyond it
 
     def standardising(self, moments: Moments) -> LabelScale:
         """`moments` are of the roots. They are rounded, so that the order in which blocks were merged does not show."""
@@ -29,8 +30,9 @@ class LabelScale:
         return replace(self, centre=round(moments.mean / unit, 4) * unit, unit=unit)
 
     @staticmethod
-    def logarithmic(mean: float) -> LabelScale:
-        return LabelScale(0.0, centre=round(math.log(mean), 4))
+    def logarithmic(moments: Moments) -> LabelScale:
+        centre = round(math.log(moments.mean), 4)
+        return LabelScale(0.0, centre=centre, largest_sum=math.log(moments.most) - centre)
 
     @property
     def size(self) -> float:

@@ -43,6 +43,8 @@ def _of_sums(model: SumModel, X: Value, width: int) -> Answers:
         ramps = ramps_of(horizons, np.array([0, len(forecast.horizons)]), forecast.horizons)
         noise = ramps @ np.diff(forecast.noise_factors)[:, None] + float(forecast.noise_factors[0])
     sums = _sum_of(terms, Z, width)
+    if isinstance(link, NumberLink) and link.scale.largest_sum is not None:
+        sums = sums.at_most(link.scale.largest_sum)
     if forecast and (changes := forecast.changes(terms)):
         count = len(forecast.weights)
         shares = (ramps @ (np.eye(count) - np.eye(count, k=-1))).with_axis(2)
