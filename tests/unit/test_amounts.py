@@ -76,10 +76,10 @@ def test_the_deviance_is_that_of_the_rate_under_the_models_loss(cli, tmp_path, o
 
 
 def test_counts_get_poissons_loss_and_effects_do_not_multiply_beyond_any_label():
-    """Each flag multiplies the count by 5, and no training row has more than two."""
+    """Each flag multiplies the count by 3, and no training row has more than three."""
     random = np.random.default_rng(0)
-    X = np.eye(6)[random.integers(6, size=(1000, 2))].max(axis=1) * (random.random((1000, 6)) < 0.6)
-    y = random.poisson(5 ** X.sum(axis=1))
+    X = np.eye(6)[random.integers(6, size=(1000, 3))].max(axis=1) * (random.random((1000, 6)) < 0.6)
+    y = random.poisson(3 ** X.sum(axis=1))
     model = KernelRegressor(monotone=dict.fromkeys(range(6), "up"), effort="quick").fit(X, y)
     assert model.params_["loss"] == "poisson" and model.predict(np.ones((1, 6))) == pytest.approx(y.max(), rel=0.02)
 

@@ -322,7 +322,7 @@ class GpParams(AutoParams):
     loss: str | None = option(
         None,
         choice("squared", "absolute", "quantile", "poisson", "gamma", "tweedie"),
-        "Numbers: what the fit minimises. Unset: squared, or for a skewed label that is never negative, poisson or tweedie.",
+        "Numbers: what the fit minimises. Unset: squared, or poisson or tweedie for a skewed label from 0 up.",
     )
     quantile: float | None = option(None, _FLOOR, "Numbers: the quantile to predict. Unset: 0.5 under that loss.")
     tweedie_power: float | None = option(

@@ -61,7 +61,9 @@ def _read_folds(runtime: Runtime, path: str) -> tuple[list[Json], Json | None]:
 
 
 def _common_metrics(folds: list[Json]) -> list[str]:
-    wanted = next((names for names in (_PAPER_METRICS, _NUMBER_METRICS) if names[0] in folds[0]), _CLASS_METRICS)
+    wanted: Sequence[str] = next(
+        (names for names in (_PAPER_METRICS, _NUMBER_METRICS) if names[0] in folds[0]), _CLASS_METRICS
+    )
     criterion, *others = {Criterion.of(fold.get("params") or {}) for fold in folds}
     if not others and criterion.loss != "squared":  # a quantile is not meant to be near the labels
         wanted = (criterion.metric, *(() if criterion.quantile else wanted))
