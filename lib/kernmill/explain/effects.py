@@ -78,8 +78,7 @@ class Explainer:
             return zip(causes, np.split(results, offsets(list(map(len, causes)))[1:-1]), strict=True)
 
         for walk in walks:
-            if len(walk.causes):
-                waiting.append((walk.causes, self.inputs.features(walk.starts)))
+            waiting.append((walk.causes, walk.starts))
             rows, size = sum(X.shape[0] for _, X in waiting), sum(matrix_bytes(X) for _, X in waiting)
             if rows * labels > SCORES_PER_BATCH or size > _BYTES_AT_ONCE:
                 yield from flush()

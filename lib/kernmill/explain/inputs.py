@@ -20,8 +20,8 @@ from kernmill.data.labels import Labels
 from kernmill.data.matrix import Matrix, select_columns, stack, to_dense, widened
 from kernmill.data.schema import WIDE_FROM, ColumnSummary, Schema
 
-REFERENCES = 8
-WALKS = 2 * REFERENCES  # from each, in one order of the columns and in its reverse
+_REFERENCES, _STEPS_PER_VALUE = (4, 8), 1.8  # the fewest and the most; and what a row may cost for each usual value
+MOST_WALKS = 2 * _REFERENCES[1]  # from each reference, in one order of the columns and in its reverse
 MOST_ITEMS = 200  # of one row's words, or of its features in a wide matrix, that get an effect of their own
 _LEAST_SHARE = 0.02  # of the training rows, for a value to be a usual one
 _MOST_RARE_VALUES = 20
@@ -87,7 +87,7 @@ class Inputs:
         """Roughly."""
         if not self.kinds:
             return MOST_ITEMS
-        return sum(MOST_ITEMS if column.has_words else WALKS for column in self.kinds)
+        return sum(MOST_ITEMS if column.has_words else MOST_WALKS for column in self.kinds)
 
     def name_of(self, column: int) -> str:
         return self.kinds[column].name if self.kinds else self.schema.feature_name(column)
@@ -126,12 +126,17 @@ def _references(kinds: Sequence[Column], usual: dict[str, UsualValues]) -> Block
 
     They have no text, and a vector is its mean.
     """
-    numbers, strings, levels = [np.empty((0, REFERENCES))], [], (np.arange(REFERENCES) + 0.5) / REFERENCES
+    shares = [own.shares for own in usual.values()]
+    steps = 2 * sum(1 - own @ own for own in shares)  # of one reference's walks: a column that agrees takes none
+    count = int(
+        np.clip(_STEPS_PER_VALUE * sum(map(len, shares)) / max(steps, 1e-9), *_REFERENCES) if shares else _REFERENCES[0]
+    )
+    numbers, strings, levels = [np.empty((0, count))], [], (np.arange(count) + 0.5) / count
     tried, orders = generator(0, "references").permuted(np.tile(levels, (_TRIED_ORDERS, 1)), axis=1), [levels]
     for column in kinds:
-        values: list[str | float | None] = [None] * REFERENCES
+        values: list[str | float | None] = [None] * count
         if column.is_vector:
-            numbers.append(np.tile(np.array(usual[column.name].values)[:, None], REFERENCES))
+            numbers.append(np.tile(np.array(usual[column.name].values)[:, None], count))
             continue
         if own := usual.get(column.name):
             products = (tried - 0.5) @ (np.array(orders[-_COMPARED_COLUMNS:]) - 0.5).T
@@ -141,4 +146,4 @@ def _references(kinds: Sequence[Column], usual: dict[str, UsualValues]) -> Block
             strings.append(pa.array(values, pa.string()))
         else:
             numbers.append(np.array(values, np.float64)[None])
-    return Block(np.arange(REFERENCES), np.concatenate(numbers).T, Labels.absent(REFERENCES), strings=tuple(strings))
+    return Block(np.arange(count), np.concatenate(numbers).T, Labels.absent(count), strings=tuple(strings))

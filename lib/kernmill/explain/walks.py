@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
@@ -22,9 +23,10 @@ from kernmill.data.columns.base import columns_of, first_slots
 from kernmill.data.columns.number import numbers_as_text
 from kernmill.data.columns.text import word_counts
 from kernmill.data.columns.values import mask_of
-from kernmill.data.matrix import csr, to_csr, to_dense
+from kernmill.data.labels import Labels
+from kernmill.data.matrix import Matrix, csr, to_csr, to_dense
 from kernmill.data.strings import text_hashes
-from kernmill.explain.inputs import MOST_ITEMS, WALKS, Inputs
+from kernmill.explain.inputs import MOST_ITEMS, Inputs
 
 _VALUES_AT_ONCE = 1 << 21  # of the copies of one walk, or of their results
 
@@ -45,7 +47,7 @@ class Walk:
     """A row's steps stand together, in their order. Each ends where the next starts, and the last at the row itself."""
 
     causes: Array  # of each step
-    starts: Block  # a copy of the row before each
+    starts: Matrix  # the features before each
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Game:
 
 def games(inputs: Inputs, block: Block, labels: int) -> Iterator[Game]:
     if not inputs.kinds:
-        yield from _of_features(block, labels)
+        yield from _of_features(inputs, block, labels)
         return
     block = inputs.in_full(block)
     step = max(_VALUES_AT_ONCE // len(inputs.kinds) // max(block.X.shape[1], labels), 1)
@@ -65,7 +67,7 @@ def games(inputs: Inputs, block: Block, labels: int) -> Iterator[Game]:
         yield _of_columns(inputs, block, np.arange(first, min(first + step, len(block))))
     for index, (column, slot) in enumerate(zip(inputs.kinds, first_slots(inputs.kinds), strict=True)):
         if column.has_words:
-            yield from _of_words(block, index, slot, labels)
+            yield from _of_words(inputs, block, index, slot, labels)
 
 
 def _of_columns(inputs: Inputs, block: Block, rows: Array) -> Game:
@@ -80,66 +82,86 @@ def _of_columns(inputs: Inputs, block: Block, rows: Array) -> Game:
     causes = Causes(
         rows[of_rows], columns, pa.concat_arrays(shown).take(columns * len(rows) + of_rows), ~has_words[columns]
     )
-    return Game(causes, map(partial(_from_reference, inputs, block), range(WALKS)), WALKS)
+    ends = _Ends.of(inputs, block)
+    walks = range(2 * len(ends.references))
+    return Game(causes, filter(None, map(ends.walk, walks)), len(walks))
 
 
-def _from_reference(inputs: Inputs, block: Block, number: int) -> Walk:
-    """A column that has the reference's value takes no step. Nor does the exposure, which stays the row's own."""
-    assert inputs.references is not None
-    kinds, X, reference = inputs.kinds, to_dense(block.X), inputs.references.take(np.array([number // 2]))
-    order = generator(0, "walks", number // 2).permutation(len(kinds))[:: 1 if number % 2 else -1]
-    of_strings = np.flatnonzero([column.is_string for column in kinds])
-    of_numbers = np.repeat(np.arange(len(kinds)), [0 if column.is_string else column.slots for column in kinds])
+@dataclass(frozen=True)
+class _Ends:
+    """The rows and the references, with the column that each of their numbers and strings belongs to."""
 
-    differs, numbers = np.zeros((len(block), len(kinds)), bool), to_dense(reference.X)
-    changed_rows, slots = np.nonzero((numbers != X) & ~(np.isnan(X) & np.isnan(numbers)))
-    differs[changed_rows, of_numbers[slots]] = True
-    for index, own, other in zip(of_strings, block.strings, reference.strings, strict=True):
-        differs[:, index] = ~mask_of(own.is_null() if other.null_count else pc.equal(own, other[0]).fill_null(False))
-    is_exposure = np.array([column.kind == "exposure" for column in kinds])
-    differs[:, is_exposure] = False
+    rows: Block
+    references: Block
+    of_numbers: Array
+    of_strings: Array
+    is_exposure: Array  # by column
+    features: Callable[[Block], Matrix]
 
-    rows, turns = np.nonzero(differs[:, order])
-    turn_of = np.where(is_exposure, -1, np.argsort(order))  # from when on a column has the row's own value
-    strings = tuple(
-        pa.concat_arrays([own, other]).take(np.where(turn_of[index] < turns, rows, len(block)))
-        for index, own, other in zip(of_strings, block.strings, reference.strings, strict=True)
-    )
-    copies = Block(
-        block.rows[rows],
-        np.where(turn_of[of_numbers] < turns[:, None], X[rows], numbers),
-        block.labels.take(rows),
-        strings=strings,
-    )
-    return Walk(rows * len(kinds) + order[turns], copies)
+    @staticmethod
+    def of(inputs: Inputs, rows: Block) -> _Ends:
+        """Slots are few, and each comes from one column. So they are encoded once, and not for every step."""
+        kinds, encoding, references = inputs.kinds, inputs.schema.encoding, inputs.references
+        columns, is_exposure = np.arange(len(kinds)), np.array([column.kind == "exposure" for column in kinds])
+        assert references is not None
+        if encoding and encoding.has_slots and not encoding.second:
+            rows, references = (replace(own, X=inputs.features(own), strings=()) for own in (rows, references))
+            of_slots = np.repeat(columns, [encoder.width for encoder in encoding.encoders])
+            return _Ends(rows, references, of_slots, columns[:0], is_exposure, attrgetter("X"))
+        of_numbers = np.repeat(columns, [0 if column.is_string else column.slots for column in kinds])
+        of_strings = np.flatnonzero([column.is_string for column in kinds])
+        return _Ends(rows, references, of_numbers, of_strings, is_exposure, inputs.features)
+
+    def walk(self, number: int) -> Walk | None:
+        """None if it has no step. The exposure stays the row's own."""
+        block, reference, count = self.rows, self.references.take(np.array([number // 2])), len(self.is_exposure)
+        order = generator(0, "walks", number // 2).permutation(count)[:: 1 if number % 2 else -1]
+        rows, turns = np.nonzero((self._differs_from(reference) & ~self.is_exposure)[:, order])
+        turn_of = np.where(self.is_exposure, -1, np.argsort(order))  # after which a column has the row's own value
+        strings = tuple(
+            pa.concat_arrays([own, other]).take(np.where(turn_of[index] < turns, rows, len(block)))
+            for index, own, other in zip(self.of_strings, block.strings, reference.strings, strict=True)
+        )
+        X = np.where(turn_of[self.of_numbers] < turns[:, None], to_dense(block.X)[rows], to_dense(reference.X))
+        copies = Block(block.rows[rows], X, Labels.absent(len(rows)), strings=strings)
+        return Walk(rows * count + order[turns], self.features(copies)) if len(rows) else None
+
+    def _differs_from(self, reference: Block) -> Array:
+        """rows × columns."""
+        X, numbers = to_dense(self.rows.X), to_dense(reference.X)
+        differs = np.zeros((len(X), len(self.is_exposure)), bool)
+        rows, slots = np.nonzero((numbers != X) & ~(np.isnan(X) & np.isnan(numbers)))
+        differs[rows, self.of_numbers[slots]] = True
+        for index, own, other in zip(self.of_strings, self.rows.strings, reference.strings, strict=True):
+            is_equal = own.is_null() if other.null_count else pc.equal(own, other[0]).fill_null(False)
+            differs[:, index] = ~mask_of(is_equal)
+        return differs
 
 
-def _of_words(block: Block, index: int, slot: int, labels: int) -> Iterator[Game]:
+def _of_words(inputs: Inputs, block: Block, index: int, slot: int, labels: int) -> Iterator[Game]:
     """From no text, with the row's own values in the other columns. A word enters wherever it stands in the row."""
     words, in_turn = word_counts(block.strings[slot])
     words, indptr, codes = words.cast(pa.string()), in_turn.indptr, in_turn.indices
     _, firsts, distinct = np.unique(owners(indptr) * len(words) + codes, return_index=True, return_inverse=True)
     item_of, firsts = np.argsort(np.argsort(firsts))[distinct], np.sort(firsts)
 
-    def copies(rows: Array, bounds: Array, entries: Array) -> Block:
-        texts = pc.binary_join(list_array(words.take(codes[entries]), bounds), " ")
-        return replace(
-            block.take(rows),
-            strings=tuple(texts if place == slot else own.take(rows) for place, own in enumerate(block.strings)),
-        )
+    def copies(rows: Array, bounds: Array, entries: Array) -> Matrix:
+        texts, own = pc.binary_join(list_array(words.take(codes[entries]), bounds), " "), block.take(rows)
+        return inputs.features(replace(own, strings=(*own.strings[:slot], texts, *own.strings[slot + 1 :])))
 
     shown, rows = pc.utf8_normalize(words, "NFC").take(codes[firsts]), owners(indptr)[firsts]
     causes = Causes(rows, np.full(len(rows), index), shown, np.ones(len(rows), bool), are_words=True)
     return _of_items(causes, text_hashes(words)[codes[firsts]], indptr, item_of, copies, max(labels, block.X.shape[1]))
 
 
-def _of_features(block: Block, labels: int) -> Iterator[Game]:
+def _of_features(inputs: Inputs, block: Block, labels: int) -> Iterator[Game]:
     """For a wide matrix, from a row of zeros."""
     X = to_csr(block.X)
     largest = np.lexsort((-np.abs(X.data), owners(X.indptr)))
 
-    def copies(rows: Array, bounds: Array, entries: Array) -> Block:
-        return block.take(rows).with_features(csr(X.data[entries], X.indices[entries], bounds, X.shape[1]))
+    def copies(rows: Array, bounds: Array, entries: Array) -> Matrix:
+        kept = csr(X.data[entries], X.indices[entries], bounds, X.shape[1])
+        return inputs.features(block.take(rows).with_features(kept))
 
     causes = Causes(owners(X.indptr), X.indices[largest], numbers_as_text(X.data[largest]), np.ones(X.nnz, bool))
     return _of_items(causes, causes.columns.astype(np.uint64), X.indptr, np.argsort(largest), copies, labels)
@@ -150,13 +172,13 @@ def _of_items(
     keys: Array,
     indptr: Array,
     item_of: Array,
-    copies: Callable[[Array, Array, Array], Block],
+    copies: Callable[[Array, Array, Array], Matrix],
     values_per_copy: int,
 ) -> Iterator[Game]:
     """Rows consist of entries, each of which belongs to an item. A row's items beyond its first ones enter together.
 
     The `keys` order the items, so a row's effects owe nothing to the other rows. `copies` takes each one's row, and
-    the ragged entries that it has.
+    the ragged entries that it has, and gives their features.
     """
     ranks = np.arange(len(keys)) - np.searchsorted(items.rows, items.rows)
     kept = np.flatnonzero(ranks <= MOST_ITEMS)

@@ -20,7 +20,7 @@ from kernmill.data.predictions import Predictions
 from kernmill.data.schema import Schema
 from kernmill.explain.curves import MOST_CURVE_LABELS, Curve, curve_of
 from kernmill.explain.effects import Explainer, Importance, Path
-from kernmill.explain.inputs import WALKS, Inputs
+from kernmill.explain.inputs import MOST_WALKS, Inputs
 from kernmill.explain.neighbours import neighbour_finder
 from kernmill.io.readers.options import Expectation
 from kernmill.io.writing import Tabulator, check_output, write_predictions
@@ -83,7 +83,7 @@ class Explanation:
 
         has_cells = getattr(model, "cells", None)  # every call visits each of them
         most = _ROWS_AT_ONCE_FOR_CELLS if has_cells else _ROWS_AT_ONCE
-        step = int(np.clip(model.batch_rows // WALKS, 1, most))
+        step = int(np.clip(model.batch_rows // MOST_WALKS, 1, most))
         pieces = self.blocks.filter(len).flat_map(lambda block: block.pieces(step))
         waves: Iterable[Partitions[tuple[Importance, pa.Table | None]]]
         if is_large:  # the driver takes each piece in turn, and the tasks hold the model
