@@ -175,6 +175,19 @@ def test_every_surface_gives_the_same_numbers(cli, folder, tmp_path):
     np.testing.assert_allclose(np.column_stack(found), expected, rtol=1e-3, atol=1e-4)
 
 
+def test_a_model_takes_no_other_exposure_than_its_own(cli, folder):
+    given = "predict", folder / "test.csv", "--model", folder / "m", "--exposure-col"
+    assert "is the column 'years'" in cli(*given, "power", check=False).err and cli(*given, "years").out
+
+
+def test_groups_validate_a_rate():
+    model = KernelRegressor(exposure_col="years", group_col="fleet", effort="quick")
+    model.fit(TRAIN[COLUMNS].assign(fleet=TRAIN.index % 200), TRAIN["claims"])
+    exposures = TEST["years"]
+    on_new_rows = metrics.mean_poisson_deviance(TEST["claims"] / exposures, RATES, sample_weight=exposures)
+    assert model.details_["validation"]["deviance"] == pytest.approx(on_new_rows, rel=0.1)
+
+
 def test_the_exposure_is_no_reason(folder):
     found = kernmill.load(folder / "m").explain(TEST[:40], top_k=4)
     assert set(found.attrs["importance"]) == {"age", "power", "area"} and found["rest"].abs().max() < 1e-9

@@ -47,7 +47,7 @@ def choose_columns(table: Table, options: ReadOptions, expected: Expectation) ->
     if expected.schema and not expected.is_split:
         time = group = None
     ignored = () if expected.schema else (*_named(table, options.ignore_col, "--ignore-col"), *filter(None, [group]))
-    exposure = () if expected.schema else _exposure(table, options)
+    exposure = _exposure(table, options, expected.schema)
     named_features = _named(table, (*options.categorical_col, *options.text_col), None)
     optional = {*table.index_columns, *table.partition_columns, *table.label_columns} - {*named_features}
     id_col = options.id_col or _trained_id(present, options, expected.schema)
@@ -82,8 +82,13 @@ def choose_columns(table: Table, options: ReadOptions, expected: Expectation) ->
     return columns
 
 
-def _exposure(table: Table, options: ReadOptions) -> tuple[str, ...]:
-    """It is read, and stored, among the features."""
+def _exposure(table: Table, options: ReadOptions, schema: Schema | None) -> tuple[str, ...]:
+    """It is read, and stored, among the features. So a model has it already."""
+    if schema:
+        if options.exposure_col and not matches(options.exposure_col, [schema.exposure_col or ""]):
+            own = f"is the column {schema.exposure_col!r}" if schema.exposure_col else "is none"
+            raise InputError(f"--exposure-col names {options.exposure_col!r}, and the model's {own}. Leave it out.")
+        return ()
     names = _named(table, tuple(filter(None, [options.exposure_col])), "--exposure-col")
     if len(names) > 1:
         raise InputError(f"{table.place}: --exposure-col takes one column, and not {listed(names)}. Keep one.")
