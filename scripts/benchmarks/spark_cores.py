@@ -280,7 +280,8 @@ def clocked(case, X, y, spark):
     rows = no_items(spark).spread(as_blocks(X, y, 2), 2).cache()
     rows.map(len).collect()
     with use_threads(2):
-        return timed(case(rows))[0]
+        work = case(rows)
+        return min(timed(work)[0] for _ in range(2))  # few rows do not load all the code that the workers need
 
 
 def fitting(**options):
