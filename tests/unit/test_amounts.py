@@ -1,5 +1,7 @@
 """Counts, amounts and quantiles: the losses, the exposure, their metrics, and intervals where many labels are 0."""
 
+import json
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -134,6 +136,14 @@ def test_the_pinball_loss_works_in_requirements_and_in_cv(cli, folder, tmp_path)
         found = cli("cv", *given, "--optimize", "pinball", "--folds", 2, "--report", tmp_path / f"{seed}.json").report
     assert found["metrics"]["pinball"] > 0 and found["params"]["quantile"] == 0.5
     assert list(cli("compare", tmp_path / "a.json", tmp_path / "b.json").report["partial_order"]) == ["pinball"]
+
+
+def test_reports_of_medians_are_compared_without_a_pinball_loss(cli, tmp_path):
+    """As earlier releases wrote them."""
+    for name, size in (("a", 1), ("b", 2)):
+        folds = [{"rmse": size + fold, "mae": size, "r2": 0.5, "params": {"optimize": "mae"}} for fold in range(3)]
+        (tmp_path / f"{name}.json").write_text(json.dumps({"folds": folds}))
+    assert cli("compare", tmp_path / "a.json", tmp_path / "b.json").report["partial_order"]["mae"] == [["a", "b"]]
 
 
 def test_folds_that_chose_different_losses_have_no_deviance(cli, tmp_path):

@@ -65,8 +65,10 @@ def _common_metrics(folds: list[Json]) -> list[str]:
         (names for names in (_PAPER_METRICS, _NUMBER_METRICS) if names[0] in folds[0]), _CLASS_METRICS
     )
     criterion, *others = {Criterion.of(fold.get("params") or {}) for fold in folds}
-    if not others and criterion.loss != "squared":  # a quantile is not meant to be near the labels
-        wanted = (criterion.metric, *(() if criterion.quantile else wanted))
+    if not others and criterion.loss == "quantile":  # it is not meant to be near the labels
+        wanted = ("pinball",)
+    elif not others and criterion.has_log_link:
+        wanted = ("deviance", *wanted)
     metrics = [name for name in wanted if all(fold.get(name) is not None for fold in folds)]
     if not metrics:
         raise InputError("the reports have no metric in common. Compare runs of the same task.")
