@@ -15,7 +15,8 @@ from kernmill.core.threads import parallel_map
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import to_dense
 from kernmill.data.summary import Moments
-from kernmill.gp.fit import OF_CELLS, SIZES, Fitter, with_exposures_in_labels
+from kernmill.gp.fit import OF_CELLS, Fitter, with_exposures_in_labels
+from kernmill.gp.sizes import SIZES
 from kernmill.learner.held_out import HeldOut, quietly
 from kernmill.learner.number_link import NumberLink
 from kernmill.learner.options import GpParams

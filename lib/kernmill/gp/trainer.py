@@ -18,9 +18,10 @@ from kernmill.core.hashing import uniform
 from kernmill.core.threads import parallel_map
 from kernmill.data.labels import Vocabulary
 from kernmill.data.predictions import Scored
-from kernmill.gp.fit import OF_CELLS, SHRINKAGES, SIZES, Fitter, Shrinkage
+from kernmill.gp.fit import OF_CELLS, SHRINKAGES, Fitter, Shrinkage
 from kernmill.gp.link import SoftLink
 from kernmill.gp.loss_choice import target_for
+from kernmill.gp.sizes import SIZES
 from kernmill.kernels import operator
 from kernmill.learner.fold_fits import FoldFitter
 from kernmill.learner.held_out import HeldOut, quietly
