@@ -22,7 +22,7 @@ from pyspark import cloudpickle
 from sklearn.preprocessing import MinMaxScaler
 
 import schedule
-from common import table, timed
+from common import best_time, table, timed
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import BLOCK_BYTES, Block
 from kernmill.data.labels import Labels
@@ -87,6 +87,7 @@ class Record:
     jobs: list = field(default_factory=list)  # of stages
     broadcasts: list = field(default_factory=list)  # their bytes
     task: TaskRecord = field(default_factory=TaskRecord)  # the one that is running
+    worker: int = 0  # that runs it
     is_merging: bool = False
     driver: list = field(default_factory=list)  # its stretches
     executor: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))  # keeps off the driver's clock
@@ -102,7 +103,7 @@ class Record:
 
     def run_stage(self, parts, numbers, work):
         def run(number):
-            self.task, started = TaskRecord(), time.thread_time()
+            self.task, self.worker, started = TaskRecord(), number % self.cores, time.thread_time()
             result = work(number, parts.items_of(number))
             self.task.seconds = time.thread_time() - started
             return self.task, result
@@ -188,9 +189,11 @@ class Recorded(JobPartitions):
 
     def flat_map(self, function):
         payload = cloudpickle.dumps(function, 5)
-        if len(payload) >= BROADCAST_FROM:
-            self.record.broadcasts.append(len(payload))
-        return self._then(flat_mapping(partial(pickle.loads, payload)))
+        if len(payload) < BROADCAST_FROM:
+            return self._then(flat_mapping(partial(pickle.loads, payload)))
+        record, of_worker = self.record, cache(lambda _: pickle.loads(payload))  # with what it has prepared
+        record.broadcasts.append(len(payload))
+        return self._then(flat_mapping(lambda: of_worker(record.worker)))
 
     def cache(self, title=None):
         record, kept = self.record, {}
@@ -218,13 +221,13 @@ class Costs:
 
     @staticmethod
     def measured(spark):
-        engine, megabyte = no_items(spark), bytes(1 << 20)
+        engine, megabyte = no_items(spark), np.random.default_rng(0).bytes(1 << 20)
 
         def seconds(work):
-            return float(np.median([timed(work)[0] for _ in range(5)]))
+            return float(np.median([timed(work)[0] for _ in range(9)]))
 
         def of_pass(parts):
-            return seconds(lambda: parts.map(len).collect())
+            return seconds(lambda: parts.map(len).total(max))
 
         few, many = (engine.spread([b""] * count).cache() for count in (2, 22))
         large = few.flat_map(lambda _: (np.zeros(1 << 22, np.uint8) for _ in range(16))).cache()
@@ -232,7 +235,7 @@ class Costs:
         plain = of_pass(few)
         task = max(of_pass(many) - plain, 0) / 10
         stage = seconds(lambda: few.map(lambda _: (0, 0)).group(2).collect()) - plain - task
-        broadcast = seconds(lambda: few.map(lambda _: len(megabyte)).collect()) - plain
+        broadcast = seconds(lambda: few.map(lambda _: len(megabyte)).total(max)) - plain
         byte = (of_pass(large) - plain) / (64 << 20)
         return Costs(*np.maximum([plain - task, stage, task, broadcast, byte], 0))
 
@@ -276,12 +279,13 @@ def recorded(case, X, y, cores):
     return record
 
 
-def clocked(case, X, y, spark):
+def on_spark(case, X, y, spark):
+    """The work, after a first run: few rows would not load all the code that the workers need."""
     rows = no_items(spark).spread(as_blocks(X, y, 2), 2).cache()
     rows.map(len).collect()
-    with use_threads(2):
-        work = case(rows)
-        return min(timed(work)[0] for _ in range(2))  # few rows do not load all the code that the workers need
+    work = case(rows)
+    work()
+    return work
 
 
 def fitting(**options):
@@ -297,17 +301,23 @@ def sml_scoring(queries, rows):
     return lambda: [wave.map(len).collect() for wave in model.score(asked, broadcast_limit=0)]
 
 
-def measured(case, X, y, spark):
-    few = case, X[:: 1 + len(y) // 8000], y[:: 1 + len(y) // 8000]
-    recorded(*few, 2), clocked(*few, spark)  # to load the code
-    return recorded(case, X, y, 2), recorded(case, X, y, CORES), clocked(case, X, y, spark)
-
-
-def line(name, rows, growth, on_two, on_many, clock, costs):
-    one, many = estimate(on_two, costs, 1, 1, growth).total(), estimate(on_many, costs, CORES, DRIVER_CORES, growth)
-    figures = [f"{seconds:.1f} s" for seconds in (estimate(on_two, costs, 2, 2).total(), clock, one, many.total())]
+def line(name, case, X, y, growth, spark, rounds=3):
+    """A shared machine's speed drifts, and the JVM gets faster. So the record, the costs and the clock take turns."""
+    recorded(case, X[:: 1 + len(y) // 8000], y[:: 1 + len(y) // 8000], 2)  # to load the code
+    turns = []
+    with use_threads(2):
+        work = on_spark(case, X, y, spark)
+    for _ in range(rounds):
+        on_two, costs = recorded(case, X, y, 2), Costs.measured(spark)
+        with use_threads(2):
+            clock = best_time(work)[0]
+        turns.append((estimate(on_two, costs, 2, 2).total(), clock, estimate(on_two, costs, 1, 1, growth).total()))
+    on_many, (two, clock, one) = recorded(case, X, y, CORES), np.median(turns, axis=0)
+    many = estimate(on_many, costs, CORES, DRIVER_CORES, growth)
+    figures = [f"{seconds:.3g} s" for seconds in (two, clock, one, many.total())]
     shares = "; ".join(f"{many[part]:.1f}" for part in ("tasks", "driver", "fixed"))
-    sizes = [f"{rows:,}", *figures[:2], f"{rows * growth:,}", len(on_many.jobs)]
+    sizes = [f"{len(y):,}", *figures[:2], f"{len(y) * growth:,}", len(on_many.jobs)]
+    print(name, turns, costs, flush=True)
     return [name, *sizes, *figures[2:], shares, f"{one / many.total():.0f}"]
 
 
@@ -324,14 +334,13 @@ def cases(data, rows):
 
 def gains(data, scratch, rows=500_000):
     with spark_session("local[2]", submitted=False) as spark:
-        runs = [(name, len(y), growth, *measured(case, X, y, spark)) for name, case, X, y, growth in cases(data, rows)]
-        costs = Costs.measured(spark)  # last, when the JVM has compiled its own code
-    lines = [line(*run, costs) for run in runs]
+        lines, costs = [line(*case, spark) for case in cases(data, rows)], Costs.measured(spark)
     header = ["Work", "Rows measured", "Two cores: estimate", "Clock", "Rows estimated", "Jobs", "One core"]
     header += [f"{CORES} cores", "Of that: tasks; driver; fixed costs", "Gain"]
     return (
-        f"{table(header, lines)}\n\nOnly the clock is measured, on `local[2]`. The estimates for more rows scale the "
-        f"work of the tasks that read them, and give the driver {DRIVER_CORES} cores beside the {CORES}. A job costs "
+        f"{table(header, lines)}\n\nOnly the clock is measured, on `local[2]`. It and its estimate are the medians of "
+        "three turns. The estimates for more rows scale the work of the tasks that read them, and give the driver "
+        f"{DRIVER_CORES} cores beside the {CORES}. A job costs "
         f"{1000 * costs.job:.0f} ms, a further stage {1000 * costs.stage:.0f} ms, a task {1000 * costs.task:.0f} ms, "
         f"a broadcast {1000 * costs.broadcast:.0f} ms, and a MiB through the JVM {1000 * costs.byte * 2**20:.1f} ms."
     )
