@@ -10,6 +10,7 @@ import heapq
 import sys
 import threading
 import time
+import traceback
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -71,6 +72,10 @@ def _lock_samples():
         sampler.join()
 
 
+def _callers():
+    return (frame.f_code for frame, _ in traceback.walk_stack(None) if frame.f_code.co_filename != __file__)
+
+
 class _Recorder:
     """It stands in for the pool, and runs each task when its result is asked for."""
 
@@ -93,6 +98,8 @@ class _Recorder:
     def results(self, job):
         function = getattr(job.function, "func", job.function)
         name, outer = getattr(function, "__qualname__", "a task").replace(".<locals>", ""), self._place
+        if name.startswith("LocalPartitions"):  # a pass is named for the function that asks for it
+            name = next(f"a pass of {own.co_qualname}" for own in _callers() if "/core/" not in own.co_filename)
         fork = None
         for item in job.items:
             waiting = self.end(name)

@@ -1,20 +1,15 @@
-import ctypes
-
 import numpy as np
 import pytest
 
-from kernmill.core import lapack
+from kernmill.core import fortran, lapack
 from kernmill.core.threads import use_threads
 
 
-@pytest.mark.parametrize("integer", [ctypes.c_int32, ctypes.c_int64])
-def test_the_width_of_the_integers_is_measured(integer):
-    @ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
-    def ilaver(*addresses):
-        for address, number in zip(addresses, (3, 12, 0), strict=True):
-            integer.from_address(address).value = number
-
-    assert lapack.integer_of(ilaver) is integer
+def test_an_array_whose_columns_have_gaps_is_refused_and_left_alone():
+    matrix = 4 * np.eye(6, order="F")
+    with pytest.raises(AssertionError, match="potrf"):
+        fortran.call("potrf", b"L", 3, matrix[::2, ::2])
+    assert (matrix == 4 * np.eye(6)).all()
 
 
 def test_a_system_is_solved_with_scipys_own_integers():

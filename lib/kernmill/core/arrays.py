@@ -1,6 +1,7 @@
 """Flat and ragged numpy arrays. Row i of a ragged array is values[indptr[i]:indptr[i + 1]]."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,4 +44,5 @@ def positions_by_value(values: Array) -> Iterator[tuple[int, Array]]:
     if len(order):
         ordered = values[order]
         starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
-        yield from zip(ordered[starts].tolist(), np.split(order, starts[1:]), strict=True)
+        for value, (start, stop) in zip(ordered[starts].tolist(), pairwise([*starts.tolist(), None]), strict=True):
+            yield value, order[start:stop]

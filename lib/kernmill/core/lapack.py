@@ -1,79 +1,28 @@
-"""LAPACK's routines on a lower triangle, in place. scipy's wrappers hold Python's lock, so threads would take turns.
+"""LAPACK's routines on a lower triangle, in place.
 
 A large matrix is cut into tiles of a fixed size, which are tasks of our pool. BLAS's own threads would fight with ours.
 """
 
-import ctypes
-from collections.abc import Callable
-from functools import cache, lru_cache
 from itertools import combinations
-from typing import Any
 
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from kernmill.core.arrays import Array
+from kernmill.core.fortran import call
 from kernmill.core.jit import jit
 from kernmill.core.threads import parallel_each, parallel_map, spans
 
-_BLAS = ("gemm", "syrk", "syr2k", "trmm", "trsm")
 _TILE = 256
 _WHOLE_UP_TO = 15 << 19  # bytes of a matrix, for which one call does
 
 
-@cache
-def _routine(name: str, arguments: int) -> Callable[..., None]:
-    address = get_cython_function_address(f"scipy.linalg.cython_{'blas' if name[1:] in _BLAS else 'lapack'}", name)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)
-
-
-def integer_of(ilaver: Callable[..., None]) -> type[ctypes.c_int32 | ctypes.c_int64]:
-    """A LAPACK's integer, by how many bytes it fills with a number of its version. SciPy may be built with either."""
-    numbers = [ctypes.create_string_buffer(b"\xff" * 8, 8) for _ in range(3)]
-    ilaver(*numbers)
-    return ctypes.c_int32 if numbers[0].raw.endswith(b"\xff" * 4) else ctypes.c_int64
-
-
-@cache
-def _integer() -> type[ctypes.c_int32 | ctypes.c_int64]:
-    return integer_of(_routine("ilaver", 3))
-
-
-@lru_cache(4096)
-def _pointer_to(kind: Callable[[Any], Any], number: float) -> object:
-    """The routines only read their numbers."""
-    return ctypes.byref(kind(number))
-
-
-def _call(name: str, flags: bytes, *arguments: float | Array) -> bool:
-    """A routine by its name without the letter of its precision, which the arrays decide. Returns whether it succeeded.
-
-    Each array is part of a matrix in Fortran's order, and is followed by its leading dimension.
-    """
-    integer, pointers = _integer(), list[object](flags.split())
-    is_single = next(argument for argument in arguments if isinstance(argument, np.ndarray)).itemsize == 4
-    for argument in arguments:
-        if isinstance(argument, np.ndarray):
-            step, leading = argument.strides
-            assert argument.itemsize == (4 if is_single else 8) and (step == argument.itemsize or len(argument) <= 1)
-            pointers += argument.ctypes.data, _pointer_to(integer, max(leading // argument.itemsize, len(argument), 1))
-        else:
-            real = ctypes.c_float if is_single else ctypes.c_double
-            pointers.append(_pointer_to(real if isinstance(argument, float) else integer, argument))
-    status = integer()
-    if name not in _BLAS:
-        pointers.append(ctypes.byref(status))
-    _routine("ds"[is_single] + name, len(pointers))(*pointers)
-    return status.value == 0
-
-
 def _tiles(matrix: Array) -> list[slice]:
-    return spans(len(matrix), _TILE if matrix.nbytes > _WHOLE_UP_TO else max(len(matrix), 1))
+    return spans(len(matrix), _TILE) if matrix.nbytes > _WHOLE_UP_TO else [slice(0, len(matrix))]
 
 
 def _add_product(target: Array, factor: float, flags: bytes, left: Array, right: Array) -> None:
     """target += factor · left · right, where a flag T transposes that side."""
-    _call("gemm", flags, *target.shape, left.shape[flags.startswith(b"N")], factor, left, right, 1.0, target)
+    call("gemm", flags, *target.shape, left.shape[flags.startswith(b"N")], factor, left, right, 1.0, target)
 
 
 def _factorise(matrix: Array) -> bool:
@@ -81,17 +30,17 @@ def _factorise(matrix: Array) -> bool:
     tiles = _tiles(matrix)
     for number, done in enumerate(tiles, 1):
         corner, panel = matrix[done, done], matrix[:, done]
-        if not _call("potrf", b"L", len(corner), corner):
+        if not call("potrf", b"L", len(corner), corner):
             return False
         if number == len(tiles):
             break
 
         def solve(rows: slice, corner: Array = corner, panel: Array = panel) -> None:
-            _call("trsm", b"R L T N", *panel[rows].shape, 1.0, corner, panel[rows])
+            call("trsm", b"RLTN", *panel[rows].shape, 1.0, corner, panel[rows])
 
         def update(tile: slice, panel: Array = panel) -> None:
-            _call("syrk", b"L N", *panel[tile].shape, -1.0, panel[tile], 1.0, matrix[tile, tile])
-            _add_product(matrix[tile.stop :, tile], -1.0, b"N T", panel[tile.stop :], panel[tile])
+            call("syrk", b"LN", *panel[tile].shape, -1.0, panel[tile], 1.0, matrix[tile, tile])
+            _add_product(matrix[tile.stop :, tile], -1.0, b"NT", panel[tile.stop :], panel[tile])
 
         parallel_each(solve, tiles[number:])
         parallel_each(update, tiles[number:])
@@ -119,12 +68,13 @@ def invert_triangle(matrix: Array) -> None:
 
         def update(rows: slice, tile: slice = tile, corner: Array = corner, before: Array = before) -> None:
             part = matrix[rows, tile]
-            _call("trmm", b"L L N N", *part.shape, 1.0, matrix[rows, rows], part)
-            _add_product(part, 1.0, b"N N", matrix[rows, tile.stop : rows.start], before[: rows.start - tile.stop])
-            _call("trsm", b"R L N N", *part.shape, -1.0, corner, part)
+            call("trmm", b"LLNN", *part.shape, 1.0, matrix[rows, rows], part)
+            _add_product(part, 1.0, b"NN", matrix[rows, tile.stop : rows.start], before[: rows.start - tile.stop])
+            call("trsm", b"RLNN", *part.shape, -1.0, corner, part)
 
-        parallel_each(update, tiles[number:][::-1])
-        _call("trtri", b"L N", len(corner), corner)
+        if len(before):
+            parallel_each(update, tiles[number:][::-1])
+        call("trtri", b"LN", len(corner), corner)
 
 
 def square_triangle(matrix: Array) -> None:
@@ -135,18 +85,18 @@ def square_triangle(matrix: Array) -> None:
 
         def update(columns: slice, tile: slice = tile, corner: Array = corner, below: Array = below) -> None:
             part = matrix[tile, columns]
-            _call("trmm", b"L L T N", *part.shape, 1.0, corner, part)
-            _add_product(part, 1.0, b"T N", below, matrix[tile.stop :, columns])
+            call("trmm", b"LLTN", *part.shape, 1.0, corner, part)
+            _add_product(part, 1.0, b"TN", below, matrix[tile.stop :, columns])
 
         parallel_each(update, tiles[:number])
-        _call("lauum", b"L", len(corner), corner)
+        call("lauum", b"L", len(corner), corner)
         if len(below):
-            _call("syrk", b"L T", *below.shape[::-1], 1.0, below, 1.0, corner)
+            call("syrk", b"LT", *below.shape[::-1], 1.0, below, 1.0, corner)
 
 
 def multiply_by_triangle(lower: Array, rows: Array) -> None:
     """Each row x, in C order, becomes L·x."""
-    _call("trmm", b"L L N N", *rows.shape[::-1], 1.0, lower, rows.T)
+    call("trmm", b"LLNN", *rows.shape[::-1], 1.0, lower, rows.T)
 
 
 def add_gram(matrix: Array, rows: Array) -> None:
@@ -165,14 +115,13 @@ class Factor:
     """L with L·Lᵀ = A, in A's own memory. A is in C order, and positive definite but for rounding."""
 
     def __init__(self, matrix: Array) -> None:
-        diagonal, self.lower = matrix.diagonal().copy(), matrix.T
-        jitter = 16 * np.finfo(matrix.dtype).eps
+        diagonal, self.lower, jitter = matrix.diagonal().copy(), matrix.T, 0.0
         while not _factorise(self.lower):
+            jitter = 10 * jitter or 16 * float(np.finfo(matrix.dtype).eps)
             if jitter > 1:
                 raise FloatingPointError("a kernel matrix is not finite")
             _mirror(self.lower)  # LAPACK has left the upper triangle as it was
             np.fill_diagonal(matrix, diagonal * (1 + jitter))
-            jitter *= 10
 
     @classmethod
     def of_lower(cls, lower: Array) -> "Factor":
@@ -185,14 +134,14 @@ class Factor:
         """A⁻¹·right."""
         result = np.array(right, self.lower.dtype, order="F")
 
-        def solve(columns: slice) -> None:
-            for flags in (b"L N N", b"L T N"):  # for one column, several times faster than potrs
-                _call("trtrs", flags, *result[:, columns].shape, self.lower, result[:, columns])
+        def solve(columns: Array) -> None:
+            for flags in (b"LNN", b"LTN"):  # for one column, several times faster than potrs
+                call("trtrs", flags, *columns.shape, self.lower, columns)
 
         if result.shape[1] <= _TILE:
-            solve(slice(None))
+            solve(result)
         else:
-            parallel_each(solve, spans(result.shape[1], _TILE))
+            parallel_each(solve, [result[:, span] for span in spans(result.shape[1], _TILE)])
         return result
 
     def squared_lengths(self, rows: Array) -> Array:
@@ -200,7 +149,7 @@ class Factor:
 
         def of_rows(span: slice) -> Array:
             solved = np.array(rows[span].T, self.lower.dtype, order="F")
-            _call("trtrs", b"L N N", *solved.shape, self.lower, solved)
+            call("trtrs", b"LNN", *solved.shape, self.lower, solved)
             return np.einsum("ij,ij->j", solved, solved)
 
         return np.concatenate([np.empty(0), *parallel_map(of_rows, spans(len(rows), 2 * _TILE))])
@@ -214,9 +163,8 @@ class Factor:
 
     def inverse_diagonal(self, indices: Array) -> Array:
         """Those entries of the diagonal of A⁻¹."""
-        first = int(
-            indices.min(initial=len(self.lower))
-        )  # the later columns of L⁻¹ depend on the later part of L alone
+        # The later columns of L⁻¹ depend on the later part of L alone.
+        first = int(indices.min(initial=len(self.lower)))
         later = Factor.of_lower(self.lower[first:, first:])
         if 3 * len(indices) <= len(later.lower):
             return later.squared_lengths(indices[:, None] == np.arange(first, len(self.lower)))
@@ -235,9 +183,9 @@ def invert(matrix: Array) -> None:
 def signed_gram(rows: Array, positives: int, left: Array, right: Array) -> Array:
     """Σ ± xxᵀ over the rows, of which the first ones count as positive, plus left·rightᵀ and its transpose."""
     result = np.empty((rows.shape[1],) * 2, rows.dtype)
-    _call("syr2k", b"L T", *left.shape, 1.0, left.T, right.T, 0.0, result.T)
+    call("syr2k", b"LT", *left.shape, 1.0, left.T, right.T, 0.0, result.T)
     for sign, part in ((1.0, rows[:positives]), (-1.0, rows[positives:])):
-        _call("syrk", b"L N", *part.T.shape, sign, part.T, 1.0, result.T)
+        call("syrk", b"LN", *part.T.shape, sign, part.T, 1.0, result.T)
     _mirror(result)
     return result
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array, offsets, positions_by_value
 from kernmill.core.hashing import generator
+from kernmill.core.jit import jit
 from kernmill.core.threads import parallel_map, spans
 from kernmill.data.matrix import Matrix, is_sparse, select_columns, to_csr, to_dense, used_columns
 
@@ -134,8 +135,17 @@ def _commonest_columns(sample: Matrix) -> Array:
 def _planes(centres: Array, origin: Array | None = None) -> tuple[Array, Array]:
     """‖x − c‖² − ‖x − o‖² = ‖c − o‖² − 2⟨x − o, c − o⟩. An origin among the centres keeps rounding small."""
     origin = centres.mean(axis=0) if origin is None else origin
-    shifted = centres - origin
-    return -2 * shifted.T, np.einsum("ij,ij->i", shifted, shifted + 2 * origin)
+    slopes, levels = np.empty(centres.shape), np.zeros(len(centres))
+    _fill_planes(np.ascontiguousarray(centres), np.ascontiguousarray(origin), slopes, levels)
+    return slopes.T, levels
+
+
+@jit
+def _fill_planes(centres: Array, origin: Array, slopes: Array, levels: Array) -> None:
+    for number, column in np.ndindex(centres.shape):
+        shifted = centres[number, column] - origin[column]
+        slopes[number, column] = -2 * shifted
+        levels[number] += shifted * (shifted + 2 * origin[column])
 
 
 def _distances(rows: Matrix, slopes: Array, levels: Array) -> Array:
@@ -145,17 +155,23 @@ def _distances(rows: Matrix, slopes: Array, levels: Array) -> Array:
 
 
 def _smallest(distances: Array, count: int) -> Nearest:
-    """It overwrites the distances."""
-    rows = np.arange(len(distances))
-    if count > 16:
-        order = np.argsort(distances, axis=1, kind="stable")[:, :count]
-        return Nearest(order, np.take_along_axis(distances, order, axis=1))
-    result = Nearest(np.empty((len(rows), count), np.int64), np.empty((len(rows), count)))
-    for rank in range(count):
-        best = distances.argmin(axis=1)
-        result.cells[:, rank], result.distances[:, rank] = best, distances[rows, best]
-        distances[rows, best] = np.inf
+    result = Nearest(np.zeros((len(distances), count), np.int64), np.full((len(distances), count), np.inf))
+    _insert_smallest(distances, result.cells, result.distances)
     return result
+
+
+@jit
+def _insert_smallest(distances: Array, cells: Array, smallest: Array) -> None:
+    """Ties go to the first."""
+    last = cells.shape[1] - 1
+    for row in range(len(distances)):
+        own, own_cells = smallest[row], cells[row]
+        for cell, distance in enumerate(distances[row]):
+            if distance < own[last]:
+                rank = last
+                while rank and distance < own[rank - 1]:
+                    own[rank], own_cells[rank], rank = own[rank - 1], own_cells[rank - 1], rank - 1
+                own[rank], own_cells[rank] = distance, cell
 
 
 def _nearest(rows: Matrix, slopes: Array, levels: Array, count: int) -> Nearest:
@@ -173,32 +189,50 @@ def _k_means(rows: Matrix, count: float, seed: int) -> Array:
     while pending:
         members = pending.pop()
         group, parts = rows[members], min(round(len(members) / share), 4)
-        groups = _split(group, parts, random) if parts > 1 else np.zeros(len(members), np.int64)
-        if groups.max() == 0:
-            centres.append(_means(group, groups)[0])
+        if parts < 2 or not (groups := _split(group, parts, random)).any():
+            centres.append(_product(np.full((1, len(members)), 1 / len(members)), group)[0])
         else:  # a few stray rows get no cell of their own
             pending += [members[part] for _, part in positions_by_value(groups) if len(part) >= share / 8]
     return np.array(centres)
 
 
-def _means(rows: Matrix, groups: Array) -> Array:
-    """Of the few groups that have a row."""
-    members = groups == np.arange(groups.max() + 1)[:, None]
-    sizes = members.sum(axis=1)
-    shares = members[sizes > 0] / sizes[sizes > 0, None]
-    return np.asarray(shares @ rows if is_sparse(rows) else shares.dot(rows))  # `@` would hold Python's lock
+def _product(left: Matrix, right: Matrix) -> Array:
+    """For a small dense result, `@` would hold Python's lock."""
+    return np.asarray(left @ right if is_sparse(left) or is_sparse(right) else left.dot(right))
+
+
+@jit
+def _assign(products: Array, levels: Array, nearest: Array, shares: Array) -> int:
+    """Finds each row's nearest centre, and the rows' shares in the means of the groups that have any. Counts those."""
+    for row in range(len(products)):
+        least = np.float32(np.inf)
+        for centre, level in enumerate(levels):
+            # Rounded, so that rows at equal distances go the same way however the product was summed.
+            distance = np.float32(products[row, centre] + level)
+            if not centre or distance < least:
+                nearest[row], least = centre, distance
+    count = 0
+    for centre in range(len(levels)):
+        size = 0
+        for own in nearest:
+            size += own == centre
+        for row, own in enumerate(nearest):
+            shares[count, row] = 1 / size if own == centre else 0
+            nearest[row] = count if own == centre else own
+        count += size > 0
+    return count
 
 
 def _split(rows: Matrix, parts: int, random: np.random.Generator) -> Array:
-    """Each row's group, numbered from 0 without gaps."""
+    """Each row's group, numbered from 0 without gaps. Regions are divided side by side, so a step makes few calls."""
     centres = to_dense(rows[random.choice(rows.shape[0], parts, replace=False)])
+    nearest, shares = np.empty(rows.shape[0], np.int64), np.empty((parts, rows.shape[0]))
     for _ in range(_LLOYD_STEPS):
-        # Rounded, so that rows at equal distances go the same way however the product was summed.
-        nearest = _distances(rows, *_planes(centres, centres[0])).astype(np.float32).argmin(axis=1)
-        centres = _means(rows, nearest)
-    groups = np.unique(nearest, return_inverse=True)[1]
-    if np.bincount(groups).max() <= 0.9 * len(groups):
-        return groups
+        slopes, levels = _planes(centres, centres[0])
+        count = _assign(_product(rows, slopes), levels, nearest, shares)
+        centres = _product(shares[:count], rows)
+    if np.bincount(nearest).max() <= 0.9 * len(nearest):
+        return nearest
     # Among sparse rows, k-means tends to peel off one at a time. Halve them along a random direction instead.
     direction: Array = random.normal(size=(rows.shape[1],))
     heights = rows @ direction if is_sparse(rows) else (rows * direction).sum(axis=1)  # equal for equal rows

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernmill.core import lapack, progress
-from kernmill.core.arrays import Array, positions_in
-from kernmill.core.jit import jit, vectorised
+from kernmill.core.arrays import Array
+from kernmill.core.jit import inlined, jit, vectorised
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.kernels import operator
 from kernmill.kernels.learned import LearnedKernel
@@ -22,7 +22,9 @@ from kernmill.stages.stage import Fit, Rows, TrainingRows
 NEWTON_TOL = 0.02  # of the objective, gained by the last step
 _FARTHEST_AIM = 4.0  # logits; a row that is sure and wrong has hardly any curvature, and would aim far beyond
 _STEP_LENGTHS = np.array([0, 1 / 64, 1 / 16, 1 / 4, 0.5, 0.7, 1, 1.4, 2, 3])
+_WHOLE_STEP = np.arange(2.0)
 _FULL_STEP = 0.7
+_BISECTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -42,48 +44,39 @@ def exact_stage(kernel: LearnedKernel, rows: TrainingRows, earlier: Fit) -> Fit:
 
 def fit_exactly(kernel: LearnedKernel, rows: Rows, loss: Loss, measured: Array, idle_share: float = 0.0) -> ExactFit:
     """The surest rows keep an α of 0 for as long as they have only `idle_share` of all the residuals."""
-    gram, offsets, truth, weights = _gram(kernel, rows.X), rows.sums, rows.truth, rows.weights
-    (coefficients, sums), buffer = np.zeros((2, *truth.shape)), np.empty(len(rows) ** 2, np.float32)
-
-    lengths = np.arange(2.0) if loss.is_quadratic else _STEP_LENGTHS
-    farthest = np.inf if loss.is_quadratic else _FARTHEST_AIM
+    gram, truth, weights, totals = _gram(kernel, rows.X), rows.truth, rows.weights, np.empty(rows.truth.shape)
+    lengths, farthest = (_WHOLE_STEP, np.inf) if loss.is_quadratic else (_STEP_LENGTHS, _FARTHEST_AIM)
+    (coefficients, sums), totals[:] = np.zeros((2, *truth.shape)), rows.sums
     active, roots, right = np.empty(len(rows), np.uint32), np.empty(len(rows), np.float32), np.empty(truth.shape)
-    repeated_truth = np.tile(truth, (len(lengths), 1))
+    buffer, aim = np.empty(len(rows) ** 2, np.float32), np.empty((gram.shape[1], truth.shape[1]), np.float32)
+    repeated_truth = np.concatenate([truth] * len(lengths))
+    tried = np.empty(repeated_truth.shape)
 
-    def objectives(totals: Array, step: Array, change: Array) -> Array:
-        """After each multiple of a step."""
-        tried = (totals + lengths[:, None, None] * change).reshape(repeated_truth.shape)
-        losses = loss.values(tried, repeated_truth).reshape(len(lengths), -1).dot(weights)
-        _add_penalties(coefficients, sums, step, change, lengths, losses)
-        return np.asarray(losses)
-
+    # Cells are fitted side by side, so a step makes few calls that hold Python's lock.
     for _ in range(loss.newton_steps):
         stop_if_abandoned()
-        totals = offsets + sums
         residuals, curvatures = loss.residuals(totals, truth), loss.curvatures(totals, truth)
-        least = _least_pull(residuals, weights, idle_share) if idle_share else 0.0
 
         # With W the curvatures and B = I + √W·K·√W, the step leads to α = √W·B⁻¹·(√W·sums + residuals / √W).
-        count = _newton_system(residuals, curvatures, weights, sums, least, farthest, active, roots, right)
+        count = _newton_system(residuals, curvatures, weights, sums, idle_share, farthest, active, roots, right)
         matrix = buffer[: count**2].reshape(count, count)
-        _fill_scaled(gram, active[:count], roots, matrix)
-        factor, aim = lapack.Factor(matrix), np.zeros((gram.shape[1], truth.shape[1]), np.float32)
-        aim[active[:count]] = roots[:count, None] * factor.solve(right[:count])
-        step, change = aim[: len(rows)] - coefficients, gram.dot(aim) - sums
+        _fill_scaled(gram, active, roots, matrix)
+        factor = lapack.Factor(matrix)
+        _fill_aim(active, roots, factor.solve(right[:count]), aim)
+        aimed_sums = gram.dot(aim)
 
         # Where the labels are sure, Newton's steps fall short, and a longer one saves several factorisations.
-        tried = objectives(totals, step, change)
-        best = 1 + int(tried[1:].argmin())
-        coefficients, sums = coefficients + lengths[best] * step, sums + lengths[best] * change
-        if tried[0] - tried[best] < NEWTON_TOL * tried[best] and lengths[best] >= _FULL_STEP:
+        _fill_tried(totals, sums, aimed_sums, lengths, tried)
+        losses = loss.values(tried, repeated_truth)
+        if _take_best_step(losses, weights, lengths, aim, aimed_sums, coefficients, sums, totals):
             break
 
     # Without row i, its sum would be less by αᵢ·(1 / B⁻¹ᵢᵢ − 1) / Wᵢ.
-    left_out, places = sums[measured], positions_in(active[:count], measured.astype(np.uint32))
-    has_pulled, places = places >= 0, places[places >= 0]
-    influences = (1 / factor.inverse_diagonal(places) - 1) / roots[places] ** 2
-    left_out[has_pulled] -= coefficients[active[places]] * influences[:, None]
-    return ExactFit(coefficients, left_out)
+    is_measured = np.zeros(len(rows), bool)
+    is_measured[measured] = True
+    places = is_measured[active[:count]].nonzero()[0]
+    _remove_own_pulls(places, factor.inverse_diagonal(places), active, roots, coefficients, sums)
+    return ExactFit(coefficients, sums[measured])
 
 
 def _gram(kernel: LearnedKernel, X: Array) -> Array:
@@ -92,11 +85,20 @@ def _gram(kernel: LearnedKernel, X: Array) -> Array:
     return (np.add(joint, additive, out=joint) if len(additive) else joint)[: len(X)]
 
 
-def _least_pull(residuals: Array, weights: Array, idle_share: float) -> float:
-    """The rows whose weighted residuals are smaller have together under this share of the total."""
-    ascending = np.sort(np.abs(residuals).sum(axis=1) * weights)
-    totals = ascending.cumsum()
-    return float(ascending[totals.searchsorted(idle_share * totals[-1])])
+@inlined
+def _least_pull(pulls: Array, idle_share: float) -> float:
+    """The smaller ones have together at most this share of the total. It is found by bisection of the logarithm."""
+    total = 0.0
+    for pull in pulls:
+        total += pull
+    allowed = idle_share * total
+    low, high = allowed / len(pulls), total
+    for _ in range(_BISECTIONS if allowed else 0):
+        middle, below = np.sqrt(low * high), 0.0
+        for pull in pulls:
+            below += pull if pull < middle else 0.0
+        low, high = (middle, high) if below <= allowed else (low, middle)
+    return low
 
 
 @jit
@@ -105,38 +107,92 @@ def _newton_system(
     curvatures: Array,
     weights: Array,
     sums: Array,
-    least_pull: float,
+    idle_share: float,
     farthest_aim: float,
     active: Array,
     roots: Array,
     right: Array,
 ) -> int:
     """Lists the rows that pull, with their √W and their right sides, and returns their count."""
-    count = 0
+    pulls = roots  # which the loop below overwrites behind itself
     for row, weight in enumerate(weights):
-        size = 0.0
+        pulls[row] = 0
         for residual in residuals[row]:
-            size += abs(residual)
-        if size * weight >= least_pull:
-            active[count], roots[count] = row, np.sqrt(weight * max(curvatures[row, 0], size / farthest_aim))
+            pulls[row] += weight * abs(residual)
+    count, least_pull = 0, _least_pull(pulls, idle_share)
+    for row, weight in enumerate(weights):
+        if pulls[row] >= least_pull:
+            active[count], roots[count] = row, np.sqrt(max(weight * curvatures[row, 0], pulls[row] / farthest_aim))
             for output in range(sums.shape[1]):
                 right[count, output] = roots[count] * sums[row, output] + weight * residuals[row, output] / roots[count]
             count += 1
     return count
 
 
-@jit
-def _add_penalties(coefficients: Array, sums: Array, step: Array, change: Array, lengths: Array, losses: Array) -> None:
-    """αᵀKα / 2, after each multiple of a step."""
-    for number, length in enumerate(lengths):
-        for at in np.ndindex(sums.shape):
-            losses[number] += (coefficients[at] + length * step[at]) * (sums[at] + length * change[at]) / 2
-
-
 @vectorised
 def _fill_scaled(gram: Array, active: Array, roots: Array, matrix: Array) -> None:
-    for row in range(len(active)):
+    for row in range(len(matrix)):
         values, root = gram[active[row]], roots[row]
-        for column in range(len(active)):
+        for column in range(len(matrix)):
             matrix[row, column] = values[active[column]] * root * roots[column]
         matrix[row, row] += 1
+
+
+@jit
+def _fill_aim(active: Array, roots: Array, solved: Array, aim: Array) -> None:
+    aim[:] = 0
+    for place, output in np.ndindex(solved.shape):
+        aim[active[place], output] = roots[place] * solved[place, output]
+
+
+@jit
+def _fill_tried(totals: Array, sums: Array, aimed_sums: Array, lengths: Array, tried: Array) -> None:
+    """The totals after each multiple of the step, one under the other."""
+    for number, length in enumerate(lengths):
+        own = tried[number * len(sums) :]
+        for at in np.ndindex(sums.shape):
+            own[at] = totals[at] + length * (aimed_sums[at] - sums[at])
+
+
+@jit
+def _take_best_step(
+    losses: Array,
+    weights: Array,
+    lengths: Array,
+    aim: Array,
+    aimed_sums: Array,
+    coefficients: Array,
+    sums: Array,
+    totals: Array,
+) -> bool:
+    """Moves the last three. Returns whether the fit has converged."""
+    linear = square = penalty = 0.0  # αᵀKα / 2 is a parabola in the step's length
+    for at in np.ndindex(sums.shape):
+        step, change = aim[at] - coefficients[at], aimed_sums[at] - sums[at]
+        penalty += coefficients[at] * sums[at] / 2
+        linear += (coefficients[at] * change + step * sums[at]) / 2
+        square += step * change / 2
+    first, least, best = 0.0, np.inf, 1.0
+    for number, length in enumerate(lengths):
+        objective = penalty + length * (linear + length * square)
+        for row, weight in enumerate(weights):
+            objective += weight * losses[number * len(weights) + row]
+        if not number:
+            first = objective
+        elif objective < least:
+            least, best = objective, length
+    for at in np.ndindex(sums.shape):
+        change = best * (aimed_sums[at] - sums[at])
+        coefficients[at] += best * (aim[at] - coefficients[at])
+        sums[at], totals[at] = sums[at] + change, totals[at] + change
+    return first - least < NEWTON_TOL * least and best >= _FULL_STEP
+
+
+@jit
+def _remove_own_pulls(
+    places: Array, inverse_diagonal: Array, active: Array, roots: Array, coefficients: Array, sums: Array
+) -> None:
+    for number, place in enumerate(places):
+        influence = (1 / inverse_diagonal[number] - 1) / roots[place] ** 2
+        for output in range(sums.shape[1]):
+            sums[active[place], output] -= influence * coefficients[active[place], output]

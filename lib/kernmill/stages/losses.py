@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit, log_softmax, logit, ndtri, softmax
 
 from kernmill.core.arrays import Array
+from kernmill.core.jit import jit
 from kernmill.data.summary import weighted_quantile
 from kernmill.metrics.criterion import deviances
 from kernmill.targets.base import Target
@@ -103,7 +104,9 @@ class Logistic(Loss):
         return 8 / np.pi
 
     def values(self, sums: Array, truth: Array) -> Array:
-        return (np.maximum(sums, 0) + np.log1p(np.exp(-np.abs(sums))) - sums * truth).sum(axis=1)  # logaddexp is slow
+        rounding, result = np.log1p(np.exp(np.copysign(sums, -1))), np.empty(len(sums))  # logaddexp is slow
+        _add_corners(sums, truth, rounding, result)
+        return result
 
     def residuals(self, sums: Array, truth: Array) -> Array:
         return truth - self.chances(sums)
@@ -204,6 +207,15 @@ class Pinball(Loss):
         below = expit(-u)
         of_parabola = np.abs(self.quantile - below) / (2 * np.abs(u) + 4)
         return np.maximum(below * (1 - below), of_parabola) * (self.deviation / self._density / self._width)
+
+
+@jit
+def _add_corners(sums: Array, truth: Array, rounding: Array, result: Array) -> None:
+    """log(1 + exp(s)) − s·y = max(s, 0) − s·y + log(1 + exp(−|s|)), summed over the outputs."""
+    for row in range(len(sums)):
+        result[row] = 0
+        for output in range(sums.shape[1]):
+            result[row] += max(sums[row, output], 0) - sums[row, output] * truth[row, output] + rounding[row, output]
 
 
 def _exp(sums: Array) -> Array:

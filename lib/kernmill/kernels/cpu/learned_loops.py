@@ -179,17 +179,26 @@ def _add_gradients(
     return total
 
 
+@jit
+def _pack(weights: Array, scale: float, packed: Array, constants: Array) -> bool:
+    """As the blocks take them, for powers of 2. Returns whether there is an additive part."""
+    level = 0.0
+    for index in range(len(packed)):
+        w, v, a = weights[0, index], weights[1, index], weights[2, index]
+        packed[index, 0], packed[index, 1], packed[index, 2] = -w / math.log(2), -v / math.log(2), -a
+        level += a
+    constants[0], constants[1] = scale, level
+    return level > 0
+
+
 class LearnedTiles:
     """The values of some rows against any queries."""
 
     def __init__(self, kernel: LearnedKernel, rows: Array) -> None:
-        self._rows, self._numbers = np.require(rows, np.float32, ["C", "W"]), kernel.numbers
-        self._weights = np.empty((rows.shape[1], 3), np.float32)
-        self._weights[:, 0] = -kernel.linear_weights / math.log(2)
-        self._weights[:, 1] = -kernel.squared_weights / math.log(2)
-        self._weights[:, 2] = -kernel.additive_weights
-        self._constants = np.array([kernel.scale, kernel.additive_weights.sum()], np.float32)
-        self._is_additive = kernel.additive_weights.any()
+        self._rows, self._numbers = np.require(rows, np.float32, "CW"), kernel.numbers
+        assert rows.shape[1] == len(kernel.linear_weights)
+        self._weights, self._constants = np.empty((rows.shape[1], 3), np.float32), np.empty(2, np.float32)
+        self._is_additive = _pack(kernel.weights, float(kernel.scale), self._weights, self._constants)
 
     def _buffers(self, panels: int) -> tuple[Array, Array]:
         joint = np.empty((len(self._rows) + -len(self._rows) % _ROWS, panels * PANEL), np.float32)

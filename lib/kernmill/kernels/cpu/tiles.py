@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kernmill.core.arrays import Array, ragged_take
+from kernmill.core.jit import jit
 from kernmill.core.threads import parallel_each, spans, stop_if_abandoned
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.cpu import fused, sparse_products, tile_loops
@@ -32,8 +33,13 @@ def aligned(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
     size = math.prod(shape) if isinstance(shape, tuple) else shape
     byte_count = size * np.dtype(dtype).itemsize
     raw = np.empty(byte_count + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
-    return raw[start : start + byte_count].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, raw, -_address(raw) % _CACHE_LINE)
+
+
+@jit
+def _address(array: Array) -> int:
+    """Python's own `ctypes` takes many times as long."""
+    return array.ctypes.data
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
