@@ -40,9 +40,17 @@ def positions_in(known: Array, wanted: Array) -> Array:
 
 def positions_by_value(values: Array) -> Iterator[tuple[int, Array]]:
     """Each distinct whole number, ascending, with the ascending positions where it stands. It costs one sort."""
-    order = np.argsort(values, kind="stable")
-    if len(order):
+    if len(values):
+        is_short = values.min() >= 0 and values.max() < 1 << 16  # these get a radix sort
+        order = np.argsort(values.astype(np.uint16) if is_short else values, kind="stable")
         ordered = values[order]
         starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
         for value, (start, stop) in zip(ordered[starts].tolist(), pairwise([*starts.tolist(), None]), strict=True):
             yield value, order[start:stop]
+
+
+def largest(values: Array, count: int) -> Array:
+    """The positions of so many, or of all, with the largest first. Ties go to the first."""
+    count = min(count, len(values))
+    found = np.flatnonzero(values >= np.partition(values, -count)[-count])
+    return np.asarray(found[np.argsort(-values[found], kind="stable")[:count]])

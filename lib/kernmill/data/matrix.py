@@ -163,7 +163,7 @@ def select_columns(X: Matrix, columns: Array) -> Matrix:
         inside = columns[columns < X.shape[1]]
         if len(inside) == len(columns) == X.shape[1]:
             return X
-        taken, missing = X[:, inside], len(columns) - len(inside)
+        taken, missing = X.take(inside, axis=1), len(columns) - len(inside)
         return np.pad(taken, ((0, 0), (0, missing))) if missing else taken
     if _is_mostly_unused(X):
         positions = positions_in(columns, X.indices)

@@ -53,8 +53,9 @@ class CellSpace:
 
     def points(self, Z: Array) -> Array:
         count, starts = self.numbers, self.numbers + offsets(self.corners)
-        points = np.zeros((len(Z), starts[-1]))
-        points[:, :count] = Z[:, :count] * self.factors[:count]
+        points = np.empty((len(Z), starts[-1]))
+        np.multiply(Z[:, :count], self.factors[:count], out=points[:, :count])
+        points[:, count:] = 0
         places = starts[:-1] + Z[:, count:].astype(np.int64) % self.corners
         np.put_along_axis(points, places, self.factors[count:], axis=1)
         return points

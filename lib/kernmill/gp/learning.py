@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from kernmill.core import progress
-from kernmill.core.arrays import Array
+from kernmill.core.arrays import Array, largest
 from kernmill.core.hashing import generator
 from kernmill.core.threads import parallel_each, parallel_map, spans, stop_if_abandoned
 from kernmill.gp.coordinates import Coordinates
@@ -189,7 +189,7 @@ class Batches:
         if not self._waiting:
             self._waiting = np.split(self._similarities(parameters), _SEEDS // self._parts)
         similarities, size = self._waiting.pop(), self._size // self._parts
-        return lambda: np.unique(np.argpartition(similarities, -size, axis=1)[:, -size:])
+        return lambda: np.unique([largest(own, size) for own in similarities])
 
     def _similarities(self, parameters: Parameters) -> Array:
         """Of some new seeds to all the rows."""

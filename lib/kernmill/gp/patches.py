@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernmill.core.arrays import Array
+from kernmill.core.arrays import Array, largest
 from kernmill.core.hashing import generator
 from kernmill.core.partitions import LocalPartitions
 from kernmill.core.threads import parallel_map, spans
@@ -50,7 +50,7 @@ def draw_patches(rows: TrainingRows, kernels: Sequence[LearnedKernel], seed: int
 
     def nearest(parts: list[Rows]) -> tuple[Rows, list[Array]]:
         pool = Rows.stacked(parts).merged()
-        members = list(parallel_map(lambda own: _most_similar(own, size), list(similarities(pool.X))))
+        members = list(parallel_map(lambda own: largest(own, size), list(similarities(pool.X))))
         kept = np.unique(np.concatenate(members))
         return pool.take(kept), [np.searchsorted(kept, own) for own in members]
 
@@ -64,10 +64,3 @@ def draw_patches(rows: TrainingRows, kernels: Sequence[LearnedKernel], seed: int
     near = data.map(lambda part: [part.take(np.flatnonzero((similarities(part.X) >= bounds).any(axis=0)))])
     shares = sample.weights[drawn] / chances[drawn]
     return Patches(*nearest(near.total(joined)), shares / shares.sum())
-
-
-def _most_similar(similarities: Array, size: int) -> Array:
-    """Ties go to the first."""
-    count = min(size, len(similarities))
-    near = np.flatnonzero(similarities >= np.partition(similarities, -count)[-count])
-    return np.asarray(near[np.argsort(-similarities[near], kind="stable")[:count]])

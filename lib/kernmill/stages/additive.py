@@ -18,7 +18,7 @@ from kernmill.learner.terms import Constant, Term
 
 _FEW_ROWS = 16  # for which making a sparse matrix would take longer than its product
 _LEAST_WEIGHT = 1e-9  # in place of 0, whose penalty would be infinite
-_DENSE_HATS, _TASK_ROWS = 500, 4096
+_DENSE_HATS, _TASK_ROWS, _SEARCHES = 500, 4096, 32
 
 
 def locate(values: Array, starts: Array, knots: Array) -> tuple[Array, Array]:
@@ -34,16 +34,20 @@ def locate(values: Array, starts: Array, knots: Array) -> tuple[Array, Array]:
 
 @jit
 def _locate(values: Array, starts: Array, knots: Array, below: Array, shares: Array) -> None:
-    for row in range(values.shape[0]):
+    """The binary searches of a column go side by side, so that none has a branch to mispredict."""
+    for first_row in range(0, len(values), _SEARCHES):
+        own, found = values[first_row:][:_SEARCHES], below[first_row:][:_SEARCHES]
         for column in range(values.shape[1]):
-            value, first = values[row, column], starts[column]
-            spans = starts[column + 1] - first - 1
-            while spans > 1:  # a binary search with no branch to mispredict
+            found[:, column], spans = starts[column], starts[column + 1] - starts[column] - 1
+            while spans > 1:
                 half = spans >> 1
-                first += half * (knots[first + half] <= value)
+                for row in range(len(own)):
+                    found[row, column] += half * (knots[np.uint64(found[row, column] + half)] <= own[row, column])
                 spans -= half
-            share = (value - knots[first]) / (knots[first + 1] - knots[first])
-            below[row, column], shares[row, column] = first, 0.0 if share < 0 else 1.0 if share > 1 else share
+            for row in range(len(own)):
+                low, high = knots[found[row, column]], knots[found[row, column] + 1]
+                share = (own[row, column] - low) / (high - low)
+                shares[first_row + row, column] = 0.0 if share < 0 else 1.0 if share > 1 else share
 
 
 @dataclass(frozen=True)
