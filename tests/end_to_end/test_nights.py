@@ -126,3 +126,15 @@ def test_without_the_refit_the_gated_model_is_published(cli):
 def test_a_first_night_that_is_rejected_has_nothing_to_score_with(cli):
     outcome = cli("pipeline", *prepare(BROKEN_FILE), check=False)
     assert outcome.status == 3 and not Path("scores").exists() and "model_version" not in outcome.report
+
+
+@pytest.mark.parametrize("content", [None, "", "day,shop,price,sold\n2026-01-01,s0,1,2,3\n"])
+def test_a_night_whose_training_file_is_bad_still_scores(cli, content):
+    cli("pipeline", *prepare(FIRST_NIGHT))
+    command = prepare(FIRST_NIGHT + 1)
+    Path("sales.csv").unlink() if content is None else Path("sales.csv").write_text(content)
+    outcome = cli("pipeline", *command, check=False)
+    assert (outcome.status, outcome.report["model_version"]) == (2, date_of(FIRST_NIGHT))
+    assert "sales.csv" in outcome.report["error"] and "has written the scores" in outcome.report["error"]
+    expected = kernmill.load("model").predict(rows_of(FIRST_NIGHT + 2))
+    np.testing.assert_allclose(scores_of(FIRST_NIGHT + 1), expected, atol=1e-4)

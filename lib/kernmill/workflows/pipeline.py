@@ -6,6 +6,7 @@ import json
 from dataclasses import replace
 
 from kernmill.core.errors import InputError
+from kernmill.data.schema import Schema
 from kernmill.io.readers.formats import check_columns
 from kernmill.io.readers.options import Expectation
 from kernmill.io.storage.base import Location
@@ -15,6 +16,7 @@ from kernmill.learner.parts import Json
 from kernmill.store import versions
 from kernmill.store.folder import StoredModel, load_model, refuse_foreign
 from kernmill.store.manifests import RUNS, live_manifest
+from kernmill.targets.base import Target
 from kernmill.workflows.default_gate import LiveModel, enforce_gate
 from kernmill.workflows.evaluating import rows_to_measure
 from kernmill.workflows.fit import Fitted
@@ -31,8 +33,8 @@ _OF_THE_GATED_FIT = ("choice", "candidates", "started_from", "leads_over_constan
 def run_pipeline(runtime: Runtime, plan: Plan) -> bool:
     """Returns False if the run had already finished. The report then has the fields that it had at that time.
 
-    Raises Rejected if the new model does not pass the gate, once any live model has scored; and with nothing
-    scored, if the rows to score have drifted more than is allowed. A rerun goes on from the last step that was done.
+    If the new model does not pass the gate, or cannot be trained, any live model scores before the error is raised.
+    Rows that have drifted more than is allowed are not scored. A rerun goes on from the last step that was done.
     """
     report, to_score, output = runtime.report, plan.source_to_score, plan.score.output
     inputs = [plan.source.path, to_score.path if to_score else None, plan.request.common.validation_data]
@@ -48,12 +50,17 @@ def run_pipeline(runtime: Runtime, plan: Plan) -> bool:
 
     if plan.run_id not in versions.kept_versions(folder):
         live = load_model(folder, runtime.engine.tasks) if live_manifest(folder) else None
+        versions.refuse_taken_name(folder, plan.run_id)
+        folder.storage.check_commits(folder.path)
         try:
-            _train_and_publish(runtime, plan, folder, live)
-        except Rejected as rejection:
+            published, gated = _passing_the_gate(runtime, plan, folder, live)
+        except InputError as failure:
             if live and to_score and output:
-                _score_in_its_place(runtime, plan, live, rejection)
+                _score_in_its_place(runtime, plan, live, failure)
             raise
+        of_gated = (gated.model, gated.schema) if gated else None
+        earlier = live.manifest if live else {}
+        versions.publish(folder, (published.model, published.schema), plan.run_id, earlier, plan.publish.keep, of_gated)
     report.add(run_id=plan.run_id, model_version=plan.run_id)
     report.show_values({"published": plan.run_id})
     if to_score and output:
@@ -76,16 +83,16 @@ def rollback(runtime: Runtime, model_path: str, version: str | None = None) -> s
     return version
 
 
-def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location, live: StoredModel | None) -> None:
-    versions.refuse_taken_name(folder, plan.run_id)
-    folder.storage.check_commits(folder.path)
+def _passing_the_gate(
+    runtime: Runtime, plan: Plan, folder: Location, live: StoredModel | None
+) -> tuple[Fitted, Fitted | None]:
+    """The model to publish and, if that is a refit, the one that passed."""
     gated = live and versions.as_gated(folder, live, runtime.engine.tasks)
     plan, earlier = _with_own_start(runtime, plan, folder, gated or live)
     training = read_training(runtime, plan.source, plan.request, split=plan.split.by, earlier=earlier)
     data = training.dataset
     plan = plan.for_columns_of(data.schema)
-    data.target_type.refuse_meaningless({"top_k": plan.score.top_k})
-    check_watched(plan.requirements.drift, data.schema)
+    _check_scoring(plan, data.target_type, data.schema)
     if (to_score := plan.source_to_score) and to_score.path:
         check_columns(runtime.engine, to_score.path, to_score.options, Expectation(data.schema, needs_labels=False))
     # Before the long fit, since the data may not suit the live model.
@@ -94,15 +101,12 @@ def _train_and_publish(runtime: Runtime, plan: Plan, folder: Location, live: Sto
     fitted = fit(runtime, training, rest, plan.request)
     runtime.report.show_model(fitted.model, fitted.schema.features)
     enforce_gate(runtime, plan, fitted, rows_to_measure(held_out, data.has_weights), compared)
-    published = _refitted(runtime, plan, training, fitted) if plan.publish.refit else fitted
-    versions.publish(
-        folder,
-        (published.model, published.schema),
-        plan.run_id,
-        live.manifest if live else {},
-        plan.publish.keep,
-        (fitted.model, fitted.schema) if plan.publish.refit else None,
-    )
+    return (_refitted(runtime, plan, training, fitted), fitted) if plan.publish.refit else (fitted, None)
+
+
+def _check_scoring(plan: Plan, target_type: type[Target], schema: Schema) -> None:
+    target_type.refuse_meaningless({"top_k": plan.score.top_k})
+    check_watched(plan.requirements.drift, schema)
 
 
 def _with_own_start(
@@ -133,14 +137,18 @@ def _named(live: StoredModel) -> str:
     return f" {version}" if (version := live.manifest.get("version")) else ""
 
 
-def _score_in_its_place(runtime: Runtime, plan: Plan, live: StoredModel, rejection: Rejected) -> None:
-    """The report goes on describing the rejected model, but for its version and the drift."""
-    runtime.report.add(model_version=live.manifest.get("version"))
+def _score_in_its_place(runtime: Runtime, plan: Plan, live: StoredModel, failure: InputError) -> None:
+    """The report goes on describing the new model, but for its version and the drift."""
+    kind = Rejected if isinstance(failure, Rejected) else InputError
     try:
+        _check_scoring(plan, live.model.target_type, live.schema)
         _score(runtime, plan, live, "The live model stays, but")
     except InputError as error:
-        raise Rejected(f"{rejection} The live model could not score either: {error}") from None
-    raise Rejected(f"{rejection} The live model{_named(live)} stays, and has written the scores.") from None
+        if str(error) == str(failure):
+            raise
+        raise kind(f"{failure} The live model could not score either: {error}") from None
+    runtime.report.add(model_version=live.manifest.get("version"))
+    raise kind(f"{failure} The live model{_named(live)} stays, and has written the scores.") from None
 
 
 def _score(runtime: Runtime, plan: Plan, stored: StoredModel, state: str) -> None:
