@@ -1,6 +1,7 @@
 """The parts of `gp`, against the equations written out in float64."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -146,6 +147,15 @@ def test_the_exact_fit_reaches_the_optimum_from_offsets_that_are_sure_and_often_
 
     found = fit_exactly(kernel, replace(rows, earlier_sums=offsets), loss, np.arange(0)).coefficients
     assert objective(found) == pytest.approx(objective(dense_solve(gram, rows, offsets[:, 0])), rel=0.02)
+
+
+@pytest.mark.parametrize(("classes", "loss"), [(2, Logistic()), (3, Squares())])
+def test_left_out_sums_are_the_same_for_rows_whose_features_are_not_held(classes, loss):
+    rows, hats = problem(classes), Hats.of([KNOTS] * 3, [6, 6])
+    first = Fit({"constant": Constant(np.full(rows.truth.shape[1], 0.3))})
+    training = TrainingRows(LocalPartitions([rows]), len(rows), len(rows), rows, rows.take(np.arange(0)), True, loss)
+    fit = partial(nystroem_stage, KERNEL, rows, hats, training.after(first), first, tol=1e-9, steps=200)
+    np.testing.assert_allclose(fit(held_rows=60).left_out, fit().left_out, atol=0.02)
 
 
 @pytest.mark.parametrize(("classes", "loss"), [(2, Logistic()), (3, Squares())])

@@ -179,11 +179,27 @@ def test_cells_on_centres_take_the_kernel_that_suits_the_pattern(squares, step):
     X, y = checkerboard(60_000, squares)
     y ^= np.random.default_rng(1).random(len(y)) < 0.4
     rows = training_rows(X, y)
-    coarse, fine = (LearnedKernel(np.zeros(2), np.full(2, v), np.zeros(2), 0.2, 2) for v in (10.0, 1000.0))
+    coarse, fine = (LearnedKernel(np.zeros(2), np.full(2, v), np.zeros(2), 0.2, 2) for v in (30.0, 3000.0))
     first, revised = (coarse, fine)[::step]
-    design = designed(CellDesign(first, 1000), revised, draw_patches(rows, [first, revised], 0), rows, 1000, 0)
+    design = designed(CellDesign(first, 1000), revised, draw_patches(rows, [first, revised], 0), rows, 1000, 10_000, 0)
     assert design.centres
     assert design.kernel is (coarse if squares == 2 else fine)
+
+
+def test_exact_cells_must_pay_beside_cells_on_centres_and_those_keep_to_their_budget():
+    """Exact cells would pay here beside none at all, and a few centres find the same four squares."""
+    X, y = checkerboard(60_000, 2)
+    y ^= np.random.default_rng(1).random(len(y)) < 0.3
+    rows, kernel = training_rows(X, y), LearnedKernel(np.zeros(2), np.full(2, 30.0), np.zeros(2), 0.5, 2)
+    design = designed(CellDesign(kernel, 1000), None, draw_patches(rows, [kernel], 0), rows, 50, 1500, 0)
+    assert (design.centres, design.own_rows) == (250, 1500)
+
+
+def test_a_larger_table_is_validated_on_more_rows():
+    (X, y, _), (Z, truth, _) = waves(160_000, 4), waves(100_000, 4, seed=1)
+    model = KernelClassifier(**QUICK).fit(X, y)
+    assert model.details_["validation"]["rows"] == len(y) // 20
+    assert model.details_["validation"]["accuracy"] == pytest.approx(model.score(Z, truth), abs=0.012)
 
 
 def test_only_the_cells_that_pay_are_kept(trained):

@@ -39,7 +39,7 @@ def _emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, val
     """Every argument goes by its address. The last is LAPACK's status, which BLAS passes over."""
     kinds, (single, double, *arguments) = signature.args[0][2:], cgutils.unpack_tuple(builder, values[0])
     (real,) = {kind.dtype for kind in kinds if isinstance(kind, types.Array)}
-    size, one, pointers, is_valid = _INTEGER(real.bitwidth // 8), _INTEGER(1), [], cgutils.true_bit
+    size, one, pointers, is_valid = _INTEGER(real.bitwidth // 8), _INTEGER(1), list[ir.Value](), cgutils.true_bit
 
     def larger(first: ir.Value, second: ir.Value) -> ir.Value:
         return builder.select(builder.icmp_signed(">", first, second), first, second)
@@ -69,4 +69,4 @@ def _invoke(context, arguments):  # type: ignore[no-untyped-def]
 
 @jit
 def _call(*arguments: float | Array) -> int:
-    return _invoke(arguments)  # type: ignore[no-any-return, call-arg]
+    return _invoke(arguments)

@@ -18,6 +18,7 @@ from kernmill.gp.cells import CellDesign
 from kernmill.gp.learning import Batches, Draw, Learned, Objective, Parameters, ascend, thinned
 from kernmill.gp.likelihood import LEAST_NOISE
 from kernmill.gp.patches import Patches, draw_patches
+from kernmill.gp.sizes import Growing
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.task import Budget
 from kernmill.learner.terms import CentreSum
@@ -35,7 +36,8 @@ _TRIAL_ROWS = 250  # a trial cell's own
 _CLEARLY_LESS, _AS_GOOD, _SHARE_LEFT = 0.98, 1.1, 0.2  # ratios of trial losses
 _STAND_IN_ROWS = 1000
 _SIZE_PRICE = 0.01  # the cells must lower log(loss) by this times log(1 + size)
-_CENTRES, _ROWS_FOR_CENTRES, _CELLS_ON_CENTRES = 250, (4000, 16_000), 250
+_CLEAR_GAIN = 5  # times that price; the few patches of large cells could not be trusted to match it
+_CENTRES, _ROWS_ON_CENTRES = 250, Growing(250, 4000, 16_000)
 
 
 def fine_kernel(sample: Rows, learned: Learned, value_counts: Sequence[int], loss: Loss, seed: int) -> LearnedKernel:
@@ -153,8 +155,9 @@ def _trial_losses(patches: Patches, design: CellDesign, loss: Loss) -> Array:
     """The mean loss of a row without cells, and with one around each seed, as it is left out."""
 
     def of_patch(members: Array) -> list[float]:
-        rows = patches.rows.take(members[: 2 * design.own_rows][::-1])
-        own = rows.take(np.arange(len(rows) // 2, len(rows)))
+        inside, halo = np.array_split(members[: 2 * design.own_rows], 2)
+        inside = np.sort(inside)  # by their keys, and so at random
+        rows, own = patches.rows.take(np.append(halo, inside)), patches.rows.take(inside)
         sums = own.sums, own.sums + design.fit(rows, loss, len(own)).left_out
         return [np.average(loss.values(each, own.truth), weights=own.weights) + 1e-12 for each in sums]
 
@@ -175,7 +178,13 @@ def cells_suffice(rows: TrainingRows, kernel: LearnedKernel, seed: int) -> bool:
 
 
 def designed(
-    first: CellDesign, revised: LearnedKernel | None, patches: Patches, rows: TrainingRows, size: float, seed: int
+    first: CellDesign,
+    revised: LearnedKernel | None,
+    patches: Patches,
+    rows: TrainingRows,
+    size: float,
+    most_own_rows: int,
+    seed: int,
 ) -> CellDesign:
     """Exact cells store nearly every row, which makes `size` small models. Unless that pays, larger cells keep centres.
 
@@ -190,16 +199,23 @@ def designed(
             design, after = replace(first, kernel=revised), of_revised
     if size <= 1:
         return design
-    if math.log(before / after) > _SIZE_PRICE * math.log1p(size):
-        return replace(design, row_price=_SIZE_PRICE * after * size / (1 + size))  # the derivative of the price
-    return _on_centres([first.kernel, revised] if revised else [first.kernel], rows, seed)
+    gain, price = math.log(before / after), _SIZE_PRICE * math.log1p(size)
+    if gain < _CLEAR_GAIN * price:
+        own_rows = max(min(_ROWS_ON_CENTRES.at(rows.distinct), most_own_rows), _CENTRES)
+        on_centres, its_gain = _on_centres([first.kernel, *filter(None, [revised])], own_rows, rows, seed)
+        if gain - price < max(its_gain, 0):
+            return on_centres
+    return replace(design, row_price=_SIZE_PRICE * after * size / (1 + size))  # the derivative of the price
 
 
-def _on_centres(kernels: Sequence[LearnedKernel], rows: TrainingRows, seed: int) -> CellDesign:
-    """Few centres cannot follow a kernel that suits exact cells. So each is tried on patches of a cell's size."""
-    own_rows = int(np.clip(rows.distinct / _CELLS_ON_CENTRES, *_ROWS_FOR_CENTRES))
+def _on_centres(
+    kernels: Sequence[LearnedKernel], own_rows: int, rows: TrainingRows, seed: int
+) -> tuple[CellDesign, float]:
+    """The best, and by how much it lowers log(loss).
+
+    Few centres cannot follow a kernel that suits exact cells. So each is tried on patches of a cell's size.
+    """
     designs = [CellDesign(kernel, own_rows, _CENTRES) for kernel in kernels]
-    if len(designs) == 1:
-        return designs[0]
     patches = draw_patches(rows, kernels, seed, 2 * own_rows)
-    return min(designs, key=lambda design: _trial_losses(patches, design, rows.loss)[1])
+    gains = [-np.diff(np.log(_trial_losses(patches, design, rows.loss))).item() for design in designs]
+    return designs[int(np.argmax(gains))], max(gains)

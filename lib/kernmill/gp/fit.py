@@ -93,10 +93,9 @@ class Fitter:
             blocks, width = blocks.map(for_training).cache(), projection.width
             value_counts = np.pad(value_counts[projection.kept], (0, len(projection.shifts)))
         self._raw = blocks.map(lambda block: Rows.of(block, target, width, apart_by_label=not loss.fits_mean))
-        size = min(
-            max(_SAMPLE_VALUES // (width + target.outputs), sizes.measured_rows), problem.task.sizes.learning_rows
-        )
-        size, row_weight = max(size, params.centres or 0), problem.summary.total_weight / problem.rows
+        size = max(_SAMPLE_VALUES // (width + target.outputs), sizes.measured_rows.fewest)
+        size = max(min(size, problem.task.sizes.learning_rows), params.centres or 0)
+        row_weight = problem.summary.total_weight / problem.rows
         sample = draw_distinct(self._raw, problem.rows, size + 1, params.seed)
         weight_unit = float(sample.block.row_weights.mean())
         if sample.block.row_weights.sum() > len(sample) * row_weight and arise_by_chance(
@@ -180,8 +179,9 @@ class Fitter:
         """The rows that fits leave out, one at a time."""
         if self.is_small:
             return self._sample
-        most = min(self._sizes.measured_rows, self._problem.task.sizes.measured_rows)
-        first = self._sample.take(np.arange(min(len(self._sample), most)))
+        counts, sampled = self._sizes.measured_rows, len(self._sample)
+        wanted = max(min(counts.at(self._distinct_rows), sampled * 4 // 5), counts.fewest)  # the rest has the centres
+        first = self._sample.take(np.arange(min(wanted, sampled, self._problem.task.sizes.measured_rows)))
         return first.take(np.argsort(first.keys))
 
     def fits(self, shrinkages: Sequence[Shrinkage]) -> list[Fit]:
@@ -225,8 +225,7 @@ class Fitter:
         kernel = self.kernel.times(kernel_factor)
         if not self._rises:
             return self._stages_under(kernel, rows, kernel_factor, has_cells)
-        deadline = self._budget.share(_LEARNING_SHARE).deadline
-        unconstrained = partial(nystroem_stage, kernel, self._centres(), self._hats(), deadline=deadline)
+        unconstrained = self._nystroem_stage(kernel, _LEARNING_SHARE)
         of_others = np.where(np.isin(np.arange(self.coordinates.count), list(self._rises)), 0, kernel.additive_weights)
         has_cells = has_cells and bool(kernel.weights[:2].any())
         stages = self._stages_under(replace(kernel, additive_weights=of_others), rows, kernel_factor, has_cells)
@@ -239,8 +238,7 @@ class Fitter:
         if self.is_small:
             return [partial(exact_stage, kernel)]
         ids = self._id_stages(kernel_factor)
-        deadline = self._budget.share(_GLOBAL_SHARE if has_cells else _SHARE_BEFORE_IDS if ids else 1).deadline
-        nystroem = partial(nystroem_stage, kernel, self._centres(), self._hats(), deadline=deadline)
+        nystroem = self._nystroem_stage(kernel, _GLOBAL_SHARE if has_cells else _SHARE_BEFORE_IDS if ids else 1)
         if not has_cells:
             return [nystroem, *ids]
         # Other rows than random ones, or a deadline, may yet leave the model without its cells.
@@ -251,6 +249,10 @@ class Fitter:
         ):
             return [*ids, partial(self._cells_stage, stands_alone=True)]
         return [nystroem, *ids, self._cells_stage]
+
+    def _nystroem_stage(self, kernel: LearnedKernel, budget_share: float) -> Stage:
+        held_rows, deadline = self._sizes.measured_rows.fewest, self._budget.share(budget_share).deadline
+        return partial(nystroem_stage, kernel, self._centres(), self._hats(), held_rows=held_rows, deadline=deadline)
 
     def _id_stages(self, variance_factor: float) -> list[Stage]:
         """One, or none."""
@@ -309,13 +311,16 @@ class Fitter:
         if stands_alone and self._params.cell_size == CELL_SIZE:  # the nearest rows then say nearly all
             design = replace(design, own_rows=design.own_rows // 2)
         space = CellSpace.of(design.kernel, self._value_counts)
-        row_bytes = 4 * (self.coordinates.count + 3 * problem.target.outputs) + 2 * space.points(sample.X[:1]).nbytes
-        if design.centres:  # a region has at least four cells
-            design = replace(design, own_rows=min(design.own_rows, max(REGION_BYTES // 4 // row_bytes, design.centres)))
         division = Division.plan(
-            lambda size: space.points(sample.X[:size]), self._distinct_rows, row_bytes, design.own_rows, problem
+            lambda size: space.points(sample.X[:size]), self._distinct_rows, self._row_bytes, design.own_rows, problem
         )
         return cells_stage(design, space, division, problem.summary.block_numbers(), rows, earlier)
+
+    @property
+    def _row_bytes(self) -> int:
+        """In the task of a region."""
+        point = CellSpace.of(self.kernel, self._value_counts).points(self._sample.X[:1])
+        return 4 * (self.coordinates.count + 3 * self.target.outputs) + 2 * point.nbytes
 
     def _cell_design(self, rows: TrainingRows) -> CellDesign:
         seed = self._params.seed
@@ -337,4 +342,5 @@ class Fitter:
         size = self._distinct_rows * row_bytes / self._problem.task.sizes.small_model_bytes
         size *= self._params.cell_size == CELL_SIZE  # cells of a stated size are exact, whatever they cost
         first = CellDesign(self.kernel.joint_part(), self._own_rows_of_cell)
-        return designed(first, revised, patches, rows, size, seed)
+        most_own_rows = REGION_BYTES // 4 // self._row_bytes  # a region has at least four cells
+        return designed(first, revised, patches, rows, size, most_own_rows, seed)

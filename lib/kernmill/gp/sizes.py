@@ -30,7 +30,7 @@ class GpSizes:
     cell_batches: int  # of learning the cells' kernel
     exact_up_to: int  # distinct rows
     centres: tuple[Growing, Growing]
-    measured_rows: int  # for the curvature and the calibration
+    measured_rows: Growing  # for the validation and the calibration; up to a twentieth, ids are left out by one fit
     cell_factor: float  # on the default --cell-size
     fold_model_rows: int  # the most that a further fit takes
 
@@ -48,7 +48,7 @@ SIZES = {
         cell_batches=80,
         exact_up_to=1500,
         centres=(Growing(25, 1, 400), Growing(1000, 0, 500)),
-        measured_rows=4000,
+        measured_rows=Growing(20, 4000, 16_000),
         cell_factor=0.5,
         fold_model_rows=20_000,
     ),
@@ -58,7 +58,7 @@ SIZES = {
         cell_batches=200,
         exact_up_to=3500,
         centres=(Growing(25, 1, 1000), Growing(330, 0, 1500)),
-        measured_rows=8000,
+        measured_rows=Growing(20, 8000, 32_000),
         cell_factor=1,
         fold_model_rows=60_000,
     ),
@@ -68,7 +68,7 @@ SIZES = {
         cell_batches=320,
         exact_up_to=6000,
         centres=(Growing(10, 1, 2000), Growing(160, 0, 3000)),
-        measured_rows=12_000,
+        measured_rows=Growing(20, 12_000, 32_000),
         cell_factor=2,
         fold_model_rows=400_000,
     ),

@@ -66,7 +66,7 @@ class Sizes:
     large_from: int = 50_000  # rows, beside which that sample is sparse
     first_trial_rows: int = 3000  # of the search among methods
     feature_values: int = 20_000_000  # of the sample that starts a Nyström fit
-    measured_rows: int = 12_000  # at most, that are left out by a formula
+    measured_rows: int = 32_000  # at most, that are left out by a formula
     support_vectors: int = 100_000  # of an exact SVM, unless the user states another budget
     learning_rows: int = 40_000  # of the sample that `gp` learns its kernel from
     small_model_bytes: int = 8 << 20  # beyond which the cells of `gp` must pay for their size

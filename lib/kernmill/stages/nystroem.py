@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import attrgetter
+from typing import cast
 
 import numpy as np
 from scipy import sparse
@@ -403,10 +404,12 @@ def fit_nystroem(
     totals: tuple[float, Array] | None = None,
     start: Array | None = None,
     with_left_out: bool = False,
+    measured_spare: int = 0,
 ) -> NystroemFit:
     """`data` is None if the sample has all the rows. `spare` rows are further ones, drawn alike, for the Hessian.
 
     The data's `totals`, Σ w and Σ w·ψ, save a pass. Left-out sums need a loss whose outputs share their curvature.
+    They are those of the sample, and then of the first `measured_spare` of the spare rows.
     """
     objective, count = sample.objective, sample.objective.basis.size
     is_retaken = with_left_out and not objective.loss.is_quadratic  # leverages need the Hessian where the fit ends
@@ -420,7 +423,7 @@ def fit_nystroem(
             first = sample
             # A deadline may leave the start as it is, and leave-one-out would then flatter the rows that gave it.
             if spare and limits.deadline < math.inf:
-                first = Sample.of(objective, spare.take(np.arange(min(len(spare), len(sample.truth)))))
+                first = Sample.of(objective, spare.take(np.arange(len(spare))[-len(sample.truth) :]))
             start = fit_sample(first, limits)[0].parameters
         step = min(
             max(row_count // _PASS_TASKS, objective.basis.piece_rows), max(_PASS_VALUES // sample.truth.shape[1], 2048)
@@ -437,7 +440,13 @@ def fit_nystroem(
             hessian = _Hessian(sample, solution.parameters, spare, totals)
 
     parameters = solution.parameters
-    of_pieces = parallel_map(partial(_left_out, objective.loss, parameters, hessian), sample.pieces)
+
+    def of_piece(source: _Piece | slice) -> tuple[Array, Array]:
+        piece = source if isinstance(source, _Piece) else _Piece.of(objective, cast(Rows, spare), source)
+        return _left_out(objective.loss, parameters, hessian, piece)
+
+    sources: list[_Piece | slice] = [*sample.pieces, *spans(measured_spare, objective.basis.piece_rows)]
+    of_pieces = parallel_map(of_piece, sources)
     left_out, pull = map(np.concatenate, zip(*of_pieces, strict=True)) if with_left_out else np.empty((2, 0))
     terms = objective.basis.term(parameters[:count]), objective.effects.term(parameters[count:])
     return NystroemFit(*terms, solution, left_out, pull)
@@ -450,18 +459,26 @@ def nystroem_stage(
     rows: TrainingRows,
     earlier: Fit,
     *,
+    held_rows: int = _HESSIAN_ROWS,
     deadline: float = math.inf,
     tol: float = 1e-3,
     steps: int = 40,
 ) -> Fit:
-    """The kernel's joint part is on the centres, and its additive part on the hats."""
-    data = None if rows.is_all_sampled and not rows.spare else rows.data
+    """The kernel's joint part is on the centres, and its additive part on the hats.
+
+    The driver keeps the features of `held_rows` measured rows. It computes those of the others as it needs them.
+    """
+    count = min(held_rows, len(rows.measured))
+    held, spare = (rows.sample.take(own) for own in np.split(np.arange(len(rows.sample)), [count]))
+    data = None if rows.is_all_sampled and not spare else rows.data
     limits = Limits(tol if data else tol / 10, 1, steps, tol, steps, least_curvature=0.5, deadline=deadline)
     with progress.step("Fitting all the rows"):
         basis = Nystroem(kernel.joint_part(), centres)
-        effects = hats.effects(kernel.additive_weights, rows.measured.X)
-        sample = Sample.of(Objective(basis, rows.loss, effects), rows.measured)
-        fit = fit_nystroem(sample, data, limits, row_count=rows.count, spare=rows.spare, with_left_out=True)
+        effects = hats.effects(kernel.additive_weights, held.X)
+        sample, further = Sample.of(Objective(basis, rows.loss, effects), held), len(rows.measured) - count
+        fit = fit_nystroem(
+            sample, data, limits, row_count=rows.count, spare=spare, with_left_out=True, measured_spare=further
+        )
     terms = {"additive": fit.effects_term, "centres": fit.basis_term}
     return Fit(terms, fit.left_out, fit.smooth_pull, {"model_rows": len(centres)})
 

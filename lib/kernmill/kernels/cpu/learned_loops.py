@@ -195,7 +195,7 @@ class LearnedTiles:
     """The values of some rows against any queries."""
 
     def __init__(self, kernel: LearnedKernel, rows: Array) -> None:
-        self._rows, self._numbers = np.require(rows, np.float32, "CW"), kernel.numbers
+        self._rows, self._numbers = np.require(rows, np.float32, ["C", "W"]), kernel.numbers
         assert rows.shape[1] == len(kernel.linear_weights)
         self._weights, self._constants = np.empty((rows.shape[1], 3), np.float32), np.empty(2, np.float32)
         self._is_additive = _pack(kernel.weights, float(kernel.scale), self._weights, self._constants)
