@@ -105,6 +105,15 @@ def test_the_exact_svm_reaches_libsvm_s_optimum_from_near_it(tmp_path, classes):
 
 
 @pytest.mark.long
+def test_the_exact_svm_of_the_same_rows_has_nothing_left_to_do(tmp_path):
+    X, y = sphere(10_000, 4, noise=0.1)
+    first = KernelSVC(C=0.3, gamma=1).fit(X, y)
+    first.save(tmp_path)
+    again = KernelSVC(start_from=tmp_path).fit(X, y)
+    assert again.n_iter_.sum() < 20
+    np.testing.assert_allclose(again.decision_function(X), first.decision_function(X), atol=2e-3)
+
+
 def test_svr_starts_from_its_support_vectors(tmp_path):
     X = np.random.default_rng(0).normal(size=(5000, 2))
     y = np.sin(X[:, 0]) * X[:, 1] + 0.08 * np.random.default_rng(1).normal(size=5000)

@@ -135,7 +135,8 @@ def _run_passes(
 
         # 5. Take in the violators. If the first rule misclassifies more rows than several passes could take in, yet
         # not hopelessly many, start from cells. A deadline prefers passes, since each of them leaves a model.
-        fine = violators <= sizes.start_rows
+        # New rows move an earlier optimum far, however few they are.
+        fine = violators <= (0 if earlier and this.number == 1 else sizes.start_rows)
         is_far_off = this.number == 1 and sizes.cells_from_mistakes < history.last.mistakes <= 4 * params.budget
         wants_cells = is_far_off and kernel.is_radial and deadline == math.inf and not earlier
         if wants_cells and (cells := _rule_of_cells(data, examples, kernel, params, sizes.cell_rows)):

@@ -251,12 +251,21 @@ class Pool(Duals):
         return pool
 
     def start_near(self, keys: Array, multipliers: Array) -> None:
-        """Feasible ones: within their bounds, and with each pair's heavier class scaled down so that Σ y·λ = 0."""
+        """Feasible ones: within their bounds, and with each pair's heavier class scaled down so that Σ y·λ = 0.
+
+        The free multipliers give way first. One that left its bound by a rounding error would be a gross violator.
+        """
         np.add.at(self.multipliers, np.searchsorted(self.rows.keys, keys), multipliers)
         np.minimum(self.multipliers, self.bounds[:, None], out=self.multipliers)
         sides = 2 * self.pairs.number[self.classes] + (self.pairs.sign[self.classes] > 0)
-        totals = np.bincount(sides.ravel(), self.multipliers.ravel(), 2 * len(self.pairs)).reshape(-1, 2)
-        self.multipliers *= (totals.min(axis=1, keepdims=True) / totals.clip(min=1e-300)).ravel()[sides]
+        free = self.multipliers * (self.multipliers < self.bounds[:, None])
+        parts = free, self.multipliers - free
+        totals = [np.bincount(sides.ravel(), own.ravel(), 2 * len(self.pairs)).reshape(-1, 2) for own in parts]
+        excess = np.sum(totals, axis=0) - np.sum(totals, axis=0).min(axis=1, keepdims=True)
+        for part, total in zip(parts, totals, strict=True):
+            taken = np.minimum(excess, total)
+            self.multipliers -= part * (taken / total.clip(min=1e-300)).ravel()[sides]
+            excess -= taken
 
     def raise_cost(self, C: float) -> None:
         """Move on to a larger C. The multipliers stay feasible."""
