@@ -10,7 +10,7 @@ from sklearn.metrics import label_ranking_average_precision_score, log_loss, roc
 from sklearn.tree import DecisionTreeRegressor
 
 import kernmill
-from kernmill.data.synthetic import checkerboard, waves
+from kernmill.data.synthetic import checkerboard, sphere, waves
 from kernmill.gp.shaping import tree_cuts
 from kernmill.learner.task import Sizes, Task
 from kernmill.sklearn import KernelClassifier
@@ -107,6 +107,15 @@ def test_a_weight_of_two_is_a_copy_and_a_weight_of_none_is_no_row():
     weights = np.arange(400) % 3
     copied = gp().fit(X.repeat(weights, axis=0), y.repeat(weights))
     np.testing.assert_allclose(gp().fit(X, y, weights).predict_proba(X), copied.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [400, 2500])
+def test_rows_whose_weights_have_decayed_to_almost_nothing_do_not_count(rows):
+    (X, y), (Z, truth) = sphere(rows, 3), sphere(2000, 3, seed=1)
+    is_old = np.arange(rows) % 3 == 0
+    weights = np.where(is_old, 1e-60, 1)
+    model = KernelClassifier(effort="quick").fit(X, np.where(is_old, y[::-1], y), sample_weight=weights)
+    assert model.score(Z, truth) > KernelClassifier(effort="quick").fit(X[~is_old], y[~is_old]).score(Z, truth) - 0.02
 
 
 def test_class_weights_move_the_decision_and_leave_the_probabilities():

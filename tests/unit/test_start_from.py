@@ -110,7 +110,7 @@ def test_the_exact_svm_of_the_same_rows_has_nothing_left_to_do(tmp_path):
     first = KernelSVC(C=0.3, gamma=1).fit(X, y)
     first.save(tmp_path)
     again = KernelSVC(start_from=tmp_path).fit(X, y)
-    assert again.n_iter_.sum() < 20
+    assert again.details_["history"][0]["duality_gap"] < 1.1 * first.details_["duality_gap"]
     np.testing.assert_allclose(again.decision_function(X), first.decision_function(X), atol=2e-3)
 
 

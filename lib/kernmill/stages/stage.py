@@ -22,6 +22,7 @@ from kernmill.stages.losses import Loss
 from kernmill.targets.base import Target
 
 _LOTS = 16
+_LEAST_WEIGHT = 1e-12  # beside a mean of 1; fits divide by weights in float32
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ class Rows:
         return replace(self, keys=self.keys + lottery(self.block.rows, 0, "lots") % np.uint64(_LOTS))
 
     def with_values(self, X: Array, weight_unit: float) -> Rows:
-        return replace(self, block=replace(self.block, X=X, weights=self.block.row_weights / weight_unit))
+        weights = (self.block.row_weights / weight_unit).clip(min=_LEAST_WEIGHT)
+        return replace(self, block=replace(self.block, X=X, weights=weights))
 
     def take(self, positions: Array) -> Rows:
         sums = None if self.earlier_sums is None else self.earlier_sums[positions]
