@@ -19,7 +19,7 @@ from kernmill.targets.base import Target
 SOFTNESSES = (0.02, 0.2)
 _BIAS_PRIOR, _SLOPE_PRIOR, _TEMPERATURE_PRIOR = 2.0, 0.1, 10.0  # inverse variances
 _LEAST_SLOPE = 0.02
-LATER_SOFTNESS = 0.2  # of all the classes together
+MOST_SMOOTHING = 0.05
 
 
 def _soft_positive(values: Array, softness: float) -> Array:
@@ -39,18 +39,16 @@ def _evidence(sums: Array, target: Target, softnesses: tuple[float, ...]) -> Arr
     return np.stack([sums, *(target.logits_of(soft_chances(sums, own)) for own in softnesses)], axis=2)
 
 
-def _less_sure(logits: Array, sums: Array, target: Target, noise_factors: Array) -> Array:
+def _less_sure(logits: Array, target: Target, noise_factors: Array) -> Array:
     """A logit is a sum over the size of its noise.
 
-    Among many classes, most confusions stay impossible at any time, so that would cost every row. But calibration has
-    made the classes with small sums rarer still, and those are the ones that may grow. So the forecast's share of the
-    variance goes to the sums as they are.
+    Among many classes, most confusions stay impossible at any time, so that would cost every row. There, a small share
+    of the probability is spread evenly (label smoothing), which bounds both its cost and that of a surprise.
     """
     if not target.is_softmax:
         return np.asarray(logits / noise_factors)
-    share, plain = 1 - noise_factors**-2, soft_chances(sums, LATER_SOFTNESS / target.outputs)
-    chances = (1 - share) * target.chances(logits) + share * plain / plain.sum(axis=1, keepdims=True)
-    return np.asarray(np.log(chances + 1e-300))
+    share = (MOST_SMOOTHING * (1 - noise_factors**-2)).clip(min=1e-300)
+    return np.asarray(np.log((1 - share) * target.chances(logits) + share / target.outputs))
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ class SoftLink(Link):
     def predictions(self, sums: Array, target: Target, Z: Matrix | None = None) -> Predictions:
         logits = _evidence(sums, target, self.softnesses) @ self.slopes + self.biases
         if self.noise_factors is not None:
-            logits = _less_sure(logits, sums, target, self.noise_factors)
+            logits = _less_sure(logits, target, self.noise_factors)
         return target.predictions(self.factor * logits + target.weight_logits(self.class_weights), self.class_weights)
 
     @staticmethod

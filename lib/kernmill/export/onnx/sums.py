@@ -16,7 +16,7 @@ from kernmill.export.onnx.answers import Answers, answers_of, logits_of, of_logi
 from kernmill.export.onnx.geometry import scaled
 from kernmill.export.onnx.terms import ramps_of, term_values
 from kernmill.gp.coordinates import Coordinates
-from kernmill.gp.link import LATER_SOFTNESS, SoftLink
+from kernmill.gp.link import MOST_SMOOTHING, SoftLink
 from kernmill.gp.projection import Projection
 from kernmill.learner.extrapolation import Extrapolation
 from kernmill.learner.number_link import NumberLink
@@ -124,19 +124,15 @@ def _of_logits(link: Logits, sums: Value, target: Target, Z: Value, width: int, 
     return of_logits(target, sums, link.class_weights, float(link.slope))
 
 
-def _soft_chances(sums: Value, softness: float) -> Value:
-    yes, no = (own + (own * own + softness**2).then("Sqrt") for own in (sums, 1.0 - sums))
-    return yes / (yes + no)
-
-
 @_linked.register
 def _of_soft_link(link: SoftLink, sums: Value, target: Target, Z: Value, width: int, noise: Value | float) -> Answers:
     logits = sums * float(link.slopes[0]) + link.biases
     for softness, slope in zip(link.softnesses, link.slopes[1:].tolist(), strict=True):
-        logits = logits + slope * logits_of(target, _soft_chances(sums, softness))
+        yes, no = (own + (own * own + softness**2).then("Sqrt") for own in (sums, 1.0 - sums))
+        logits = logits + slope * logits_of(target, yes / (yes + no))
     if isinstance(noise, Value) and target.is_softmax:
-        share, plain = 1.0 - 1.0 / (noise * noise), _soft_chances(sums, LATER_SOFTNESS / target.outputs).then("Log")
-        logits = ((1.0 - share) * logits.softmax() + share * plain.softmax() + 1e-300).then("Log")
+        share = (MOST_SMOOTHING * (1.0 - 1.0 / (noise * noise))).at_least(1e-300)
+        logits = ((1.0 - share) * logits.softmax() + share / float(target.outputs)).then("Log")
     else:
         logits = logits / noise
     return of_logits(target, logits * link.factor + target.weight_logits(link.class_weights), link.class_weights, 1.0)
