@@ -49,7 +49,8 @@ class SparkPartitions(JobPartitions[T]):
         return self.rdd.context.defaultParallelism
 
     def _numbers(self, tasks: int) -> SparkPartitions[int]:
-        return SparkPartitions(self.rdd.context.parallelize(range(tasks), tasks))
+        # Spark's own range would wait for the end of its empty input before `promptly` could hasten that.
+        return SparkPartitions(self.rdd.context.parallelize([], tasks))._then(lambda task, nothing: [*nothing, task])
 
     def _task_count(self) -> int:
         return self.rdd.getNumPartitions()
