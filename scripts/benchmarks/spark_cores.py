@@ -18,11 +18,12 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
+import psutil
 from pyspark import cloudpickle
 from sklearn.preprocessing import MinMaxScaler
 
 import schedule
-from common import best_time, table, timed
+from common import table, timed
 from kernmill.core.threads import use_threads
 from kernmill.data.blocks import BLOCK_BYTES, Block
 from kernmill.data.labels import Labels
@@ -227,7 +228,7 @@ class Costs:
             return float(np.median([timed(work)[0] for _ in range(9)]))
 
         def of_pass(parts):
-            return seconds(lambda: parts.map(len).total(max))
+            return seconds(lambda: parts.map(len).collect())
 
         few, many = (engine.spread([b""] * count).cache() for count in (2, 22))
         large = few.flat_map(lambda _: (np.zeros(1 << 22, np.uint8) for _ in range(16))).cache()
@@ -235,7 +236,7 @@ class Costs:
         plain = of_pass(few)
         task = max(of_pass(many) - plain, 0) / 10
         stage = seconds(lambda: few.map(lambda _: (0, 0)).group(2).collect()) - plain - task
-        broadcast = seconds(lambda: few.map(lambda _: len(megabyte)).total(max)) - plain
+        broadcast = seconds(lambda: few.map(lambda _: len(megabyte)).collect()) - plain
         byte = (of_pass(large) - plain) / (64 << 20)
         return Costs(*np.maximum([plain - task, stage, task, broadcast, byte], 0))
 
@@ -301,24 +302,36 @@ def sml_scoring(queries, rows):
     return lambda: [wave.map(len).collect() for wave in model.score(asked, broadcast_limit=0)]
 
 
+def clocked(work):
+    """The mean seconds of runs that fill a few, by the clock and on the processor, with the JVM and its workers."""
+
+    def worked():
+        return sum(sum(own.cpu_times()[:4]) for own in (psutil.Process(), *psutil.Process().children(recursive=True)))
+
+    before, times = worked(), []
+    with use_threads(2):
+        while sum(times) < 4:
+            times.append(timed(work)[0])
+    return np.mean(times), (worked() - before) / len(times)
+
+
 def line(name, case, X, y, growth, spark, rounds=3):
     """A shared machine's speed drifts, and the JVM gets faster. So the record, the costs and the clock take turns."""
     recorded(case, X[:: 1 + len(y) // 8000], y[:: 1 + len(y) // 8000], 2)  # to load the code
-    turns = []
     with use_threads(2):
-        work = on_spark(case, X, y, spark)
+        work, turns = on_spark(case, X, y, spark), []
     for _ in range(rounds):
         on_two, costs = recorded(case, X, y, 2), Costs.measured(spark)
-        with use_threads(2):
-            clock = best_time(work)[0]
-        turns.append((estimate(on_two, costs, 2, 2).total(), clock, estimate(on_two, costs, 1, 1, growth).total()))
-    on_many, (two, clock, one) = recorded(case, X, y, CORES), np.median(turns, axis=0)
+        clock, worked = clocked(work)
+        alone, two, one = (estimate(on_two, costs, *own).total() for own in ((1, 1), (2, 2), (1, 1, growth)))
+        turns.append((two, worked / alone, two * worked / alone, clock, one))
+    on_many, (plain, inflation, two, clock, one) = recorded(case, X, y, CORES), np.median(turns, axis=0)
     many = estimate(on_many, costs, CORES, DRIVER_CORES, growth)
-    figures = [f"{seconds:.3g} s" for seconds in (two, clock, one, many.total())]
+    of_two = f"{plain:.3g} s", f"{inflation:.2f}×", f"**{two:.3g} s**", f"**{clock:.3g} s**"
     shares = "; ".join(f"{many[part]:.1f}" for part in ("tasks", "driver", "fixed"))
-    sizes = [f"{len(y):,}", *figures[:2], f"{len(y) * growth:,}", len(on_many.jobs)]
-    print(name, turns, costs, flush=True)
-    return [name, *sizes, *figures[2:], shares, f"{one / many.total():.0f}"]
+    of_many = len(on_many.jobs), f"{one:.3g} s", f"{many.total():.3g} s", shares, f"**{one / many.total():.0f}**"
+    print(name, np.round(turns, 3).tolist(), flush=True)
+    return [name, f"{len(y):,}", *of_two], [name, f"{len(y) * growth:,}", *of_many]
 
 
 def cases(data, rows):
@@ -334,13 +347,14 @@ def cases(data, rows):
 
 def gains(data, scratch, rows=500_000):
     with spark_session("local[2]", submitted=False) as spark:
-        lines, costs = [line(*case, spark) for case in cases(data, rows)], Costs.measured(spark)
-    header = ["Work", "Rows measured", "Two cores: estimate", "Clock", "Rows estimated", "Jobs", "One core"]
-    header += [f"{CORES} cores", "Of that: tasks; driver; fixed costs", "Gain"]
+        checks, lines = zip(*(line(*case, spark) for case in cases(data, rows)), strict=True)
+        costs = Costs.measured(spark)
+    of_checks = ["On `local[2]`", "Rows", "Estimate", "Work inflation", "Estimate with that", "Clock"]
+    header = ["Estimated", "Rows", "Jobs", "One core", f"{CORES} cores", "Of that: tasks; driver; fixed costs", "Gain"]
     return (
-        f"{table(header, lines)}\n\nOnly the clock is measured, on `local[2]`. It and its estimate are the medians of "
-        "three turns. The estimates for more rows scale the work of the tasks that read them, and give the driver "
-        f"{DRIVER_CORES} cores beside the {CORES}. A job costs "
-        f"{1000 * costs.job:.0f} ms, a further stage {1000 * costs.stage:.0f} ms, a task {1000 * costs.task:.0f} ms, "
-        f"a broadcast {1000 * costs.broadcast:.0f} ms, and a MiB through the JVM {1000 * costs.byte * 2**20:.1f} ms."
+        f"{table(of_checks, checks)}\n\n{table(header, lines)}\n\nThe first table has the medians of three turns. "
+        "The second scales the work of the tasks that read the rows, allows for no inflation, and gives the driver "
+        f"{DRIVER_CORES} cores beside the {CORES}. A job costs {1000 * costs.job:.0f} ms, a further stage "
+        f"{1000 * costs.stage:.0f} ms, a task {1000 * costs.task:.0f} ms, a broadcast {1000 * costs.broadcast:.0f} ms, "
+        f"and a MiB through the JVM {1000 * costs.byte * 2**20:.1f} ms."
     )
