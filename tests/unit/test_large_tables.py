@@ -186,11 +186,9 @@ def test_cells_on_centres_take_the_kernel_that_suits_the_pattern(squares, step):
     assert design.kernel is (coarse if squares == 2 else fine)
 
 
-def test_exact_cells_must_pay_beside_cells_on_centres_and_those_keep_to_their_budget():
-    """Exact cells would pay here beside none at all, and a few centres find the same four squares."""
-    X, y = checkerboard(60_000, 2)
-    y ^= np.random.default_rng(1).random(len(y)) < 0.3
-    rows, kernel = training_rows(X, y), LearnedKernel(np.zeros(2), np.full(2, 30.0), np.zeros(2), 0.5, 2)
+def test_cells_on_centres_keep_to_their_budget_of_rows():
+    X, y = checkerboard(20_000, 2)
+    rows, kernel = training_rows(X, np.roll(y, 1)), LearnedKernel(np.zeros(2), np.full(2, 30.0), np.zeros(2), 0.5, 2)
     design = designed(CellDesign(kernel, 1000), None, draw_patches(rows, [kernel], 0), rows, 50, 1500, 0)
     assert (design.centres, design.own_rows) == (250, 1500)
 

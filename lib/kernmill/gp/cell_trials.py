@@ -36,7 +36,6 @@ _TRIAL_ROWS = 250  # a trial cell's own
 _CLEARLY_LESS, _AS_GOOD, _SHARE_LEFT = 0.98, 1.1, 0.2  # ratios of trial losses
 _STAND_IN_ROWS = 1000
 _SIZE_PRICE = 0.01  # the cells must lower log(loss) by this times log(1 + size)
-_CLEAR_GAIN = 5  # times that price; the few patches of large cells could not be trusted to match it
 _CENTRES, _ROWS_ON_CENTRES = 250, Growing(250, 4000, 16_000)
 
 
@@ -199,23 +198,19 @@ def designed(
             design, after = replace(first, kernel=revised), of_revised
     if size <= 1:
         return design
-    gain, price = math.log(before / after), _SIZE_PRICE * math.log1p(size)
-    if gain < _CLEAR_GAIN * price:
-        own_rows = max(min(_ROWS_ON_CENTRES.at(rows.distinct), most_own_rows), _CENTRES)
-        on_centres, its_gain = _on_centres([first.kernel, *filter(None, [revised])], own_rows, rows, seed)
-        if gain - price < max(its_gain, 0):
-            return on_centres
-    return replace(design, row_price=_SIZE_PRICE * after * size / (1 + size))  # the derivative of the price
+    if math.log(before / after) > _SIZE_PRICE * math.log1p(size):
+        return replace(design, row_price=_SIZE_PRICE * after * size / (1 + size))  # the derivative of the price
+    own_rows = max(min(_ROWS_ON_CENTRES.at(rows.distinct), most_own_rows), _CENTRES)
+    return _on_centres([first.kernel, revised] if revised else [first.kernel], own_rows, rows, seed)
 
 
-def _on_centres(
-    kernels: Sequence[LearnedKernel], own_rows: int, rows: TrainingRows, seed: int
-) -> tuple[CellDesign, float]:
-    """The best, and by how much it lowers log(loss).
+def _on_centres(kernels: Sequence[LearnedKernel], own_rows: int, rows: TrainingRows, seed: int) -> CellDesign:
+    """Few centres cannot follow a kernel that suits exact cells. So each is tried on patches of a cell's size.
 
-    Few centres cannot follow a kernel that suits exact cells. So each is tried on patches of a cell's size.
+    These few patches can rank the kernels, but their losses cannot be compared with those of exact cells.
     """
     designs = [CellDesign(kernel, own_rows, _CENTRES) for kernel in kernels]
+    if len(designs) == 1:
+        return designs[0]
     patches = draw_patches(rows, kernels, seed, 2 * own_rows)
-    gains = [-np.diff(np.log(_trial_losses(patches, design, rows.loss))).item() for design in designs]
-    return designs[int(np.argmax(gains))], max(gains)
+    return min(designs, key=lambda design: _trial_losses(patches, design, rows.loss)[1])
