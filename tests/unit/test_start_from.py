@@ -114,6 +114,7 @@ def test_the_exact_svm_of_the_same_rows_has_nothing_left_to_do(tmp_path):
     np.testing.assert_allclose(again.decision_function(X), first.decision_function(X), atol=2e-3)
 
 
+@pytest.mark.long
 def test_svr_starts_from_its_support_vectors(tmp_path):
     X = np.random.default_rng(0).normal(size=(5000, 2))
     y = np.sin(X[:, 0]) * X[:, 1] + 0.08 * np.random.default_rng(1).normal(size=5000)

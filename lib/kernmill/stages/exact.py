@@ -22,7 +22,7 @@ from kernmill.stages.stage import Fit, Rows, TrainingRows
 NEWTON_TOL = 0.02  # of the objective, gained by the last step
 _FARTHEST_AIM = 4.0  # logits; a row that is sure and wrong has hardly any curvature, and would aim far beyond
 _STEP_LENGTHS = np.array([0, 1 / 64, 1 / 16, 1 / 4, 0.5, 0.7, 1, 1.4, 2, 3])
-_WHOLE_STEP = np.arange(2.0)
+_QUADRATIC_LENGTHS = np.arange(2.0)
 _FULL_STEP = 0.7
 _BISECTIONS = 8
 
@@ -44,9 +44,10 @@ def exact_stage(kernel: LearnedKernel, rows: TrainingRows, earlier: Fit) -> Fit:
 
 def fit_exactly(kernel: LearnedKernel, rows: Rows, loss: Loss, measured: Array, idle_share: float = 0.0) -> ExactFit:
     """The surest rows keep an α of 0 for as long as they have only `idle_share` of all the residuals."""
-    gram, truth, weights, totals = _gram(kernel, rows.X), rows.truth, rows.weights, np.empty(rows.truth.shape)
-    lengths, farthest = (_WHOLE_STEP, np.inf) if loss.is_quadratic else (_STEP_LENGTHS, _FARTHEST_AIM)
-    (coefficients, sums), totals[:] = np.zeros((2, *truth.shape)), rows.sums
+    gram, truth, weights = _gram(kernel, rows.X), rows.truth, rows.weights
+    lengths, farthest = (_QUADRATIC_LENGTHS, np.inf) if loss.is_quadratic else (_STEP_LENGTHS, _FARTHEST_AIM)
+    coefficients, sums, totals = np.zeros((3, *truth.shape))
+    totals[:] = rows.sums  # the earlier stages' sums, and this fit's as they grow
     active, roots, right = np.empty(len(rows), np.uint32), np.empty(len(rows), np.float32), np.empty(truth.shape)
     buffer, aim = np.empty(len(rows) ** 2, np.float32), np.empty((gram.shape[1], truth.shape[1]), np.float32)
     repeated_truth = np.concatenate([truth] * len(lengths))
