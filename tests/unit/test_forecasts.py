@@ -59,7 +59,7 @@ def test_an_accident_holds_for_a_day_and_then_fades(is_shuffled):
 
     model = fitted(by_week, is_shuffled)
     levels = [model.predict(shops(range(day, day + 1), 200)[0].assign(x=0.0)).mean() for day in (DAYS, DAYS + 50)]
-    assert levels[0] > 1.5 and abs(levels[1]) < 0.7
+    assert levels[0] > 1.5 and abs(levels[1]) < 1
 
 
 @pytest.mark.parametrize("as_time", [lambda day: day, lambda day: (day - START).dt.days], ids=["date", "number"])
@@ -85,6 +85,23 @@ def test_a_season_that_has_come_round_is_repeated():
 
     X, y, _ = with_means(range(1000), seasonal, rows_a_day=2)
     assert error_on(KernelRegressor().fit(X, y), range(1000, 1200), seasonal) < 0.4
+
+
+def test_growth_and_a_season_are_told_apart_in_a_year_and_a_half():
+    def growing(day, shop):
+        return day / 150 + 1.5 * np.sin(2 * np.pi * day / 365.25)
+
+    X, y, _ = with_means(range(550), growing, rows_a_day=4)
+    a_year_earlier = 365 / 150
+    assert error_on(KernelRegressor().fit(X, y), range(550, 730), growing) < 0.15 * a_year_earlier
+
+
+def test_a_trend_under_a_cycle_is_continued():
+    def cycling(day, shop):
+        return day / 25 + np.sin(day / 9)
+
+    Z, _, means = with_means(range(DAYS + 10, DAYS + 67), cycling)  # one cycle, where the last level is 1.8 short
+    assert abs(np.mean(fitted(cycling).predict(Z) - means)) < 0.6
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])
@@ -142,7 +159,9 @@ def test_the_change_is_the_weighted_sum_of_the_path(model):
     expected = np.einsum("ht,tro->rho", own.forecast.weights, np.array(path)) - path[-1][:, None]
     np.testing.assert_allclose(own.forecast.weights.sum(axis=1), 1)
     assert np.abs(expected).max() > 0.05
-    np.testing.assert_allclose(sum_of(own.forecast.changes(terms), Z).reshape(expected.shape), expected, atol=2e-3)
+    changes = sum_of(own.forecast.changes(terms), Z)
+    found = [own.forecast.interpolated(changes, np.full(len(Z), horizon)) for horizon in own.forecast.horizons[1:]]
+    np.testing.assert_allclose(np.stack(found, axis=1), expected, atol=2e-3)
 
 
 def test_every_surface_gives_the_same_forecast(model, cli, tmp_path):

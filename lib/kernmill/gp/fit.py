@@ -16,12 +16,12 @@ from kernmill.core.partitions import LocalPartitions
 from kernmill.data.blocks import Block
 from kernmill.data.matrix import to_dense
 from kernmill.data.summary import arise_by_chance
-from kernmill.gp.backtest import backtested, timeline_of
 from kernmill.gp.cell_trials import cells_suffice, designed, fine_kernel, revised_kernel
 from kernmill.gp.cells import CellDesign, CellSpace, cells_stage, with_cell_weight
 from kernmill.gp.kept import Kept, KeptCells
 from kernmill.gp.learning import learn, thinned
 from kernmill.gp.patches import draw_patches
+from kernmill.gp.paths import Paths
 from kernmill.gp.projection import fit_projection
 from kernmill.gp.sizes import GpSizes
 from kernmill.kernels.learned import LearnedKernel
@@ -147,7 +147,7 @@ class Fitter:
         self.kernel = learned.kernel.times(self._loss.kernel_factor(learned.noise, learned.squared_error) / damping)
         self._studied = studied.with_values(learned.coordinates.apply(studied.X), self._weight_unit)
         self._sample = self._studied.take(np.arange(len(studied) - len(sample), len(studied)))
-        self._timeline = timeline_of(problem.task, inputs, learned.coordinates, sample.X)
+        self._paths = Paths.of(problem.task, inputs, learned.coordinates, sample.X)
         self._constant = self._loss.constant(
             np.average(sample.truth, axis=0, weights=sample.weights), float(self._sample.weights.sum())
         )
@@ -218,7 +218,7 @@ class Fitter:
 
     def forecast(self, fit: Fit) -> Forecast | None:
         """None if the rows have no time."""
-        return self._timeline and backtested(*self._timeline, fit, self.measured, self.target)
+        return self._paths and self._paths.forecast(fit, self.measured, self._distinct_rows, self.target)
 
     def _stages(self, rows: TrainingRows, kernel_factor: float, has_cells: bool) -> list[Stage]:
         """After the constant."""
@@ -295,7 +295,7 @@ class Fitter:
         """A category of more values is left to the stage of ids."""
         most = min(_MOST_HATS, _MOST_EFFECTS // self._problem.target.outputs // max(len(self._value_counts), 1))
         kept = [count if count <= most else 1 for count in self._value_counts]
-        line = self._timeline and self._timeline[0]  # a forecast needs the last level most
+        line = self._paths and self._paths.timeline  # a forecast needs the last level most
         further = {int(line.places[0]): line.moments[-_LAST_MOMENTS:, 0]} if line else {}
         return Hats.of(self.coordinates.number_knots(further), kept)
 

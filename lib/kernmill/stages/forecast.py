@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import singledispatch
+from functools import cached_property, singledispatch
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from kernmill.learner.parts import Part
 from kernmill.learner.terms import CentreSum, Constant, Term
 from kernmill.stages.additive import Additive
 from kernmill.stages.ids.effects import IdEffects
+
+_LEAST_PART = 1e-6  # of weights that are about 1
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,9 @@ class Timeline:
             Z[is_moved, place] = value
         return Z
 
-    def changes(self, terms: Iterable[Term], weights: Array) -> list[Term]:
-        """Terms with an output for each row of `weights` and each former one: Σₜ weights·f(x, t) − f(x, the end)."""
-        differences = weights - np.eye(len(self.moments))[-1]
-        return [change for term in terms for change in _combined(term, self, differences)]
+    def combined(self, terms: Iterable[Term], weights: Array) -> list[Term]:
+        """Terms with an output for each row of `weights`, which sums to 0, and each former one: Σₜ weights·f(x, t)."""
+        return [own for term in terms for own in _combined(term, self, weights)]
 
 
 @singledispatch
@@ -106,13 +107,27 @@ class Forecast:
     weights: Array  # the other horizons × moments
     noise_factors: Array  # on the size of an error, for each horizon
 
+    @cached_property
+    def _factors(self) -> tuple[Array, Array]:
+        """The change at any horizon is a mix of a few parts: horizons × parts, times parts × moments."""
+        differences = np.pad(self.weights - np.eye(self.weights.shape[1])[-1], ((1, 0), (0, 0)))
+        left, sizes, parts = np.linalg.svd(differences, full_matrices=False)
+        count = max(np.count_nonzero(sizes > _LEAST_PART), 1)
+        return (left * sizes)[:, :count], parts[:count]
+
+    @property
+    def shares(self) -> Array:
+        """horizons × parts."""
+        return self._factors[0]
+
     def changes(self, terms: Iterable[Term]) -> list[Term]:
-        return self.timeline.changes(terms, self.weights)
+        """With an output for each part and each former one."""
+        return self.timeline.combined(terms, self._factors[1])
 
     def interpolated(self, changes: Array, horizons: Array) -> Array:
         """From the values of those terms, the change of each row's sums at its own horizon."""
-        shares = np.array([np.interp(horizons, self.horizons, unit) for unit in np.eye(len(self.horizons))[1:]])
-        return np.asarray(np.einsum("hr,rho->ro", shares, changes.reshape(len(horizons), len(shares), -1)))
+        shares = np.array([np.interp(horizons, self.horizons, of_part) for of_part in self.shares.T])
+        return np.asarray(np.einsum("pr,rpo->ro", shares, changes.reshape(len(horizons), len(shares), -1)))
 
     def noise_factors_at(self, horizons: Array) -> Array:
         return np.asarray(np.interp(horizons, self.horizons, self.noise_factors))

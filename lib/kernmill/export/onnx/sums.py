@@ -46,10 +46,9 @@ def _of_sums(model: SumModel, X: Value, width: int) -> Answers:
     if isinstance(link, NumberLink) and link.scale.largest_sum is not None:
         sums = sums.at_most(link.scale.largest_sum)
     if forecast and (changes := forecast.changes(terms)):
-        count = len(forecast.weights)
-        shares = (ramps @ (np.eye(count) - np.eye(count, k=-1))).with_axis(2)
-        of_horizons = _sum_of(changes, Z, width).reshape(-1, count, model.target.outputs)
-        sums = sums + (shares * of_horizons).sum(keepdims=False)
+        shares = (ramps @ np.diff(forecast.shares, axis=0)).with_axis(2)
+        of_parts = _sum_of(changes, Z, width).reshape(-1, forecast.shares.shape[1], model.target.outputs)
+        sums = sums + (shares * of_parts).sum(keepdims=False)
     answers = _linked(link, sums, model.target, Z, width, noise)
     if model.exposure is not None:
         assert answers.spreads is not None
