@@ -15,11 +15,11 @@ from scipy.optimize import minimize
 from kernmill.core.arrays import Array
 
 # The median of each prior, of which only the ratios count. Shocks and slopes have one for each memory.
-_SHOCKS, _LEVEL, _SLOPES, _SEASON = {0.003: 0.1, 0.02: 0.1}, 0.2, {0.1: 0.5, 2.0: 0.5}, 0.05
+_SHOCKS, _LEVEL, _SLOPES, _SEASON = {0.003: 0.1, 0.02: 0.1}, 0.2, {0.1: 0.5, 2.0: 0.5}, 0.15
 _PRIOR_DEVIATION = 1.5  # of a variance's logarithm
-_HARMONICS = (1.0, 0.2)  # of the season's variance
+_HARMONICS, _HARMONIC_DECAY = 6, 1.5  # the k-th has the variance of the first, over k to that power
 _BINS = 60  # a fitted series is smooth at a finer scale, whatever the data was
-_FEWEST_BINS = 5  # of a period that can be seen
+_FEWEST_BINS = 2.5  # in a cycle that can be seen
 _LEAST_SEEN = 0.75  # of a period; in less, a lasting shift would pass for a season
 
 
@@ -31,31 +31,26 @@ class Predictor:
 
 def predictor(times: Array, products: Array, period: float | None, horizons: Array) -> Predictor:
     """`products` is times × times: the mean of y(s)·y(t) over some series that share one model."""
-    period = period if period and _FEWEST_BINS / _BINS <= period <= 1 / _LEAST_SEEN else None
+    cycles = period / np.arange(1, _HARMONICS + 1) if period and period <= 1 / _LEAST_SEEN else np.empty(0)
+    cycles = cycles[cycles * _BINS >= _FEWEST_BINS]
     bins = np.minimum(np.floor(-times * _BINS + 1e-9), _BINS - 1)
-    components, steps = _covariances(times, times, period), _steps(times, bins)
-    variances = _most_probable(steps @ components @ steps.T, steps @ products @ steps.T, _medians(period))
+    components, steps = _covariances(times, times, cycles), _steps(times, bins)
+    variances = _most_probable(steps @ components @ steps.T, steps @ products @ steps.T)
 
     steps = _steps(times, np.append(bins[:-1], -1))  # the last value counts by itself, so that a forecast starts there
     within, last = np.tensordot(variances, components, 1), np.eye(len(times))[-1]
-    across = np.tensordot(variances, _covariances(horizons, times, period), 1)
+    across = np.tensordot(variances, _covariances(horizons, times, cycles), 1)
     weights = last + np.linalg.solve(steps @ within @ steps.T, steps @ (across - within[-1]).T).T @ steps
     return Predictor(weights, (within[0, 0] + (weights * (weights @ within - 2 * across)).sum(axis=1)).clip(min=0))
 
 
-def _covariances(first: Array, second: Array, period: float | None) -> Array:
+def _covariances(first: Array, second: Array, cycles: Array) -> Array:
     """components × first × second, for variances of 1. They hold for sums whose weights add up to 0."""
     lags = np.abs(first[:, None] - second)
     shocks = [(1 + lags / memory) * np.exp(-lags / memory) for memory in _SHOCKS]  # Matérn's, of order 3/2
     slopes = [-memory * (lags + memory * np.exp(-lags / memory)) for memory in _SLOPES]  # each slope is AR(1)
-    if period is None:
-        return np.array([*shocks, -lags / 2, *slopes])
-    season = sum(share * np.cos(2 * np.pi * order * lags / period) for order, share in enumerate(_HARMONICS, 1))
+    season = np.cos(2 * np.pi * lags[:, :, None] / cycles) @ np.arange(1.0, len(cycles) + 1) ** -_HARMONIC_DECAY
     return np.array([*shocks, -lags / 2, *slopes, season])
-
-
-def _medians(period: float | None) -> Array:
-    return np.array([*_SHOCKS.values(), _LEVEL, *_SLOPES.values(), *([_SEASON] if period else [])])
 
 
 def _steps(times: Array, bins: Array) -> Array:
@@ -64,8 +59,9 @@ def _steps(times: Array, bins: Array) -> Array:
     return np.diff(means / means.sum(axis=1, keepdims=True), axis=0)
 
 
-def _most_probable(components: Array, products: Array, medians: Array) -> Array:
+def _most_probable(components: Array, products: Array) -> Array:
     """With K = Σ vᵢ·componentᵢ, the best common factor on the n steps' variances is tr(K⁻¹·products) / n."""
+    medians = np.array([*_SHOCKS.values(), _LEVEL, *_SLOPES.values(), _SEASON])
 
     def variances_at(deviations: Array) -> Array:
         return np.asarray(medians * np.exp(_PRIOR_DEVIATION * deviations))
