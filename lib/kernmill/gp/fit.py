@@ -218,7 +218,9 @@ class Fitter:
 
     def forecast(self, fit: Fit) -> Forecast | None:
         """None if the rows have no time."""
-        return self._paths and self._paths.forecast(fit, self.measured, self._distinct_rows, self.target)
+        if self._paths is None:
+            return None
+        return self._paths.forecast(fit, self.measured, self._distinct_rows, self.target)
 
     def _stages(self, rows: TrainingRows, kernel_factor: float, has_cells: bool) -> list[Stage]:
         """After the constant."""
