@@ -120,6 +120,19 @@ def test_intervals_widen_with_the_horizon_of_a_random_walk(is_shuffled):
     assert widths[1] > 1.4 * widths[0]
 
 
+def test_a_few_wild_labels_do_not_keep_intervals_from_widening():
+    steps = np.random.default_rng(2).normal(size=(DAYS + 60, 20))
+
+    def walks(day, shop):
+        return 0.05 * steps.cumsum(axis=0)[day, shop]
+
+    X, y, _ = with_means(range(DAYS), walks, noise=0.05)
+    y[::200] += 8
+    Z, truth, _ = with_means(range(DAYS + 40, DAYS + 60), walks, noise=0.05, rows_a_day=100)
+    lower, upper = KernelRegressor(validation="random").fit(X, y).predict_interval(Z, 0.9).T
+    assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_probabilities_grow_less_sure_with_the_horizon(classes):
     X, day, _, _ = shops(range(DAYS))

@@ -23,7 +23,7 @@ _MOMENTS = np.append(np.linspace(0, 1, 120), 2.0 ** -np.arange(7, 12))  # before
 _HORIZONS = np.append(2.0 ** np.arange(-11, -6), np.arange(1, 65) / 64)
 # A path is smoother than the truth, and a row's neighbours in time share its noise. For numbers and many classes, real
 # forecasts of nine tables added about so many times the variance that the paths showed. Two classes needed none.
-_OPTIMISM = 3
+_OPTIMISM = 4
 _PATH_ROWS, _PATH_OUTPUTS = 256, 2048
 _STRAY_SHARE = 0.002  # of the rows, whose early times do not count toward the span
 _YEAR = 365.2425
@@ -75,9 +75,12 @@ class Paths:
         """The fit has smoothed away the noise of its `rows`. That is put back, or a path's end would seem exact."""
         outputs = measured.truth.shape[1]
         some = measured.X[: np.clip(_PATH_ROWS * 16 // outputs, 16, _PATH_ROWS)]
-        noise = loss_for(target).noise(fit.left_out, measured.truth, measured.weights)
+        loss = loss_for(target)
+        noise = loss.noise(fit.left_out, measured.truth, measured.weights)
         products = self._products(fit.terms.values(), some, outputs) + np.diag(noise / rows / np.gradient(self.times))
         found = predictor(self.times, products, self.year, _HORIZONS)
+        if not target.has_names:
+            noise *= _typical_share(loss.residuals(fit.left_out, measured.truth))
         noise /= _OPTIMISM if target.is_softmax or not target.has_names else 1
         variances = np.maximum.accumulate(np.append(0, found.variances))
         return Forecast(self.timeline, np.append(0, _HORIZONS), found.weights, np.sqrt(1 + variances / noise))
@@ -91,3 +94,8 @@ class Paths:
             return np.zeros(units.shape)
         paths = paths.reshape(len(Z), len(units), outputs).transpose(1, 0, 2).reshape(len(units), -1).astype(np.float64)
         return np.asarray(paths @ paths.T / paths.shape[1])
+
+
+def _typical_share(residuals: Array) -> float:
+    """Of their variance, which a few large ones can decide. An interval follows the others. It is 1 for normal ones."""
+    return float(np.clip(np.pi / 2 * np.mean(np.abs(residuals)) ** 2 / (np.mean(residuals**2) + 1e-300), 1e-6, 1))
