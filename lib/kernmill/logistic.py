@@ -23,19 +23,10 @@ from kernmill.learner.terms import KernelSum, Logits
 from kernmill.learner.trainer import Trainer, once
 from kernmill.learner.tuner import Grid, Outcome, TrialSolver, Tuned, Tuner, scaled
 from kernmill.metrics.estimates import ValidationScores
+from kernmill.stages.bases import Basis, Columns, Nystroem
 from kernmill.stages.losses import Logistic, Softmax
 from kernmill.stages.model import SumModel
-from kernmill.stages.nystroem import (
-    Basis,
-    Columns,
-    Limits,
-    Nystroem,
-    NystroemFit,
-    Objective,
-    Sample,
-    fit_nystroem,
-    fit_sample,
-)
+from kernmill.stages.nystroem import Limits, NystroemFit, Objective, Sample, fit_nystroem, fit_sample
 from kernmill.stages.stage import Rows
 from kernmill.svm.voting import Calibration
 from kernmill.targets.base import Target

@@ -17,11 +17,12 @@ from kernmill.kernels.operator import KernelExpansion
 from kernmill.learner.parts import Part, Shard
 from kernmill.learner.terms import CentreSum, Term
 from kernmill.stages.additive import NO_EFFECTS
+from kernmill.stages.bases import Nystroem
 from kernmill.stages.cells.fit import Division, LocalSolver, fit_cells
 from kernmill.stages.cells.scoring import Cells, Region
 from kernmill.stages.exact import fit_exactly
 from kernmill.stages.losses import Loss
-from kernmill.stages.nystroem import Limits, Nystroem, Objective, Sample, fit_nystroem
+from kernmill.stages.nystroem import Limits, Objective, Sample, fit_nystroem
 from kernmill.stages.stage import Fit, Rows, TrainingRows
 
 _MOST_CORNERS = 12

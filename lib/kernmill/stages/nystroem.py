@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import math
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -21,109 +20,24 @@ from typing import cast
 import numpy as np
 from scipy import sparse
 from scipy.linalg import eigh
-from scipy.linalg.lapack import dpstrf
 from scipy.sparse.linalg import splu
 
 from kernmill.core import arrays, lapack, progress
 from kernmill.core.arrays import Array
 from kernmill.core.partitions import Partitions
 from kernmill.core.threads import parallel_map, spans
-from kernmill.data.labels import Labels
-from kernmill.data.matrix import Matrix, csr, is_sparse, select_columns, to_dense
-from kernmill.kernels import operator
-from kernmill.kernels.base import Kernel
+from kernmill.data.matrix import Matrix, is_sparse, to_dense
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.lbfgs import LossSums, Solution, minimise
-from kernmill.learner.terms import CentreSum, KernelSum, Term
+from kernmill.learner.terms import Term
 from kernmill.stages.additive import INTERCEPT, Effects, Hats
+from kernmill.stages.bases import Basis, Nystroem
 from kernmill.stages.losses import Loss
 from kernmill.stages.stage import Fit, Rows, TrainingRows
 
-# A centre that the others explain up to this share is left out: it would add huge weights and no information.
-_DEPENDENT_BELOW = 1e-8
 _DENSE_COLUMNS = 2000  # with more sparse columns, only the Hessian's diagonal is kept
 _HESSIAN_ROWS = 8192  # whose features are held at once, beside the sample's
 _PASS_TASKS, _PASS_VALUES = 32, 1 << 15  # at least, where the rows suffice; and the most rows × outputs of one
-_PIECE_VALUES = 1 << 19  # features of a task of the sample
-
-
-class Basis(ABC):
-    size: int
-    piece_rows: int  # of a sample, for one task
-    precision: np.dtype  # of the raw values
-    tiles: operator.Tiles  # the raw values, which are all that tasks need
-
-    @abstractmethod
-    def features(self, X: Matrix) -> Matrix:
-        """φ of every row."""
-
-    def to_raw(self, weights: Array) -> Array:
-        """α from β."""
-        return weights
-
-    def from_raw(self, gradient: Array) -> Array:
-        """The gradient in β, from that in α."""
-        return gradient
-
-    @abstractmethod
-    def term(self, weights: Array) -> Term:
-        """φ·weights."""
-
-
-class Nystroem(Basis):
-    def __init__(self, kernel: Kernel | LearnedKernel, centres: Rows) -> None:
-        gram = operator.values(kernel, centres.block.X, centres.block.X)
-        self.precision, gram = gram.dtype, gram.astype(np.float64, copy=False)
-        if self.precision == np.float32:  # whitening would magnify its rounding; with this, no centre is dependent
-            gram[np.diag_indices(len(gram))] *= 1 + 1e-4
-            factor, pivots, rank = lapack.Factor(gram).lower, np.arange(1, len(gram) + 1), len(gram)
-        else:
-            factor, pivots, rank, _ = dpstrf(gram, _DEPENDENT_BELOW * max(gram.diagonal().max(), 1e-300), lower=True)
-        if rank == 0:  # every kernel value is 0, so only the effects can be fitted
-            factor, pivots, rank = np.ones((1, 1)), np.ones(1, np.int64), 1
-        self.size, self._kernel, self._centres = int(rank), kernel, centres.take(pivots[:rank] - 1)
-        self.piece_rows = max(_PIECE_VALUES // self.size, 256)
-        self.tiles = operator.tiles(kernel, self._centres.block.X)
-        self._whitening = lapack.Factor.of_lower(factor[:rank, :rank]).inverse()  # L⁻¹
-        self._whitening_of_values = np.asarray(self._whitening, self.precision)
-
-    def features(self, X: Matrix) -> Matrix:
-        values = np.ascontiguousarray(operator.values(self._kernel, X, self._centres.block.X))
-        lapack.multiply_by_triangle(self._whitening_of_values, values)
-        return values.astype(np.float32, copy=False)
-
-    def to_raw(self, weights: Array) -> Array:
-        return self._whitening.T @ weights
-
-    def from_raw(self, gradient: Array) -> Array:
-        return self._whitening @ gradient
-
-    def term(self, weights: Array) -> Term:
-        coefficients, block = self.to_raw(weights), self._centres.block
-        if isinstance(self._kernel, LearnedKernel):
-            return CentreSum(self._kernel, self._centres.as_shard(coefficients))
-        return KernelSum(self._kernel, block.X, coefficients, block.labels, block.origins)
-
-
-class Columns(Basis):
-    """For the linear kernel, φ is the columns in use, which stay sparse."""
-
-    def __init__(self, kernel: Kernel, columns: Array) -> None:
-        self._kernel, self._columns = kernel, columns if len(columns) else np.zeros(1, np.int64)
-        self.size, self.precision = len(self._columns), np.dtype(np.float64)
-        self.piece_rows = max(self.size, _HESSIAN_ROWS)  # each piece has a gradient of that size
-        self.tiles = lambda X: iter([(slice(None), self.features(X).T)])
-
-    def features(self, X: Matrix) -> Matrix:
-        return select_columns(X, self._columns).astype(np.float64)
-
-    def term(self, weights: Array) -> Term:
-        """Each output's weight vector is a centre of its own."""
-        outputs = weights.shape[1]
-        indptr = np.arange(outputs + 1) * self.size
-        vectors = csr(weights.T.flatten(), np.tile(self._columns, outputs), indptr, int(self._columns[-1]) + 1)
-        vectors.eliminate_zeros()
-        return KernelSum(self._kernel, vectors, np.eye(outputs), Labels.absent(outputs), None)
 
 
 @dataclass(frozen=True)
