@@ -14,7 +14,7 @@ def _lines(labels, X):
     parts = [labels]
     for column in range(X.shape[1]):
         parts += [f" {column + 1}:", pa.array(X[:, column].round(4)).cast(pa.string())]
-    return as_plain_text(pa.chunked_array([pc.binary_join_element_wise(*parts, "")]))
+    return as_plain_text([pa.chunked_array([pc.binary_join_element_wise(*parts, "")])])
 
 
 def sphere_file(path, rows, seed=0, features=10):
@@ -53,7 +53,7 @@ def sparse_file(path, labels, X):
     """`labels` are an Arrow array of text."""
     pairs = [pa.array(own).cast(pa.string()) for own in (X.indices + 1, X.data.round(4))]
     features = _joined_by_row(pc.binary_join_element_wise(*pairs, ":"), X.indptr, " ")
-    path.write_bytes(as_plain_text(pa.chunked_array([pc.binary_join_element_wise(labels, features, " ")])))
+    path.write_bytes(as_plain_text([pa.chunked_array([pc.binary_join_element_wise(labels, features, " ")])]))
     return path
 
 
