@@ -133,6 +133,30 @@ def test_a_few_wild_labels_do_not_keep_intervals_from_widening():
     assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
 
 
+def test_a_mistyped_year_does_not_end_the_forecast():
+    def growing(day, shop):
+        return day / 50
+
+    X, y, _ = with_means(range(DAYS), growing)
+    X.loc[700, "day"] += pd.DateOffset(years=60)
+    assert error_on(KernelRegressor(validation="random").fit(X, y), range(DAYS + 30, DAYS + 40), growing) < 0.3
+
+
+def test_noise_within_the_last_minutes_is_not_taken_for_a_steep_slope():
+    X, day, _, errors = shops(range(100), 20)
+    X["day"] = START + pd.to_timedelta(day // 50 * 400, unit="D") + pd.to_timedelta(day % 50 * 9, unit="s")
+    model = KernelRegressor(validation="random").fit(X, X["x"] + day // 50 + 0.3 * errors)
+    assert abs(model.predict(X[:1].assign(x=0.0, day=START + pd.Timedelta(days=401)))[0] - 1) < 0.15
+
+
+def test_yearly_rows_do_not_make_another_day_of_the_year_seem_far_away():
+    X, year, _, errors = shops(range(9), 30)
+    X["day"] = pd.to_datetime([f"{2005 + own}-02-01" for own in year])
+    model = KernelRegressor(validation="random").fit(X, X["x"] + year / 5 + 0.3 * errors)
+    widths = np.diff(model.predict_interval(X[:2].assign(x=0.0, day=pd.to_datetime(["2013-08-01", "2014-02-01"])), 0.9))
+    assert widths[0] < 1.2 * widths[1]
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_probabilities_grow_less_sure_with_the_horizon(classes):
     X, day, _, _ = shops(range(DAYS))

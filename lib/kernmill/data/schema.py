@@ -16,6 +16,11 @@ class Slot(NamedTuple):
     part: str | None = None  # what is derived from the column, such as "weekday"; None for its value itself
     categories: int = 0  # how many codes it has, 0 included; 0 for a number
 
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether a new row can lie far beyond the training range. Codes and a date's cycles cannot."""
+        return not self.categories and self.part not in ("weekday", "time of day", "time of year")
+
 
 EXPOSURE = Slot("exposure")
 

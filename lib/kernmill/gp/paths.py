@@ -25,7 +25,7 @@ _HORIZONS = np.append(2.0 ** np.arange(-11, -6), np.arange(1, 65) / 64)
 # forecasts of nine tables added about so many times the variance that the paths showed. Two classes needed none.
 _OPTIMISM = 4
 _PATH_ROWS, _PATH_OUTPUTS = 256, 2048
-_STRAY_SHARE = 0.002  # of the rows, whose early times do not count toward the span
+_STRAY_SHARE = 0.002  # of the rows, at each end, whose times may be mistyped
 _YEAR = 365.2425
 _YEARS_FOR_SEASON = 2
 _TIME_OF_YEAR = 3  # slots after its date's first
@@ -46,7 +46,7 @@ class Paths:
         """
 
         def extent(column: int) -> float:
-            return float(np.fmax.reduce(X[:, column]) - np.fmin.reduce(X[:, column]))
+            return float(np.ptp(X[rows, column])) if len(rows := _in_order(X[:, column])) else 0.0
 
         def is_time_of_year(feature: int) -> bool:
             return feature < len(task.slots) and task.slots[feature].part == "time of year"
@@ -60,8 +60,7 @@ class Paths:
             return None
         sign = -1.0 if task.clock.counts_down else 1.0
         times = sign * X[:, clock[0]].astype(np.float64)
-        order = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))]
-        times = times[order]
+        times = times[order := _in_order(times)]
         end = float(times[-1])
         start = float(times[min(int(_STRAY_SHARE * len(times)), int(np.searchsorted(times, end)) - 1)])
         span, rows = end - start, np.unique(np.searchsorted(times, np.interp(_MOMENTS, [0, 1], [end, start])))
@@ -94,6 +93,15 @@ class Paths:
             return np.zeros(units.shape)
         paths = paths.reshape(len(Z), len(units), outputs).transpose(1, 0, 2).reshape(len(units), -1).astype(np.float64)
         return np.asarray(paths @ paths.T / paths.shape[1])
+
+
+def _in_order(times: Array) -> Array:
+    """The rows that have a time, but for a few mistyped ones: those further from all the rest than these extend."""
+    order = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))]
+    if not (few := int(_STRAY_SHARE * len(order))):
+        return order
+    first, last = times[order[[few, -1 - few]]]
+    return order[np.abs(times[order] - times[order].clip(first, last)) <= last - first] if first < last else order
 
 
 def _typical_share(residuals: Array) -> float:

@@ -14,8 +14,9 @@ from scipy.optimize import minimize
 
 from kernmill.core.arrays import Array
 
-# The median of each prior, of which only the ratios count. Shocks and slopes have one for each memory.
-_SHOCKS, _LEVEL, _SLOPES, _SEASON = {0.003: 0.1, 0.02: 0.1}, 0.2, {0.1: 0.5, 2.0: 0.5}, 0.15
+# The median of each prior, of which only the ratios count. Slopes have one for each memory.
+_SHOCKS, _LEVEL, _SLOPES, _SEASON = (0.1, 0.1), 0.2, {0.1: 0.5, 2.0: 0.5}, 0.15
+_BRIEF, _SLOW = 0.005, 0.02  # the shocks' memories
 _PRIOR_DEVIATION = 1.5  # of a variance's logarithm
 _HARMONICS, _HARMONIC_DECAY = 6, 1.5  # the k-th has the variance of the first, over k to that power
 _BINS = 60  # a fitted series is smooth at a finer scale, whatever the data was
@@ -47,7 +48,8 @@ def predictor(times: Array, products: Array, period: float | None, horizons: Arr
 def _covariances(first: Array, second: Array, cycles: Array) -> Array:
     """components × first × second, for variances of 1. They hold for sums whose weights add up to 0."""
     lags = np.abs(first[:, None] - second)
-    shocks = [(1 + lags / memory) * np.exp(-lags / memory) for memory in _SHOCKS]  # Matérn's, of order 3/2
+    # Matérn's, of order 1/2 and 3/2. The first is rough, so that no sudden step passes for a steep slope.
+    shocks = [np.exp(-lags / _BRIEF), (1 + lags / _SLOW) * np.exp(-lags / _SLOW)]
     slopes = [-memory * (lags + memory * np.exp(-lags / memory)) for memory in _SLOPES]  # each slope is AR(1)
     season = np.cos(2 * np.pi * lags[:, :, None] / cycles) @ np.arange(1.0, len(cycles) + 1) ** -_HARMONIC_DECAY
     return np.array([*shocks, -lags / 2, *slopes, season])
@@ -61,7 +63,7 @@ def _steps(times: Array, bins: Array) -> Array:
 
 def _most_probable(components: Array, products: Array) -> Array:
     """With K = Σ vᵢ·componentᵢ, the best common factor on the n steps' variances is tr(K⁻¹·products) / n."""
-    medians = np.array([*_SHOCKS.values(), _LEVEL, *_SLOPES.values(), _SEASON])
+    medians = np.array([*_SHOCKS, _LEVEL, *_SLOPES.values(), _SEASON])
 
     def variances_at(deviations: Array) -> Array:
         return np.asarray(medians * np.exp(_PRIOR_DEVIATION * deviations))

@@ -70,8 +70,8 @@ def with_extrapolation(model: M, problem: Problem) -> M:
 
 
 def _numbers_that_matter(X: Matrix, labels: Array, problem: Problem) -> Array:
-    """The features that are no codes of categories; of many, those that vary most with the label."""
-    is_number = np.array([not slot.categories for slot in problem.task.slots] or [True] * X.shape[1], bool)
+    """The features that are unbounded; of many, those that vary most with the label."""
+    is_number = np.array([slot.is_unbounded for slot in problem.task.slots] or [True] * X.shape[1], bool)
     filled = X if is_sparse(X) else np.nan_to_num(X)
     covariances = np.abs(filled.T @ (labels - labels.mean()))
     numbers = np.flatnonzero(is_number)
