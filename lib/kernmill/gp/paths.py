@@ -21,8 +21,8 @@ from kernmill.targets.base import Target
 # Times are in spans of the training rows.
 _MOMENTS = np.append(np.linspace(0, 1, 120), 2.0 ** -np.arange(7, 12))  # before the end
 _HORIZONS = np.append(2.0 ** np.arange(-11, -6), np.arange(1, 65) / 64)
-# A path is smoother than the truth, and a row's neighbours in time share its noise. For numbers and many classes, real
-# forecasts of nine tables added about so many times the variance that the paths showed. Two classes needed none.
+# A path is smoother than the truth, and a row's neighbours in time share its noise. With so many times the variance
+# that the paths show, intervals held on later rows of real tables. Many classes take the same, and two need none.
 _OPTIMISM = 4
 _PATH_ROWS, _PATH_OUTPUTS = 256, 2048
 _STRAY_SHARE = 0.002  # of the rows, at each end, whose times may be mistyped
