@@ -1,15 +1,15 @@
 """The benchmarks are not run with the tests, so this checks that their generators still write what they say."""
 
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_svmlight_file
 
 from kernmill.data.synthetic import sphere
+from support import ROOT
 
-GENERATED = runpy.run_path(str(Path(__file__).parents[2] / "scripts/benchmarks/generated.py"))
+GENERATED = runpy.run_path(str(ROOT / "scripts/benchmarks/generated.py"))
 
 
 def test_the_sphere_file_has_the_spheres_rows(tmp_path):

@@ -19,10 +19,12 @@ class Slot(NamedTuple):
     @property
     def is_unbounded(self) -> bool:
         """Whether a new row can lie far beyond the training range. Codes and a date's cycles cannot."""
-        return not self.categories and self.part not in ("weekday", "time of day", "time of year")
+        return not self.categories and self not in DATE_SLOTS[1:]
 
 
-EXPOSURE = Slot("exposure")
+EXPOSURE, TIME_OF_YEAR = Slot("exposure"), Slot("time of year")
+DATE_SLOTS = (Slot(), Slot("weekday"), Slot("time of day"), TIME_OF_YEAR)  # the days since 1970, and their cycles
+YEAR = 365.2425  # days
 
 
 class Clock(NamedTuple):

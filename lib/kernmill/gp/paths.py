@@ -9,6 +9,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array
 from kernmill.core.threads import spans
+from kernmill.data.schema import DATE_SLOTS, TIME_OF_YEAR, YEAR
 from kernmill.gp.coordinates import Coordinates
 from kernmill.gp.time_series import predictor
 from kernmill.learner.task import Task
@@ -26,9 +27,8 @@ _HORIZONS = np.append(2.0 ** np.arange(-11, -6), np.arange(1, 65) / 64)
 _OPTIMISM = 4
 _PATH_ROWS, _PATH_OUTPUTS = 256, 2048
 _STRAY_SHARE = 0.002  # of the rows, at each end, whose times may be mistyped
-_YEAR = 365.2425
 _YEARS_FOR_SEASON = 2
-_TIME_OF_YEAR = 3  # slots after its date's first
+_AFTER_DATE = DATE_SLOTS.index(TIME_OF_YEAR)
 
 
 @dataclass(frozen=True)
@@ -49,26 +49,28 @@ class Paths:
             return float(np.ptp(X[rows, column])) if len(rows := _in_order(X[:, column])) else 0.0
 
         def is_time_of_year(feature: int) -> bool:
-            return feature < len(task.slots) and task.slots[feature].part == "time of year"
+            return feature < len(task.slots) and task.slots[feature] == TIME_OF_YEAR
 
         def is_season(column: int) -> bool:
-            return is_time_of_year(inputs[column]) and extent(column - _TIME_OF_YEAR) > _YEARS_FOR_SEASON * _YEAR
+            return is_time_of_year(inputs[column]) and extent(column - _AFTER_DATE) > _YEARS_FOR_SEASON * YEAR
 
         clock = np.searchsorted(inputs, task.clock.features).tolist()
         columns = np.array([column for column in clock if column in coordinates.features and not is_season(column)])
-        if not clock or clock[0] not in columns or not extent(clock[0]) > 0:
+        if not clock or clock[0] not in columns:
             return None
         sign = -1.0 if task.clock.counts_down else 1.0
         times = sign * X[:, clock[0]].astype(np.float64)
         times = times[order := _in_order(times)]
+        if not len(times) or times[0] == times[-1]:
+            return None
         end = float(times[-1])
         start = float(times[min(int(_STRAY_SHARE * len(times)), int(np.searchsorted(times, end)) - 1)])
         span, rows = end - start, np.unique(np.searchsorted(times, np.interp(_MOMENTS, [0, 1], [end, start])))
         places = np.searchsorted(coordinates.features, columns)
         moments = np.ascontiguousarray(coordinates.apply(X[order[rows]])[:, places])
         timeline = Timeline(inputs[columns], places, moments, sign * end, sign * span)
-        is_date = is_time_of_year(task.clock.features[0] + _TIME_OF_YEAR)
-        return Paths(timeline, (times[rows] - end) / span, _YEAR / span if is_date else None)
+        is_date = is_time_of_year(task.clock.features[0] + _AFTER_DATE)
+        return Paths(timeline, (times[rows] - end) / span, YEAR / span if is_date else None)
 
     def forecast(self, fit: Fit, measured: Rows, rows: int, target: Target) -> Forecast:
         """The fit has smoothed away the noise of its `rows`. That is put back, or a path's end would seem exact."""

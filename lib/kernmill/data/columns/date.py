@@ -30,15 +30,14 @@ from kernmill.data.columns.date_formats import (
 )
 from kernmill.data.columns.number import NumberColumn, NumberEncoder
 from kernmill.data.columns.values import is_moment, is_text, mask_of, simplified, without_gaps
-from kernmill.data.schema import ReadRules, Slot
+from kernmill.data.schema import DATE_SLOTS, YEAR, ReadRules
 
 if TYPE_CHECKING:
     from kernmill.data.onnx_graph import Value
 
 _CYCLE_WEIGHT = 0.5
-_YEAR = 365.2425
 _MILLISECONDS = 86_400_000.0  # of a day
-_PERIODS = np.array([_YEAR, 7, 1])  # in days: the time of the year, of the week and of the day
+_PERIODS = np.array([YEAR, 7, 1])  # in days: the time of the year, of the week and of the day
 
 
 class DateEncoder(NumberEncoder):
@@ -71,7 +70,7 @@ class DateSlots(ColumnEncoder):
     """The days since 1970, the weekday, and the shares of the day and of the year that have passed."""
 
     width = 4
-    slots = (Slot(), Slot("weekday"), Slot("time of day"), Slot("time of year"))
+    slots = DATE_SLOTS
     level_indices = (0, 3)
 
     @classmethod
@@ -80,13 +79,13 @@ class DateSlots(ColumnEncoder):
 
     def apply(self, values: Array) -> Array:
         days = values.astype(np.float64)
-        years = days / _YEAR
+        years = days / YEAR
         # Rounded, so that one time of day is the same number on every day.
         time_of_day = np.round((days - np.floor(days)) * _MILLISECONDS) / _MILLISECONDS
         return np.column_stack([days, _weekday(days), time_of_day, years - np.floor(years)])
 
     def onnx(self, values: Value) -> Value:
-        years = values / _YEAR
+        years = values / YEAR
         time_of_day = ((values - values.then("Floor")) * _MILLISECONDS).then("Round") / _MILLISECONDS
         return values.graph.side_by_side([values, _onnx_weekday(values), time_of_day, years - years.then("Floor")])
 
