@@ -34,8 +34,9 @@ def positions_in(known: Array, wanted: Array) -> Array:
     """Where each wanted value stands in the sorted array `known`, or −1."""
     if not len(known):
         return np.full(len(wanted), -1)
-    positions = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
-    return np.where(known[positions] == wanted, positions, -1)
+    positions = known.searchsorted(wanted)
+    positions[known.take(positions, mode="clip") != wanted] = -1
+    return positions
 
 
 def positions_by_value(values: Array) -> Iterator[tuple[int, Array]]:

@@ -41,6 +41,7 @@ _LINK_VALUES = 60_000  # rows × outputs
 _FEWEST_TO_CALIBRATE, _FEWEST_TO_MEASURE = 30, 200
 _SPREAD_CENTRES = 128
 _TOTAL_ROWS = 200_000  # whose predictions stand for the total
+_TIE = 1e-3  # of a loss; a smaller gain does not pay for storing the cells
 _BEYOND_CHANCE = 150  # nats; on labels of pure noise, learning the kernel seems to gain up to a few dozen
 
 
@@ -172,7 +173,7 @@ class AnyGpTrainer(Trainer[GpParams, SumModel], Generic[L]):
 
     @abstractmethod
     def _loss(self, held: HeldOut) -> float:
-        """Of a finished model's predictions, in nats a row."""
+        """The mean over a finished model's predictions."""
 
     def _fold_loss(self, held: HeldOut) -> float:
         return self._loss(held)
@@ -302,10 +303,11 @@ class GpNumberTrainer(AnyGpTrainer[NumberLink]):
         return replace(model, link=cast(NumberLink, model.link).measured_on(held))
 
     def _loss(self, held: HeldOut) -> float:
-        return math.log(held.mean_loss(self._target().criterion) + 1e-300) / 2
+        return held.mean_loss(self._target().criterion)
 
     def _nats_gained(self, held: HeldOut) -> float:
-        return math.log(held.mean_loss(self._target().criterion, of_constant=True) + 1e-300) / 2 - self._loss(held)
+        of_constant = held.mean_loss(self._target().criterion, of_constant=True)
+        return math.log((of_constant + 1e-300) / (self._loss(held) + 1e-300)) / 2
 
 
 def _model_of(
@@ -329,4 +331,5 @@ def _spread_term(fitter: Fitter, values: Array) -> tuple[CentreSum, Array]:
 
 def _last_least(losses: Sequence[float]) -> int:
     """A tie goes to the fit that shrinks more."""
-    return len(losses) - 1 - int(np.argmin(np.round(losses[::-1], 5)))
+    least = min(losses)
+    return max(place for place, loss in enumerate(losses) if loss <= least + _TIE * abs(least))

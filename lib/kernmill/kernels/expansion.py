@@ -208,19 +208,13 @@ class _Custom:
 
 
 class _Learned:
-    """The terms cancel, so they are added in float64, where a query's batch does not show."""
-
     width = 2048
 
     def __init__(self, kernel: LearnedKernel, centres: Matrix, weights: Matrix) -> None:
         self._tiles, self._weights = LearnedTiles(kernel, to_dense(centres)), to_dense(weights).astype(np.float64)
 
     def score(self, Z: Matrix, rows: slice, leave_out: Array | None) -> Sums:
-        queries = to_dense(Z[rows])
-        sums = np.empty((len(queries), self._weights.shape[1]))
-        for span, tile in self._tiles.tiles(queries):
-            sums[span] = tile.astype(np.float64).T.dot(self._weights)  # `@` would hold Python's lock
-        return _unshifted(sums)
+        return _unshifted(self._tiles.sums(to_dense(Z[rows]), self._weights))
 
 
 class _Tiled:

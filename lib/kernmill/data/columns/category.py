@@ -45,6 +45,8 @@ class CategoryColumn(Column):
         if _needs_no_change(written, rules.stated_gaps):  # the usual case, and a quick one
             return written
         text = _values_as_text(self._read_strings(written, rules, faults))
+        if pa.types.is_integer(written.type):  # each has one spelling already
+            return text
         coded = text.dictionary_encode()
         as_written = coded.dictionary
         canonical = _canonical(as_written, self.spelling == ZEROS_COUNT)

@@ -129,11 +129,13 @@ class CategoryEncoder(ColumnEncoder):
         is_unknown = self._is_unknown(values)
         return self._near_matches.applied(values, is_unknown) if is_unknown.any() else values
 
-    def unseen(self, values: pa.Array) -> Unseen | None:
+    def unknown(self, values: pa.Array) -> pa.Array:
+        """Those that training did not have as they are spelled."""
         is_unknown = self._is_unknown(values)
-        if not is_unknown.any():
-            return None
-        matched = self.matched(values.filter(is_unknown))
+        return values.filter(is_unknown) if is_unknown.any() else values[:0]
+
+    def unseen(self, values: pa.Array) -> Unseen | None:
+        matched = self.matched(self.unknown(values))
         unseen = matched.filter(self._is_unseen(matched))
         rarity = "" if self.knows_all_values else ", rare ones included"
         return Unseen(len(unseen), f"{unseen[0].as_py()[:40]!r}{rarity}") if len(unseen) else None

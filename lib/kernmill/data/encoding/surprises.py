@@ -45,13 +45,13 @@ class Surprises:
             name = schema.kinds[index].name
             if gaps[index]:
                 found.gaps[name] = gaps[index]
-            if index in encoders:
-                found._count_categories(name, values, encoders[index])
+            if index in encoders and len(unknown := encoders[index].unknown(values)):
+                found._count_unknown(name, unknown, encoders[index])
             if name in last_dates:
                 found.later[name] = int(np.count_nonzero(values > last_dates[name]))
         return found
 
-    def _count_categories(self, name: str, values: pa.Array, encoder: CategoryEncoder) -> None:
+    def _count_unknown(self, name: str, values: pa.Array, encoder: CategoryEncoder) -> None:
         matched = encoder.matched(values)
         if matched is not values:
             differs = pc.not_equal(values, matched)

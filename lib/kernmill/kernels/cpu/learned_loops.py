@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from llvmlite import ir
@@ -200,37 +200,56 @@ class LearnedTiles:
         self._weights, self._constants = np.empty((rows.shape[1], 3), np.float32), np.empty(2, np.float32)
         self._is_additive = _pack(kernel.weights, float(kernel.scale), self._weights, self._constants)
 
-    def _buffers(self, panels: int) -> tuple[Array, Array]:
-        joint = np.empty((len(self._rows) + -len(self._rows) % _ROWS, panels * PANEL), np.float32)
+    def _buffers(self, rows: int, panels: int) -> tuple[Array, Array]:
+        joint = np.empty((rows + -rows % _ROWS, panels * PANEL), np.float32)
         return joint, np.empty(joint.shape if self._is_additive else (0, 0), np.float32)
 
-    def _filled(self, panels: Array, joint: Array, additive: Array) -> tuple[Array, Array]:
+    def _parts(self, rows: Array, panels: Array, buffers: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
+        joint, additive = buffers or self._buffers(len(rows), len(panels))
         fill = _fill_values if is_available() else _fill_values_plainly
-        fill(self._rows, panels, self._weights, self._constants, joint, additive, self._numbers)
+        fill(rows, panels, self._weights, self._constants, joint, additive, self._numbers)
         return joint, additive
 
-    def _added(self, joint: Array, additive: Array, count: int) -> Array:
-        return (np.add(joint, additive, out=joint) if self._is_additive else joint)[: len(self._rows), :count]
+    def _values(self, rows: Array, panels: Array, buffers: tuple[Array, Array] | None = None) -> Array:
+        """Its columns are padded."""
+        joint, additive = self._parts(rows, panels, buffers)
+        return (np.add(joint, additive, out=joint) if self._is_additive else joint)[: len(rows)]
 
     def parts(self, queries: Array) -> tuple[Array, Array]:
         """The joint and the additive part, each rows × queries and padded. The second is empty where it is 0."""
-        panels = in_panels(queries, np.float32)
-        return self._filled(panels, *self._buffers(len(panels)))
+        return self._parts(self._rows, in_panels(queries, np.float32))
 
     def values(self, queries: Array) -> Array:
-        return self._added(*self.parts(queries), len(queries))
+        return self._values(self._rows, in_panels(queries, np.float32))[:, : len(queries)]
 
     def tiles(self, queries: Array) -> Iterator[tuple[slice, Array]]:
         """Some queries at a time, and their rows × queries values. The next tile overwrites the last."""
         panels = in_panels(queries, np.float32)
         step = max(1, min(max(8, _VALUES_PER_TILE // PANEL // max(len(self._rows), 1)), len(panels)))
-        buffers = self._buffers(step)
+        buffers = self._buffers(len(self._rows), step)
         for span in spans(len(queries), step * PANEL):
             stop_if_abandoned()
             some = panels[span.start // PANEL :][:step]
-            if len(some) < step:
-                buffers = self._buffers(len(some))
-            yield span, self._added(*self._filled(some, *buffers), span.stop - span.start)
+            yield (
+                span,
+                self._values(self._rows, some, buffers if len(some) == step else None)[:, : span.stop - span.start],
+            )
+
+    @cached_property
+    def _panels(self) -> Array:
+        return in_panels(self._rows, np.float32)
+
+    def sums(self, queries: Array, weights: Array) -> Array:
+        """queries × outputs. Here the rows fill the panels, so that few queries leave none of them empty.
+
+        The terms cancel, so they are added in float64, where a query's batch does not show.
+        """
+        queries, sums = np.require(queries, np.float32, ["C", "W"]), np.empty((len(queries), weights.shape[1]))
+        for span in spans(len(queries), _ROWS * max(4, _VALUES_PER_TILE // _ROWS // len(self._rows))):
+            stop_if_abandoned()
+            values = self._values(queries[span], self._panels)[:, : len(self._rows)]
+            sums[span] = values.astype(np.float64).dot(weights)  # `@` would hold Python's lock
+        return sums
 
 
 def gradients(kernel: LearnedKernel, rows: Array, joint: Array, slopes: Array) -> tuple[Array, float, Array]:
