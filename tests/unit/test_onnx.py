@@ -84,6 +84,13 @@ def test_classes(compare, classes, options):
     on_numbers(compare, X, np.array(list("abcd"))[y], options)
 
 
+def test_classes_whose_logits_are_scaled_by_a_matrix(compare):
+    X, y = make_blobs([1500, 600, 200, 60, 20], n_features=3, cluster_std=[5, 1, 3, 0.5, 2], random_state=1)
+    on_numbers(compare, X, np.array(list("abcde"))[y], "--method gp --class-weight e=3")
+    engine = Engine()
+    assert load_model(engine.locate("m"), engine.tasks).model.link.matrix.shape == (6, 5)
+
+
 @pytest.mark.parametrize(
     "options",
     [

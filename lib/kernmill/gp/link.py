@@ -10,6 +10,7 @@ import numpy as np
 from kernmill.core.arrays import Array
 from kernmill.data.matrix import Matrix
 from kernmill.data.predictions import Predictions
+from kernmill.gp.matrix_scaling import fit_matrix, scaled
 from kernmill.learner.parts import Part
 from kernmill.learner.terms import Link
 from kernmill.metrics.calibration import fit_logits
@@ -63,13 +64,25 @@ class SoftLink(Link):
     biases: Array
     class_weights: Array  # they move the calibrated logits
     factor: float = 1.0  # on them all; later rows may have shown them to be too sure
+    matrix: Array | None = None  # of the scaling that follows, among many classes
     noise_factors: Array | None = None  # of the rows at hand, if some are forecasts
 
     def with_noise(self, factors: Array) -> Self:
         return replace(self, noise_factors=factors[:, None])
 
     def predictions(self, sums: Array, target: Target, Z: Matrix | None = None) -> Predictions:
-        logits = _evidence(sums, target, self.softnesses) @ self.slopes + self.biases
+        logits = self._unscaled(sums, target)
+        return self._predictions_at(logits if self.matrix is None else scaled(logits, self.matrix), target)
+
+    def with_matrix(self, sums: Array, truth: Array, weights: Array, target: Target) -> tuple[Self, Predictions]:
+        """From the rows that `fit` had. It also gives their predictions, each by a matrix of other rows."""
+        matrix, logits = fit_matrix(self._unscaled(sums, target), truth, weights)
+        return replace(self, matrix=matrix), self._predictions_at(logits, target)
+
+    def _unscaled(self, sums: Array, target: Target) -> Array:
+        return np.asarray(_evidence(sums, target, self.softnesses) @ self.slopes + self.biases)
+
+    def _predictions_at(self, logits: Array, target: Target) -> Predictions:
         if self.noise_factors is not None:
             logits = _less_sure(logits, target, self.noise_factors)
         return target.predictions(self.factor * logits + target.weight_logits(self.class_weights), self.class_weights)
@@ -114,9 +127,12 @@ class SoftLink(Link):
 
     def to_parts(self) -> dict[str, Part]:
         arrays = {"slopes": self.slopes, "biases": self.biases, "class_weights": self.class_weights}
+        arrays |= {} if self.matrix is None else {"matrix": self.matrix.ravel()}
         return {"link": Part("soft_link", {"softnesses": list(self.softnesses), "factor": self.factor}, arrays)}
 
     @classmethod
     def from_parts(cls, parts: dict[str, Part]) -> Self:
-        settings = parts["link"].settings
-        return cls(tuple(settings["softnesses"]), **parts["link"].arrays, factor=settings.get("factor", 1.0))
+        settings, arrays = parts["link"].settings, dict(parts["link"].arrays)
+        if "matrix" in arrays:
+            arrays["matrix"] = arrays["matrix"].reshape(-1, len(arrays["biases"]))
+        return cls(tuple(settings["softnesses"]), **arrays, factor=settings.get("factor", 1.0))

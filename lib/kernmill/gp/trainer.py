@@ -215,8 +215,12 @@ class GpTrainer(AnyGpTrainer[SoftLink]):
 
     def _model(self, fitter: Fitter, fit: Fit, link: SoftLink) -> tuple[SumModel, HeldOut]:
         target_type, labels, params = self.task.target_type, self.problem.vocabulary, self.params.as_reported()
-        model = _model_of("gp", target_type, labels, fitter, fit, link, params)
-        return model, HeldOut.of(fitter.measured.block, link.predictions(fit.left_out, model.target))
+        rows, target = fitter.measured, self.problem.target
+        if target.is_softmax and (self._is_by_time or not self.needs_calibration):  # other groups calibrate otherwise
+            link, left_out = link.with_matrix(fit.left_out, rows.truth, rows.weights, target)
+        else:
+            left_out = link.predictions(fit.left_out, target)
+        return _model_of("gp", target_type, labels, fitter, fit, link, params), HeldOut.of(rows.block, left_out)
 
     def _fold_model(self, fitter: Fitter, fit: Fit) -> SumModel:
         """It gives what `_fold_link` takes: by time its logits, and otherwise its sums as they are."""

@@ -129,6 +129,8 @@ def _of_soft_link(link: SoftLink, sums: Value, target: Target, Z: Value, width: 
     for softness, slope in zip(link.softnesses, link.slopes[1:].tolist(), strict=True):
         yes, no = (own + (own * own + softness**2).then("Sqrt") for own in (sums, 1.0 - sums))
         logits = logits + slope * logits_of(target, yes / (yes + no))
+    if link.matrix is not None:
+        logits = logits @ link.matrix[:-1] + link.matrix[-1]
     if isinstance(noise, Value) and target.is_softmax:
         share = (MOST_SMOOTHING * (1.0 - 1.0 / (noise * noise))).at_least(1e-300)
         logits = ((1.0 - share) * logits.softmax() + share / float(target.outputs)).then("Log")
