@@ -37,11 +37,14 @@ def test_it_recovers_the_true_logits_from_blurred_ones():
 
 
 def test_true_logits_of_few_rows_and_many_classes_are_not_made_worse():
-    (logits, codes), (new_logits, new_codes) = drawn(1000, 30), drawn(20_000, 30, seed=1)
-    matrix, crossed = fitted(logits, codes)
-    corrected = new_logits if matrix is None else scaled(new_logits, matrix)
-    assert loss_of(corrected, new_codes) < 1.002 * loss_of(new_logits, new_codes)
-    assert loss_of(crossed, codes) > 0.998 * loss_of(logits, codes)  # and validation is not flattered
+    (new_logits, new_codes), on_new_rows, in_validation = drawn(5000, 30, seed=99), [], []
+    for seed in range(20):
+        logits, codes = drawn(1000, 30, seed)
+        matrix, crossed = fitted(logits, codes)
+        on_new_rows.append(loss_of(new_logits if matrix is None else scaled(new_logits, matrix), new_codes))
+        in_validation.append(loss_of(crossed, codes) / loss_of(logits, codes))
+    assert np.mean(on_new_rows) == pytest.approx(loss_of(new_logits, new_codes), rel=0.002)
+    assert np.mean(in_validation) == pytest.approx(1, rel=0.002)
 
 
 def test_rows_count_by_their_weights():

@@ -85,7 +85,7 @@ def test_classes(compare, classes, options):
 
 
 def test_classes_whose_logits_are_scaled_by_a_matrix(compare):
-    X, y = make_blobs([1500, 600, 200, 60, 20], n_features=3, cluster_std=[5, 1, 3, 0.5, 2], random_state=1)
+    X, y = make_blobs([6000, 2400, 800, 240, 80], n_features=3, cluster_std=[8, 2, 5, 1, 3], random_state=1)
     on_numbers(compare, X, np.array(list("abcde"))[y], "--method gp --class-weight e=3")
     engine = Engine()
     assert load_model(engine.locate("m"), engine.tasks).model.link.matrix.shape == (6, 5)
