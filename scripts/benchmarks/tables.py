@@ -155,5 +155,5 @@ def growth(data, scratch):
     lines = [row("1 → 10 million distinct categories", users, "--categorical-col", "user", *fixed)]
     if data:
         texts = [repeated_text(data, scratch / f"{times}.tsv", times) for times in (1, 10)]
-        lines.append(row("GoEmotions, once → ten times", texts, *TAGGED_TEXT))
+        lines.append(row("GoEmotions, once → ten times", texts, *TAGGED_TEXT, "--validation", "random"))
     return table(["On `local[2]`", "Time", "Ratio", "Driver's Python", "Largest worker"], lines)

@@ -29,7 +29,7 @@ from kernmill.svm.examples import Examples, content_keys, keys_of
 from kernmill.svm.kmdr import STALLED, fit_smart, subsample_rules
 from kernmill.svm.options import SvmParams
 from kernmill.svm.pairs import votes
-from kernmill.svm.passes import Findings, History, Measured, Pass, PassBlock, fetch, smallest
+from kernmill.svm.passes import Findings, History, Measured, Pass, PassBlock, Twins, fetch, smallest
 from kernmill.svm.pool import Pool
 from kernmill.svm.rule import Rule
 from kernmill.svm.solver import SIZES, Sizes
@@ -221,6 +221,7 @@ def _next_pass(history: History, rule: Rule, pool: Pool, band: float, params: Sv
         threshold=1 - params.tol / 2,
         limit=max(pool.sizes.batch_rows, len(rule)),
         seed=params.seed,
+        twins=None if pool.rows.goals is None else Twins.of(pool.rows, pool.margins()),
     )
 
 

@@ -8,11 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from kernmill.core.arrays import Array
+from kernmill.core.arrays import Array, positions_in
 from kernmill.core.hashing import lottery
 from kernmill.core.partitions import Partitions
+from kernmill.data.matrix import content_hashes
 from kernmill.learner.parts import Json
 from kernmill.svm.examples import Examples, first_of_each
+from kernmill.svm.pairs import pairs_of
 from kernmill.svm.rule import Rule
 
 _CUT_AT = 6  # times a pass's limit; a cut after every block would sort the same keys again and again
@@ -80,6 +82,24 @@ def smallest(values: Array, count: int) -> Array | slice:
 
 
 @dataclass(frozen=True)
+class Twins:
+    """A row of a regression is two examples, one for each side. Where one is a candidate, the solve has scored both."""
+
+    hashes: Array  # of the candidates' features, ascending
+    decisions: Array
+
+    @staticmethod
+    def of(candidates: Examples, margins: Array) -> Twins:
+        hashes, first = np.unique(content_hashes(candidates.X), return_index=True)
+        return Twins(hashes, (pairs_of(2).sign[candidates.classes] * (margins - candidates.shifts))[first])
+
+    def margins(self, rows: Examples) -> tuple[Array, Array]:
+        """A mask of the rows that have a twin, and margins that hold for those."""
+        places = positions_in(self.hashes, content_hashes(rows.X))
+        return places >= 0, pairs_of(2).sign[rows.classes] * self.decisions[places] + rows.shifts
+
+
+@dataclass(frozen=True)
 class Pass:
     number: int
     rule: Rule
@@ -89,6 +109,7 @@ class Pass:
     threshold: float  # a smaller margin is a violation
     limit: int
     seed: int
+    twins: Twins | None = None
 
     @cached_property
     def _exact(self) -> Rule:
@@ -99,6 +120,9 @@ class Pass:
         rows = block.examples
         wanted = unknown = ~rows.among(self.candidates)
         margins = np.zeros((len(rows), self.rule.multipliers.shape[1]))
+        if self.twins:
+            has_twin, margins = self.twins.margins(rows)
+            unknown = wanted & ~has_twin
         if block.pass_number == self.number - 1 and self.change is not None:
             stale, unknown = unknown & block.known, unknown & ~block.known
             if stale.any():

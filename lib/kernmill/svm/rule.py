@@ -11,7 +11,7 @@ import numpy as np
 
 from kernmill.core.arrays import Array, offsets, positions_by_value
 from kernmill.core.threads import parallel_each, stop_if_abandoned
-from kernmill.data.matrix import Csr, Matrix, csr
+from kernmill.data.matrix import Csr, Matrix, content_hashes, csr
 from kernmill.kernels.base import Kernel
 from kernmill.kernels.operator import KernelExpansion, KernelValues
 from kernmill.learner.model import SCORES_PER_BATCH
@@ -96,6 +96,9 @@ class Rule:
         """y·f of each row in each of its own pairs, laid out like the multipliers."""
         if self._by_class:
             return self._by_class.in_own_pairs(rows) + self.pairs.bias_terms(self.bias, rows.classes)
+        if rows.goals is not None:  # a regression's row may be here twice, once for each side
+            _, first, copy_of = np.unique(content_hashes(rows.X), return_index=True, return_inverse=True)
+            return np.asarray(self.pairs.sign[rows.classes] * self.decisions(rows.X[first])[copy_of])
         parts = []
         for piece in rows.pieces(self.batch_rows):
             classes = piece.classes
