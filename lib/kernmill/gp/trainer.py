@@ -311,7 +311,7 @@ class GpNumberTrainer(AnyGpTrainer[NumberLink]):
 
     def _nats_gained(self, held: HeldOut) -> float:
         of_constant = held.mean_loss(self._target().criterion, of_constant=True)
-        return math.log((of_constant + 1e-300) / (self._loss(held) + 1e-300)) / 2
+        return (math.log(of_constant + 1e-300) - math.log(self._loss(held) + 1e-300)) / 2
 
 
 def _model_of(
