@@ -135,7 +135,9 @@ class CategoryEncoder(ColumnEncoder):
         return values.filter(is_unknown) if is_unknown.any() else values[:0]
 
     def unseen(self, values: pa.Array) -> Unseen | None:
-        matched = self.matched(self.unknown(values))
+        if not len(unknown := self.unknown(values)):
+            return None
+        matched = self.matched(unknown)
         unseen = matched.filter(self._is_unseen(matched))
         rarity = "" if self.knows_all_values else ", rare ones included"
         return Unseen(len(unseen), f"{unseen[0].as_py()[:40]!r}{rarity}") if len(unseen) else None

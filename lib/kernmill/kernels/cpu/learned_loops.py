@@ -230,10 +230,8 @@ class LearnedTiles:
         for span in spans(len(queries), step * PANEL):
             stop_if_abandoned()
             some = panels[span.start // PANEL :][:step]
-            yield (
-                span,
-                self._values(self._rows, some, buffers if len(some) == step else None)[:, : span.stop - span.start],
-            )
+            values = self._values(self._rows, some, buffers if len(some) == step else None)
+            yield span, values[:, : span.stop - span.start]
 
     @cached_property
     def _panels(self) -> Array:

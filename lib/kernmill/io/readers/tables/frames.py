@@ -206,8 +206,8 @@ def _features(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> 
 
 def _read(batch: pa.RecordBatch, schema: Schema, options: ColumnOptions) -> tuple[Transform, list[Block]]:
     transform = Transform(schema, model_rules(schema, options))
-    parts = sized(batch[span] for span in even_spans(len(batch), _ROWS_OF_A_TASK))
-    return transform, transform.read([batch] if len(batch) == 1 else list(parts), PLACE)
+    parts = [batch] if len(batch) == 1 else sized(batch[span] for span in even_spans(len(batch), _ROWS_OF_A_TASK))
+    return transform, transform.read(list(parts), PLACE)
 
 
 def _model_batch(X: Any, schema: Schema) -> pa.RecordBatch:
