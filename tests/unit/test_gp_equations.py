@@ -17,7 +17,7 @@ from kernmill.kernels.cpu import learned_loops as loops
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.terms import Constant
 from kernmill.stages.additive import Hats
-from kernmill.stages.exact import fit_exactly
+from kernmill.stages.exact import Pulls, fit_exactly
 from kernmill.stages.losses import Logistic, Squares
 from kernmill.stages.nystroem import nystroem_stage
 from kernmill.stages.stage import Fit, Rows, TrainingRows
@@ -134,6 +134,19 @@ def test_the_exact_fit_is_the_dense_solve(classes, loss):
     for row in range(5):
         rest = np.delete(np.arange(len(rows)), row)
         without = gram[row, rest] @ dense_solve(gram[np.ix_(rest, rest)], rows.take(rest), constant)
+        np.testing.assert_allclose(fit.left_out[row], without, atol=0.15 if classes == 2 else 1e-3)
+
+
+@pytest.mark.parametrize(("classes", "loss"), [(2, Logistic()), (3, Squares())])
+def test_a_left_out_row_is_predicted_from_offsets_without_its_fold(classes, loss):
+    rows, folds = problem(classes), np.array([0, 1, 0, -1])
+    of_folds = np.random.default_rng(0).normal([[0.4], [-0.4]], 0.2, (len(rows), 2, rows.truth.shape[1]))
+    offsets, gram = np.full(rows.truth.shape, 0.3), formula(KERNEL, rows.X, rows.X)
+    fit = fit_exactly(KERNEL, replace(rows, earlier_sums=offsets), loss, np.arange(4), pulls=Pulls(of_folds, folds))
+    for row, fold in enumerate(folds):
+        rest = np.delete(np.arange(len(rows)), row)
+        own = (offsets - of_folds[:, fold] * (fold >= 0))[rest].squeeze()
+        without = gram[row, rest] @ dense_solve(gram[np.ix_(rest, rest)], rows.take(rest), own)
         np.testing.assert_allclose(fit.left_out[row], without, atol=0.15 if classes == 2 else 1e-3)
 
 

@@ -93,6 +93,23 @@ def test_validation_is_honest_however_the_categories_are_tied(kind):
     assert np.mean((lower <= y[rows:]) & (y[rows:] <= upper)) == pytest.approx(0.9, abs=0.02)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_validation_is_honest_where_cells_fit_a_curve_for_each_id(seed):
+    """A row's pull on its id's level lowers the residuals of its neighbours, from which its cell predicts it."""
+    random, rows = np.random.default_rng(seed), 12_000
+    codes, x, (levels, swings) = (
+        random.integers(1000, size=3 * rows),
+        random.random(3 * rows),
+        random.normal(size=(2, 1000)),
+    )
+    y = 2 * levels[codes] + swings[codes] * np.cos(2 * np.pi * x) + random.normal(size=3 * rows)
+    X = pd.DataFrame({"id": np.char.add("i", codes.astype(str)), "x": x})
+    model = KernelRegressor(method="gp").fit(X[:rows], y[:rows])
+    assert model.details_["id_effects"] and model.details_["cell_weight"] == 1
+    error = root_mean_squared_error(y[rows:], model.predict(X[rows:]))
+    assert model.details_["validation"]["rmse"] == pytest.approx(error, rel=0.035)
+
+
 @pytest.mark.parametrize("labels", ["two", "rare", "three", "sets"])
 def test_every_target_gets_effects(labels):
     table, signal = accounts(16_000, 400)

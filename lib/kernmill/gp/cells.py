@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, cast
 
@@ -15,15 +15,15 @@ from kernmill.kernels.cell_index import CellIndex
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.kernels.operator import KernelExpansion
 from kernmill.learner.parts import Part, Shard
-from kernmill.learner.terms import CentreSum, Term
+from kernmill.learner.terms import CentreSum, Term, sum_of
 from kernmill.stages.additive import NO_EFFECTS
 from kernmill.stages.bases import Nystroem
 from kernmill.stages.cells.fit import Division, LocalSolver, fit_cells
 from kernmill.stages.cells.scoring import Cells, Region
-from kernmill.stages.exact import fit_exactly
+from kernmill.stages.exact import Pulls, fit_exactly
 from kernmill.stages.losses import Loss
 from kernmill.stages.nystroem import Limits, Objective, Sample, fit_nystroem
-from kernmill.stages.stage import Fit, Rows, TrainingRows
+from kernmill.stages.stage import Fit, Rows, TrainingRows, folds_at
 
 _MOST_CORNERS = 12
 _TYPICAL_DISTANCE = 0.3
@@ -141,12 +141,12 @@ class CellDesign:
     centres: int | None = None
     row_price: float = 0.0  # the loss that a cell must save for each row that it stores
 
-    def fit(self, rows: Rows, loss: Loss, own_rows: int) -> LocalFit:
-        """The cell's own rows are the last, in random order."""
+    def fit(self, rows: Rows, loss: Loss, own_rows: int, pulls: Pulls | None = None) -> LocalFit:
+        """The cell's own rows are the last, in random order. Few centres cannot follow the `pulls` of single ids."""
         own = np.arange(len(rows) - own_rows, len(rows))
         if self.centres is None:
             idle_share = _IDLE_SHARE if loss.gives_logits else 0  # under least squares, a row that fits still counts
-            fit = fit_exactly(self.kernel, rows, loss, own, idle_share)
+            fit = fit_exactly(self.kernel, rows, loss, own, idle_share, pulls)
             kept = np.flatnonzero(fit.coefficients.any(axis=1))
             return LocalFit(kept, fit.coefficients[kept], fit.left_out)
         basis = Nystroem(self.kernel, rows.take(np.arange(len(rows))[-self.centres :]))
@@ -168,6 +168,7 @@ class GpSolver(LocalSolver[Rows, _Cell, GpRegion, _Summary]):
     loss: Loss
     space: CellSpace
     measured_keys: Array  # ascending
+    fold_pulls: Sequence[Sequence[Term]]
 
     def points(self, X: Matrix) -> Matrix:
         return self.space.points(to_dense(X))
@@ -178,7 +179,8 @@ class GpSolver(LocalSolver[Rows, _Cell, GpRegion, _Summary]):
         def fit_cell(inside: Array, halo: Array) -> _Cell:
             inside = inside[: _CAPPED_AT * self.design.own_rows]
             members, is_measured = np.append(halo, inside), places[inside] >= 0
-            fit = self.design.fit(rows.take(members), self.loss, len(inside))
+            own = rows.take(members)
+            fit = self.design.fit(own, self.loss, len(inside), self._pulls(own, places[inside]))
             # The measured rows have no say, so that they can still judge the result.
             saved = rows.gains(self.loss, fit.left_out, inside)[~is_measured]
             most_saved = (saved.sum() + _DOUBT * np.sqrt(saved.dot(saved))) * len(inside)
@@ -188,6 +190,13 @@ class GpSolver(LocalSolver[Rows, _Cell, GpRegion, _Summary]):
             return LocalFit(members[fit.kept], fit.coefficients, fit.left_out[is_measured]), places[inside[is_measured]]
 
         return fit_cell
+
+    def _pulls(self, rows: Rows, places: Array) -> Pulls | None:
+        """`places` are those of the cell's own rows among the measured ones."""
+        if not self.fold_pulls or self.design.centres or (places < 0).all():
+            return None
+        of_folds = np.stack([sum_of(terms, rows.X) for terms in self.fold_pulls], axis=1)
+        return Pulls(of_folds, folds_at(places, len(self.fold_pulls)))
 
     def region(self, number: int, index: CellIndex, rows: Rows, fits: list[_Cell]) -> tuple[GpRegion, _Summary]:
         cells, measured = zip(*fits, strict=True)
@@ -205,7 +214,7 @@ def cells_stage(
     design: CellDesign, space: CellSpace, division: Division, sources: dict[int, int], rows: TrainingRows, earlier: Fit
 ) -> Fit:
     """`sources` numbers the blocks by their first rows."""
-    solver = GpSolver(design, rows.loss, space, rows.measured.keys)
+    solver = GpSolver(design, rows.loss, space, rows.measured.keys, earlier.fold_pulls)
     blocks = rows.data.map(lambda part: (sources[int(part.block.rows[0])], part.merged()))
     fitted = fit_cells(solver, division, blocks, len(sources))
     counts, paying, measured, sums = zip(*fitted.summaries, strict=True)

@@ -6,6 +6,7 @@ It minimises Σ weight · loss(offset + K·α) + αᵀKα / 2 by Newton's method
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -33,6 +34,14 @@ class ExactFit:
     left_out: Array  # for each measured row, K·α as it would be without that row
 
 
+@dataclass(frozen=True)
+class Pulls:
+    """An earlier stage left measured rows out in folds. Their labels are still in the offsets of their neighbours."""
+
+    of_folds: Array  # rows × folds × outputs: what each fold added to the offsets
+    folds: Array  # of each measured row, or −1 for one that is in none
+
+
 def exact_stage(kernel: LearnedKernel, rows: TrainingRows, earlier: Fit) -> Fit:
     """For a table whose rows are all measured."""
     measured = rows.measured
@@ -42,7 +51,9 @@ def exact_stage(kernel: LearnedKernel, rows: TrainingRows, earlier: Fit) -> Fit:
     return Fit({"centres": term}, fit.left_out, details={"model_rows": len(measured)})
 
 
-def fit_exactly(kernel: LearnedKernel, rows: Rows, loss: Loss, measured: Array, idle_share: float = 0.0) -> ExactFit:
+def fit_exactly(
+    kernel: LearnedKernel, rows: Rows, loss: Loss, measured: Array, idle_share: float = 0.0, pulls: Pulls | None = None
+) -> ExactFit:
     """The surest rows keep an α of 0 for as long as they have only `idle_share` of all the residuals."""
     gram, truth, weights = _gram(kernel, rows.X), rows.truth, rows.weights
     lengths, farthest = (_QUADRATIC_LENGTHS, np.inf) if loss.is_quadratic else (_STEP_LENGTHS, _FARTHEST_AIM)
@@ -76,8 +87,19 @@ def fit_exactly(kernel: LearnedKernel, rows: Rows, loss: Loss, measured: Array, 
     is_measured = np.zeros(len(rows), bool)
     is_measured[measured] = True
     places = is_measured[active[:count]].nonzero()[0]
-    _remove_own_pulls(places, factor.inverse_diagonal(places), active, roots, coefficients, sums)
-    return ExactFit(coefficients, sums[measured])
+    remove_own_pulls = partial(_remove_own_pulls, places, factor.inverse_diagonal(places), active, roots)
+    remove_own_pulls(coefficients, sums)
+    if pulls is None:
+        return ExactFit(coefficients, sums[measured])
+
+    # Without a fold's pulls on the offsets, α would be more by √W·B⁻¹·√W·pulls, to first order.
+    shifts = pulls.of_folds.reshape(len(rows), -1)
+    changes = np.empty((len(aim), shifts.shape[1]), np.float32)
+    _fill_aim(active, roots, factor.solve(roots[:count, None] * shifts[active[:count]]), changes)
+    responses = gram.dot(changes).astype(np.float64)
+    remove_own_pulls(changes.astype(np.float64), responses)
+    of_own_fold = responses.reshape(pulls.of_folds.shape)[measured, pulls.folds] * (pulls.folds >= 0)[:, None]
+    return ExactFit(coefficients, sums[measured] + of_own_fold)
 
 
 def _gram(kernel: LearnedKernel, X: Array) -> Array:

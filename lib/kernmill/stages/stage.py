@@ -166,6 +166,7 @@ class Fit:
     left_out: Array = field(default_factory=lambda: np.zeros(1))  # each measured row's sums without itself
     shared_pull: Array | float = 0.0  # how far each of those rows moved its own sum, and its neighbours' with it
     details: Json = field(default_factory=dict)
+    fold_pulls: Sequence[Sequence[Term]] = ()  # what each fold of them added to any row's sum, where it was left out
 
     @property
     def keeps_rows(self) -> bool:
@@ -173,7 +174,13 @@ class Fit:
 
     def __add__(self, later: Fit) -> Fit:
         left_out, pull = self.left_out + later.left_out, self.shared_pull + later.shared_pull
-        return Fit(self.terms | later.terms, left_out, pull, self.details | later.details)
+        details, fold_pulls = self.details | later.details, self.fold_pulls or later.fold_pulls
+        return Fit(self.terms | later.terms, left_out, pull, details, fold_pulls)
+
+
+def folds_at(places: Array, count: int) -> Array:
+    """The measured rows take turns. A row that is not among them has the place and the fold −1."""
+    return np.where(places < 0, -1, places % count).astype(np.int8)
 
 
 Stage = Callable[[TrainingRows, Fit], Fit]

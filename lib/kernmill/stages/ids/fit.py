@@ -28,7 +28,7 @@ from kernmill.learner.terms import Term, sum_of
 from kernmill.stages.ids.effects import IdEffects, Regressors, codes_of
 from kernmill.stages.ids.screen import screened
 from kernmill.stages.losses import Loss
-from kernmill.stages.stage import Fit, Rows, TrainingRows
+from kernmill.stages.stage import Fit, Rows, TrainingRows, folds_at
 
 _MOST_SLOPES = 7
 _LEFT_OUT_SHARE, _MOST_FOLDS = 0.05, 10  # of all the rows, at a time
@@ -71,18 +71,20 @@ def ids_stage(
         if variance_factor != 1:
             terms = _Backfitting(pieces, loss, zeros, penalties, fold_count).fit(deadline)  # no row is of that fold
 
-        def leave_out(fold: int) -> None:
+        def leave_out(fold: int) -> list[IdEffects]:
             without = _Backfitting(pieces, loss, zeros, penalties, fold).fit(deadline)
             left_out[fold::fold_count] = sum_of(without, measured.X[fold::fold_count])
+            return [replace(own, effects=own.effects - rest.effects) for own, rest in zip(terms, without, strict=True)]
 
-        list((parallel_map if is_gathered else map)(leave_out, range(fold_count)))
+        pulls = tuple((parallel_map if is_gathered else map)(leave_out, range(fold_count)))
 
     # The measured rows are few, so the screen's verdict stands unless they clearly contradict it.
     gains = replace(measured, earlier_sums=earlier.left_out).gains(loss, left_out, np.arange(len(measured)))
     if gains.sum() < -2 * np.linalg.norm(gains):
         return Fit()
     named: dict[str, Term] = {f"ids_{term.place}": term for term in terms}
-    return Fit(named, left_out, details={"id_effects": sum(term.effects[1:].size for term in terms)})
+    details = {"id_effects": sum(term.effects[1:].size for term in terms)}
+    return Fit(named, left_out, details=details, fold_pulls=pulls)
 
 
 def _zero_effects(place: int, count: int, regressors: Regressors, slopes: Array, outputs: int, sums: int) -> IdEffects:
@@ -110,7 +112,6 @@ class _Piece:
     @staticmethod
     def of(terms: Sequence[IdEffects], measured_keys: Array, fold_count: int, rows: Rows) -> _Piece:
         coded = [np.unique(codes_of(rows.X, term.place, len(term.effects)), return_inverse=True) for term in terms]
-        places = positions_in(measured_keys, rows.keys)
         return _Piece(
             int(rows.block.rows[0]),
             [present for present, _ in coded],
@@ -119,7 +120,7 @@ class _Piece:
             rows.sums,
             rows.truth,
             rows.weights,
-            np.where(places < 0, -1, places % fold_count).astype(np.int8),
+            folds_at(positions_in(measured_keys, rows.keys), fold_count),
         )
 
     def value_sums(self, loss: Loss, effects: Sequence[Array], category: int, fold: int | None) -> tuple[Array, Array]:
