@@ -17,7 +17,7 @@ from kernmill.kernels.cpu import learned_loops as loops
 from kernmill.kernels.learned import LearnedKernel
 from kernmill.learner.terms import Constant
 from kernmill.stages.additive import Hats
-from kernmill.stages.exact import Pulls, fit_exactly
+from kernmill.stages.exact import Pulls, _solve_roughly, fit_exactly
 from kernmill.stages.losses import Logistic, Squares
 from kernmill.stages.nystroem import nystroem_stage
 from kernmill.stages.stage import Fit, Rows, TrainingRows
@@ -148,6 +148,17 @@ def test_a_left_out_row_is_predicted_from_offsets_without_its_fold(classes, loss
         own = (offsets - of_folds[:, fold] * (fold >= 0))[rest].squeeze()
         without = gram[row, rest] @ dense_solve(gram[np.ix_(rest, rest)], rows.take(rest), own)
         np.testing.assert_allclose(fit.left_out[row], without, atol=0.15 if classes == 2 else 1e-3)
+
+
+@pytest.mark.parametrize("start_share", [0, 0.9])
+def test_a_rough_solve_removes_most_of_the_error_of_its_start(start_share):
+    random, gram = np.random.default_rng(0), formula(KERNEL, coordinates(200), coordinates(200))
+    roots, right = random.uniform(0.1, 0.5, 200).astype(np.float32), random.normal(size=(200, 1))
+    matrix = np.eye(200) + roots[:, None] * gram * roots
+    expected, active = np.linalg.solve(matrix, right), np.arange(200, dtype=np.uint32)
+    coefficients, scratch = start_share * expected * roots[:, None], np.empty((3, 200), np.float32)
+    _solve_roughly(matrix.astype(np.float32), active, roots, coefficients, right, scratch)
+    assert np.linalg.norm(right - expected) < 0.15 * (1 - start_share) * np.linalg.norm(expected)
 
 
 def test_the_exact_fit_reaches_the_optimum_from_offsets_that_are_sure_and_often_wrong():

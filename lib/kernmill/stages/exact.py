@@ -1,6 +1,7 @@
 """The exact fit of a few thousand rows: all of a small table, or one cell of a large one.
 
-It minimises Σ weight · loss(offset + K·α) + αᵀKα / 2 by Newton's method (Rasmussen and Williams 2006, 3.4).
+It minimises Σ weight · loss(offset + K·α) + αᵀKα / 2 by Newton's method (Rasmussen and Williams 2006, 3.4). The first
+steps are solved roughly, by conjugate gradients. Only the last ones take a factorisation, which the left-out sums need.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import numpy as np
 
 from kernmill.core import lapack, progress
 from kernmill.core.arrays import Array
-from kernmill.core.jit import inlined, jit, vectorised
+from kernmill.core.jit import inlined, jit, summing, vectorised
 from kernmill.core.threads import stop_if_abandoned
 from kernmill.kernels import operator
 from kernmill.kernels.learned import LearnedKernel
@@ -20,11 +21,11 @@ from kernmill.learner.terms import CentreSum
 from kernmill.stages.losses import Loss
 from kernmill.stages.stage import Fit, Rows, TrainingRows
 
-NEWTON_TOL = 0.02  # of the objective, gained by the last step
+_ROUGH_TOL, _NEWTON_TOL = 0.1, 0.02  # of the objective, gained by the last rough step and by the last of all
+_MOST_PRODUCTS, _RESIDUAL_SHARE = 16, 0.1  # that end a rough step; so many take under half of a factorisation's time
 _FARTHEST_AIM = 4.0  # logits; a row that is sure and wrong has hardly any curvature, and would aim far beyond
 _STEP_LENGTHS = np.array([0, 1 / 64, 1 / 16, 1 / 4, 0.5, 0.7, 1, 1.4, 2, 3])
 _QUADRATIC_LENGTHS = np.arange(2.0)
-_FULL_STEP = 0.7
 _BISECTIONS = 8
 
 
@@ -62,26 +63,34 @@ def fit_exactly(
     active, roots, right = np.empty(len(rows), np.uint32), np.empty(len(rows), np.float32), np.empty(truth.shape)
     buffer, aim = np.empty(len(rows) ** 2, np.float32), np.empty((gram.shape[1], truth.shape[1]), np.float32)
     repeated_truth = np.concatenate([truth] * len(lengths))
-    tried = np.empty(repeated_truth.shape)
+    tried, scratch = np.empty(repeated_truth.shape), np.empty((3, len(rows)), np.float32)
+    rough_steps, is_far = loss.newton_steps - 1, True
 
     # Cells are fitted side by side, so a step makes few calls that hold Python's lock.
-    for _ in range(loss.newton_steps):
+    for step in range(rough_steps + loss.newton_steps):
         stop_if_abandoned()
+        is_rough = step < rough_steps and is_far
         residuals, curvatures = loss.residuals(totals, truth), loss.curvatures(totals, truth)
 
         # With W the curvatures and B = I + √W·K·√W, the step leads to α = √W·B⁻¹·(√W·sums + residuals / √W).
         count = _newton_system(residuals, curvatures, weights, sums, idle_share, farthest, active, roots, right)
         matrix = buffer[: count**2].reshape(count, count)
         _fill_scaled(gram, active, roots, matrix)
-        factor = lapack.Factor(matrix)
-        _fill_aim(active, roots, factor.solve(right[:count]), aim)
+        if is_rough:
+            _solve_roughly(matrix, active, roots, coefficients, right, scratch)
+        else:
+            factor = lapack.Factor(matrix)
+            right[:count] = factor.solve(right[:count])
+        _fill_aim(active, roots, right[:count], aim)
         aimed_sums = gram.dot(aim)
 
         # Where the labels are sure, Newton's steps fall short, and a longer one saves several factorisations.
         _fill_tried(totals, sums, aimed_sums, lengths, tried)
         losses = loss.values(tried, repeated_truth)
-        if _take_best_step(losses, weights, lengths, aim, aimed_sums, coefficients, sums, totals):
+        gain = _take_best_step(losses, weights, lengths, aim, aimed_sums, coefficients, sums, totals)
+        if not is_rough and gain < _NEWTON_TOL:
             break
+        is_far = is_rough and gain > _ROUGH_TOL
 
     # Without row i, its sum would be less by αᵢ·(1 / B⁻¹ᵢᵢ − 1) / Wᵢ.
     is_measured = np.zeros(len(rows), bool)
@@ -161,6 +170,46 @@ def _fill_scaled(gram: Array, active: Array, roots: Array, matrix: Array) -> Non
         matrix[row, row] += 1
 
 
+@inlined
+def _multiply(matrix: Array, vector: Array, product: Array) -> None:
+    """The matrix is symmetric, so only its lower half is read."""
+    for row in range(len(matrix)):
+        values, own, total = matrix[row], vector[row], np.float32(0)
+        for column in range(row):
+            total += values[column] * vector[column]
+            product[column] += values[column] * own
+        product[row] = total + values[row] * own
+
+
+@summing
+def _solve_roughly(
+    matrix: Array, active: Array, roots: Array, coefficients: Array, right: Array, scratch: Array
+) -> None:
+    """Replaces each right side by its solution. Conjugate gradients start at α / √W, and are scaled by the diagonal."""
+    residuals, direction, product = scratch[0], scratch[1], scratch[2]
+    for output in range(right.shape[1]):
+        for row in range(len(matrix)):
+            residuals[row], direction[row] = right[row, output], coefficients[active[row], output] / roots[row]
+            right[row, output] = 0
+        first = last = 0.0
+        for done in range(_MOST_PRODUCTS):
+            _multiply(matrix, direction, product)
+            curvature = square = 0.0
+            for row in range(len(matrix)):
+                curvature += direction[row] * product[row]
+            length = last / curvature if done else 1.0  # the first product is that of the start
+            for row in range(len(matrix)):
+                right[row, output] += length * direction[row]
+                residuals[row] -= length * product[row]
+                square += residuals[row] ** 2 / matrix[row, row]
+            first = first if done else square
+            if square <= _RESIDUAL_SHARE**2 * first:
+                break
+            for row in range(len(matrix)):
+                direction[row] = residuals[row] / matrix[row, row] + (square / last if done else 0) * direction[row]
+            last = square
+
+
 @jit
 def _fill_aim(active: Array, roots: Array, solved: Array, aim: Array) -> None:
     aim[:] = 0
@@ -187,8 +236,8 @@ def _take_best_step(
     coefficients: Array,
     sums: Array,
     totals: Array,
-) -> bool:
-    """Moves the last three. Returns whether the fit has converged."""
+) -> float:
+    """Moves the last three. Returns the share of the objective that it gains over no step, or over Newton's own."""
     linear = square = penalty = 0.0  # αᵀKα / 2 is a parabola in the step's length
     for at in np.ndindex(sums.shape):
         step, change = aim[at] - coefficients[at], aimed_sums[at] - sums[at]
@@ -200,15 +249,15 @@ def _take_best_step(
         objective = penalty + length * (linear + length * square)
         for row, weight in enumerate(weights):
             objective += weight * losses[number * len(weights) + row]
-        if not number:
-            first = objective
-        elif objective < least:
+        if length == 0 or length == 1:
+            first = max(first, objective)
+        if length and objective < least:
             least, best = objective, length
     for at in np.ndindex(sums.shape):
         change = best * (aimed_sums[at] - sums[at])
         coefficients[at] += best * (aim[at] - coefficients[at])
         sums[at], totals[at] = sums[at] + change, totals[at] + change
-    return first - least < NEWTON_TOL * least and best >= _FULL_STEP
+    return (first - least) / least
 
 
 @jit
