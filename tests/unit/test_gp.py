@@ -57,7 +57,7 @@ def test_one_seed_gives_one_model_on_any_partitioning(classes, path):
     X, y = X[np.arange(1800) % 1500], np.floor(5 * X[np.arange(1800) % 1500]).sum(axis=1).astype(int) % classes
     first, other = (fit_model(blocks_of(X, y, parts), Request(method="gp", **path), task) for parts in (1, 7))
     assert first.details == other.details and bool(first.details["cells"]) == bool(path)
-    np.testing.assert_allclose(other.scorer()(X).probabilities, first.scorer()(X).probabilities, atol=2e-3)
+    np.testing.assert_allclose(other.scorer()(X).probabilities, first.scorer()(X).probabilities, atol=2e-4)
     reseeded = fit_model(blocks_of(X, y), Request(method="gp", seed=1, **path), task)
     assert not np.allclose(reseeded.scorer()(X).scores, first.scorer()(X).scores, atol=1e-3)
 

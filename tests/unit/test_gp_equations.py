@@ -156,7 +156,7 @@ def test_a_rough_solve_removes_most_of_the_error_of_its_start(start_share):
     roots, right = random.uniform(0.1, 0.5, 200).astype(np.float32), random.normal(size=(200, 1))
     matrix = np.eye(200) + roots[:, None] * gram * roots
     expected, active = np.linalg.solve(matrix, right), np.arange(200, dtype=np.uint32)
-    coefficients, scratch = start_share * expected * roots[:, None], np.empty((3, 200), np.float32)
+    coefficients, scratch = start_share * expected * roots[:, None], np.empty((2, 18, 200), np.float32)
     _solve_roughly(matrix.astype(np.float32), active, roots, coefficients, right, scratch)
     assert np.linalg.norm(right - expected) < 0.15 * (1 - start_share) * np.linalg.norm(expected)
 

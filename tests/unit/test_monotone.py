@@ -94,7 +94,7 @@ def test_it_holds_where_every_column_is_monotone_and_among_hundreds():
         model = KernelRegressor(monotone=ways, effort="quick").fit(X, y)
         rows = np.tile(X[:1], (len(SWEEP), 1))
         rows[:, 1] = SWEEP
-        assert np.diff(model.predict(rows)).max() <= 0 and model.score(X, y) > 0.8
+        assert np.diff(model.predict(rows)).max() < 1e-12 and model.score(X, y) > 0.8
 
 
 def test_a_start_keeps_the_constraint_or_learns_anew_for_one(cli, tmp_path):

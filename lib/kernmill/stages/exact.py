@@ -63,7 +63,7 @@ def fit_exactly(
     active, roots, right = np.empty(len(rows), np.uint32), np.empty(len(rows), np.float32), np.empty(truth.shape)
     buffer, aim = np.empty(len(rows) ** 2, np.float32), np.empty((gram.shape[1], truth.shape[1]), np.float32)
     repeated_truth = np.concatenate([truth] * len(lengths))
-    tried, scratch = np.empty(repeated_truth.shape), np.empty((3, len(rows)), np.float32)
+    tried, scratch = np.empty(repeated_truth.shape), np.empty((2, _MOST_PRODUCTS + 2, len(rows)), np.float32)
     rough_steps, is_far = loss.newton_steps - 1, True
 
     # Cells are fitted side by side, so a step makes few calls that hold Python's lock.
@@ -181,33 +181,46 @@ def _multiply(matrix: Array, vector: Array, product: Array) -> None:
         product[row] = total + values[row] * own
 
 
+@inlined
+def _dot(left: Array, right: Array, size: int) -> float:
+    total = 0.0
+    for row in range(size):
+        total += left[row] * right[row]
+    return total
+
+
 @summing
 def _solve_roughly(
     matrix: Array, active: Array, roots: Array, coefficients: Array, right: Array, scratch: Array
 ) -> None:
-    """Replaces each right side by its solution. Conjugate gradients start at α / √W, and are scaled by the diagonal."""
-    residuals, direction, product = scratch[0], scratch[1], scratch[2]
+    """Replaces each right side by its solution. Conjugate gradients start at α / √W, and are scaled by the diagonal.
+
+    A direction is made conjugate to all the earlier ones. With only the last, rounding would grow a thousandfold.
+    """
+    size, residuals, directions, products = len(matrix), scratch[0, -1], scratch[0], scratch[1]
     for output in range(right.shape[1]):
-        for row in range(len(matrix)):
-            residuals[row], direction[row] = right[row, output], coefficients[active[row], output] / roots[row]
+        for row in range(size):
+            residuals[row], directions[0, row] = right[row, output], coefficients[active[row], output] / roots[row]
             right[row, output] = 0
-        first = last = 0.0
+        first = 0.0
         for done in range(_MOST_PRODUCTS):
+            direction, product, following = directions[done], products[done], directions[done + 1]
             _multiply(matrix, direction, product)
-            curvature = square = 0.0
-            for row in range(len(matrix)):
-                curvature += direction[row] * product[row]
-            length = last / curvature if done else 1.0  # the first product is that of the start
-            for row in range(len(matrix)):
+            curvature = _dot(direction, product, size) if done else 1.0  # the first product is that of the start
+            length = _dot(direction, residuals, size) / curvature if done else 1.0
+            for row in range(size):
                 right[row, output] += length * direction[row]
                 residuals[row] -= length * product[row]
-                square += residuals[row] ** 2 / matrix[row, row]
+                product[row] /= curvature
+                following[row] = residuals[row] / matrix[row, row]
+            square = _dot(following, residuals, size)
             first = first if done else square
             if square <= _RESIDUAL_SHARE**2 * first:
                 break
-            for row in range(len(matrix)):
-                direction[row] = residuals[row] / matrix[row, row] + (square / last if done else 0) * direction[row]
-            last = square
+            for earlier in range(1, done + 1):
+                share = np.float32(_dot(following, products[earlier], size))
+                for row in range(size):
+                    following[row] -= share * directions[earlier, row]
 
 
 @jit
