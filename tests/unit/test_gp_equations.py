@@ -182,6 +182,23 @@ def test_left_out_sums_are_the_same_for_rows_whose_features_are_not_held(classes
     np.testing.assert_allclose(fit(held_rows=60).left_out, fit().left_out, atol=0.02)
 
 
+@pytest.mark.parametrize("sureness", [1, 30])
+def test_the_left_out_loss_is_that_of_the_dense_formula_whether_or_not_the_curvatures_move(sureness):
+    X, kernel, loss = np.unique(coordinates(400), axis=0), KERNEL.times(sureness**2 / 20), Logistic()
+    X = np.random.default_rng(0).permutation(X)
+    labels = np.random.default_rng(1).logistic(size=len(X)) < 4 * sureness * (X[:, 0] - X[:, 1])
+    rows, hats = rows_of(X, labels.astype(int), Classes.of(Vocabulary((0, 1)))), Hats.of([KNOTS] * 3, [6, 6])
+    training = TrainingRows(LocalPartitions([rows]), len(rows), len(rows), rows, rows.take(np.arange(0)), True, loss)
+    found = nystroem_stage(kernel, rows, hats, training, Fit(), held_rows=len(rows) // 2, tol=1e-7, steps=200).left_out
+    gram = formula(kernel, X, X)
+    sums = (gram @ dense_solve(gram, rows, 0.0))[:, 0]
+    curvatures, residuals = rows.weights * expit(sums) * expit(-sums), rows.weights * (labels - expit(sums))
+    variances = np.linalg.solve(np.eye(len(X)) + gram * curvatures, gram).diagonal()
+    expected = sums - variances * residuals / (1 - curvatures * variances)
+    losses = [rows.weights @ loss.values(own, rows.truth) for own in (found, expected[:, None])]
+    assert losses[0] == pytest.approx(losses[1], rel=5e-3)
+
+
 @pytest.mark.parametrize(("classes", "loss"), [(2, Logistic()), (3, Squares())])
 @pytest.mark.parametrize("sample_rows", [None, 60])
 def test_with_all_rows_as_centres_the_global_fit_is_the_dense_solve(classes, loss, sample_rows):

@@ -37,6 +37,7 @@ from kernmill.stages.stage import Fit, Rows, TrainingRows
 
 _DENSE_COLUMNS = 2000  # with more sparse columns, only the Hessian's diagonal is kept
 _HESSIAN_ROWS = 8192  # whose features are held at once, beside the sample's
+_LEFT_OUT_TOL = 2e-3  # of the loss
 _PASS_TASKS, _PASS_VALUES = 32, 1 << 15  # at least, where the rows suffice; and the most rows × outputs of one
 
 
@@ -121,8 +122,8 @@ class _Piece:
         (coefficients, sums), tile = self._parts(parameters), (slice(None), self.features.T)
         return _loss_sums(loss, [tile], coefficients, self.effect_features, sums, self.truth, self.weights)
 
-    def curvatures(self, loss: Loss, parameters: Array, least: float) -> Array:
-        return self.weights[:, None] * loss.curvatures(self.sums(parameters), self.truth).clip(min=least)
+    def curvatures(self, loss: Loss, parameters: Array) -> Array:
+        return self.weights[:, None] * loss.curvatures(self.sums(parameters), self.truth)
 
 
 @dataclass(frozen=True)
@@ -166,21 +167,16 @@ class _Hessian:
     """
 
     def __init__(
-        self,
-        sample: Sample,
-        parameters: Array,
-        spare: Rows | None = None,
-        totals: tuple[float, Array] | None = None,
-        least: float = 0.0,
+        self, sample: Sample, parameters: Array, spare: Rows | None = None, totals: tuple[float, Array] | None = None
     ) -> None:
-        """The sample and the `spare` rows stand for rows with the `totals`, Σ w and Σ w·ψ. c is floored at `least`."""
+        """The sample and the `spare` rows stand for rows with the `totals`, Σ w and Σ w·ψ."""
         objective, effects, first = sample.objective, sample.objective.effects, sample.pieces[0].features
         self._count, self._has_intercept = objective.basis.size, effects is INTERCEPT
         count, is_wide = self._count, is_sparse(first) and self._count > _DENSE_COLUMNS
         self._is_dense = np.append(np.full(count, not is_wide), effects.is_dense)
 
         def with_curvatures(piece: _Piece) -> tuple[_Piece, Array]:
-            return piece, piece.curvatures(objective.loss, parameters, least)
+            return piece, piece.curvatures(objective.loss, parameters)
 
         held = list(parallel_map(with_curvatures, sample.pieces))
         of_outputs = np.sum([curvatures.sum(axis=0) for _, curvatures in held], axis=0)
@@ -283,7 +279,6 @@ class Limits:
     steps_per_round: int
     tol: float = 0.0
     passes: int = 0
-    least_curvature: float = 0.0  # the floor of the passes' Hessian weights, as a share of their mean
     deadline: float = math.inf
 
 
@@ -326,11 +321,11 @@ def fit_nystroem(
     They are those of the sample, and then of the first `measured_spare` of the spare rows.
     """
     objective, count = sample.objective, sample.objective.basis.size
-    is_retaken = with_left_out and not objective.loss.is_quadratic  # leverages need the Hessian where the fit ends
+    may_retake = with_left_out and not objective.loss.is_quadratic  # leverages need the Hessian where the fit ends
 
     if data is None:
         solution, hessian = fit_sample(sample, limits, start)
-        if is_retaken:
+        if may_retake:
             solution, hessian = fit_sample(sample, limits, solution.parameters)
     else:
         if start is None:
@@ -343,25 +338,25 @@ def fit_nystroem(
             max(row_count // _PASS_TASKS, objective.basis.piece_rows), max(_PASS_VALUES // sample.truth.shape[1], 2048)
         )
         totals = totals or _totals(data, objective.effects.features, step)
-        # A row that looks sure to the sample's fit may not stay so. Its own curvature would allow wild steps.
-        least = limits.least_curvature * objective.loss.curvatures(sample.sums(start), sample.truth).mean()
         started = time.monotonic()
-        hessian = _Hessian(sample, start, spare, totals, least)
-        deadline = limits.deadline - (time.monotonic() - started if is_retaken else 0)
+        hessian = _Hessian(sample, start, spare, totals)
+        deadline = limits.deadline - (time.monotonic() - started if may_retake else 0)
         of_all_rows = partial(objective.of_all_rows, data, step)
         solution = minimise(of_all_rows, start, hessian.solve, limits.tol, limits.passes, deadline)
-        if is_retaken:
-            hessian = _Hessian(sample, solution.parameters, spare, totals)
 
     parameters = solution.parameters
 
-    def of_piece(source: _Piece | slice) -> tuple[Array, Array]:
-        piece = source if isinstance(source, _Piece) else _Piece.of(objective, cast(Rows, spare), source)
-        return _left_out(objective.loss, parameters, hessian, piece)
+    def left_out_under(hessian: _Hessian) -> tuple[Array, ...]:
+        def of_piece(source: _Piece | slice) -> tuple[Array, Array]:
+            piece = source if isinstance(source, _Piece) else _Piece.of(objective, cast(Rows, spare), source)
+            return _left_out(objective.loss, parameters, hessian, piece)
 
-    sources: list[_Piece | slice] = [*sample.pieces, *spans(measured_spare, objective.basis.piece_rows)]
-    of_pieces = parallel_map(of_piece, sources)
-    left_out, pull = map(np.concatenate, zip(*of_pieces, strict=True)) if with_left_out else np.empty((2, 0))
+        sources: list[_Piece | slice] = [*sample.pieces, *spans(measured_spare, objective.basis.piece_rows)]
+        return tuple(map(np.concatenate, zip(*parallel_map(of_piece, sources), strict=True)))
+
+    left_out, pull = left_out_under(hessian) if with_left_out else np.empty((2, 0))
+    if data is not None and may_retake and _is_outdated(sample, cast(Array, start), parameters, left_out):
+        left_out, pull = left_out_under(_Hessian(sample, parameters, spare, totals))
     terms = objective.basis.term(parameters[:count]), objective.effects.term(parameters[count:])
     return NystroemFit(*terms, solution, left_out, pull)
 
@@ -385,7 +380,7 @@ def nystroem_stage(
     count = min(held_rows, len(rows.measured))
     held, spare = (rows.sample.take(own) for own in np.split(np.arange(len(rows.sample)), [count]))
     data = None if rows.is_all_sampled and not spare else rows.data
-    limits = Limits(tol if data else tol / 10, 1, steps, tol, steps, least_curvature=0.5, deadline=deadline)
+    limits = Limits(tol if data else tol / 10, 1, steps, tol, steps, deadline)
     with progress.step("Fitting all the rows"):
         basis = Nystroem(kernel.joint_part(), centres)
         effects = hats.effects(kernel.additive_weights, held.X)
@@ -404,6 +399,18 @@ def _totals(data: Partitions[Rows], features: Callable[[Matrix], Matrix], step: 
 
     sums = data.filter(len).map(of_rows).total(np.add)
     return sums[0], sums[1:]
+
+
+def _is_outdated(sample: Sample, start: Array, end: Array, left_out: Array) -> bool:
+    """Whether the Hessian of the start would misstate the left-out loss at the end.
+
+    Rises and falls of curvature mostly cancel. That error is about (the share that moved)² · (what leaving out adds).
+    """
+    loss, truth, weights, sums = sample.objective.loss, sample.truth, sample.weights, sample.sums(end)
+    offsets = np.concatenate([piece.offsets for piece in sample.pieces])
+    before, after = (weights * loss.curvatures(own, truth)[:, 0] for own in (sample.sums(start), sums))
+    fitted, unfitted = (weights @ loss.values(own, truth) for own in (sums, offsets + left_out[: len(sums)]))
+    return bool((np.abs(after - before).sum() / after.sum()) ** 2 * (unfitted - fitted) > _LEFT_OUT_TOL * fitted)
 
 
 def _left_out(loss: Loss, parameters: Array, hessian: _Hessian, piece: _Piece) -> tuple[Array, Array]:
