@@ -271,11 +271,11 @@ class _BoxedRbf(_Tiled):
 
     def __init__(self, layout: Layout, centres: Embedded, weights: Array) -> None:
         super().__init__(layout, centres, outputs=1)
-        self._by_column = boxes.Centres(centres, weights[:, 0])
-        self.width = 128 * boxes.BOX  # the more queries there are, the tighter their boxes
+        self._boxes, self.width = boxes.Boxes(centres), boxes.ROWS_A_CALL
+        self._weights = self._boxes.by_box(weights[:, 0])
 
     def score(self, Z: Matrix, rows: slice, leave_out: Array | None) -> Sums:
-        return _unshifted(boxes.Boxes(self._embed(Z, rows)).sums(self._by_column)[:, None])
+        return _unshifted(self._boxes.sums_at(self._embed(Z, rows), self._weights)[:, None])
 
 
 class _DenseWeights(_Tiled):

@@ -208,4 +208,4 @@ class NearRows:
 
     def times(self, changed: Array, steps: Array) -> Array:
         """K[:, changed] @ steps."""
-        return self._boxes.sums(boxes.Centres(self._rows.take(changed), steps))
+        return self._boxes.sums_over(self._rows.take(changed), steps)
