@@ -26,25 +26,32 @@ from kernmill.kernels.cpu.tile_loops import DOUBLE, SINGLE, Precision
 CENTRES = 6  # a block is these by one panel
 
 
-def exp2(vectors: Vectors, precision: Precision, t: ir.Value) -> ir.Value:
-    """As `tile_loops.exp2`, but 2^floor below the floor, which no signed sum can tell from 0."""
+def exp2(vectors: Vectors, precision: Precision, exponents: Sequence[ir.Value]) -> list[ir.Value]:
+    """As `tile_loops.exp2`, but 2^floor below the floor, which no signed sum can tell from 0.
+
+    Each step waits for the one before it, so several vectors take their steps side by side.
+    """
     builder = vectors.builder
-    t = vectors.at_least(t, precision.floor)
+    exponents = [vectors.at_least(t, precision.floor) for t in exponents]
 
     # t = n + r, with n whole. Adding the rounder leaves n in the lowest bits.
     rounder = vectors.constant(1.5 * 2**precision.mantissa_bits)
-    rounded = builder.fadd(t, rounder)
-    r = builder.fsub(t, builder.fsub(rounded, rounder))
+    rounded = [builder.fadd(t, rounder) for t in exponents]
+    rests = [builder.fsub(t, builder.fsub(n, rounder)) for t, n in zip(exponents, rounded, strict=True)]
 
     # 2^r = 1 + r·q(r), by Horner's rule
-    power = vectors.constant(precision.polynomial[0])
-    for coefficient in (*precision.polynomial[1:], 1):
-        power = vectors.multiply_add(power, r, vectors.constant(coefficient))
+    powers = [vectors.constant(precision.polynomial[0])] * len(rests)
+    for coefficient in map(vectors.constant, (*precision.polynomial[1:], 1)):
+        powers = [vectors.multiply_add(power, r, coefficient) for power, r in zip(powers, rests, strict=True)]
 
     # 2^t = 2^r · 2^n: n is added to the exponent's bits
     integers = ir.VectorType(ir.IntType(precision.bits), vectors.lanes)
-    exponent = builder.shl(builder.bitcast(rounded, integers), integers([precision.mantissa_bits] * vectors.lanes))
-    return builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), vectors.type)
+
+    def scaled(power: ir.Value, n: ir.Value) -> ir.Value:
+        exponent = builder.shl(builder.bitcast(n, integers), integers([precision.mantissa_bits] * vectors.lanes))
+        return builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), vectors.type)
+
+    return list(map(scaled, powers, rounded))
 
 
 def _lanes(precision: Precision) -> int:
@@ -99,20 +106,22 @@ class _Block:
         doubles = Vectors(builder, ir.DoubleType(), vectors.lanes)
         for vector, query in enumerate(self._queries):
             total = vectors.constant(0)
-            for centre, exponents in zip(self._centres, self._exponents, strict=True):
-                power = exp2(vectors, self._precision, builder.load(exponents[vector]))
+            powers = exp2(vectors, self._precision, [builder.load(own[vector]) for own in self._exponents])
+            for centre, power in zip(self._centres, powers, strict=True):
                 total = vectors.multiply_add(vectors.broadcast(weights, centre), power, total)
             doubles.add_to(totals, query, builder.fpext(total, doubles.type) if self._precision is SINGLE else total)
 
     def store_powers(self, matrix: ArrayArgument, row_length: ir.Value) -> None:
         """matrix[c · row_length + q] = 2^exponents[c, q]."""
         builder, vectors = self._builder, self._vectors
-        for centre, exponents in zip(self._centres, self._exponents, strict=True):
-            for query, exponent in zip(self._queries, exponents, strict=True):
-                t = builder.load(exponent)
+        for vector, query in enumerate(self._queries):
+            exponents = [builder.load(own[vector]) for own in self._exponents]
+            for centre, t, power in zip(
+                self._centres, exponents, exp2(vectors, self._precision, exponents), strict=True
+            ):
                 is_above_floor = builder.fcmp_ordered(">", t, vectors.constant(self._precision.floor))
-                power = builder.select(is_above_floor, exp2(vectors, self._precision, t), vectors.constant(0))
-                vectors.store(power, matrix, builder.add(builder.mul(centre, row_length), query))
+                value = builder.select(is_above_floor, power, vectors.constant(0))
+                vectors.store(value, matrix, builder.add(builder.mul(centre, row_length), query))
 
 
 def _blocks(

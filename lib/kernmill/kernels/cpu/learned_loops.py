@@ -72,11 +72,12 @@ class _Block:
         """joint = constants[0] · 2^exponent, and additive = constants[1] + its sum."""
         builder, vectors = self._builder, self._vectors
         scale, level = (vectors.broadcast(constants, INDEX(at)) for at in range(2))
+        exponents = [vectors.at_least(builder.load(own), _LOWEST_EXPONENT) for row in self._exponents for own in row]
+        powers = iter(fused.exp2(vectors, SINGLE, exponents))
         for number, row in enumerate(self._rows):
             offsets = vectors.across_panel(builder.add(builder.mul(row, joint.shape[1]), first_query))
             for index, offset in enumerate(offsets):
-                exponent = vectors.at_least(builder.load(self._exponents[number][index]), _LOWEST_EXPONENT)
-                vectors.store(builder.fmul(scale, fused.exp2(vectors, SINGLE, exponent)), joint, offset)
+                vectors.store(builder.fmul(scale, next(powers)), joint, offset)
                 if self._additive:
                     vectors.store(builder.fadd(level, builder.load(self._additive[number][index])), additive, offset)
 
