@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from kernmill.core.threads import available_cores
+from kernmill.kernels.cpu.simd import LANES
 from kernmill.sklearn import read_libsvm
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -64,7 +65,8 @@ def processor():
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    return f"{model[1] if model else platform.machine()}, {available_cores()} cores, {memory:.0f} GiB"
+    name = model[1] if model else platform.machine()  # a virtual machine gives several generations one name
+    return f"{name} with {32 * LANES}-bit vectors, {available_cores()} cores, {memory:.0f} GiB"
 
 
 def software(*packages):
